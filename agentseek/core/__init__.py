@@ -1,0 +1,1 @@
+"""What every app stands on: configuration, auth, JSON, errors and the database."""

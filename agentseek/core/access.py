@@ -1,0 +1,130 @@
+"""Who is asking, and what the project's `langgraph_sdk.Auth` handlers let them do."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+from django.db.models import Q
+from langgraph_sdk import Auth
+from starlette.exceptions import HTTPException as StarletteHTTPException
+
+from agentseek.core.encoding import jsonable, searchable
+from agentseek.core.errors import Forbidden, RequestError
+from agentseek.core.imports import import_object
+from agentseek.core.project import project
+from agentseek.core.users import User
+
+_NOTHING = Q(pk__in=[])
+
+
+@cache
+def project_auth() -> Auth | None:
+    config = project()
+    if config.auth.path is None:
+        return None
+    auth = import_object(config, "auth.path", config.auth.path)
+    if not isinstance(auth, Auth):
+        raise config.error("auth.path", f"{config.auth.path} is not a langgraph_sdk.Auth")
+    if auth._authenticate_handler is None:
+        raise config.error("auth.path", f"{config.auth.path} has no @auth.authenticate handler")
+    return auth
+
+
+@dataclass(frozen=True)
+class Caller:
+    """With no user, everything is allowed: the project has no auth, or the server itself acts."""
+
+    user: User | None = None
+    # The request's headers that `http.configurable_headers` hands to the graph.
+    headers: Mapping[str, str] = field(default_factory=dict)
+    is_studio: bool = False
+
+    async def authorize(self, resource: str, action: str, value: dict[str, Any]) -> Q:
+        """Ask the one handler that applies. It may change `value`, and may refuse.
+
+        Returns the filter, on a `metadata` column, that the rows must pass.
+        """
+        auth = project_auth()
+        if auth is None or self.user is None:
+            return Q()
+        keys = ((resource, action), (resource, "*"), ("*", action), ("*", "*"))
+        handlers = next(filter(None, map(auth._handlers.get, keys)), auth._global_handlers)
+        if not handlers:
+            return Q()
+        user = Auth.types.StudioUser(self.user.identity, True) if self.is_studio else self.user
+        context = Auth.types.AuthContext(
+            permissions=self.user.permissions,
+            user=user,  # type: ignore[arg-type]
+            resource=resource,  # type: ignore[arg-type]
+            action=action,  # type: ignore[arg-type]
+        )
+        with refusals(assertion_status=403):
+            verdict = await handlers[-1](ctx=context, value=value)
+        if verdict is False:
+            raise Forbidden(f"You may not do this ({resource}: {action}).")
+        if verdict is None or verdict is True:
+            return Q()
+        return _as_filter(jsonable(verdict))
+
+    def stored(self) -> dict[str, Any]:
+        """For a private column, from which a run or a cron acts as this caller later."""
+        user = self.user.stored() if self.user else None
+        fields = {"user": user, "headers": dict(self.headers), "is_studio": self.is_studio}
+        return {name: value for name, value in fields.items() if value}
+
+    @classmethod
+    def restore(cls, stored: Mapping[str, Any]) -> "Caller":
+        user = User(stored["user"]) if "user" in stored else None
+        return cls(user, stored.get("headers", {}), stored.get("is_studio", False))
+
+
+SERVER = Caller()
+
+
+@contextmanager
+def refusals(assertion_status: int) -> Iterator[None]:
+    """Turn the ways in which a project's handler says no into our error."""
+    try:
+        yield
+    except (Auth.exceptions.HTTPException, StarletteHTTPException) as error:
+        refusal = RequestError(str(error.detail), dict(error.headers or {}))
+        refusal.status = error.status_code
+        raise refusal from None
+    except AssertionError as error:
+        refusal = RequestError(str(error) or "Not allowed.")
+        refusal.status = assertion_status
+        raise refusal from None
+
+
+def _as_filter(verdict: Any) -> Q:
+    if not isinstance(verdict, dict):
+        raise TypeError("An auth handler must return None, True, False or a filter.")
+    if searchable(verdict) != verdict:
+        return _NOTHING
+    result = Q()
+    for key, condition in verdict.items():
+        if key == "$or":
+            options = [_as_filter(option) for option in condition]
+            # Django drops an empty Q from an OR, although it stands for every row.
+            result &= Q(_NOTHING, *options, _connector=Q.OR) if all(options) else Q()
+        elif key == "$and":
+            result &= Q(*filter(None, map(_as_filter, condition)))
+        elif isinstance(condition, dict) and any(name.startswith("$") for name in condition):
+            for operator, operand in condition.items():
+                result &= _compare(key, operator, operand)
+        else:
+            result &= _compare(key, "$eq", condition)
+    return result
+
+
+def _compare(key: str, operator: str, operand: Any) -> Q:
+    if operator == "$contains":
+        return Q(metadata__holds={key: operand if isinstance(operand, list) else [operand]})
+    if operator != "$eq":
+        raise TypeError(f"An auth filter may use $eq and $contains, not {operator}.")
+    # Containment uses the index, and is equality for everything but lists and objects.
+    contained = Q(metadata__holds={key: operand})
+    is_nested = isinstance(operand, dict | list)
+    return contained & Q(metadata__has_pair=(key, operand)) if is_nested else contained

@@ -1,0 +1,251 @@
+"""Reading `langgraph.json` and the environment file that it names."""
+
+import json
+import logging
+import os
+from io import StringIO
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from dotenv import dotenv_values
+from dotenv.parser import parse_stream
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloat, PositiveInt
+from pydantic import ValidationError as PydanticError
+
+from agentseek.core.errors import ConfigError
+
+logger = logging.getLogger("agentseek")
+
+FILE_NAME = "langgraph.json"
+# A blank value of one of these means "not set", in the process and in the env file alike.
+VARIABLES = (
+    *("DATABASE_URL", "REDIS_URL", "PORT", "HOST", "SECRET_KEY", "ALLOWED_HOSTS"),
+    *("N_WORKERS", "RUN_EVENTS_TTL_SECONDS", "RUN_TIMEOUT_SECONDS", "LEASE_SECONDS"),
+    *("DRAIN_SECONDS", "MAX_BODY_BYTES", "CELERY_QUEUE", "CSRF_TRUSTED_ORIGINS", "LOG_LEVEL"),
+)
+_BUILD_KEYS = {
+    *("$schema", "python_version", "node_version", "api_version", "base_image", "image_distro"),
+    *("pip_config_file", "pip_installer", "source", "dockerfile_lines", "keep_pkg_tools"),
+    "_INTERNAL_docker_tag",
+}
+_UNSUPPORTED = ("encryption", "priority", "checkpointer.path")
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="allow")
+
+
+class GraphSpec(Section):
+    path: str
+    description: str | None = None
+
+
+class AuthCache(Section):
+    cache_keys: list[str] = Field(min_length=1)
+    ttl_seconds: PositiveFloat = 60
+    max_size: PositiveInt = 1000
+
+
+class AuthConfig(Section):
+    path: str | None = None
+    disable_studio_auth: bool = False
+    openapi: dict[str, Any] = {}
+    cache: AuthCache | None = None
+
+
+class Cors(Section):
+    allow_origins: list[str] = []
+    allow_origin_regex: str | None = None
+    allow_methods: list[str] = ["*"]
+    allow_headers: list[str] = ["*"]
+    allow_credentials: bool = False
+    expose_headers: list[str] = []
+    max_age: int = 600
+
+
+class HeaderPatterns(Section):
+    includes: list[str] = []
+    excludes: list[str] = []
+
+
+class Http(Section):
+    app: str | None = None
+    enable_custom_route_auth: bool = False
+    middleware_order: Literal["middleware_first", "auth_first"] = "middleware_first"
+    mount_prefix: str = Field("", pattern=r"^(/[\w.~-]+)*/?$")
+    cors: Cors | None = None
+    configurable_headers: HeaderPatterns = HeaderPatterns()
+    logging_headers: HeaderPatterns = HeaderPatterns()
+    disable_assistants: bool = False
+    disable_threads: bool = False
+    disable_runs: bool = False
+    disable_store: bool = False
+    disable_mcp: bool = False
+    disable_a2a: bool = False
+    disable_ui: bool = False
+    disable_meta: bool = False
+    disable_webhooks: bool = False
+
+
+class StoreIndex(Section):
+    dims: PositiveInt
+    embed: str
+    fields: list[str] = ["$"]
+
+
+class StoreTtl(Section):
+    default_ttl: PositiveFloat | None = None
+    refresh_on_read: bool = True
+    sweep_interval_minutes: PositiveFloat | None = None
+
+
+class Store(Section):
+    index: StoreIndex | None = None
+    ttl: StoreTtl = StoreTtl()
+
+
+class ThreadTtl(Section):
+    strategy: Literal["delete", "keep_latest"] = "delete"
+    default_ttl: PositiveFloat | None = None
+    sweep_interval_minutes: PositiveFloat = 5
+    sweep_limit: PositiveInt = 1000
+
+
+class Serde(Section):
+    allowed_json_modules: list[list[str]] | Literal[True] | None = None
+    allowed_msgpack_modules: list[list[str]] | Literal[True] | None = True
+    pickle_fallback: bool = True
+
+
+class Checkpointer(Section):
+    ttl: ThreadTtl = ThreadTtl()
+    serde: Serde = Serde()
+
+
+class WebhookUrls(Section):
+    require_https: bool = True
+    allowed_domains: list[str] | None = None
+    allowed_ports: list[int] | None = None
+    max_url_length: PositiveInt = 4096
+    disable_loopback: bool = True
+
+
+class Webhooks(Section):
+    env_prefix: str = "LG_WEBHOOK_"
+    headers: dict[str, str] = {}
+    allowed_fields: list[str] | None = None
+    url: WebhookUrls | None = None
+
+
+class UiConfig(Section):
+    shared: list[str] = []
+
+
+def _as_spec(value: Any) -> Any:
+    return {"path": value} if isinstance(value, str) else value
+
+
+class Config(Section):
+    """A project: the keys of its `langgraph.json`, and where that file is."""
+
+    file: Path = Field(exclude=True)
+    graphs: dict[str, Annotated[GraphSpec, BeforeValidator(_as_spec)]] = Field(min_length=1)
+    dependencies: list[str] = []
+    env: str | dict[str, str | int | float | bool] | None = None
+    auth: AuthConfig = AuthConfig()
+    http: Http = Http()
+    store: Store = Store()
+    checkpointer: Checkpointer = Checkpointer()
+    webhooks: Webhooks = Webhooks()
+    ui: dict[str, str] = {}
+    ui_config: UiConfig = UiConfig()
+
+    @property
+    def folder(self) -> Path:
+        return self.file.parent
+
+    def error(self, key: str, cause: object) -> ConfigError:
+        return ConfigError(f"{self.file}: {key}: {cause}")
+
+
+def load_config(folder: str | os.PathLike[str] = ".") -> Config:
+    """Read the `langgraph.json` in a folder. The path of the file itself works too."""
+    path = Path(folder).resolve()
+    file = path / FILE_NAME if path.is_dir() else path
+    try:
+        data = json.loads(file.read_bytes())
+    except FileNotFoundError:
+        advice = "Run `agentseek-api init` to make one, or name yours with --config."
+        raise ConfigError(f"There is no {file}. {advice}") from None
+    except (OSError, ValueError) as error:
+        raise ConfigError(f"{file}: {error}") from None
+    return parse_config(data, file)
+
+
+def parse_config(data: Any, file: Path) -> Config:
+    if not isinstance(data, dict):
+        raise ConfigError(f'{file}: expected an object with a "graphs" key')
+    data = _without_nulls(data)
+    for key in _UNSUPPORTED:
+        section, _, name = key.rpartition(".")
+        holder = data.get(section) if section else data
+        if isinstance(holder, dict) and holder.get(name):
+            raise ConfigError(f"{file}: {key}: AgentSeek does not implement this key. Remove it.")
+    try:
+        return Config.model_validate({**data, "file": file})
+    except PydanticError as error:
+        first = error.errors()[0]
+        key = ".".join(map(str, first["loc"]))
+        raise ConfigError(f"{file}: {key}: {first['msg']}") from None
+
+
+def unknown_keys(section: BaseModel, prefix: str = "") -> list[str]:
+    found = [prefix + key for key in section.model_extra or () if key not in _BUILD_KEYS]
+    for name, value in section:
+        if isinstance(value, BaseModel):
+            found += unknown_keys(value, f"{prefix}{name}.")
+    return found
+
+
+def apply_env(config: Config, folder: str | os.PathLike[str] | None = None) -> None:
+    """Put the project's `env` into `os.environ`. What the process already has wins."""
+    if isinstance(config.env, str):
+        values = _read_env_file(Path(folder or config.folder) / config.env)
+    else:
+        pairs = (config.env or {}).items()
+        values = {name: x if isinstance(x, str) else json.dumps(x) for name, x in pairs}
+    for name in VARIABLES:
+        if not os.environ.get(name, "").strip():
+            os.environ.pop(name, None)
+    for name, value in values.items():
+        try:
+            os.environ.setdefault(name, value)
+        except (OSError, ValueError) as error:
+            raise config.error("env", f"{name!r} cannot be set: {error}") from None
+
+
+def _read_env_file(file: Path) -> dict[str, str]:
+    try:
+        text = file.read_text("utf-8-sig")
+    except FileNotFoundError:
+        # Normal in a container, where the variables come from outside.
+        logger.info("%s does not exist; using the process environment alone", file)
+        return {}
+    except (OSError, UnicodeError) as error:
+        raise ConfigError(f"{file}: cannot be read as UTF-8 text: {error}") from None
+    for binding in parse_stream(StringIO(text)):
+        if binding.error:
+            source, line = binding.original
+            line += source[: len(source) - len(source.lstrip())].count("\n")
+            raise ConfigError(f"{file}: line {line}: expected NAME=value, with any quote closed")
+    values = dotenv_values(stream=StringIO(text))
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _without_nulls(data: dict[str, Any]) -> dict[str, Any]:
+    """Null means the default, except for the one key where it has a meaning of its own."""
+    return {
+        key: _without_nulls(value) if isinstance(value, dict) else value
+        for key, value in data.items()
+        if value is not None or key == "allowed_msgpack_modules"
+    }

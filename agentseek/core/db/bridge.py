@@ -1,0 +1,130 @@
+"""The one way from async code to the ORM: a few operating-system threads that own connections."""
+
+import asyncio
+import sqlite3
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from functools import cache
+from typing import ParamSpec, TypeVar
+
+from django.db import DatabaseError, Error, InterfaceError, OperationalError, connections
+from django.db import transaction as django_transaction
+
+from agentseek.core.options import options
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_TRUSTED_IDLE_SECONDS = 1.0
+# Connection lost, deadlock, out of resources, shut down, idle in a transaction, read-only standby.
+_PASSING_STATES = ("08", "40", "53", "57", "25P03", "25006")
+# Reentrant, because a commit hook runs under the lock and may write too.
+_sqlite_locks: "defaultdict[str, threading.RLock]" = defaultdict(threading.RLock)
+
+
+class Bridge:
+    """Runs synchronous database work, never on the caller's connection or in its transaction."""
+
+    def __init__(self, alias: str, width: int, name: str = "db") -> None:
+        self.alias = alias
+        self._width = width
+        self._executor = ThreadPoolExecutor(width, thread_name_prefix=f"agentseek-{name}")
+        self._local = threading.local()
+
+    async def run(self, work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await asyncio.wrap_future(self.submit(work, *args, **kwargs))
+
+    def call(self, work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        if getattr(self._local, "busy", False):
+            return work(*args, **kwargs)
+        return self.submit(work, *args, **kwargs).result()
+
+    def submit(self, work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+        return self._executor.submit(self._guarded, lambda: work(*args, **kwargs))
+
+    def close(self) -> None:
+        """Finish the queued work, then close each operating-system thread's connection."""
+        everyone = threading.Barrier(self._width)
+
+        def disconnect() -> None:
+            everyone.wait()
+            connections[self.alias].close()
+
+        for _ in range(self._width):
+            self._executor.submit(disconnect)
+        self._executor.shutdown()
+
+    def _guarded(self, work: Callable[[], T]) -> T:
+        local, connection = self._local, connections[self.alias]
+        # The server may have dropped an idle connection. A busy one is spared the round trip.
+        is_rested = time.monotonic() - getattr(local, "used_at", 0) > _TRUSTED_IDLE_SECONDS
+        if is_rested and connection.connection is not None and not connection.is_usable():
+            drop_connection(self.alias)
+        local.busy = True
+        try:
+            return work()
+        except Error as error:
+            if is_passing(error):
+                drop_connection(self.alias)
+            raise
+        finally:
+            local.busy, local.used_at = False, time.monotonic()
+            connection.queries_log.clear()
+            # A host project's pool is shared with its views, so we only borrow from it.
+            if getattr(connection, "pool", None):
+                connection.close()
+
+
+def drop_connection(alias: str) -> None:
+    """Make the next query reconnect. SQLite has nothing to lose but an in-memory database."""
+    if connections[alias].vendor != "sqlite":
+        with suppress(Error):
+            connections[alias].close()
+
+
+def is_passing(error: BaseException) -> bool:
+    """Whether the database failed for a reason of its own, so that the same work may yet pass."""
+    if not isinstance(error, DatabaseError | InterfaceError):
+        return False
+    cause = error.__cause__
+    if isinstance(cause, sqlite3.Error):
+        code = getattr(cause, "sqlite_errorcode", 0) & 0xFF
+        return code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_FULL)
+    if state := getattr(cause, "sqlstate", None):
+        return bool(state.startswith(_PASSING_STATES))
+    return isinstance(error, OperationalError | InterfaceError)
+
+
+@contextmanager
+def atomic(alias: str | None = None) -> Iterator[None]:
+    """A transaction that writes. Inside another one, it is a savepoint."""
+    alias = alias or options().database
+    connection = connections[alias]
+    if connection.in_atomic_block:
+        with django_transaction.atomic(alias):
+            yield
+    elif connection.vendor == "sqlite":
+        # SQLite's own waiting sleeps and retries, ten times slower than queueing on a lock.
+        with _sqlite_locks[alias], django_transaction.atomic(alias):
+            yield
+    else:
+        with django_transaction.atomic(alias):
+            with connection.cursor() as cursor:
+                # A frozen process must not hold its row locks for longer than its lease.
+                cursor.execute("SET LOCAL idle_in_transaction_session_timeout = '8s'")
+            yield
+
+
+@cache
+def bridge() -> Bridge:
+    """The bridge to the project's database."""
+    return Bridge(options().database, width=6)
+
+
+async def db(work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    """Run synchronous work on the project's database."""
+    return await bridge().run(work, *args, **kwargs)

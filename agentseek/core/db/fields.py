@@ -1,0 +1,107 @@
+"""Columns and lookups that mean the same on SQLite and on Postgres."""
+
+import json
+from functools import lru_cache
+from typing import Any
+
+from django.db import models
+from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db.backends.signals import connection_created
+from django.dispatch import receiver
+
+from agentseek.core.db.packing import pack, unpack
+
+
+class ExactJSONField(models.BinaryField):
+    """JSON kept as bytes, so NUL, NaN, huge numbers and key order survive. Not searchable."""
+
+    def get_prep_value(self, value: Any) -> bytes | None:
+        return None if value is None else pack(json.dumps(value, separators=(",", ":")).encode())
+
+    def from_db_value(self, value: bytes | None, *_: Any) -> Any:
+        return None if value is None else json.loads(unpack(value))
+
+    def get_default(self) -> Any:
+        return self.default() if self.has_default() else None
+
+    def to_python(self, value: Any) -> Any:
+        return json.loads(value) if isinstance(value, str) else value
+
+    def value_to_string(self, obj: models.Model) -> str:
+        return json.dumps(self.value_from_object(obj))
+
+
+class SearchableJSONField(models.JSONField):
+    """JSON to filter on with `holds` and `has_pair`. Its keys and values are never syntax."""
+
+
+class _JSONLookup(models.Lookup):
+    prepare_rhs = False
+
+    def as_sqlite(self, compiler: Any, connection: BaseDatabaseWrapper) -> tuple[str, list[Any]]:
+        column, parameters = self.process_lhs(compiler, connection)
+        return f"agentseek_{self.lookup_name}({column}, %s)", [*parameters, json.dumps(self.rhs)]
+
+
+@SearchableJSONField.register_lookup
+class Holds(_JSONLookup):
+    """`metadata__holds={"a": 1}`: containment, as Postgres's `@>` has it."""
+
+    lookup_name = "holds"
+
+    def as_sql(self, compiler: Any, connection: BaseDatabaseWrapper) -> tuple[str, Any]:
+        column, parameters = self.process_lhs(compiler, connection)
+        return f"{column} @> %s::jsonb", [*parameters, json.dumps(self.rhs)]
+
+
+@SearchableJSONField.register_lookup
+class HasPair(_JSONLookup):
+    """`metadata__has_pair=("a", [1])`: this key has exactly this value."""
+
+    lookup_name = "has_pair"
+
+    def as_sql(self, compiler: Any, connection: BaseDatabaseWrapper) -> tuple[str, Any]:
+        column, parameters = self.process_lhs(compiler, connection)
+        key, value = self.rhs
+        return f"({column} -> %s::text) = %s::jsonb", [*parameters, key, json.dumps(value)]
+
+
+def holds(whole: Any, part: Any) -> bool:
+    if isinstance(part, dict):
+        return isinstance(whole, dict) and all(
+            key in whole and holds(whole[key], value) for key, value in part.items()
+        )
+    if isinstance(part, list):
+        return isinstance(whole, list) and all(any(holds(x, y) for x in whole) for y in part)
+    return same_json(whole, part)
+
+
+def same_json(one: Any, other: Any) -> bool:
+    """Equality in which true is not 1."""
+    if isinstance(one, dict) and isinstance(other, dict):
+        return one.keys() == other.keys() and all(same_json(one[k], other[k]) for k in one)
+    if isinstance(one, list) and isinstance(other, list):
+        return len(one) == len(other) and all(map(same_json, one, other))
+    return bool(one == other) and isinstance(one, bool) == isinstance(other, bool)
+
+
+_parse_operand = lru_cache(maxsize=8)(json.loads)
+
+
+def _sqlite_holds(column: str | None, operand: str) -> bool:
+    return column is not None and holds(json.loads(column), _parse_operand(operand))
+
+
+def _sqlite_has_pair(column: str | None, operand: str) -> bool:
+    key, value = _parse_operand(operand)
+    whole = json.loads(column or "{}")
+    return isinstance(whole, dict) and key in whole and same_json(whole[key], value)
+
+
+@receiver(connection_created)
+def _register_functions(connection: BaseDatabaseWrapper, **_: Any) -> None:
+    if connection.vendor == "sqlite":
+        for name, function in (("holds", _sqlite_holds), ("has_pair", _sqlite_has_pair)):
+            connection.connection.create_function(
+                f"agentseek_{name}", 2, function, deterministic=True
+            )

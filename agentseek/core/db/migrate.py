@@ -1,0 +1,41 @@
+"""Applying migrations when several processes may start at once."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from django.core.management import call_command
+from django.db import connections
+from django.db.migrations.executor import MigrationExecutor
+from filelock import FileLock
+
+_ADVISORY_LOCK = int.from_bytes(b"agseek")
+
+
+def migrate(alias: str) -> None:
+    with migration_lock(alias):
+        executor = MigrationExecutor(connections[alias])
+        if executor.migration_plan(executor.loader.graph.leaf_nodes()):
+            call_command("migrate", database=alias, interactive=False, verbosity=0)
+
+
+@contextmanager
+def migration_lock(alias: str) -> Iterator[None]:
+    """Held by one process at a time. Take it before connecting: entering WAL mode is a race too."""
+    connection = connections[alias]
+    if connection.vendor == "sqlite":
+        if connection.is_in_memory_db():  # type: ignore[attr-defined]
+            yield
+        else:
+            with FileLock(f"{connection.settings_dict['NAME']}.lock"):
+                yield
+        return
+    # A transaction's lock on a connection of its own, as a session's would not pass PgBouncer.
+    holder = connection.copy()
+    try:
+        holder.set_autocommit(False)
+        with holder.cursor() as cursor:
+            cursor.execute("SELECT pg_advisory_xact_lock(%s)", [_ADVISORY_LOCK])
+        yield
+    finally:
+        holder.rollback()
+        holder.close()

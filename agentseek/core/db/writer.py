@@ -1,0 +1,207 @@
+"""The ordered writer: whatever has queued up, for every run, commits in one transaction."""
+
+import asyncio
+import logging
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable
+from concurrent.futures import Future
+from functools import cache
+from typing import Any, ClassVar, Self, TypeVar
+
+from agentseek.core.db.bridge import Bridge, atomic, drop_connection, is_passing
+from agentseek.core.options import options
+
+logger = logging.getLogger("agentseek.writer")
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+# How long work that nobody waits for may wait for company.
+LINGER_SECONDS = 0.003
+_RETRY_SECONDS = 0.25
+
+
+class FenceLost(Exception):
+    """The right to write has passed to someone else."""
+
+
+class Fence:
+    """The right to write, checked inside the transaction of each operation that carries it.
+
+    Once one of its operations has failed, so do all the later ones: they may depend on it.
+    """
+
+    waits_out_outages: ClassVar[bool] = False
+    error: BaseException | None = None
+
+    @classmethod
+    def still_held(cls, fences: list[Self]) -> Collection[Self]:
+        """Those that hold, locked so that they go on holding until the commit."""
+        raise NotImplementedError
+
+    def broke(self, error: BaseException) -> None:
+        """Called once, on the writer's operating-system thread."""
+        self.error = error
+
+
+class Operation:
+    """Something to write. The operations of one class in a batch are applied together.
+
+    A batch is applied again if its connection is lost, perhaps after it did commit.
+    """
+
+    # Within a transaction, classes are applied in the order of their stages.
+    stage: ClassVar[int] = 0
+    fence: Fence | None = None
+    result: Any = None
+    error: BaseException | None = None
+    waiter: "asyncio.Future[Any] | Future[Any] | None" = None
+
+    @classmethod
+    def apply(cls, alias: str, batch: list[Self]) -> None:
+        """Write them, in the order given. The base class writes nothing, and so is a flush."""
+
+    @classmethod
+    def committed(cls, batch: list[Self]) -> None:
+        """Called after the commit, on the writer's operating-system thread."""
+
+
+class Writer:
+    """Commits operations in the order they were queued. It takes one of the bridge's threads."""
+
+    def __init__(self, bridge: Bridge) -> None:
+        self.bridge = bridge
+        self._queue: list[Operation] = []
+        self._lock = threading.Lock()
+        self._hurry = threading.Event()
+        self._is_scheduled = False
+
+    def post(self, operation: Operation) -> None:
+        """Queue it and return. A failure is told only to its fence."""
+        with self._lock:
+            self._queue.append(operation)
+            if operation.waiter is not None:
+                self._hurry.set()
+            if not self._is_scheduled:
+                self.bridge.submit(self._write_batch)
+                self._is_scheduled = True
+
+    def write(self, operation: Operation) -> "asyncio.Future[Any]":
+        """Queue it now. The future gives its result once it and all before it are committed."""
+        operation.waiter = future = asyncio.get_running_loop().create_future()
+        self.post(operation)
+        return future
+
+    def write_sync(self, operation: Operation) -> Any:
+        future: Future[Any] = Future()
+        operation.waiter = future
+        self.post(operation)
+        return future.result()
+
+    def _write_batch(self) -> None:
+        self._hurry.wait(LINGER_SECONDS)
+        with self._lock:
+            batch, self._queue = self._queue, []
+            self._hurry.clear()
+        try:
+            self._commit(batch)
+        finally:
+            _release(batch)
+            with self._lock:
+                self._is_scheduled = bool(self._queue)
+                if self._is_scheduled:
+                    self.bridge.submit(self._write_batch)
+
+    def _commit(self, batch: list[Operation]) -> None:
+        has_warned = False
+        while batch:
+            try:
+                kinds = self._transact(batch)
+            except Exception as error:
+                if not is_passing(error):
+                    self._isolate(batch, error)
+                    return
+                if not has_warned:
+                    logger.warning("The database refused a commit; retrying: %s", error)
+                    has_warned = True
+                drop_connection(self.bridge.alias)
+                _fail((x for x in batch if not (x.fence and x.fence.waits_out_outages)), error)
+                _release([operation for operation in batch if operation.error])
+                if batch := [operation for operation in batch if operation.error is None]:
+                    time.sleep(_RETRY_SECONDS)
+            else:
+                for kind, operations in kinds:
+                    try:
+                        kind.committed(operations)
+                    except Exception:
+                        logger.exception("Announcing a commit failed")
+                return
+
+    def _transact(self, batch: list[Operation]) -> list[tuple[type[Operation], list[Operation]]]:
+        fences = {x.fence for x in batch if x.fence is not None and x.fence.error is None}
+        with atomic(self.bridge.alias):
+            for fence_kind, some in group_by(fences, type).items():
+                for lost in set(some).difference(fence_kind.still_held(some)):
+                    lost.broke(FenceLost())
+            for operation in batch:
+                if operation.fence is not None and operation.error is None:
+                    operation.error = operation.fence.error
+            allowed = group_by((x for x in batch if x.error is None), type)
+            kinds = sorted(allowed.items(), key=lambda item: item[0].stage)
+            for kind, operations in kinds:
+                kind.apply(self.bridge.alias, operations)
+        return kinds
+
+    def _isolate(self, batch: list[Operation], error: Exception) -> None:
+        """One refused row aborts the whole transaction. Find its owner, and spare the others."""
+        owners = group_by(batch, lambda operation: operation.fence or operation)
+        if len(owners) == 1:
+            _fail(batch, error)
+            return
+        for operations in owners.values():
+            self._commit(operations)
+
+
+def group_by(items: Iterable[V], key: Callable[[V], K]) -> dict[K, list[V]]:
+    groups: defaultdict[K, list[V]] = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return groups
+
+
+def _fail(operations: Iterable[Operation], error: BaseException) -> None:
+    for operation in operations:
+        operation.error = error
+        if operation.fence is not None and operation.fence.error is None:
+            operation.fence.broke(error)
+
+
+def _release(batch: list[Operation]) -> None:
+    """Wake whoever waits, with one call into each event loop."""
+    waiting = [(x.waiter, x) for x in batch if x.waiter is not None]
+    by_loop = group_by(
+        waiting, lambda pair: pair[0].get_loop() if isinstance(pair[0], asyncio.Future) else None
+    )
+    for loop, pairs in by_loop.items():
+        if loop is None:
+            _resolve(pairs)
+        elif not loop.is_closed():
+            loop.call_soon_threadsafe(_resolve, pairs)
+
+
+def _resolve(pairs: list[tuple[Any, Operation]]) -> None:
+    for waiter, operation in pairs:
+        if waiter.done():
+            continue
+        if operation.error is None:
+            waiter.set_result(operation.result)
+        else:
+            waiter.set_exception(operation.error)
+
+
+@cache
+def writer() -> Writer:
+    """The writer of the project's database."""
+    return Writer(Bridge(options().database, width=1, name="writer"))

@@ -1,0 +1,160 @@
+"""Values to JSON and back. Whatever a graph holds, `dumps` gives valid JSON."""
+
+import base64
+import dataclasses
+import json
+import math
+import re
+from collections import deque
+from collections.abc import Mapping, Set
+from datetime import timedelta
+from decimal import Decimal
+from typing import Any
+
+import orjson
+from langchain_core.messages import BaseMessage
+from langgraph.types import Send
+from pydantic import BaseModel
+
+from agentseek.core.errors import Invalid
+
+MAX_DEPTH = 100
+SURROGATE = re.compile("[\ud800-\udfff]")
+
+_OPTIONS = orjson.OPT_NON_STR_KEYS | orjson.OPT_SERIALIZE_NUMPY
+_UNSEARCHABLE = re.compile("[\0\ud800-\udfff]")
+_ORJSON_DEPTH = 250
+
+
+class Public:
+    """An object that shows only part of itself in JSON."""
+
+    def public(self) -> Any:
+        raise NotImplementedError
+
+
+def dumps(value: Any) -> bytes:
+    """NaN and infinity become null, bytes base64, sets lists, half a surrogate pair U+FFFD."""
+    try:
+        return orjson.dumps(value, _simplify, _OPTIONS)
+    except TypeError:
+        return orjson.dumps(_tame(value, ()), _simplify, _OPTIONS)
+
+
+def jsonable(value: Any) -> Any:
+    """The value as a client would read it."""
+    return json.loads(dumps(value))
+
+
+def searchable(value: Any) -> Any:
+    """A copy that a JSON column accepts on every database. It is for searching, not reading."""
+    text = dumps(value)
+    return _replace(json.loads(text), _UNSEARCHABLE) if b"\\u0000" in text else json.loads(text)
+
+
+def column_text(text: str) -> str:
+    """The text without the characters that a text column refuses."""
+    return _UNSEARCHABLE.sub("\ufffd", text)
+
+
+def mend_surrogates(value: Any) -> Any:
+    """Parsed JSON with each half of a surrogate pair replaced, since UTF-8 cannot carry one."""
+    return _replace(value, SURROGATE)
+
+
+def parse_body(body: bytes) -> Any:
+    """Parse a request. Unlike orjson, `json` keeps huge integers exact and accepts NaN."""
+    too_deep = Invalid(f"The body is nested more than {MAX_DEPTH} levels deep.")
+    try:
+        value = json.loads(body)
+    except RecursionError:
+        raise too_deep from None
+    except ValueError as error:
+        raise Invalid(f"The body is not valid JSON: {error}") from None
+    if body.count(b"{") + body.count(b"[") > MAX_DEPTH and _depth(value) > MAX_DEPTH:
+        raise too_deep
+    return value
+
+
+def describe_error(error: BaseException) -> dict[str, str]:
+    return {"error": type(error).__name__, "message": str(error)}
+
+
+def _depth(value: Any) -> int:
+    depth, level = 0, [value]
+    while level := [item for item in level if isinstance(item, dict | list)]:
+        depth += 1
+        level = [x for item in level for x in (item.values() if isinstance(item, dict) else item)]
+    return depth
+
+
+def _replace(value: Any, characters: re.Pattern[str]) -> Any:
+    if isinstance(value, str):
+        return value if value.isascii() and "\0" not in value else characters.sub("\ufffd", value)
+    if isinstance(value, dict):
+        return {_replace(k, characters): _replace(v, characters) for k, v in value.items()}
+    if isinstance(value, list):
+        return [_replace(item, characters) for item in value]
+    return value
+
+
+def _simplify(value: Any) -> Any:
+    """One step from an object that orjson does not know towards plain JSON."""
+    if isinstance(value, BaseMessage):
+        # The same as model_dump(), whose copying would be most of the cost of a token.
+        extra = value.__pydantic_extra__
+        return value.__dict__ | extra if extra else value.__dict__
+    if isinstance(value, Public):
+        return value.public()
+    if isinstance(value, BaseModel):
+        return value.model_dump()
+    if isinstance(value, bytes | bytearray | memoryview):
+        return base64.b64encode(value).decode()
+    if isinstance(value, tuple) and hasattr(value, "_asdict"):
+        return value._asdict()
+    if isinstance(value, Set | deque | tuple | range):
+        return list(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, BaseException):
+        return describe_error(value)
+    if isinstance(value, Send):
+        return {"node": value.node, "input": value.arg}
+    if isinstance(value, timedelta):
+        return value.total_seconds()
+    if isinstance(value, float):
+        return float(value)
+    if isinstance(value, Decimal) or type(value).__str__ is not object.__str__:
+        return str(value)
+    # A repr could show a client's key or connection string.
+    return f"<{type(value).__name__}>"
+
+
+def _tame(value: Any, parents: tuple[int, ...]) -> Any:
+    """The slow path: rebuild a value without whatever made orjson refuse it."""
+    if isinstance(value, str):
+        return SURROGATE.sub("\ufffd", value)
+    if isinstance(value, int) and not -(2**63) <= value < 2**64:
+        # Decimal has no limit on the digits that it prints.
+        return orjson.Fragment(str(Decimal(value)))
+    if id(value) in parents or len(parents) >= _ORJSON_DEPTH:
+        return None
+    parents = (*parents, id(value))
+    if isinstance(value, dict):
+        return {_tame_key(key): _tame(item, parents) for key, item in value.items()}
+    if isinstance(value, list) or type(value) is tuple:
+        return [_tame(item, parents) for item in value]
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        fields = dataclasses.fields(value)
+        return {field.name: _tame(getattr(value, field.name), parents) for field in fields}
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else None
+    try:
+        return orjson.Fragment(orjson.dumps(value, None, _OPTIONS))
+    except TypeError:
+        return _tame(_simplify(value), parents)
+
+
+def _tame_key(key: Any) -> str:
+    text = orjson.dumps(_tame(key, ())).decode()
+    return json.loads(text) if text.startswith('"') else text

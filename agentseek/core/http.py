@@ -1,0 +1,72 @@
+"""What routes share: the request's type and the kinds of response."""
+
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
+
+from django.db.models import Model, QuerySet
+from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
+
+from agentseek.core.access import Caller
+from agentseek.core.encoding import dumps
+from agentseek.core.schemas import Page
+
+M = TypeVar("M", bound=Model)
+
+EVENT_STREAM = "text/event-stream; charset=utf-8"
+
+
+class Request(HttpRequest):
+    """A request that has been let in."""
+
+    auth: Caller
+
+
+def reply(data: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> HttpResponse:
+    """A JSON response. A route's `response=` only documents it: validating it again is slow."""
+    return HttpResponse(dumps(data), "application/json", status, headers=headers)
+
+
+def no_content(status: int = 204) -> HttpResponse:
+    return HttpResponse(status=status)
+
+
+def page_of(rows: QuerySet[M], page: Page) -> list[M]:
+    """The page's rows and one more, if there is one, which `reply_page` leaves out."""
+    return list(rows[page.offset : page.offset + page.limit + 1])
+
+
+def reply_page(rows: Sequence[Any], page: Page) -> HttpResponse:
+    headers = {"X-Pagination-Total": str(page.offset + len(rows))}
+    if len(rows) > page.limit:
+        headers["X-Pagination-Next"] = str(page.offset + page.limit)
+    return reply(rows[: page.limit], headers=headers)
+
+
+def ordering(sort_by: str | None, sort_order: str | None) -> tuple[str, str]:
+    """Newest first by default. The key breaks ties, so that pages never overlap."""
+    sign = "" if sort_order == "asc" else "-"
+    return f"{sign}{sort_by or 'created_at'}", f"{sign}pk"
+
+
+def selected(fields: dict[str, Any], select: Iterable[str] | None) -> dict[str, Any]:
+    return {name: fields[name] for name in select} if select else fields
+
+
+class LiveResponse(StreamingHttpResponse):
+    """A response that waits for its content. A consumer sends it, with heartbeats in the pauses.
+
+    `on_close` is awaited once, with whether the client left before the end.
+    """
+
+    def __init__(
+        self,
+        chunks: AsyncGenerator[bytes],
+        content_type: str = EVENT_STREAM,
+        headers: Mapping[str, str] | None = None,
+        on_close: Callable[[bool], Awaitable[None]] | None = None,
+    ) -> None:
+        unbuffered = {"Cache-Control": "no-store", "X-Accel-Buffering": "no", **(headers or {})}
+        super().__init__(chunks, content_type=content_type, headers=unbuffered)
+        self.chunks = chunks
+        self.on_close = on_close
+        self.heartbeat = b": heartbeat\n\n" if content_type == EVENT_STREAM else b"\n"

@@ -1,0 +1,41 @@
+"""The project that this process serves."""
+
+from pathlib import Path
+
+from django.conf import settings
+
+from agentseek.core.config import FILE_NAME, Config, load_config, parse_config
+from agentseek.core.options import options
+
+_current: Config | None = None
+
+
+def project() -> Config:
+    global _current
+    if _current is None:
+        source = options().config
+        base = Path(getattr(settings, "BASE_DIR", ".")).resolve()
+        is_inline = isinstance(source, dict)
+        _current = (
+            parse_config(source, base / FILE_NAME) if is_inline else load_config(base / str(source))
+        )
+    return _current
+
+
+def use_project(config: Config) -> None:
+    global _current
+    _current = config
+
+
+def chosen_project() -> Config | None:
+    """The project, if one was chosen or read already. It never reads Django's settings."""
+    return _current
+
+
+def data_folder(project_folder: Path) -> Path:
+    """Where the database, the secret key and the locks live. It is made on first use."""
+    folder = project_folder / ".agentseek"
+    if not folder.is_dir():
+        folder.mkdir(mode=0o700, exist_ok=True)
+        (folder / ".gitignore").write_text("*\n")
+    return folder

@@ -1,0 +1,59 @@
+"""Field types that every app's requests share. They refuse what a column could not keep."""
+
+import math
+from decimal import Decimal
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, Field, model_validator
+
+from agentseek.core.encoding import column_text, mend_surrogates
+
+MAX_OFFSET = 2**31 - 1
+
+
+def check_storable(value: Any) -> Any:
+    """Raise ValueError unless a text or JSON column gives this value back exactly."""
+    if isinstance(value, str):
+        if column_text(value) != value:
+            raise ValueError("it holds NUL or half a surrogate pair, which cannot be stored here")
+    elif isinstance(value, float):
+        # Postgres reads a float's digits as a decimal, and returns a large one as an integer.
+        if not math.isfinite(value) or (abs(value) > 2**53 and Decimal(repr(value)) != value):
+            raise ValueError(f"the number {value} cannot be stored exactly here")
+    elif isinstance(value, dict):
+        check_storable([*value, *value.values()])
+    elif isinstance(value, list):
+        for item in value:
+            check_storable(item)
+    return value
+
+
+Text = Annotated[str, AfterValidator(check_storable)]
+Name = Annotated[str, Field(max_length=255), AfterValidator(check_storable)]
+Metadata = Annotated[dict[str, Any], AfterValidator(check_storable)]
+GraphValue = Annotated[Any, AfterValidator(mend_surrogates)]
+GraphDict = Annotated[dict[str, Any], AfterValidator(mend_surrogates)]
+Limit = Annotated[int, Field(ge=1, le=1000)]
+Offset = Annotated[int, Field(ge=0, le=MAX_OFFSET)]
+SortOrder = Literal["asc", "desc"]
+IfExists = Literal["raise", "do_nothing"]
+
+
+class Body(BaseModel):
+    """A request body. Unknown fields are ignored, and null means the default, as SDKs expect."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_nulls(cls, data: Any) -> Any:
+        if isinstance(data, dict):
+            return {key: value for key, value in data.items() if value is not None}
+        return data
+
+
+class Page(Body):
+    limit: Limit = 10
+    offset: Offset = 0
+
+
+class Detail(BaseModel):
+    detail: str

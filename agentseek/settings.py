@@ -1,0 +1,118 @@
+"""Django's settings for the stand-alone server, from `langgraph.json` and the environment."""
+
+import os
+import secrets
+from pathlib import Path
+
+from filelock import FileLock
+
+from agentseek.core.config import FILE_NAME, apply_env, load_config
+from agentseek.core.db.urls import database_settings, sqlite_settings
+from agentseek.core.options import Options
+from agentseek.core.project import chosen_project, data_folder, use_project
+
+
+def _variable(name: str) -> str:
+    return os.environ.get(name, "").strip()
+
+
+def _listed(name: str) -> list[str]:
+    return [entry.strip() for entry in _variable(name).split(",") if entry.strip()]
+
+
+def _kept_secret_key() -> str:
+    file = data_folder(BASE_DIR) / "secret_key"
+    with FileLock(f"{file}.lock"):
+        if not file.exists():
+            file.touch(mode=0o600)
+            file.write_text(secrets.token_urlsafe(50))
+        return file.read_text().strip()
+
+
+_file = Path(_variable("AGENTSEEK_CONFIG") or FILE_NAME).resolve()
+# Commands such as `init` and `help` work where there is no project, and leave nothing behind.
+_config = chosen_project() or (load_config(_file) if _file.exists() else None)
+if _config:
+    use_project(_config)
+    apply_env(_config)
+
+BASE_DIR = _config.folder if _config else _file.parent
+_dev = bool(_variable("AGENTSEEK_DEV"))
+_option_names = {name.upper() for name in Options.model_fields} - {"CONFIG", "DATABASE", "DEV"}
+AGENTSEEK = {
+    "CONFIG": _file,
+    "DEV": _dev,
+    **{name: _variable(name) for name in _option_names if _variable(name)},
+}
+
+if _url := _variable("DATABASE_URL"):
+    DATABASES = {"default": database_settings(_url, BASE_DIR)}
+elif _config:
+    DATABASES = {"default": sqlite_settings(data_folder(BASE_DIR) / "db.sqlite3")}
+
+SECRET_KEY = _variable("SECRET_KEY") or (_kept_secret_key() if _config else secrets.token_hex())
+DEBUG = False
+ALLOWED_HOSTS = _listed("ALLOWED_HOSTS") or (
+    [".localhost", "127.0.0.1", "[::1]"] if _dev else ["*"]
+)
+CSRF_TRUSTED_ORIGINS = _listed("CSRF_TRUSTED_ORIGINS")
+SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
+
+INSTALLED_APPS = [
+    "checkpoints",
+    "agentseek.store",
+    "django.contrib.admin",
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "django.contrib.sessions",
+    "django.contrib.messages",
+    "django.contrib.staticfiles",
+    "ninja",
+]
+# These serve the admin alone. API requests never reach them: see `agentseek.web`.
+MIDDLEWARE = [
+    "django.middleware.security.SecurityMiddleware",
+    "whitenoise.middleware.WhiteNoiseMiddleware",
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.common.CommonMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "django.contrib.messages.middleware.MessageMiddleware",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
+]
+ROOT_URLCONF = "agentseek.site_urls"
+TEMPLATES = [
+    {
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        "APP_DIRS": True,
+        "OPTIONS": {
+            "context_processors": [
+                "django.template.context_processors.request",
+                "django.contrib.auth.context_processors.auth",
+                "django.contrib.messages.context_processors.messages",
+            ]
+        },
+    }
+]
+_prefix = _config.http.mount_prefix.rstrip("/") if _config else ""
+STATIC_URL = f"{_prefix}/admin/static/"
+WHITENOISE_USE_FINDERS = True
+USE_I18N = False
+TIME_ZONE = "UTC"
+
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "filters": {"context": {"()": "agentseek.core.logs.ContextFilter"}},
+    "formatters": {
+        "plain": {"format": "%(asctime)s %(levelname)s %(name)s%(context)s %(message)s"}
+    },
+    "handlers": {
+        "stderr": {"class": "logging.StreamHandler", "formatter": "plain", "filters": ["context"]}
+    },
+    "root": {"handlers": ["stderr"], "level": _variable("LOG_LEVEL").upper() or "INFO"},
+    "loggers": {
+        name: {"level": "WARNING", "handlers": []}
+        for name in ("celery", "daphne", "django", "filelock", "httpx", "watchfiles")
+    },
+}
