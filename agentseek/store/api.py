@@ -1,0 +1,98 @@
+"""The `/store` routes."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from django.http import HttpResponse
+from langgraph.store.base import NOT_PROVIDED, InvalidNamespaceError
+from ninja import Router
+
+from agentseek.core.errors import Forbidden, Invalid
+from agentseek.core.http import Request, no_content, reply
+from agentseek.store import schemas
+from agentseek.store.namespaces import WILDCARD
+from agentseek.store.store import project_store
+
+router = Router(tags=["Store"])
+
+
+@router.put("/store/items", response={204: None})
+async def put_item(request: Request, body: schemas.StorePut) -> HttpResponse:
+    """Store an item, or replace the one that has its namespace and key."""
+    asked = await _authorized(request, "put", dict(body))
+    ttl = NOT_PROVIDED if asked["ttl"] is None else asked["ttl"]
+    with _labels_checked():
+        await project_store().aput(
+            asked["namespace"], asked["key"], asked["value"], asked["index"], ttl=ttl
+        )
+    return no_content()
+
+
+@router.get("/store/items", response=schemas.StoreItem | None)
+async def get_item(
+    request: Request, key: str, namespace: str = "", refresh_ttl: bool | None = None
+) -> HttpResponse:
+    """Get an item, or null. `namespace` is its labels, joined by periods."""
+    labels = tuple(namespace.split(".")) if namespace else ()
+    fields = {"namespace": labels, "key": key, "refresh_ttl": refresh_ttl}
+    asked = await _authorized(request, "get", fields)
+    with _labels_checked():
+        item = await project_store().aget(**asked)
+    return reply(item and item.dict())
+
+
+@router.delete("/store/items", response={204: None})
+async def delete_item(request: Request, body: schemas.StoreDelete) -> HttpResponse:
+    """Delete an item, if it exists."""
+    asked = await _authorized(request, "delete", dict(body))
+    with _labels_checked():
+        await project_store().adelete(**asked)
+    return no_content()
+
+
+@router.post("/store/items/search", response=schemas.StoreItems)
+async def search_items(request: Request, body: schemas.StoreSearch) -> HttpResponse:
+    """Search at and below a namespace: the most similar to `query` first, or else the newest."""
+    fields = dict(body)
+    fields["namespace"] = fields.pop("namespace_prefix")
+    asked = await _authorized(request, "search", fields)
+    with _labels_checked():
+        found = await project_store().asearch(asked.pop("namespace"), **asked)
+    return reply({"items": [item.dict() for item in found]})
+
+
+@router.post("/store/namespaces", response=schemas.StoreNamespaces)
+async def list_namespaces(request: Request, body: schemas.StoreListNamespaces) -> HttpResponse:
+    """List the namespaces that hold items. In `prefix` and `suffix`, `*` stands for any label."""
+    fields = dict(body)
+    fields["namespace"] = fields.pop("prefix")
+    asked = await _authorized(request, "list_namespaces", fields)
+    prefix, user = asked.pop("namespace"), request.auth.user
+    # A handler that scopes by identity would let this one user list everybody's namespaces.
+    if user and user.identity == WILDCARD and WILDCARD in prefix:
+        raise Forbidden("A user whose identity is * may not list namespaces with a wildcard.")
+    with _labels_checked():
+        found = await project_store().alist_namespaces(prefix=prefix, **asked)
+    return reply({"namespaces": found})
+
+
+async def _authorized(request: Request, action: str, fields: dict[str, Any]) -> dict[str, Any]:
+    """The request's fields, as the project's auth handler leaves them."""
+    value = dict(fields)
+    if await request.auth.authorize("store", action, value):
+        raise Forbidden(
+            "The auth handler returned a filter, but store items have no metadata to filter on."
+            ' Add an @auth.on.store handler that checks or rewrites value["namespace"].'
+        )
+    if isinstance(value["namespace"], str):
+        raise TypeError('An auth handler must leave a tuple of labels in value["namespace"].')
+    return {name: value[name] for name in fields} | {"namespace": tuple(value["namespace"] or ())}
+
+
+@contextmanager
+def _labels_checked() -> Iterator[None]:
+    try:
+        yield
+    except InvalidNamespaceError as error:
+        raise Invalid(str(error)) from None

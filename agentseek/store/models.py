@@ -1,0 +1,116 @@
+"""The store's items, and the vectors by which semantic search finds them."""
+
+from collections.abc import Iterator, Sequence
+from datetime import UTC
+from hashlib import sha256
+from typing import Any, Self
+from uuid import UUID
+
+from django.db import models
+from django.db.models import F, Q, Value
+from django.utils import timezone
+
+from agentseek.core.db.bridge import atomic
+from agentseek.core.db.fields import ExactJSONField
+from agentseek.core.options import options
+from agentseek.store.filters import ComparableField
+from agentseek.store.namespaces import Namespace, from_path, path_after, to_path
+from agentseek.store.vectors import VectorField
+
+# Rows in one statement, well within every database's limit on parameters.
+BATCH = 500
+
+
+def item_id(namespace: Namespace, key: str) -> UUID:
+    """A digest, because a namespace and a key may not fit in an index entry."""
+    name = to_path(namespace) + b"\0" + key.encode(errors="surrogatepass")
+    return UUID(bytes=sha256(name).digest()[:16])
+
+
+def batches(rows: Sequence[Any]) -> Iterator[Sequence[Any]]:
+    return (rows[start : start + BATCH] for start in range(0, len(rows), BATCH))
+
+
+class ItemQuerySet(models.QuerySet["Item"]):
+    def live(self) -> Self:
+        return self.filter(Q(expires_at=None) | Q(expires_at__gt=timezone.now()))
+
+    def expired(self) -> Self:
+        return self.filter(expires_at__lte=timezone.now())
+
+    def under(self, prefix: Namespace) -> Self:
+        if not prefix:
+            return self
+        return self.filter(path__gte=to_path(prefix), path__lt=path_after(prefix))
+
+    def refresh(self) -> None:
+        """Start their time to live again. A locked row is being renewed or replaced already."""
+        with atomic(self.db):
+            free = self.select_for_update(skip_locked=True).values("pk")
+            renewed = Value(timezone.now()) + F("ttl")
+            Item.objects.using(self.db).filter(pk__in=free).update(expires_at=renewed)
+
+    def erase(self, limit: int = BATCH, skip_locked: bool = False) -> int:
+        """Delete up to `limit` of them, with their vectors, and say how many."""
+        with atomic(self.db):
+            # The lock keeps a concurrent put from adding vectors to an item that is going.
+            locked = self.select_for_update(skip_locked=skip_locked)
+            ids = list(locked.values_list("pk", flat=True)[:limit])
+            for some in batches(ids):
+                Item.objects.using(self.db).filter(pk__in=some).only("pk").delete()
+        return len(ids)
+
+
+class Item(models.Model):
+    id = models.UUIDField(primary_key=True, editable=False)
+    namespace = models.TextField(help_text="The labels, joined by periods.")
+    key = models.TextField()
+    value = ExactJSONField()
+    created_at = models.DateTimeField()
+    updated_at = models.DateTimeField()
+    ttl = models.DurationField("time to live", null=True, blank=True)
+    expires_at = models.DateTimeField(null=True, blank=True)
+    # The namespace and the value again, in the forms that searches use.
+    path = models.BinaryField()
+    comparable = ComparableField(editable=False)
+
+    objects = ItemQuerySet.as_manager()
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["path"], name="agentseek_store_path"),
+            models.Index(fields=["updated_at"], name="agentseek_store_updated"),
+            models.Index(
+                fields=["expires_at"],
+                name="agentseek_store_expiry",
+                condition=Q(expires_at__isnull=False),
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.namespace}: {self.key}"
+
+    def public(self) -> dict[str, Any]:
+        """The fields of LangGraph's `Item`."""
+        return {
+            "namespace": from_path(self.path),
+            "key": self.key,
+            "value": self.value,
+            "created_at": self.created_at.astimezone(UTC),
+            "updated_at": self.updated_at.astimezone(UTC),
+        }
+
+
+class Embedding(models.Model):
+    item = models.ForeignKey(Item, models.CASCADE, related_name="embeddings")
+    # Vectors from before a change of `store.index.dims` stay, and searches pass over them.
+    dims = models.PositiveIntegerField()
+    vector = VectorField()
+
+    def __str__(self) -> str:
+        return f"A vector of item {self.item_id}"
+
+
+def items() -> ItemQuerySet:
+    """Every item in the project's database, expired ones too."""
+    return Item.objects.using(options().database)

@@ -1,0 +1,34 @@
+"""Namespaces as bytes that sort as their tuples do, whatever the database's collation."""
+
+from langgraph.store.base import MatchCondition
+
+Namespace = tuple[str, ...]
+
+WILDCARD = "*"
+
+
+def to_path(namespace: Namespace) -> bytes:
+    """Each label ends in NUL, which no label holds and which sorts before every character."""
+    return b"".join(label.encode() + b"\0" for label in namespace)
+
+
+def from_path(path: bytes | memoryview) -> Namespace:
+    return tuple(bytes(path).decode().split("\0")[:-1])
+
+
+def path_after(prefix: Namespace) -> bytes:
+    """The lowest path above all that begin with the prefix. UTF-8 never holds the byte FF."""
+    return to_path(prefix) + b"\xff"
+
+
+def fixed_start(condition: MatchCondition) -> Namespace:
+    """The labels with which every match begins."""
+    labels = tuple(condition.path) if condition.match_type == "prefix" else ()
+    return labels[: labels.index(WILDCARD)] if WILDCARD in labels else labels
+
+
+def matches(namespace: Namespace, condition: MatchCondition) -> bool:
+    spare = len(namespace) - len(condition.path)
+    labels = namespace if condition.match_type == "prefix" else namespace[spare:]
+    pairs = zip(labels, condition.path, strict=False)
+    return spare >= 0 and all(wanted in (label, WILDCARD) for label, wanted in pairs)

@@ -1,0 +1,97 @@
+"""Getting and searching items, and listing namespaces. None of it sees an expired item."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from django.db import connections
+from django.db.models import F
+from langgraph.store import base
+
+from agentseek.core.db.bridge import atomic
+from agentseek.core.db.sql import execute
+from agentseek.store.filters import Condition
+from agentseek.store.models import BATCH, Item, ItemQuerySet, batches, item_id, items
+from agentseek.store.namespaces import (
+    Namespace,
+    fixed_start,
+    from_path,
+    matches,
+    path_after,
+    to_path,
+)
+from agentseek.store.vectors import CANDIDATES, Pgvector, Vector, best_score
+
+# Up to this many items, comparing them all costs about as much as one scan of the index.
+EXACT_UP_TO = 2000
+
+_NEWEST_FIRST = ("-updated_at", "pk")
+
+
+def get(op: base.GetOp) -> base.Item | None:
+    rows = list(_readable().filter(pk=item_id(op.namespace, op.key)))
+    if op.refresh_ttl:
+        _refresh(rows)
+    return base.Item(**rows[0].public()) if rows else None
+
+
+def search(
+    op: base.SearchOp, conditions: list[Condition], query: Vector | None, pgvector: Pgvector | None
+) -> list[base.SearchItem]:
+    scope = _readable().under(op.namespace_prefix)
+    if conditions:
+        scope = scope.filter(comparable__meets=conditions)
+    page = slice(op.offset, op.offset + op.limit)
+    if query is None:
+        rows = list(scope.order_by(*_NEWEST_FIRST)[page])
+    else:
+        rows = _most_similar(scope, page, query, pgvector)
+    if op.refresh_ttl:
+        _refresh(rows)
+    return [base.SearchItem(**row.public(), score=getattr(row, "score", None)) for row in rows]
+
+
+def list_namespaces(op: base.ListNamespacesOp) -> list[Namespace]:
+    return list(islice(_namespaces(op), op.offset, op.offset + op.limit))
+
+
+def _readable() -> ItemQuerySet:
+    return items().live().defer("comparable", "namespace")
+
+
+def _refresh(rows: list[Item]) -> None:
+    for some in batches([row.pk for row in rows if row.ttl is not None]):
+        items().filter(pk__in=some).refresh()
+
+
+def _most_similar(
+    scope: ItemQuerySet, page: slice, query: Vector, pgvector: Pgvector | None
+) -> list[Item]:
+    score = best_score(query, connections[scope.db].vendor, pgvector)
+    ranked = scope.annotate(score=score).order_by(F("score").desc(nulls_last=True), *_NEWEST_FIRST)
+    if pgvector and pgvector.has_index and scope[EXACT_UP_TO:].exists():
+        with atomic():
+            execute(scope.db, f"SET LOCAL hnsw.ef_search = {CANDIDATES}")
+            rows = list(ranked.filter(pk__in=pgvector.nearest(query))[page])
+        # The index knows nothing of the prefix and the filter, which may leave too few.
+        if len(rows) == page.stop - page.start:
+            return list(rows)
+    return list(ranked[page])
+
+
+def _namespaces(op: base.ListNamespacesOp) -> Iterator[Namespace]:
+    """Walk the index of paths in order, only as far as the caller reads."""
+    conditions = op.match_conditions or ()
+    prefix = max(map(fixed_start, conditions), key=len, default=())
+    paths = items().live().order_by("path").values_list("path", flat=True).distinct()
+    start, end, last = to_path(prefix), path_after(prefix), None
+    while True:
+        found = [from_path(path) for path in paths.filter(path__gte=start, path__lt=end)[:BATCH]]
+        for namespace in found:
+            shown = namespace[: op.max_depth]
+            if shown != last and all(matches(namespace, each) for each in conditions):
+                yield (last := shown)
+        if len(found) < BATCH:
+            return
+        # Whatever lies below a namespace that was cut to `max_depth` would only repeat it.
+        is_cut = len(shown) == op.max_depth and shown == last
+        start = path_after(shown) if is_cut else to_path(namespace) + b"\0"

@@ -1,0 +1,150 @@
+"""LangGraph's `BaseStore` on the ORM. Graphs and the `/store` routes share it."""
+
+import asyncio
+from collections.abc import Iterable
+from functools import cache
+from typing import Any
+from uuid import UUID
+
+from langgraph.store.base import (
+    BaseStore,
+    GetOp,
+    ListNamespacesOp,
+    Op,
+    PutOp,
+    Result,
+    SearchOp,
+    TTLConfig,
+    validate_op_namespace,
+)
+
+from agentseek.core.config import StoreTtl
+from agentseek.core.db.bridge import bridge
+from agentseek.core.db.migrate import migration_lock
+from agentseek.core.encoding import SURROGATE
+from agentseek.core.options import options
+from agentseek.core.project import project
+from agentseek.core.schemas import MAX_OFFSET
+from agentseek.store import reads
+from agentseek.store.embedder import Embedded, Embedder, load_embedder
+from agentseek.store.errors import Refused
+from agentseek.store.filters import Condition, conditions_of
+from agentseek.store.models import BATCH, items
+from agentseek.store.namespaces import Namespace
+from agentseek.store.vectors import Pgvector, set_up_pgvector
+from agentseek.store.writes import Write, apply_writes, json_copy, plan_write
+
+
+class DjangoStore(BaseStore):
+    """As in LangGraph's own stores, a batch's reads come first, and an item's last put wins."""
+
+    supports_ttl = True
+
+    def __init__(self, ttl: StoreTtl | None = None, embedder: Embedder | None = None) -> None:
+        ttl = ttl or StoreTtl()
+        self.ttl_config = TTLConfig(
+            default_ttl=ttl.default_ttl, refresh_on_read=ttl.refresh_on_read
+        )
+        self.embedder = embedder
+        self.pgvector: Pgvector | None = None
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "DjangoStore":
+        """A copy of a graph or a config shares the store, whose event loop cannot be copied."""
+        return self
+
+    def batch(self, ops: Iterable[Op]) -> list[Result]:
+        batch, embedded = _Batch(ops, self.embedder), Embedded({}, {})
+        if self.embedder and (batch.documents or batch.queries):
+            embedded = self.embedder.submit(batch.documents, batch.queries).result()
+        return bridge().call(batch.run, embedded, self.pgvector)
+
+    async def abatch(self, ops: Iterable[Op]) -> list[Result]:
+        batch, embedded = _Batch(ops, self.embedder), Embedded({}, {})
+        if self.embedder and (batch.documents or batch.queries):
+            pending = self.embedder.submit(batch.documents, batch.queries)
+            embedded = await asyncio.wrap_future(pending)
+        return await bridge().run(batch.run, embedded, self.pgvector)
+
+
+class _Batch:
+    """Operations that were checked and copied before the model or the database hears of any."""
+
+    def __init__(self, ops: Iterable[Op], embedder: Embedder | None) -> None:
+        self.ops = [_checked(op) for op in ops]
+        self.writes: dict[UUID, Write] = {}
+        self.conditions: dict[int, list[Condition]] = {}
+        for position, op in enumerate(self.ops):
+            if isinstance(op, PutOp):
+                write = plan_write(op, embedder)
+                self.writes[write.id] = write
+            elif isinstance(op, SearchOp):
+                self.conditions[position] = conditions_of(json_copy("filter", op.filter or {}))
+        self.documents = {text for write in self.writes.values() for text in write.texts}
+        self.queries = {op.query for op in self.ops if isinstance(op, SearchOp) and op.query}
+
+    def run(self, embedded: Embedded, pgvector: Pgvector | None) -> list[Result]:
+        results: list[Result] = [None] * len(self.ops)
+        for position, op in enumerate(self.ops):
+            if isinstance(op, GetOp):
+                results[position] = reads.get(op)
+            elif isinstance(op, SearchOp):
+                query = embedded.queries.get(op.query or "")
+                results[position] = reads.search(op, self.conditions[position], query, pgvector)
+            elif isinstance(op, ListNamespacesOp):
+                results[position] = reads.list_namespaces(op)
+        if self.writes:
+            apply_writes(self.writes.values(), embedded.documents)
+        return results
+
+
+def _checked(op: Op) -> Op:
+    validate_op_namespace(op)
+    if isinstance(op, GetOp | PutOp):
+        labels = op.namespace
+    elif isinstance(op, SearchOp):
+        labels = op.namespace_prefix
+    elif isinstance(op, ListNamespacesOp):
+        labels = tuple(label for each in op.match_conditions or () for label in each.path)
+        if op.max_depth is not None and op.max_depth < 0:
+            raise Refused("max_depth cannot be negative.")
+    else:
+        raise Refused(f"{type(op).__name__} is not an operation of the store.")
+    if any(map(SURROGATE.search, labels)):
+        raise Refused("namespace: a label holds half a surrogate pair.")
+    if isinstance(op, GetOp | PutOp):
+        return op
+    if min(op.limit, op.offset) < 0:
+        raise Refused("limit and offset cannot be negative.")
+    return op._replace(limit=min(op.limit, MAX_OFFSET), offset=min(op.offset, MAX_OFFSET))
+
+
+@cache
+def project_store() -> DjangoStore:
+    """The store that `langgraph.json` describes. Getting it makes no query."""
+    config = project()
+    index = config.store.index
+    return DjangoStore(config.store.ttl, load_embedder(config, index) if index else None)
+
+
+def prepare_store() -> None:
+    """Load the embedder and set up pgvector. Call it once at the start, after the migrations."""
+    store, alias = project_store(), options().database
+    if store.embedder:
+        with migration_lock(alias):
+            store.pgvector = bridge().call(set_up_pgvector, alias, store.embedder.dims)
+
+
+def sweep_expired(limit: int = BATCH) -> int:
+    """Delete up to `limit` expired items, and say how many. Many processes may do so at once."""
+    return items().expired().erase(limit, skip_locked=True)
+
+
+def delete_namespace(prefix: Namespace) -> int:
+    """Delete every item at or below the prefix, on the caller's connection, and say how many."""
+    if not prefix:
+        raise Refused("An empty prefix would delete the whole store.")
+    _checked(SearchOp(prefix))
+    doomed, count = items().under(prefix).order_by("pk"), 0
+    while erased := doomed.erase():
+        count += erased
+    return count

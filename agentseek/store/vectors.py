@@ -1,0 +1,134 @@
+"""Keeping and comparing vectors. All have length 1, so their dot product is their cosine.
+
+Postgres keeps them as `real[]`, which needs no extension. pgvector indexes a cast of that column,
+so it can be installed at any time and then serves the vectors that are already there.
+"""
+
+import logging
+from array import array
+from dataclasses import dataclass
+from functools import lru_cache
+from operator import mul
+from typing import Any
+
+from django.db import DatabaseError, connections, models
+from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db.backends.signals import connection_created
+from django.db.models.expressions import RawSQL
+from django.dispatch import receiver
+
+from agentseek.core.db.bridge import is_passing
+from agentseek.core.db.sql import execute
+
+logger = logging.getLogger("agentseek.store")
+
+Vector = list[float]
+
+# The most that one scan of an HNSW index gives. Every page asks for as many, so that pages agree.
+CANDIDATES = 1000
+
+_ITEMS, _EMBEDDINGS = "agentseek_store_item", "agentseek_store_embedding"
+# pgvector's limits on dimensions: in an index at full and at half precision, and in a value.
+_MAX_INDEXED, _MAX_INDEXED_HALF, _MAX_DIMS = 2000, 4000, 16000
+
+
+class VectorField(models.Field):
+    """Single-precision numbers. They are written and compared, never read back."""
+
+    def db_type(self, connection: BaseDatabaseWrapper) -> str:
+        return "blob" if connection.vendor == "sqlite" else "real[]"
+
+    def get_db_prep_value(
+        self, value: Any, connection: BaseDatabaseWrapper, prepared: bool = False
+    ) -> bytes | str:
+        return _parameter(value, connection.vendor)
+
+
+def _parameter(vector: Vector, vendor: str) -> bytes | str:
+    single = array("f", vector)
+    if vendor == "sqlite":
+        return single.tobytes()
+    return "{" + ",".join(f"{number:.9g}" for number in single) + "}"
+
+
+@dataclass(frozen=True)
+class Pgvector:
+    """The extension, as it is installed. Its schema need not be on the search path."""
+
+    schema: str
+    dims: int
+    has_index: bool = False
+
+    @property
+    def indexed_type(self) -> str:
+        return f"{self.schema}.{'vector' if self.dims <= _MAX_INDEXED else 'halfvec'}"
+
+    def nearest(self, query: Vector) -> RawSQL:
+        """The ids of the items that own the nearest vectors, approximately."""
+        cast = f"::{self.indexed_type}({self.dims})"
+        distance = f"vector{cast} OPERATOR({self.schema}.<#>) %s::real[]{cast}"
+        sql = f"SELECT item_id FROM {_EMBEDDINGS} WHERE dims = {self.dims} ORDER BY {distance}"
+        return RawSQL(f"{sql} LIMIT {CANDIDATES}", [_parameter(query, "postgresql")])
+
+
+def best_score(query: Vector, vendor: str, pgvector: Pgvector | None) -> RawSQL:
+    """An item's highest similarity to the query, or null if it has no vector of that size."""
+    if vendor == "sqlite":
+        product = "agentseek_dot(vector, %s)"
+    elif pgvector:
+        cast = f"::{pgvector.schema}.vector"
+        product = f"{pgvector.schema}.inner_product(vector{cast}, %s::real[]{cast})"
+    else:
+        # In double precision, because Postgres raises when a product underflows.
+        pairs = "SELECT unnest(vector) AS a, unnest(%s::float8[]) AS b"
+        product = f"(SELECT sum(a * b) FROM ({pairs}) AS pairs)"
+    sql = f"SELECT max({product}) FROM {_EMBEDDINGS} WHERE item_id = {_ITEMS}.id AND dims = %s"
+    return RawSQL(sql, [_parameter(query, vendor), len(query)], models.FloatField())
+
+
+def set_up_pgvector(alias: str, dims: int) -> Pgvector | None:
+    """Install the extension and build the index, as far as the database lets us."""
+    if connections[alias].vendor != "postgresql" or dims > _MAX_DIMS:
+        return None
+    if not _attempt(alias, "CREATE EXTENSION IF NOT EXISTS vector"):
+        return None
+    where = "SELECT extnamespace::regnamespace::text FROM pg_extension WHERE extname = 'vector'"
+    plain = Pgvector(execute(alias, where)[0][0], dims)
+    if dims > _MAX_INDEXED_HALF:
+        logger.info("Semantic search scans exactly: pgvector cannot index %d dimensions", dims)
+        return plain
+    name, kind = f"agentseek_store_hnsw_{dims}", plain.indexed_type
+    # IF NOT EXISTS would lock the table against writes at every start.
+    has_index = execute(alias, "SELECT to_regclass(%s) IS NOT NULL", [name])[0][0] or _attempt(
+        alias,
+        f"CREATE INDEX {name} ON {_EMBEDDINGS}"
+        f" USING hnsw ((vector::{kind}({dims})) {kind}_ip_ops) WHERE dims = {dims}",
+    )
+    return Pgvector(plain.schema, dims, has_index)
+
+
+def _attempt(alias: str, sql: str) -> bool:
+    try:
+        execute(alias, sql)
+    except DatabaseError as error:
+        if is_passing(error):
+            raise
+        cause = str(error).partition("\n")[0]
+        logger.warning("Semantic search scans exactly, without a pgvector index: %s", cause)
+        return False
+    return True
+
+
+@lru_cache(maxsize=8)
+def _numbers(packed: bytes) -> Vector:
+    return array("f", packed).tolist()
+
+
+def _sqlite_dot(vector: bytes, query: bytes) -> float:
+    return sum(map(mul, array("f", vector), _numbers(query)))
+
+
+@receiver(connection_created)
+def _register_dot(connection: BaseDatabaseWrapper, **_: Any) -> None:
+    if connection.vendor == "sqlite":
+        connection.connection.create_function("agentseek_dot", 2, _sqlite_dot, deterministic=True)

@@ -1,0 +1,108 @@
+"""Putting and deleting items."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import timedelta
+from itertools import groupby
+from typing import Any
+from uuid import UUID
+
+from django.utils import timezone
+from langgraph.store.base import PutOp
+from pydantic_core import to_jsonable_python
+
+from agentseek.core.db.bridge import atomic
+from agentseek.core.encoding import column_text
+from agentseek.core.options import options
+from agentseek.store.embedder import Embedder
+from agentseek.store.errors import Refused
+from agentseek.store.filters import comparable
+from agentseek.store.models import BATCH, Embedding, Item, batches, item_id, items
+from agentseek.store.namespaces import to_path
+from agentseek.store.vectors import Vector
+
+# Percent-encoded, the two still fit in the URL that reads the item.
+MAX_NAMESPACE_BYTES = 1024
+MAX_KEY_BYTES = 3072
+
+# A thousand years. Much more would pass the last date that Python has.
+_LONGEST_TTL_MINUTES = 1000 * 365 * 24 * 60
+_REPLACED = ("value", "comparable", "updated_at", "ttl", "expires_at")
+
+
+@dataclass(frozen=True)
+class Write:
+    id: UUID
+    # None deletes.
+    item: Item | None = None
+    texts: set[str] = field(default_factory=set)
+
+
+def json_copy(name: str, value: Any) -> dict[str, Any]:
+    """A copy that later changes do not reach. Dates, UUIDs and models take their JSON form."""
+    if not isinstance(value, Mapping):
+        raise Refused(f"{name}: expected a mapping, not {type(value).__name__}.")
+    try:
+        return json.loads(json.dumps(dict(value), default=to_jsonable_python))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise Refused(f"{name}: it cannot be written as JSON: {error}") from None
+
+
+def plan_write(op: PutOp, embedder: Embedder | None) -> Write:
+    id = item_id(op.namespace, op.key)
+    if op.value is None:
+        return Write(id)
+    namespace = ".".join(op.namespace)
+    if not 0 < len(namespace.encode()) <= MAX_NAMESPACE_BYTES:
+        raise Refused(f"namespace: it must take between 1 and {MAX_NAMESPACE_BYTES} bytes.")
+    if column_text(op.key) != op.key:
+        raise Refused("key: it holds NUL or half a surrogate pair.")
+    if len(op.key.encode()) > MAX_KEY_BYTES:
+        raise Refused(f"key: it takes more than {MAX_KEY_BYTES} bytes.")
+    if op.ttl is not None and not op.ttl > 0:
+        raise Refused(f"ttl: expected a positive number of minutes, not {op.ttl}.")
+    value, now = json_copy("value", op.value), timezone.now()
+    ttl = None if op.ttl is None else timedelta(minutes=min(op.ttl, _LONGEST_TTL_MINUTES))
+    item = Item(
+        id=id,
+        namespace=namespace,
+        key=op.key,
+        value=value,
+        created_at=now,
+        updated_at=now,
+        ttl=ttl,
+        expires_at=None if ttl is None else now + ttl,
+        path=to_path(op.namespace),
+        comparable=comparable(value),
+    )
+    if embedder is None or op.index is False:
+        return Write(id, item)
+    return Write(id, item, embedder.texts_of(value, op.index))
+
+
+def apply_writes(writes: Iterable[Write], vectors: Mapping[str, Vector]) -> None:
+    """All or none. Rows are locked in the order of their ids, so two batches cannot deadlock."""
+    ordered = sorted(writes, key=lambda write: write.id)
+    with atomic():
+        for is_delete, run in groupby(ordered, lambda write: write.item is None):
+            for some in batches(list(run)):
+                if is_delete:
+                    items().filter(pk__in=[write.id for write in some]).order_by("pk").erase()
+                else:
+                    _put(some, vectors)
+
+
+def _put(writes: Sequence[Write], vectors: Mapping[str, Vector]) -> None:
+    ids = [write.id for write in writes]
+    rows = [write.item for write in writes if write.item]
+    # What replaces an expired item is a new one, as it would be after a sweep.
+    expired = items().filter(pk__in=ids).expired().select_for_update(skip_locked=True)
+    items().filter(pk__in=expired.values("pk")).update(created_at=min(x.created_at for x in rows))
+    items().bulk_create(rows, update_conflicts=True, unique_fields=["id"], update_fields=_REPLACED)
+    embeddings = Embedding.objects.using(options().database)
+    embeddings.filter(item__in=ids).delete()
+    fresh = [(write.id, vectors[text]) for write in writes for text in write.texts]
+    embeddings.bulk_create(
+        [Embedding(item_id=id, dims=len(vector), vector=vector) for id, vector in fresh], BATCH
+    )
