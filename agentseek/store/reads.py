@@ -74,7 +74,7 @@ def _most_similar(
             rows = list(ranked.filter(pk__in=pgvector.nearest(query))[page])
         # The index knows nothing of the prefix and the filter, which may leave too few.
         if len(rows) == page.stop - page.start:
-            return list(rows)
+            return rows
     return list(ranked[page])
 
 

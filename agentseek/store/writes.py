@@ -62,7 +62,8 @@ def plan_write(op: PutOp, embedder: Embedder | None) -> Write:
         raise Refused(f"key: it takes more than {MAX_KEY_BYTES} bytes.")
     if op.ttl is not None and not op.ttl > 0:
         raise Refused(f"ttl: expected a positive number of minutes, not {op.ttl}.")
-    value, now = json_copy("value", op.value), timezone.now()
+    value: Any = json_copy("value", op.value)
+    now = timezone.now()
     ttl = None if op.ttl is None else timedelta(minutes=min(op.ttl, _LONGEST_TTL_MINUTES))
     item = Item(
         id=id,

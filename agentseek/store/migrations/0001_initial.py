@@ -1,8 +1,9 @@
+import django.db.models.deletion
+from django.db import migrations, models
+
 import agentseek.core.db.fields
 import agentseek.store.filters
 import agentseek.store.vectors
-import django.db.models.deletion
-from django.db import migrations, models
 
 
 class Migration(migrations.Migration):

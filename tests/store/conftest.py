@@ -1,0 +1,51 @@
+from uuid import uuid4
+
+import psycopg
+import pytest
+
+from tests.store.project import ProjectStore
+from tests.support.services import need, new_database
+
+
+def as_plain_role(server_url):
+    """A database whose owner may not create the `vector` extension."""
+    name = f"test_{uuid4().hex}"
+    with psycopg.connect(f"{server_url}/postgres", autocommit=True) as connection:
+        connection.execute(f"CREATE ROLE {name} LOGIN PASSWORD '{name}'")
+        # A collation that orders text unlike Python, as most real databases have.
+        collation = "TEMPLATE template0 LOCALE_PROVIDER icu ICU_LOCALE 'en-US'"
+        connection.execute(f"CREATE DATABASE {name} OWNER {name} {collation}")
+    return f"postgresql://{name}:{name}@{server_url.rpartition('@')[2]}/{name}"
+
+
+def with_pgvector(server_url):
+    url = new_database(server_url)
+    with psycopg.connect(url) as connection:
+        available = "SELECT 1 FROM pg_available_extensions WHERE name = 'vector'"
+        if not connection.execute(available).fetchone():
+            need("pgvector", "set POSTGRES_BIN to the programs of a Postgres that has it")
+    return url
+
+
+@pytest.fixture(scope="session")
+def open_store(request, tmp_path_factory):
+    """Gives an empty store on "sqlite", "postgres" or "pgvector". Each has one process."""
+    stores = {}
+
+    def open_store(kind):
+        if kind not in stores:
+            make = {"postgres": as_plain_role, "pgvector": with_pgvector}.get(kind)
+            url = make and make(request.getfixturevalue("postgres_server"))
+            stores[kind] = ProjectStore(tmp_path_factory.mktemp("store"), url)
+        stores[kind].empty()
+        stores[kind].configure()
+        return stores[kind]
+
+    yield open_store
+    for store in stores.values():
+        store.close()
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def store(request, open_store):
+    return open_store(request.param)
