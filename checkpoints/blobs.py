@@ -1,0 +1,235 @@
+"""Large values, stored as chains of differences.
+
+Version n takes as its base n with its last non-zero hexadecimal digit lowered by one, so a chain
+is logarithmic in length. On Postgres a writer holds a shared lock on each blob that it builds on,
+and whoever deletes locks all of the thread's first. A writer does not wait for that: it treats a
+locked blob as gone, and stores its value whole under a new id.
+"""
+
+import threading
+import time
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any, NamedTuple
+
+from django.db import connections
+
+from agentseek.core.db.sql import execute, insert, marks
+from checkpoints.codec import Codec
+from checkpoints.deltas import diff, patch
+from checkpoints.tables import BLOBS, chunks
+
+_RADIX = 16
+# A chain starts again once reading it would fetch this many times the value's size.
+_HEAVIEST = 1.5
+_COLUMNS = (
+    "thread_id",
+    "blob_id",
+    "base_id",
+    "number",
+    "weight",
+    "size",
+    "channel",
+    "kind",
+    "data",
+)
+
+
+class BlobGone(LookupError):
+    """A value was deleted after the row that names it was read."""
+
+
+@dataclass(eq=False, slots=True)
+class Value:
+    """A serialised value. `blob_id` is where it was last known to be stored, if anywhere."""
+
+    kind: str
+    data: bytes
+    blob_id: int = 0
+
+
+class Wanted(NamedTuple):
+    """A value that a row is about to refer to, and the one that it probably resembles."""
+
+    codec: Codec
+    thread_id: str
+    channel: str
+    value: Value
+    previous: Value | None
+    is_first: bool = False
+
+
+class _Link(NamedTuple):
+    blob_id: int
+    base_id: int
+    number: int
+    weight: int
+    kind: str = ""
+    data: bytes = b""
+
+
+_ids_lock = threading.Lock()
+_last_id = 0
+
+
+def _new_id() -> int:
+    global _last_id
+    with _ids_lock:
+        _last_id = max(_last_id + 1, time.time_ns())
+        return _last_id
+
+
+def store(alias: str, wanted: Sequence[Wanted]) -> None:
+    """Make each value's `blob_id` name a blob that lasts at least until this transaction ends."""
+    held = _hold(
+        alias,
+        {
+            (x.thread_id, v.blob_id)
+            for x in wanted
+            for v in (x.value, x.previous)
+            if v and v.blob_id
+        },
+    )
+    rows: list[tuple[Any, ...]] = []
+
+    def flush() -> None:
+        insert(alias, BLOBS, _COLUMNS, rows)
+        rows.clear()
+
+    for codec, thread_id, channel, value, previous, is_first in wanted:
+        if (thread_id, value.blob_id) in held:
+            continue
+        base = held.get((thread_id, previous.blob_id)) if previous else None
+        base_data = previous.data if previous and base else None
+        if base is None and not is_first:
+            flush()
+            base = _hold_similar(alias, thread_id, channel, len(value.data))
+        number = base.number + 1 if base else 0
+        if base and (base_data is None or number % _RADIX == 0):
+            flush()
+            links = _fetch(alias, thread_id, [base.blob_id])
+            while base.base_id and base.number > _base_number(number):
+                base = links[base.base_id]
+            base_data = _rebuild(codec, links, {base.blob_id})[base.blob_id].data
+        data = codec.seal(diff(base_data or b"", value.data))
+        if base and base.weight + len(data) > _HEAVIEST * len(value.data):
+            base, number, data = None, 0, codec.seal(diff(b"", value.data))
+        value.blob_id = _new_id()
+        base_id, weight = (base.blob_id, base.weight) if base else (0, 0)
+        link = _Link(value.blob_id, base_id, number, weight + len(data))
+        held[thread_id, link.blob_id] = link
+        rows.append((thread_id, *link[:4], len(value.data), channel, value.kind, data))
+    flush()
+
+
+def load(alias: str, codec: Codec, thread_id: str, blob_ids: Collection[int]) -> dict[int, Value]:
+    return _rebuild(codec, _fetch(alias, thread_id, blob_ids), set(blob_ids))
+
+
+def lock_all(alias: str, thread_id: str) -> dict[int, int]:
+    """Each blob of the thread and its base. Until the commit, nobody builds on any of them."""
+    sql = f"SELECT blob_id, base_id FROM {BLOBS} WHERE thread_id = %s ORDER BY blob_id"
+    lock = _on_postgres(alias, "FOR UPDATE")
+    bases: dict[int, int] = {}
+    # A writer that we waited for may have added some.
+    while (found := dict(execute(alias, f"{sql} {lock}", [thread_id]))) != bases:
+        bases = found
+    return bases
+
+
+def collect(
+    alias: str, codec: Codec, thread_id: str, bases: dict[int, int], used: set[int]
+) -> None:
+    """Delete the unused among the locked blobs, and encode anew those that were built on them."""
+    unused = bases.keys() - used
+    orphans = {blob_id: base for blob_id, base in bases.items() if base in unused}
+    orphans = {blob_id: base for blob_id, base in orphans.items() if blob_id in used}
+    for blob_id, base_id in orphans.items():
+        while base_id in unused:
+            base_id = bases[base_id]
+        links = _fetch(alias, thread_id, [blob_id])
+        values = _rebuild(codec, links, {blob_id, base_id} - {0})
+        data = codec.seal(diff(values[base_id].data if base_id else b"", values[blob_id].data))
+        weight = len(data) + (links[base_id].weight if base_id else 0)
+        execute(
+            alias,
+            f"UPDATE {BLOBS} SET base_id = %s, weight = %s, data = %s"
+            " WHERE thread_id = %s AND blob_id = %s",
+            [base_id, weight, data, thread_id, blob_id],
+        )
+    for some in chunks(unused):
+        sql = f"DELETE FROM {BLOBS} WHERE thread_id = %s AND blob_id IN ({marks(some)})"
+        execute(alias, sql, [thread_id, *some])
+
+
+def _base_number(number: int) -> int:
+    step = 1
+    while number % (step * _RADIX) == 0:
+        step *= _RADIX
+    return number - step
+
+
+def _on_postgres(alias: str, clause: str) -> str:
+    return clause if connections[alias].vendor == "postgresql" else ""
+
+
+def _hold(alias: str, keys: Iterable[tuple[str, int]]) -> dict[tuple[str, int], _Link]:
+    held = {}
+    for some in chunks(keys):
+        sql = f"""
+            WITH wanted (thread_id, blob_id) AS (VALUES {", ".join(["(%s, %s)"] * len(some))})
+            SELECT b.thread_id, b.blob_id, base_id, number, weight FROM wanted CROSS JOIN {BLOBS} b
+            WHERE b.thread_id = wanted.thread_id AND b.blob_id = wanted.blob_id
+            {_on_postgres(alias, "FOR KEY SHARE OF b SKIP LOCKED")}"""
+        for thread_id, *link in execute(alias, sql, list(chain.from_iterable(some))):
+            held[thread_id, link[0]] = _Link(*link)
+    return held
+
+
+def _hold_similar(alias: str, thread_id: str, channel: str, size: int) -> _Link | None:
+    """The channel's newest value of about this size, in any namespace."""
+    sql = f"""
+        SELECT blob_id, base_id, number, weight FROM {BLOBS}
+        WHERE thread_id = %s AND channel = %s AND size BETWEEN %s AND %s
+        ORDER BY blob_id DESC LIMIT 1 {_on_postgres(alias, "FOR KEY SHARE SKIP LOCKED")}"""
+    rows = execute(alias, sql, [thread_id, channel, size // 2, size * 2])
+    return _Link(*rows[0]) if rows else None
+
+
+def _fetch(alias: str, thread_id: str, blob_ids: Iterable[int]) -> dict[int, _Link]:
+    """These blobs and all that they are built on."""
+    links = {}
+    for some in chunks(blob_ids):
+        # A subquery, unlike a join, is an index probe whatever the planner's statistics say.
+        sql = f"""
+            WITH RECURSIVE asked (id) AS (VALUES {", ".join(["(%s)"] * len(some))}),
+            chain (id) AS (
+                SELECT id FROM asked UNION
+                SELECT (SELECT base_id FROM {BLOBS} WHERE thread_id = %s AND blob_id = chain.id)
+                FROM chain WHERE id > 0
+            )
+            SELECT {", ".join(_Link._fields)} FROM {BLOBS}
+            WHERE thread_id = %s AND blob_id IN (SELECT id FROM chain)"""
+        links |= {row[0]: _Link(*row) for row in execute(alias, sql, [*some, thread_id, thread_id])}
+    return links
+
+
+def _rebuild(codec: Codec, links: dict[int, _Link], blob_ids: set[int]) -> dict[int, Value]:
+    needed: dict[int, _Link] = {}
+    for blob_id in blob_ids:
+        while blob_id and blob_id not in needed:
+            if blob_id not in links:
+                raise BlobGone(f"The stored value {blob_id} is missing.")
+            needed[blob_id] = links[blob_id]
+            blob_id = links[blob_id].base_id
+    dependants = Counter(link.base_id for link in needed.values())
+    values: dict[int, Value] = {}
+    for link in sorted(needed.values(), key=lambda link: link.number):
+        base = values[link.base_id].data if link.base_id else b""
+        values[link.blob_id] = Value(link.kind, patch(base, codec.unseal(link.data)), link.blob_id)
+        dependants[link.base_id] -= 1
+        if not dependants[link.base_id] and link.base_id not in blob_ids:
+            values.pop(link.base_id, None)
+    return values

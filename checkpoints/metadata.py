@@ -1,0 +1,43 @@
+"""What a checkpoint records about the run that made it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import EXCLUDED_METADATA_KEYS
+
+from agentseek.core.encoding import column_text
+from agentseek.core.secrets import split_credentials
+
+
+def full_metadata(config: RunnableConfig, metadata: Mapping[str, Any]) -> dict[str, Any]:
+    """With the config's scalars, as every saver adds them, but without its credentials."""
+    settings = {
+        name: value
+        for source in (config.get("configurable"), config.get("metadata"))
+        for name, value in (source or {}).items()
+        if isinstance(value, str | int | float)
+        and isinstance(name, str)
+        and name not in EXCLUDED_METADATA_KEYS
+        and not name.startswith("__")
+    }
+    return {**split_credentials(settings)[0], **metadata}
+
+
+def run_of(config: RunnableConfig, metadata: Mapping[str, Any] | None = None) -> str:
+    for source in (config.get("metadata"), metadata, config.get("configurable")):
+        if source and (run_id := source.get("run_id")):
+            return column_text(str(run_id))
+    return ""
+
+
+def is_plain(value: Any) -> bool:
+    """Whether a JSON column gives it back unaltered, so that no exact copy is needed."""
+    kind = type(value)
+    if kind is str:
+        return bool((value.isascii() and "\0" not in value) or column_text(value) == value)
+    if kind is dict:
+        return all(type(k) is str and is_plain(k) and is_plain(v) for k, v in value.items())
+    if kind is list:
+        return all(map(is_plain, value))
+    return value is None or kind is bool or (kind is int and abs(value) < 2**63)

@@ -1,0 +1,49 @@
+"""The large values that this process handled last.
+
+They spare a read, or serialising a channel that did not change. Nothing here is trusted to be in
+the database still: the transaction that builds on a value checks that.
+"""
+
+import threading
+from collections import OrderedDict
+from typing import Any, NamedTuple
+
+from checkpoints.blobs import Value
+from checkpoints.tables import Place
+
+_BUDGET_BYTES = 32 * 1024 * 1024
+
+
+class Seen(NamedTuple):
+    value: Value
+    checkpoint_id: str
+    version: Any
+
+
+class Recent:
+    """For each channel of a namespace: its value in a checkpoint, and the last write to it."""
+
+    def __init__(self) -> None:
+        self._entries: OrderedDict[tuple[str, str, str, bool], Seen] = OrderedDict()
+        self._bytes = 0
+        self._lock = threading.Lock()
+
+    def get(self, place: Place, channel: str, is_write: bool = False) -> Seen | None:
+        return self._entries.get((place.thread_id, place.namespace, channel, is_write))
+
+    def values(self, place: Place, channel: str) -> list[Value]:
+        entries = (self.get(place, channel), self.get(place, channel, is_write=True))
+        return [seen.value for seen in entries if seen]
+
+    def note(
+        self, place: Place, channel: str, value: Value, version: Any = None, is_write: bool = False
+    ) -> None:
+        key = (place.thread_id, place.namespace, channel, is_write)
+        with self._lock:
+            if old := self._entries.get(key):
+                self._bytes -= len(old.value.data)
+            self._entries[key] = Seen(value, place.checkpoint_id, version)
+            self._entries.move_to_end(key)
+            self._bytes += len(value.data)
+            while self._bytes > _BUDGET_BYTES:
+                self._bytes -= len(self._entries.popitem(last=False)[1].value.data)

@@ -1,0 +1,323 @@
+"""LangGraph's checkpoint saver. It imports, and works, without any Django set-up."""
+
+import asyncio
+import os
+import random
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Concatenate, NoReturn, ParamSpec, Self, TypeVar
+
+from django.db.backends.base.base import BaseDatabaseWrapper
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import (
+    BaseCheckpointSaver,
+    ChannelVersions,
+    Checkpoint,
+    CheckpointMetadata,
+    CheckpointTuple,
+    DeltaChannelHistory,
+)
+from langgraph.checkpoint.serde.base import SerializerProtocol
+
+from agentseek.core.db.bridge import atomic
+from agentseek.core.db.writer import Operation
+from agentseek.core.encoding import column_text
+from checkpoints import upkeep
+from checkpoints.codec import NO_TRANSCRIPTS, Codec
+from checkpoints.database import Database, borrow_database, default_database, open_database
+from checkpoints.reading import Reader, Selection, despite_deletions
+from checkpoints.sizes import Stats, stats
+from checkpoints.tables import Place, thread_key
+from checkpoints.writing import Save
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Page = list[CheckpointTuple]
+
+_PAGE = 100
+
+
+class DjangoSaver(BaseCheckpointSaver[str]):
+    """Keeps checkpoints in SQLite or Postgres, each large value as a difference from the last.
+
+    `path` is `":memory:"`, a file or a Postgres URL. Without it the saver uses the project's
+    database inside Django, and a private one in memory outside. Any operating-system thread and
+    any event loop may use it.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str] | Database | None = None,
+        serde: SerializerProtocol | None = None,
+    ) -> None:
+        super().__init__(serde=serde)
+        if path is None:
+            path = default_database()
+        self._database = path if isinstance(path, Database) else open_database(path)
+
+    @classmethod
+    def from_conn_string(
+        cls, conn_string: str | os.PathLike[str], serde: SerializerProtocol | None = None
+    ) -> Self:
+        """Open `":memory:"`, a file or a Postgres URL, and create or migrate the tables."""
+        return cls(open_database(conn_string), serde)
+
+    @classmethod
+    def from_database(
+        cls, database: str | BaseDatabaseWrapper, serde: SerializerProtocol | None = None
+    ) -> Self:
+        """Use the database of a Django alias or connection, but never its transaction."""
+        return cls(borrow_database(database), serde)
+
+    def close(self) -> None:
+        """Finish what is queued, and close the connections that this saver opened."""
+        self._database.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await asyncio.to_thread(self.close)
+
+    # Reading
+
+    def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        return self._call(self._read, Reader.checkpoint, Place.of(config))
+
+    async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        return await self._run(self._read, Reader.checkpoint, Place.of(config))
+
+    def list(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> Iterator[CheckpointTuple]:
+        listing = _Listing(config, filter, before, limit)
+        while listing.next:
+            yield from listing.advance(self._call(self._read, Reader.page, listing.next))
+
+    async def alist(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> AsyncIterator[CheckpointTuple]:
+        listing = _Listing(config, filter, before, limit)
+        while listing.next:
+            for found in listing.advance(await self._run(self._read, Reader.page, listing.next)):
+                yield found
+
+    def get_delta_channel_history(
+        self, *, config: RunnableConfig, channels: Sequence[str]
+    ) -> Mapping[str, DeltaChannelHistory]:
+        if not channels:
+            return {}
+        return self._call(self._read, Reader.delta_history, Place.of(config), channels)
+
+    async def aget_delta_channel_history(
+        self, *, config: RunnableConfig, channels: Sequence[str]
+    ) -> Mapping[str, DeltaChannelHistory]:
+        if not channels:
+            return {}
+        return await self._run(self._read, Reader.delta_history, Place.of(config), channels)
+
+    def get_transcript(self, **_: Any) -> NoReturn:
+        raise NotImplementedError(NO_TRANSCRIPTS)
+
+    async def aget_transcript(self, **_: Any) -> NoReturn:
+        raise NotImplementedError(NO_TRANSCRIPTS)
+
+    def get_stats(self) -> Stats:
+        """Counts and stored bytes, over every thread."""
+        return self._call(stats, self._database.alias)
+
+    # Writing
+
+    def checkpoint_operation(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> Operation:
+        """`put`, serialised but not queued. Its `result` is the new checkpoint's config already."""
+        save = Save(Codec(self.serde), self._database.recent)
+        return save.of_checkpoint(config, checkpoint, metadata, new_versions)
+
+    def writes_operation(
+        self,
+        config: RunnableConfig,
+        writes: Sequence[tuple[str, Any]],
+        task_id: str,
+        task_path: str = "",
+    ) -> Operation:
+        """`put_writes`, serialised but not queued."""
+        save = Save(Codec(self.serde), self._database.recent)
+        return save.of_writes(config, writes, task_id, task_path)
+
+    def put(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        operation = self.checkpoint_operation(config, checkpoint, metadata, new_versions)
+        return self._open().writer.write_sync(operation)
+
+    async def aput(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        operation = self.checkpoint_operation(config, checkpoint, metadata, new_versions)
+        return await self._open().writer.write(operation)
+
+    def put_writes(
+        self,
+        config: RunnableConfig,
+        writes: Sequence[tuple[str, Any]],
+        task_id: str,
+        task_path: str = "",
+    ) -> None:
+        self._open().writer.write_sync(self.writes_operation(config, writes, task_id, task_path))
+
+    async def aput_writes(
+        self,
+        config: RunnableConfig,
+        writes: Sequence[tuple[str, Any]],
+        task_id: str,
+        task_path: str = "",
+    ) -> None:
+        await self._open().writer.write(self.writes_operation(config, writes, task_id, task_path))
+
+    def get_next_version(self, current: str | int | None, channel: None) -> str:
+        """In the official savers' form, so that an imported thread's versions still compare."""
+        number = int(str(current or 0).partition(".")[0])
+        return f"{number + 1:032}.{random.getrandbits(24):06x}"
+
+    # Copying and deleting
+
+    def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        self._call(self._copy, source_thread_id, target_thread_id)
+
+    async def acopy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        await self._run(self._copy, source_thread_id, target_thread_id)
+
+    def delete_thread(self, thread_id: str) -> None:
+        self._call(self._prune, [thread_id], "delete")
+
+    async def adelete_thread(self, thread_id: str) -> None:
+        await self._run(self._prune, [thread_id], "delete")
+
+    def delete_for_runs(self, run_ids: Sequence[str]) -> None:
+        self._call(self._delete, upkeep.delete_for_runs, self.serde, _ids(run_ids, str))
+
+    async def adelete_for_runs(self, run_ids: Sequence[str]) -> None:
+        await self._run(self._delete, upkeep.delete_for_runs, self.serde, _ids(run_ids, str))
+
+    def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
+        self._call(self._prune, thread_ids, strategy)
+
+    async def aprune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
+        await self._run(self._prune, thread_ids, strategy)
+
+    def delete_checkpoint(
+        self, thread_id: str, checkpoint_id: str, checkpoint_ns: str = ""
+    ) -> bool:
+        """Delete one checkpoint and its writes. False if there was none."""
+        place = Place(thread_key(thread_id), checkpoint_ns, str(checkpoint_id))
+        return self._call(self._delete, upkeep.delete_checkpoint, self.serde, place)
+
+    # Reaching the database
+
+    def _open(self) -> Database:
+        if self._database.is_closed:
+            raise RuntimeError("This DjangoSaver is closed.")
+        return self._database
+
+    def _call(self, work: Callable[..., T], *args: Any) -> T:
+        return self._open().bridge.call(work, *args)
+
+    async def _run(self, work: Callable[..., T], *args: Any) -> T:
+        return await self._open().bridge.run(work, *args)
+
+    def _read(self, method: Callable[..., Any], *args: Any) -> Any:
+        reader = Reader(self._database.alias, Codec(self.serde), self._database.recent)
+        return despite_deletions(method, reader, *args)
+
+    def _copy(self, source: str, target: str) -> None:
+        with atomic(self._database.alias):
+            upkeep.copy_thread(self._database.alias, thread_key(source), thread_key(target))
+
+    def _prune(self, thread_ids: Sequence[str], strategy: str) -> None:
+        keys = _ids(thread_ids, thread_key)
+        if strategy == "delete":
+            self._delete(upkeep.delete_threads, keys)
+        elif strategy == "keep_latest":
+            self._delete(upkeep.keep_latest, self.serde, keys)
+        else:
+            raise ValueError(f'The strategy is "keep_latest" or "delete", not {strategy!r}.')
+
+    def _delete(
+        self, work: Callable[Concatenate[str, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        with atomic(self._database.alias):
+            result = work(self._database.alias, *args, **kwargs)
+        upkeep.scrub(self._database.alias)
+        return result
+
+
+def _ids(ids: Sequence[str], key: Callable[[Any], str]) -> list[str]:
+    if isinstance(ids, str):
+        raise TypeError(f"Expected a list of ids, not the string {ids!r}.")
+    return [key(each) for each in ids]
+
+
+class _Listing:
+    """A `list` call, a page at a time, so that a long history need not fit in memory."""
+
+    def __init__(
+        self,
+        config: RunnableConfig | None,
+        filter: dict[str, Any] | None,
+        before: RunnableConfig | None,
+        limit: int | None,
+    ) -> None:
+        configurable = (config or {}).get("configurable") or {}
+        before_id = ((before or {}).get("configurable") or {}).get("checkpoint_id")
+        self._left = limit
+        self._plan(
+            Selection(
+                place=Place.of(config) if config else None,
+                in_any_namespace=configurable.get("checkpoint_ns") is None,
+                metadata=filter,
+                before=column_text(str(before_id or "")),
+            )
+        )
+
+    def advance(self, page: Page) -> Page:
+        if self._left is not None:
+            self._left -= len(page)
+        if self.next and len(page) == _PAGE:
+            self._plan(replace(self.next, after=Place.of(page[-1].config)))
+        else:
+            self.next = None
+        return page
+
+    def _plan(self, selection: Selection) -> None:
+        size = _PAGE if self._left is None else min(self._left, _PAGE)
+        self.next: Selection | None = replace(selection, limit=size) if size > 0 else None
