@@ -7,8 +7,6 @@ from django.db import connections
 from django.db.models import F
 from langgraph.store import base
 
-from agentseek.core.db.bridge import atomic
-from agentseek.core.db.sql import execute
 from agentseek.store.filters import Condition
 from agentseek.store.models import BATCH, Item, ItemQuerySet, batches, item_id, items
 from agentseek.store.namespaces import (
@@ -19,11 +17,10 @@ from agentseek.store.namespaces import (
     path_after,
     to_path,
 )
-from agentseek.store.vectors import CANDIDATES, Pgvector, Vector, best_score
+from agentseek.store.vectors import Pgvector, Vector, best_score
 
-# Up to this many items, comparing them all costs about as much as one scan of the index.
-EXACT_UP_TO = 2000
-
+# Up to this many items, comparing them all is no slower than a scan of the index.
+_EXACT_UP_TO = 2000
 _NEWEST_FIRST = ("-updated_at", "pk")
 
 
@@ -68,10 +65,8 @@ def _most_similar(
 ) -> list[Item]:
     score = best_score(query, connections[scope.db].vendor, pgvector)
     ranked = scope.annotate(score=score).order_by(F("score").desc(nulls_last=True), *_NEWEST_FIRST)
-    if pgvector and pgvector.has_index and scope[EXACT_UP_TO:].exists():
-        with atomic():
-            execute(scope.db, f"SET LOCAL hnsw.ef_search = {CANDIDATES}")
-            rows = list(ranked.filter(pk__in=pgvector.nearest(query))[page])
+    if pgvector and pgvector.has_index and scope[_EXACT_UP_TO:].exists():
+        rows = list(ranked.filter(pk__in=pgvector.nearest(scope.db, query))[page])
         # The index knows nothing of the prefix and the filter, which may leave too few.
         if len(rows) == page.stop - page.start:
             return rows

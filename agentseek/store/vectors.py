@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from operator import mul
 from typing import Any
+from uuid import UUID
 
 from django.db import DatabaseError, connections, models
 from django.db.backends.base.base import BaseDatabaseWrapper
@@ -17,7 +18,7 @@ from django.db.backends.signals import connection_created
 from django.db.models.expressions import RawSQL
 from django.dispatch import receiver
 
-from agentseek.core.db.bridge import is_passing
+from agentseek.core.db.bridge import atomic, is_passing
 from agentseek.core.db.sql import execute
 
 logger = logging.getLogger("agentseek.store")
@@ -25,8 +26,7 @@ logger = logging.getLogger("agentseek.store")
 Vector = list[float]
 
 # The most that one scan of an HNSW index gives. Every page asks for as many, so that pages agree.
-CANDIDATES = 1000
-
+_CANDIDATES = 1000
 _ITEMS, _EMBEDDINGS = "agentseek_store_item", "agentseek_store_embedding"
 # pgvector's limits on dimensions: in an index at full and at half precision, and in a value.
 _MAX_INDEXED, _MAX_INDEXED_HALF, _MAX_DIMS = 2000, 4000, 16000
@@ -63,12 +63,17 @@ class Pgvector:
     def indexed_type(self) -> str:
         return f"{self.schema}.{'vector' if self.dims <= _MAX_INDEXED else 'halfvec'}"
 
-    def nearest(self, query: Vector) -> RawSQL:
+    def nearest(self, alias: str, query: Vector) -> set[UUID]:
         """The ids of the items that own the nearest vectors, approximately."""
         cast = f"::{self.indexed_type}({self.dims})"
         distance = f"vector{cast} OPERATOR({self.schema}.<#>) %s::real[]{cast}"
         sql = f"SELECT item_id FROM {_EMBEDDINGS} WHERE dims = {self.dims} ORDER BY {distance}"
-        return RawSQL(f"{sql} LIMIT {CANDIDATES}", [_parameter(query, "postgresql")])
+        with atomic(alias):
+            # The planner takes the cast for free, and would sort the whole table instead.
+            execute(alias, "SET LOCAL enable_sort = off")
+            execute(alias, f"SET LOCAL hnsw.ef_search = {_CANDIDATES}")
+            rows = execute(alias, f"{sql} LIMIT {_CANDIDATES}", [_parameter(query, "postgresql")])
+        return {id for (id,) in rows}
 
 
 def best_score(query: Vector, vendor: str, pgvector: Pgvector | None) -> RawSQL:

@@ -72,8 +72,6 @@ def count_index_scans(op):
         scans = "SELECT pg_stat_get_xact_numscans('agentseek_store_hnsw_16'::regclass)"
         with atomic():
             before = execute("default", scans)[0][0]
-            # Postgres rightly prefers to sort a table as small as a test's.
-            execute("default", "SET LOCAL enable_sort = off")
             real_store().batch([op])
             return execute("default", scans)[0][0] - before
 
