@@ -200,7 +200,7 @@ def _hold_similar(alias: str, thread_id: str, channel: str, size: int) -> _Link 
 
 def _fetch(alias: str, thread_id: str, blob_ids: Iterable[int]) -> dict[int, _Link]:
     """These blobs and all that they are built on."""
-    links = {}
+    links: dict[int, _Link] = {}
     for some in chunks(blob_ids):
         # A subquery, unlike a join, is an index probe whatever the planner's statistics say.
         sql = f"""

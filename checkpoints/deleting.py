@@ -120,12 +120,13 @@ class ThreadRows:
         self._bases = blobs.lock_all(alias, thread_id)
         sql = f"""
             SELECT id, scope, checkpoint_id, parent_id, run_id, is_remnant, channels,
-                CAST(metadata -> '{_COUNTERS}' AS text)
+                CASE WHEN CAST(metadata AS text) LIKE %s THEN CAST(metadata AS text) END
             FROM {CHECKPOINTS} WHERE thread_id = %s ORDER BY scope, checkpoint_id"""
         self.checkpoints: dict[Key, _Outline] = {}
-        for *columns, channels, counters in execute(alias, sql, [thread_id]):
+        for *columns, channels, metadata in execute(alias, sql, [f"%{_COUNTERS}%", thread_id]):
             entries = {entry[0]: entry for entry in orjson.loads(channels)}
-            row = _Outline._make((*columns, entries, json.loads(counters or "{}") or ()))
+            counters = json.loads(metadata).get(_COUNTERS) if metadata else None
+            row = _Outline._make((*columns, entries, counters or ()))
             self.checkpoints[_key(row)] = row
         self.writes = outline_writes(alias, thread_id)
 

@@ -164,7 +164,7 @@ class DjangoSaver(BaseCheckpointSaver[str]):
     ) -> Operation:
         """`put_writes`, serialised but not queued."""
         save = Save(Codec(self.serde), self._database.recent)
-        return save.of_writes(config, writes, task_id, task_path)
+        return save.of_writes(config, enumerate(writes), task_id, task_path)
 
     def put(
         self,
@@ -290,6 +290,8 @@ def _ids(ids: Sequence[str], key: Callable[[Any], str]) -> list[str]:
 class _Listing:
     """A `list` call, a page at a time, so that a long history need not fit in memory."""
 
+    next: Selection | None
+
     def __init__(
         self,
         config: RunnableConfig | None,
@@ -320,4 +322,4 @@ class _Listing:
 
     def _plan(self, selection: Selection) -> None:
         size = _PAGE if self._left is None else min(self._left, _PAGE)
-        self.next: Selection | None = replace(selection, limit=size) if size > 0 else None
+        self.next = replace(selection, limit=size) if size > 0 else None

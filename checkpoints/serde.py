@@ -54,13 +54,13 @@ def _packable(value: Any) -> Any:
     return clone
 
 
-def serde_for(config: Serde) -> JsonPlusSerializer:
+def serde_for(config: Serde, **extra: Any) -> JsonPlusSerializer:
     # A list that is not given is left to LangGraph, which then obeys LANGGRAPH_STRICT_MSGPACK.
     lists: dict[str, Any] = {}
     for name in {"allowed_json_modules", "allowed_msgpack_modules"} & config.model_fields_set:
         modules = getattr(config, name)
         lists[name] = [tuple(x) for x in modules] if isinstance(modules, list) else modules
-    serde = TolerantSerializer(pickle_fallback=config.pickle_fallback, **lists)
+    serde = TolerantSerializer(pickle_fallback=config.pickle_fallback, **lists, **extra)
     return serde.with_msgpack_allowlist([_INT])
 
 

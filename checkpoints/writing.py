@@ -4,7 +4,7 @@ Values are serialised at once, since the graph goes on changing them. Comparing,
 encrypting wait for the writer's operating-system thread.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Self
 
 import orjson
@@ -134,7 +134,7 @@ class Save(Operation):
     def of_writes(
         self,
         config: RunnableConfig,
-        writes: Sequence[tuple[str, Any]],
+        numbered: Iterable[tuple[int, tuple[str, Any]]],
         task_id: str,
         task_path: str,
     ) -> Self:
@@ -143,7 +143,7 @@ class Save(Operation):
             raise ValueError("Writes need a checkpoint_id in the config's `configurable`.")
         task = (place.thread_id, place.scope, place.checkpoint_id, column_text(str(task_id)))
         run_id, task_path = run_of(config), column_text(task_path)
-        for position, (channel, content) in enumerate(writes):
+        for position, (channel, content) in numbered:
             value = Value(*self._codec.dump(channel, content))
             if len(value.data) >= _LARGE_WRITE:
                 value = self._as_blob(place, channel, value)

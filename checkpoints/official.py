@@ -1,0 +1,192 @@
+"""Reading a database of LangGraph's official SQLite or Postgres saver, and copying its threads."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import ormsgpack
+import psycopg
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
+from psycopg.rows import dict_row, tuple_row
+
+from agentseek.core.config import Serde
+from agentseek.core.db.urls import database_settings
+from agentseek.core.db.writer import Fence, Operation, Writer
+from agentseek.core.secrets import split_credentials
+from checkpoints.codec import Codec
+from checkpoints.recent import Recent
+from checkpoints.serde import serde_for
+from checkpoints.tables import Place
+from checkpoints.writing import Save
+
+# Queued operations hold their values whole, so a long thread waits for its commits this often.
+_CHECKPOINTS_PER_COMMIT = 25
+
+
+class SourceError(Exception):
+    """The source cannot be read. The message says why, and holds no password."""
+
+
+@dataclass(frozen=True)
+class _Dialect:
+    mark: str
+    writes_table: str
+    value_column: str
+    payloads: dict[str, str]
+
+
+_SQLITE = _Dialect(
+    "?",
+    "writes",
+    "value",
+    {"checkpoints": "length(checkpoint) + length(metadata)", "writes": "length(value)"},
+)
+_POSTGRES = _Dialect(
+    "%s",
+    "checkpoint_writes",
+    "blob",
+    {
+        "checkpoints": "octet_length(checkpoint::text) + octet_length(metadata::text)",
+        "checkpoint_blobs": "length(blob)",
+        "checkpoint_writes": "length(blob)",
+    },
+)
+
+
+class OfficialDatabase:
+    """The official saver reads the checkpoints, since it knows their older formats."""
+
+    def __init__(self, saver: BaseCheckpointSaver[str], connection: Any, dialect: _Dialect) -> None:
+        self._saver, self._connection, self._dialect = saver, connection, dialect
+        columns = self._cursor(f"SELECT * FROM {dialect.writes_table} LIMIT 0").description
+        self._task_path = "task_path" if any(x[0] == "task_path" for x in columns) else "''"
+
+    def thread_ids(self) -> list[str]:
+        return [x for (x,) in self._cursor("SELECT DISTINCT thread_id FROM checkpoints ORDER BY 1")]
+
+    @contextmanager
+    def snapshot(self) -> Iterator[None]:
+        """Reads inside it see one moment, though the source may be in use."""
+        self._connection.rollback()
+        if self._dialect is _SQLITE:
+            self._connection.execute("BEGIN")
+        try:
+            yield
+        finally:
+            self._connection.rollback()
+
+    def places(self, thread_id: str) -> list[Place]:
+        """The thread's checkpoints, oldest first."""
+        sql = "SELECT thread_id, checkpoint_ns, checkpoint_id FROM checkpoints WHERE thread_id = ?"
+        return sorted(map(Place._make, self._cursor(sql, thread_id)), key=lambda x: x.checkpoint_id)
+
+    def stored_bytes(self, thread_id: str) -> int:
+        total = 0
+        for table, size in self._dialect.payloads.items():
+            sql = f"SELECT coalesce(sum({size}), 0) FROM {table} WHERE thread_id = ?"
+            total += self._cursor(sql, thread_id).fetchone()[0]
+        return total
+
+    def read(self, place: Place) -> CheckpointTuple:
+        if (found := self._saver.get_tuple(place.config())) is None:
+            raise SourceError(f"Checkpoint {place.checkpoint_id} was deleted meanwhile.")
+        return found
+
+    def copy(self, places: list[Place], thread_id: str, writer: Writer) -> None:
+        """Save these checkpoints under another thread id. Doing it again does no harm."""
+        codec, recent, fence = Codec(self._saver.serde), Recent(), _Together()
+        try:
+            for count, place in enumerate(places, 1):
+                for operation in self._operations(place, thread_id, codec, recent):
+                    operation.fence = fence
+                    writer.post(operation)
+                if count % _CHECKPOINTS_PER_COMMIT == 0:
+                    fence.wait(writer)
+        finally:
+            fence.wait(writer)
+
+    def _operations(
+        self, place: Place, thread_id: str, codec: Codec, recent: Recent
+    ) -> Iterator[Operation]:
+        found, target = self.read(place), place._replace(thread_id=thread_id)
+        parent_id = Place.of(found.parent_config).checkpoint_id if found.parent_config else ""
+        parent: RunnableConfig = target._replace(checkpoint_id=parent_id).config()
+        metadata: Any = split_credentials(found.metadata)[0]
+        if "thread_id" in metadata:
+            metadata["thread_id"] = thread_id
+        versions = found.checkpoint["channel_versions"]
+        yield Save(codec, recent).of_checkpoint(parent, found.checkpoint, metadata, versions)
+        # A saver's own answer leaves out each write's path and position, which order the writes.
+        sql = f"""
+            SELECT task_id, {self._task_path}, idx, channel, type, {self._dialect.value_column}
+            FROM {self._dialect.writes_table}
+            WHERE thread_id = ? AND checkpoint_ns = ? AND checkpoint_id = ?"""
+        for task_id, path, idx, channel, kind, data in self._cursor(sql, *place).fetchall():
+            write = (idx, (channel, codec.serde.loads_typed((kind, data))))
+            yield Save(codec, recent).of_writes(target.config(), [write], task_id, path)
+
+    def _cursor(self, sql: str, *parameters: str) -> Any:
+        options = {"row_factory": tuple_row} if self._dialect is _POSTGRES else {}
+        cursor = self._connection.cursor(**options)
+        return cursor.execute(sql.replace("?", self._dialect.mark), parameters)
+
+
+class _Together(Fence):
+    """It is never lost. It tells of the first failure, and stops the operations after it."""
+
+    @classmethod
+    def still_held(cls, fences: list[Self]) -> list[Self]:
+        return fences
+
+    def wait(self, writer: Writer) -> None:
+        flush = Operation()
+        flush.fence = self
+        writer.write_sync(flush)
+
+
+@contextmanager
+def open_official(source: str, config: Serde) -> Iterator[OfficialDatabase]:
+    """A SQLite file or a Postgres URL, on a connection that cannot write."""
+    try:
+        from langgraph.checkpoint.postgres import PostgresSaver
+        from langgraph.checkpoint.sqlite import SqliteSaver
+    except ImportError:
+        advice = "pip install 'agentseek-django[import]'"
+        raise SourceError(f"Importing needs the official savers: {advice}") from None
+    # Objects stay serialised, so one whose class cannot be imported here is still copied exactly.
+    serde = serde_for(config, __unpack_ext_hook__=ormsgpack.Ext)
+    where = database_settings(source, Path.cwd()) if "://" in source else {"NAME": source}
+    connection: Any
+    with ExitStack() as stack:
+        try:
+            if "postgresql" in where.get("ENGINE", ""):
+                connection = stack.enter_context(closing(_connect(where)))
+                opened = OfficialDatabase(
+                    PostgresSaver(connection, serde=serde), connection, _POSTGRES
+                )
+            else:
+                uri = f"{Path(where['NAME']).resolve().as_uri()}?mode=ro"
+                connection = stack.enter_context(closing(sqlite3.connect(uri, uri=True)))
+                saver = SqliteSaver(connection, serde=serde)
+                opened = OfficialDatabase(saver, connection, _SQLITE)
+                # On this connection it changes nothing, but it notes which columns there are.
+                saver.setup()
+        except (sqlite3.Error, psycopg.Error) as error:
+            cause = str(error).splitlines()[0]
+            raise SourceError(f"Cannot read the source as an official saver's: {cause}") from None
+        yield opened
+
+
+def _connect(where: dict[str, Any]) -> psycopg.Connection[Any]:
+    names = {"dbname": "NAME", **{x: x.upper() for x in ("user", "password", "host", "port")}}
+    given = {name: where[key] for name, key in names.items() if where.get(key)}
+    connection = psycopg.connect(
+        **given | where["OPTIONS"], prepare_threshold=None, row_factory=dict_row
+    )
+    connection.read_only = True
+    connection.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
+    return connection
