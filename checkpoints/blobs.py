@@ -19,7 +19,7 @@ from django.db import connections
 from agentseek.core.db.sql import execute, insert, marks
 from checkpoints.codec import Codec
 from checkpoints.deltas import diff, patch
-from checkpoints.tables import BLOBS, chunks
+from checkpoints.tables import BLOBS, among, chunks
 
 _RADIX = 16
 # A chain starts again once reading it would fetch this many times the value's size.
@@ -211,7 +211,7 @@ def _fetch(alias: str, thread_id: str, blob_ids: Iterable[int]) -> dict[int, _Li
                 FROM chain WHERE id > 0
             )
             SELECT {", ".join(_Link._fields)} FROM {BLOBS}
-            WHERE thread_id = %s AND blob_id IN (SELECT id FROM chain)"""
+            WHERE thread_id = %s AND blob_id {among(alias, "SELECT id FROM chain")}"""
         links |= {row[0]: _Link(*row) for row in execute(alias, sql, [*some, thread_id, thread_id])}
     return links
 

@@ -9,9 +9,18 @@ from agentseek.core.db.sql import execute, marks
 from checkpoints.codec import Codec
 from checkpoints.reading import Reader, despite_deletions
 from checkpoints.recent import Recent
-from checkpoints.tables import CHECKPOINTS, WRITES, Place, WriteOutline, chunks, outline_writes
+from checkpoints.tables import (
+    CHECKPOINTS,
+    WRITES,
+    Place,
+    WriteOutline,
+    among,
+    chunks,
+    outline_writes,
+)
 
 _ROOT = f"FROM {CHECKPOINTS} WHERE thread_id = %s AND scope = '' AND NOT is_remnant"
+_OF_RUN = "thread_id = %s AND run_id = %s"
 _NEWEST = "ORDER BY checkpoint_id DESC LIMIT 1"
 
 
@@ -35,8 +44,8 @@ def open_interrupts(alias: str, serde: SerializerProtocol, thread_id: str) -> li
 
 def rewind_unfinished(alias: str, thread_id: str, run_id: str) -> bool:
     """Undo a run's command and its unfinished tasks. True if a finished task used its answer."""
-    touched = f"SELECT checkpoint_id FROM {WRITES} WHERE thread_id = %s AND run_id = %s"
-    writes = outline_writes(alias, thread_id, f"checkpoint_id IN ({touched})", [thread_id, run_id])
+    touched = among(alias, f"SELECT checkpoint_id FROM {WRITES} WHERE {_OF_RUN}")
+    writes = outline_writes(alias, thread_id, f"checkpoint_id {touched}", [thread_id, run_id])
     finished = {
         _task(x) for x in writes if x.task_id != NULL_TASK_ID and x.channel not in CONTROL_WRITES
     }
@@ -54,7 +63,7 @@ def rewind_unfinished(alias: str, thread_id: str, run_id: str) -> bool:
 
 def forget_used_answer(alias: str, thread_id: str, run_id: str) -> None:
     """Empty the slot of an answer that a task took. The row stays, to cover any older answer."""
-    answers = "thread_id = %s AND run_id = %s AND channel = %s"
+    answers = f"{_OF_RUN} AND channel = %s"
     sql = f"""
         UPDATE {WRITES} SET value = NULL, blob_id = 0 WHERE {answers} AND task_id = %s
         AND EXISTS (SELECT 1 FROM {WRITES} WHERE {answers} AND task_id <> %s)"""

@@ -23,7 +23,7 @@ from checkpoints.blobs import BlobGone, Value
 from checkpoints.codec import Codec
 from checkpoints.decoding import HistoryDecoder
 from checkpoints.recent import Recent
-from checkpoints.tables import CHECKPOINTS, WRITES, Place, standing
+from checkpoints.tables import CHECKPOINTS, WRITES, Place, among, standing
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -162,6 +162,7 @@ class Reader:
         here = [place.thread_id, place.scope]
         # As it appears in the `channels` column.
         markers = [orjson.dumps([name]).decode()[:-1] + "," for name in channels]
+        on_the_walk = among(self._alias, "SELECT id FROM walk")
         sql = f"""
             WITH RECURSIVE wanted (marker) AS (VALUES {", ".join(["(%s)"] * len(markers))}),
             walk (marker, id) AS (
@@ -177,10 +178,10 @@ class Reader:
                 ) FROM walk WHERE id <> ''
             )
             SELECT {_CHECKPOINT_COLUMNS} FROM {CHECKPOINTS} c
-            WHERE thread_id = %s AND scope = %s AND checkpoint_id IN (SELECT id FROM walk)
+            WHERE thread_id = %s AND scope = %s AND checkpoint_id {on_the_walk}
             UNION ALL
             SELECT {_WRITE_COLUMNS} FROM {WRITES} w
-            WHERE thread_id = %s AND scope = %s AND checkpoint_id IN (SELECT id FROM walk)"""
+            WHERE thread_id = %s AND scope = %s AND checkpoint_id {on_the_walk}"""
         ancestors, writes = self._rows(sql, [*markers, *parameters, *here * 3])
         seeds = {}
         for channel in channels:

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
+from django.db import connections
 from langchain_core.runnables import RunnableConfig
 
 from agentseek.core.db.sql import execute
@@ -106,6 +107,12 @@ def outline_writes(
     columns = ", ".join(WriteOutline._fields[:-1])
     sql = f"SELECT {columns}, value IS NULL FROM {WRITES} WHERE thread_id = %s AND {condition}"
     return [WriteOutline(*row) for row in execute(alias, sql, [thread_id, *parameters])]
+
+
+def among(alias: str, subquery: str) -> str:
+    """`IN`, as index probes. Postgres would make it a join, quadratic before its first ANALYZE."""
+    is_postgres = connections[alias].vendor == "postgresql"
+    return f"= ANY(ARRAY({subquery}))" if is_postgres else f"IN ({subquery})"
 
 
 def chunks(items: Iterable[T]) -> Iterator[list[T]]:
