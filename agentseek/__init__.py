@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from agentseek.core.config import apply_env, load_config
+    from agentseek.launch import run_server
     from checkpoints.saver import DjangoSaver
 
 # Imported on first use: most of them need Django to be set up, and some set it up themselves.
@@ -12,9 +13,10 @@ _HOMES = {
     "DjangoSaver": "checkpoints.saver",
     "apply_env": "agentseek.core.config",
     "load_config": "agentseek.core.config",
+    "run_server": "agentseek.launch",
 }
 
-__all__ = ["DjangoSaver", "apply_env", "load_config"]
+__all__ = ["DjangoSaver", "apply_env", "load_config", "run_server"]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,15 +1,21 @@
 """The `agentseek-api` command: Django's command line, pointed at a `langgraph.json`."""
 
 import argparse
+import logging
 import os
 import sys
+import threading
+from importlib import import_module
 
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management import execute_from_command_line
 
+# Before the env file is applied. `dev` starts each server from this, so that an edit takes effect.
+ORIGINAL_ENVIRONMENT = dict(os.environ)
+
 
 def main() -> None:
-    # The settings depend on these, and Django reads the settings before a command's arguments.
+    # The settings depend on it, and Django reads the settings before a command's arguments.
     early = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     early.add_argument("--config")
     known, rest = early.parse_known_args()
@@ -18,6 +24,18 @@ def main() -> None:
     os.environ["AGENTSEEK_DEV"] = "1" if rest[:1] == ["dev"] else ""
     os.environ["DJANGO_SETTINGS_MODULE"] = "agentseek.settings"
     try:
+        # Django would hide an error in them, and say that it knows no such command.
+        import_module("agentseek.settings")
         execute_from_command_line([sys.argv[0], *rest])
     except ImproperlyConfigured as error:
         sys.exit(f"Error: {error}")
+    if rest[:1] in (["serve"], ["dev"], ["runworker"]) and _is_a_node_still_running():
+        logging.shutdown()
+        os._exit(0)
+
+
+def _is_a_node_still_running() -> bool:
+    """A synchronous node cannot be stopped, and Python would wait for it. Its run has moved on."""
+    frames = sys._current_frames()
+    nodes = [x.ident or 0 for x in threading.enumerate() if x.name.startswith("agentseek-node")]
+    return any(node in frames and frames[node].f_code.co_name != "_worker" for node in nodes)

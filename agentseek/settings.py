@@ -2,11 +2,10 @@
 
 import os
 import secrets
-from pathlib import Path
 
 from filelock import FileLock
 
-from agentseek.core.config import FILE_NAME, apply_env, load_config
+from agentseek.core.config import apply_env, config_file, load_config
 from agentseek.core.db.urls import database_settings, sqlite_settings
 from agentseek.core.options import Options
 from agentseek.core.project import chosen_project, data_folder, use_project
@@ -29,7 +28,7 @@ def _kept_secret_key() -> str:
         return file.read_text().strip()
 
 
-_file = Path(_variable("AGENTSEEK_CONFIG") or FILE_NAME).resolve()
+_file = config_file(_variable("AGENTSEEK_CONFIG") or ".")
 # Commands such as `init` and `help` work where there is no project, and leave nothing behind.
 _config = chosen_project() or (load_config(_file) if _file.exists() else None)
 if _config:
@@ -45,6 +44,10 @@ AGENTSEEK = {
     **{name: _variable(name) for name in _option_names if _variable(name)},
 }
 
+if _dev:
+    # An edit restarts the server, and nobody wants to wait for a step to end.
+    AGENTSEEK.setdefault("DRAIN_SECONDS", 1)
+
 if _url := _variable("DATABASE_URL"):
     DATABASES = {"default": database_settings(_url, BASE_DIR)}
 elif _config:
@@ -59,8 +62,12 @@ CSRF_TRUSTED_ORIGINS = _listed("CSRF_TRUSTED_ORIGINS")
 SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
 
 INSTALLED_APPS = [
-    "checkpoints",
+    "agentseek",
     "agentseek.store",
+    "checkpoints",
+    "assistants",
+    "threads",
+    "runs",
     "django.contrib.admin",
     "django.contrib.auth",
     "django.contrib.contenttypes",

@@ -1,0 +1,1 @@
+"""Assistants, their versions, and the graphs that they stand for."""

@@ -1,3 +1,5 @@
+from importlib import import_module
+
 from django.apps import AppConfig
 
 
@@ -6,3 +8,8 @@ class RunsConfig(AppConfig):
     label = "agentseek_runs"
     verbose_name = "Runs"
     default_auto_field = "django.db.models.BigAutoField"
+
+    def import_models(self) -> None:
+        super().import_models()  # type: ignore[misc]
+        import_module("runs.crons.models")
+        import_module("runs.webhooks.models")

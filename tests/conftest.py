@@ -1,8 +1,11 @@
 import os
+from contextlib import ExitStack
+from uuid import uuid4
 
 import pytest
 
-from tests.support.services import Postgres, new_database
+from tests.support.server import Deployment
+from tests.support.services import Postgres, Redis, new_database
 
 
 @pytest.fixture(scope="session")
@@ -19,3 +22,49 @@ def postgres_server():
 @pytest.fixture
 def postgres_url(postgres_server):
     return new_database(postgres_server)
+
+
+@pytest.fixture(scope="session")
+def redis_url():
+    """A Redis that tests share. One that wipes or stops Redis starts its own."""
+    server = Redis()
+    yield server.url
+    server.stop()
+
+
+@pytest.fixture(scope="session", params=["embedded", "cluster"])
+def mode(request):
+    """Embedded on SQLite, or with workers on Postgres and Redis."""
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def services_for(request):
+    """For a mode, the variables that give a deployment an empty database and a queue of its own."""
+
+    def variables(mode):
+        if mode == "embedded":
+            return {}
+        return {
+            "DATABASE_URL": new_database(request.getfixturevalue("postgres_server")),
+            "REDIS_URL": request.getfixturevalue("redis_url"),
+            "CELERY_QUEUE": f"test-{uuid4().hex}",
+        }
+
+    return variables
+
+
+@pytest.fixture
+def deploy(tmp_path):
+    """Makes `Deployment`s that end with the test. A failed test shows their logs."""
+    made = []
+    with ExitStack() as stack:
+
+        def make(*arguments, **keywords):
+            folder = tmp_path / f"project-{len(made)}"
+            made.append(stack.enter_context(Deployment(folder, *arguments, **keywords)))
+            return made[-1]
+
+        yield make
+    for deployment in made:
+        print(deployment.logs())

@@ -1,0 +1,1 @@
+"""Threads, and the state that their checkpoints hold."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
@@ -68,6 +69,17 @@ class Caller:
             return Q()
         return _as_filter(jsonable(verdict))
 
+    def configurable(self) -> dict[str, Any]:
+        """What a graph or its factory learns of the caller. A client can set none of it."""
+        identity = self.user.identity if self.user else ""
+        return {
+            **self.headers,
+            **({"user_id": identity} if self.user else {}),
+            "langgraph_auth_user": self.user,
+            "langgraph_auth_user_id": identity,
+            "langgraph_auth_permissions": self.user.permissions if self.user else [],
+        }
+
     def stored(self) -> dict[str, Any]:
         """For a private column, from which a run or a cron acts as this caller later."""
         user = self.user.stored() if self.user else None
@@ -81,6 +93,8 @@ class Caller:
 
 
 SERVER = Caller()
+# Inside a run: whoever started it.
+run_caller: ContextVar[Caller] = ContextVar("run_caller", default=SERVER)
 
 
 @contextmanager

@@ -168,10 +168,14 @@ class Config(Section):
         return ConfigError(f"{self.file}: {key}: {cause}")
 
 
+def config_file(folder: str | os.PathLike[str]) -> Path:
+    path = Path(folder).resolve()
+    return path / FILE_NAME if path.is_dir() else path
+
+
 def load_config(folder: str | os.PathLike[str] = ".") -> Config:
     """Read the `langgraph.json` in a folder. The path of the file itself works too."""
-    path = Path(folder).resolve()
-    file = path / FILE_NAME if path.is_dir() else path
+    file = config_file(folder)
     try:
         data = json.loads(file.read_bytes())
     except FileNotFoundError:

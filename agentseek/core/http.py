@@ -4,13 +4,16 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mappi
 from typing import Any, TypeVar
 
 from django.db.models import Model, QuerySet
-from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
+from django.http import HttpRequest, HttpResponse, HttpResponseBase, StreamingHttpResponse
 
 from agentseek.core.access import Caller
 from agentseek.core.encoding import dumps
+from agentseek.core.errors import RequestError
 from agentseek.core.schemas import Page
 
 M = TypeVar("M", bound=Model)
+
+OnClose = Callable[[bool], Awaitable[None]]
 
 EVENT_STREAM = "text/event-stream; charset=utf-8"
 
@@ -24,6 +27,10 @@ class Request(HttpRequest):
 def reply(data: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> HttpResponse:
     """A JSON response. A route's `response=` only documents it: validating it again is slow."""
     return HttpResponse(dumps(data), "application/json", status, headers=headers)
+
+
+def reply_error(error: RequestError) -> HttpResponse:
+    return reply({"detail": str(error)}, error.status, error.headers)
 
 
 def no_content(status: int = 204) -> HttpResponse:
@@ -63,10 +70,18 @@ class LiveResponse(StreamingHttpResponse):
         chunks: AsyncGenerator[bytes],
         content_type: str = EVENT_STREAM,
         headers: Mapping[str, str] | None = None,
-        on_close: Callable[[bool], Awaitable[None]] | None = None,
+        on_close: OnClose | None = None,
     ) -> None:
         unbuffered = {"Cache-Control": "no-store", "X-Accel-Buffering": "no", **(headers or {})}
         super().__init__(chunks, content_type=content_type, headers=unbuffered)
         self.chunks = chunks
         self.on_close = on_close
         self.heartbeat = b": heartbeat\n\n" if content_type == EVENT_STREAM else b"\n"
+
+
+def asgi_headers(response: HttpResponseBase) -> list[tuple[bytes, bytes]]:
+    pairs = [
+        *response.items(),
+        *(("set-cookie", x.OutputString()) for x in response.cookies.values()),
+    ]
+    return [(name.lower().encode("ascii"), value.encode("latin-1")) for name, value in pairs]

@@ -27,6 +27,11 @@ class Options(BaseModel):
     dev: bool = False
 
     @property
+    def tick_seconds(self) -> float:
+        """How often a process renews its lease, sweeps and polls."""
+        return self.lease_seconds / 10
+
+    @property
     def embedded(self) -> bool:
         return not self.redis_url
 

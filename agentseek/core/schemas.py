@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, Field, model_validator
 
-from agentseek.core.encoding import column_text, mend_surrogates
+from agentseek.core.encoding import column_text, mend_surrogates, searchable
 
 MAX_OFFSET = 2**31 - 1
 
@@ -26,6 +26,11 @@ def check_storable(value: Any) -> Any:
         for item in value:
             check_storable(item)
     return value
+
+
+def stamped_metadata(value: dict[str, Any]) -> dict[str, Any]:
+    """The metadata in an auth handler's `value`, with whatever the handler added to it."""
+    return searchable(value["metadata"]) if value.get("metadata") else {}
 
 
 Text = Annotated[str, AfterValidator(check_storable)]

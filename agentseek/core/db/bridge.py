@@ -8,8 +8,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import cache
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 from django.db import DatabaseError, Error, InterfaceError, OperationalError, connections
 from django.db import transaction as django_transaction
@@ -18,6 +19,10 @@ from agentseek.core.options import options
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+# Set inside a run: its graph would rather wait for the database than fail. A request gets a 503.
+waits_out_outages: ContextVar[bool] = ContextVar("waits_out_outages", default=False)
+RETRY_SECONDS = 0.25
 
 _TRUSTED_IDLE_SECONDS = 1.0
 # Connection lost, deadlock, out of resources, shut down, idle in a transaction, read-only standby.
@@ -36,12 +41,24 @@ class Bridge:
         self._local = threading.local()
 
     async def run(self, work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return await asyncio.wrap_future(self.submit(work, *args, **kwargs))
+        while True:
+            try:
+                return await asyncio.wrap_future(self.submit(work, *args, **kwargs))
+            except Error as error:
+                if not (waits_out_outages.get() and is_passing(error)):
+                    raise
+            await asyncio.sleep(RETRY_SECONDS)
 
     def call(self, work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         if getattr(self._local, "busy", False):
             return work(*args, **kwargs)
-        return self.submit(work, *args, **kwargs).result()
+        while True:
+            try:
+                return self.submit(work, *args, **kwargs).result()
+            except Error as error:
+                if not (waits_out_outages.get() and is_passing(error)):
+                    raise
+            time.sleep(RETRY_SECONDS)
 
     def submit(self, work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         return self._executor.submit(self._guarded, lambda: work(*args, **kwargs))
@@ -117,6 +134,11 @@ def atomic(alias: str | None = None) -> Iterator[None]:
                 # A frozen process must not hold its row locks for longer than its lease.
                 cursor.execute("SET LOCAL idle_in_transaction_session_timeout = '8s'")
             yield
+
+
+def on_commit(work: Callable[[], Any]) -> None:
+    """Run it once the project database's current transaction has committed."""
+    django_transaction.on_commit(work, options().database, robust=True)
 
 
 @cache

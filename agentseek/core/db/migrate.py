@@ -13,9 +13,13 @@ _ADVISORY_LOCK = int.from_bytes(b"agseek")
 
 def migrate(alias: str) -> None:
     with migration_lock(alias):
-        executor = MigrationExecutor(connections[alias])
-        if executor.migration_plan(executor.loader.graph.leaf_nodes()):
+        if pending_migrations(alias):
             call_command("migrate", database=alias, interactive=False, verbosity=0)
+
+
+def pending_migrations(alias: str) -> bool:
+    executor = MigrationExecutor(connections[alias])
+    return bool(executor.migration_plan(executor.loader.graph.leaf_nodes()))
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from concurrent.futures import Future
 from functools import cache
 from typing import Any, ClassVar, Self, TypeVar
 
-from agentseek.core.db.bridge import Bridge, atomic, drop_connection, is_passing
+from agentseek.core.db.bridge import RETRY_SECONDS, Bridge, atomic, drop_connection, is_passing
 from agentseek.core.options import options
 
 logger = logging.getLogger("agentseek.writer")
@@ -20,7 +20,6 @@ V = TypeVar("V")
 
 # How long work that nobody waits for may wait for company.
 LINGER_SECONDS = 0.003
-_RETRY_SECONDS = 0.25
 
 
 class FenceLost(Exception):
@@ -130,7 +129,7 @@ class Writer:
                 _fail((x for x in batch if not (x.fence and x.fence.waits_out_outages)), error)
                 _release([operation for operation in batch if operation.error])
                 if batch := [operation for operation in batch if operation.error is None]:
-                    time.sleep(_RETRY_SECONDS)
+                    time.sleep(RETRY_SECONDS)
             else:
                 for kind, operations in kinds:
                     try:

@@ -1,0 +1,3 @@
+from agentseek.cli import main
+
+main()

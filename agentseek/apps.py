@@ -1,0 +1,6 @@
+from django.apps import AppConfig
+
+
+class AgentSeekConfig(AppConfig):
+    name = "agentseek"
+    verbose_name = "AgentSeek"

@@ -1,0 +1,1 @@
+"""What the admin pages of all the apps share, and the overview."""

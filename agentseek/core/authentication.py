@@ -1,0 +1,157 @@
+"""Finding out who sent a request, with the project's `@auth.authenticate` handler."""
+
+import asyncio
+import inspect
+import json
+import logging
+import time
+import traceback
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from functools import cache
+from typing import Any
+
+from starlette.datastructures import Headers
+from starlette.requests import Request
+from starlette.types import Message, Scope
+
+from agentseek.core.access import Caller, project_auth, refusals
+from agentseek.core.config import HeaderPatterns
+from agentseek.core.db.borrowers import own_connections
+from agentseek.core.db.bridge import is_passing
+from agentseek.core.errors import RequestError, Unauthenticated
+from agentseek.core.options import options
+from agentseek.core.project import project
+from agentseek.core.secrets import is_credential
+from agentseek.core.users import User
+
+logger = logging.getLogger("agentseek.auth")
+
+# A request made inside the process carries its caller in its scope, where no client can put one.
+CALLER_KEY = "agentseek.caller"
+_PARAMETERS = {
+    *("request", "scope", "path", "method", "path_params", "query_params"),
+    *("headers", "authorization", "body"),
+}
+_STUDIO_USER = User({"identity": "langgraph-studio-user", "permissions": ["authenticated"]})
+_NEVER_BY_WILDCARD = ("x-tenant-id",)
+_known_users: dict[tuple[str | None, ...], tuple[float, User]] = {}
+
+
+async def identify(scope: Scope, body: bytes, path_params: Mapping[str, Any]) -> Caller:
+    """For an HTTP request or a WebSocket. Raises RequestError if it may not come in."""
+    if CALLER_KEY in scope:
+        return scope[CALLER_KEY]
+    config = project()
+    passed_on = chosen_headers(scope, config.http.configurable_headers)
+    if project_auth() is None:
+        return Caller(None, passed_on)
+    headers = Headers(scope=scope)
+    # Anyone can send this header, and we cannot check a LangSmith key. So only in development.
+    trusts_studio = options().dev and not config.auth.disable_studio_auth
+    if trusts_studio and headers.get("x-auth-scheme") == "langsmith":
+        return Caller(_STUDIO_USER, passed_on, is_studio=True)
+    kept = config.auth.cache
+    key = tuple(map(headers.get, kept.cache_keys)) if kept else ()
+    expiry, user = _known_users.get(key, (0, None))
+    if user is None or expiry < time.monotonic():
+        user = await _authenticate(scope, body, path_params)
+        if kept and any(key):
+            _known_users.pop(key, None)
+            _known_users[key] = time.monotonic() + kept.ttl_seconds, user
+            if len(_known_users) > kept.max_size:
+                del _known_users[next(iter(_known_users))]
+    return Caller(user, passed_on)
+
+
+def chosen_headers(scope: Scope, patterns: HeaderPatterns) -> dict[str, str]:
+    """A wildcard never matches a header that looks like a credential. Name that one in full."""
+    if not patterns.includes:
+        return {}
+    includes, excludes = (
+        [x.lower() for x in some] for some in (patterns.includes, patterns.excludes)
+    )
+
+    def is_chosen(name: str) -> bool:
+        # With an underscore it could stand in for one of the server's own keys.
+        is_plain = not (is_credential(name) or name in _NEVER_BY_WILDCARD or "_" in name)
+        is_included = name in includes or (is_plain and any(fnmatchcase(name, x) for x in includes))
+        return is_included and not any(fnmatchcase(name, x) for x in excludes)
+
+    return {name: value for name, value in Headers(scope=scope).items() if is_chosen(name)}
+
+
+@cache
+def authenticator() -> tuple[Callable[..., Any], list[str]]:
+    """The handler and the names that it takes. Raises ConfigError for one that we cannot give."""
+    auth: Any = project_auth()
+    names = []
+    for name, parameter in inspect.signature(auth._authenticate_handler).parameters.items():
+        if parameter.kind is parameter.VAR_KEYWORD:
+            names += _PARAMETERS
+        elif name in _PARAMETERS:
+            names.append(name)
+        elif (
+            parameter.default is parameter.empty and parameter.kind is not parameter.VAR_POSITIONAL
+        ):
+            known = ", ".join(sorted(_PARAMETERS))
+            raise project().error(
+                "auth.path", f"`authenticate` takes {name!r}. It may take: {known}"
+            )
+    return auth._authenticate_handler, names
+
+
+async def _authenticate(scope: Scope, body: bytes, path_params: Mapping[str, Any]) -> User:
+    handler, names = authenticator()
+    arguments = _arguments(scope, body, path_params, names)
+    try:
+        with refusals(assertion_status=401):
+            if inspect.iscoroutinefunction(handler):
+                async with own_connections():
+                    returned = await handler(**arguments)
+            else:
+                returned = await asyncio.to_thread(handler, **arguments)
+                returned = await returned if inspect.isawaitable(returned) else returned
+        user = User.of(returned) if returned else None
+    except RequestError:
+        raise
+    except ValueError as error:
+        raise RequestError(str(error)) from None
+    except Exception as error:
+        if is_passing(error):
+            raise
+        # Without the message, which often repeats the token.
+        where = "".join(traceback.format_tb(error.__traceback__))
+        logger.error("`authenticate` raised %s:\n%s", type(error).__name__, where)
+        raise Unauthenticated("Authentication failed.") from None
+    if user is None:
+        raise Unauthenticated("Authentication failed.")
+    return user
+
+
+def _arguments(
+    scope: Scope, body: bytes, path_params: Mapping[str, Any], names: list[str]
+) -> dict[str, Any]:
+    async def receive() -> Message:
+        return {"type": "http.request", "body": body}
+
+    params = {name: str(value) for name, value in path_params.items()}
+    as_http = {"type": "http", "method": scope.get("method", "GET"), "path_params": params}
+    request = Request({**scope, **as_http}, receive)
+    parsed = None
+    if "body" in names:
+        with suppress(ValueError, RecursionError):
+            parsed = json.loads(body)
+    given = {
+        "request": request,
+        "scope": request.scope,
+        "path": scope["path"],
+        "method": request.method,
+        "path_params": params,
+        "query_params": request.query_params,
+        "headers": dict(scope["headers"]),
+        "authorization": request.headers.get("authorization"),
+        "body": parsed,
+    }
+    return {name: given[name] for name in names}

@@ -1,0 +1,1 @@
+"""Other protocols, as thin translations onto the same runs, logs and access checks."""

@@ -1,0 +1,4 @@
+from ninja import Router
+
+run_router = Router()
+agent_router = Router()

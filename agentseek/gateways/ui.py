@@ -1,0 +1,7 @@
+from ninja import Router
+
+router = Router()
+
+
+def prepare_ui() -> None:
+    pass

@@ -1,0 +1,113 @@
+"""The `serve` process: Daphne, and in embedded mode the executor, on one event loop."""
+
+import asyncio
+import ipaddress
+import logging
+import os
+import signal
+import socket
+from typing import Any
+
+from twisted.internet import asyncioreactor
+
+from agentseek.core.errors import ConfigError
+from agentseek.core.options import options
+from agentseek.core.project import project
+from agentseek.gateways.ui import prepare_ui
+from agentseek.lifetime import running
+from agentseek.startup import prepare, tune_interpreter
+from runs.execution.surroundings import GraphLoop
+
+logger = logging.getLogger("agentseek")
+
+_ANSWERING_SECONDS = 5
+
+
+def serve(host: str | None, port: int | None, migrates: bool) -> None:
+    # Before anything imports Daphne, which would install a reactor on a loop of its own.
+    loop = GraphLoop()
+    asyncio.set_event_loop(loop)
+    asyncioreactor.install(loop)
+    from agentseek.first_user import greet_first_user
+    from agentseek.web.daphne_server import PacedServer
+    from agentseek.web.front import Front
+    from agentseek.web.routes import api_prefix
+
+    project()
+    default_host = "127.0.0.1" if options().dev else os.environ.get("HOST") or "0.0.0.0"
+    listener = _bind(host or default_host, _port() if port is None else port)
+    prepare(migrates)
+    prepare_ui()
+    url = _url(listener) + api_prefix()
+    os.environ.setdefault("LANGGRAPH_API_URL", url)
+    banner = _banner(url) + (greet_first_user() if options().dev else "")
+    lives: list[asyncio.Task[None]] = []
+    server = PacedServer(
+        Front(), listener, lambda: lives.append(loop.create_task(_live(server, banner)))
+    )
+    if not project().auth.path and not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
+        logger.warning("Anyone who can reach this port may use the API. Set `auth`, or --host.")
+    tune_interpreter()
+    server.run()
+    lives[0].result()
+
+
+async def _live(server: Any, banner: str) -> None:
+    loop, is_stopping = asyncio.get_running_loop(), asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, is_stopping.set)
+    try:
+        async with running(serves=True) as engine:
+            server.listen()
+            print(banner, flush=True)
+            await is_stopping.wait()
+            logger.info("Stopping. Runs are handed over at their next step; signal again to hurry.")
+            for number in (signal.SIGTERM, signal.SIGINT):
+                loop.add_signal_handler(number, engine.hurry)
+            server.stop_listening()
+        deadline = loop.time() + _ANSWERING_SECONDS
+        # At least one pause, in which the streams send what the last commit brought.
+        await asyncio.sleep(0.05)
+        while server.unanswered() and loop.time() < deadline:
+            await asyncio.sleep(0.05)
+        await server.cut_connections()
+    finally:
+        server.stop()
+
+
+def _port() -> int:
+    text = os.environ.get("PORT", "").strip() or "2024"
+    if not text.isdecimal():
+        raise ConfigError(f"PORT must be a number, not {text!r}")
+    return int(text)
+
+
+def _bind(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.socket(family)
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        # Connections inherit it. Without it a stream's second write waits 40 ms for an ACK.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        listener.bind((host, port))
+    except (OSError, OverflowError) as error:
+        raise ConfigError(f"Cannot listen on {host}:{port}: {error}") from None
+    listener.setblocking(False)
+    return listener
+
+
+def _url(listener: socket.socket) -> str:
+    address, port = listener.getsockname()[:2]
+    host = "127.0.0.1" if address == "0.0.0.0" else "::1" if address == "::" else address
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def _banner(url: str) -> str:
+    where = "in this process" if options().embedded else "on `runworker` processes"
+    return (
+        f"AgentSeek is serving {', '.join(project().graphs)}. Runs execute {where}.\n"
+        f"  API     {url}\n"
+        f"  Docs    {url}/docs\n"
+        f"  Admin   {url}/admin/\n"
+        f"  Studio  https://smith.langchain.com/studio/?baseUrl={url}\n"
+    )

@@ -1,0 +1,55 @@
+"""What every process does before it serves or executes anything."""
+
+import gc
+import logging
+import sys
+
+from django.db import Error as DatabaseError
+from django.db import connections
+
+from agentseek.core.access import project_auth
+from agentseek.core.authentication import authenticator
+from agentseek.core.config import unknown_keys
+from agentseek.core.db.migrate import migrate, pending_migrations
+from agentseek.core.errors import ConfigError
+from agentseek.core.options import options
+from agentseek.core.project import project
+from agentseek.store.store import prepare_store
+from assistants.graphs import graphs
+from assistants.models import Assistant
+from checkpoints.serde import project_serde
+
+logger = logging.getLogger("agentseek")
+
+
+def prepare(migrates: bool) -> None:
+    """Synchronous. Raises ConfigError with the cause if the project cannot be served."""
+    config, alias = project(), options().database
+    for key in unknown_keys(config):
+        logger.warning("%s: %s is not a key that AgentSeek knows, and is ignored", config.file, key)
+    try:
+        if migrates:
+            migrate(alias)
+        elif pending_migrations(alias):
+            raise ConfigError("The database needs migrations. Run the `migrate` command first.")
+        project_serde()
+        graphs()
+        if project_auth():
+            authenticator()
+        prepare_store()
+        for graph_id in config.graphs:
+            Assistant.objects.add_default(graph_id)
+    except DatabaseError as error:
+        raise ConfigError(f"The database cannot be used: {error}") from None
+    finally:
+        connections.close_all()
+
+
+def tune_interpreter() -> None:
+    """For a process that is ours alone, once it has imported everything."""
+    # Else each full collection walks every imported module, and pauses the streams.
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 20)
+    # The writer must win the GIL back from a busy event loop after each statement.
+    sys.setswitchinterval(0.001)

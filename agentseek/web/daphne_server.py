@@ -1,0 +1,101 @@
+"""Daphne, with back-pressure and with start and stop hooks. Install the reactor before importing."""
+
+import asyncio
+import socket
+from collections.abc import Callable
+from typing import Any
+
+from daphne.server import Server
+from starlette.types import ASGIApp
+from twisted.internet import reactor as _reactor
+
+from agentseek.core.options import options
+
+reactor: Any = _reactor
+
+
+class _Valve:
+    """A Twisted producer that the transport shuts while its buffer is full."""
+
+    def __init__(self) -> None:
+        self.is_open = asyncio.Event()
+        self.is_open.set()
+
+    def pauseProducing(self) -> None:
+        self.is_open.clear()
+
+    def resumeProducing(self) -> None:
+        self.is_open.set()
+
+    stopProducing = resumeProducing
+
+
+class PacedServer(Server):
+    """Daphne's own `send` never waits, so a client that stops reading would fill our memory."""
+
+    def __init__(
+        self, application: ASGIApp, listener: socket.socket, on_ready: Callable[[], None]
+    ) -> None:
+        limit = options().max_body_bytes
+        super().__init__(
+            application,
+            endpoints=["adopted"],
+            signal_handlers=False,
+            request_buffer_size=1024 * 1024,
+            websocket_max_message_size=limit,
+            websocket_max_frame_size=limit,
+            websocket_timeout=-1,
+            ready_callable=on_ready,
+        )
+        self.endpoints, self._listener = [], listener
+
+    def listen(self) -> None:
+        listener = self._listener
+        listener.listen(4096)
+        self._port = reactor.adoptStreamPort(listener.fileno(), listener.family, self.http_factory)
+        listener.close()
+
+    def stop_listening(self) -> None:
+        self._port.stopListening()
+
+    def unanswered(self) -> int:
+        """The requests that have not begun their response."""
+        return sum(
+            "application_instance" in details
+            and "disconnected" not in details
+            and not getattr(protocol, "_response_started", True)
+            for protocol, details in self.connections.items()
+        )
+
+    async def cut_connections(self) -> None:
+        """A stream that is cut, not ended, makes its client reconnect to another process."""
+        tasks = [
+            x["application_instance"]
+            for x in self.connections.values()
+            if "application_instance" in x
+        ]
+        for task in tasks:
+            task.cancel()
+        if tasks:
+            await asyncio.wait(tasks, timeout=2)
+
+    def kill_all_applications(self) -> None:
+        """`cut_connections` has done it."""
+
+    async def handle_reply(self, protocol: Any, message: dict[str, Any]) -> None:
+        details = self.connections.get(protocol)
+        if details is None or "disconnected" in details:
+            return
+        is_socket = message["type"] == "websocket.send"
+        if "valve" not in details and (is_socket or message.get("more_body")):
+            details["valve"] = _Valve()
+            if is_socket:
+                # The HTTP channel that the socket grew out of is still registered.
+                protocol.transport.unregisterProducer()
+            protocol.registerProducer(details["valve"], True)
+        if valve := details.get("valve"):
+            await valve.is_open.wait()
+            is_last = message["type"] == "http.response.body" and not message.get("more_body")
+            if is_last and protocol.channel is not None:
+                protocol.unregisterProducer()
+        await super().handle_reply(protocol, message)

@@ -1,0 +1,94 @@
+"""Calling the API's views directly.
+
+Django's own handler gives each request an operating-system thread, a temporary file and the
+middleware, which together cost several times what a view does.
+"""
+
+import inspect
+from functools import cache
+from io import BytesIO
+from typing import Any
+
+from django.core.handlers.asgi import ASGIRequest
+from django.http import HttpResponse
+from django.urls import Resolver404, ResolverMatch, get_resolver, reverse
+from starlette.types import Receive, Scope, Send
+
+from agentseek.core.errors import NotFound, RequestError, TooLarge
+from agentseek.core.http import LiveResponse, asgi_headers, reply, reply_error
+from agentseek.core.options import options
+from agentseek.gateways.thread_socket import serve_socket
+from runs.streaming.consumers import LiveConsumer
+
+
+@cache
+def api_prefix() -> str:
+    """Where the URLconf includes the API, with no slash at the end."""
+    return reverse("agentseek:ok").removesuffix("/ok")
+
+
+def find_route(path: str) -> ResolverMatch | None:
+    if not f"{path}/".startswith(f"{api_prefix()}/"):
+        return None
+    try:
+        return get_resolver("agentseek.urls").resolve(path.removeprefix(api_prefix()) or "/")
+    except Resolver404:
+        return None
+
+
+async def serve_routes(scope: Scope, receive: Receive, send: Send) -> None:
+    """The API as an ASGI application."""
+    if scope["type"] == "websocket":
+        await serve_socket(scope["path"].removeprefix(api_prefix()), scope, receive, send)
+        return
+    try:
+        response = await _respond(scope, receive)
+    except RequestError as error:
+        response = reply_error(error)
+    if isinstance(response, LiveResponse):
+        await LiveConsumer(response)(dict(scope), receive, send)
+    elif response is not None:
+        await send_response(response, send)
+
+
+async def send_response(response: HttpResponse, send: Send) -> None:
+    body, headers = response.content, asgi_headers(response)
+    if response.status_code != 204:
+        headers.append((b"content-length", b"%d" % len(body)))
+    await send({"type": "http.response.start", "status": response.status_code, "headers": headers})
+    await send({"type": "http.response.body", "body": body})
+
+
+async def read_body(receive: Receive) -> bytes | None:
+    """None if the client left before it had sent it all."""
+    parts, size, limit = [], 0, options().max_body_bytes
+    while (message := await receive())["type"] == "http.request":
+        parts.append(message.get("body", b""))
+        if (size := size + len(parts[-1])) > limit:
+            raise TooLarge(f"The body is larger than MAX_BODY_BYTES ({limit}).")
+        if not message.get("more_body"):
+            return b"".join(parts)
+    return None
+
+
+async def _respond(scope: Scope, receive: Receive) -> Any:
+    # A load balancer's health check need not know the prefix.
+    path = f"{api_prefix()}/ok" if scope["path"] == "/ok" else scope["path"]
+    match = find_route(path)
+    if match is None:
+        raise NotFound(f"There is no route {path!r}.")
+    if (body := await read_body(receive)) is None:
+        return None
+    try:
+        request: Any = ASGIRequest(scope, BytesIO())  # type: ignore[arg-type]
+    except (LookupError, ValueError) as error:
+        raise RequestError(f"The request's headers cannot be read: {error}") from None
+    # Every body is an object with defaults, so a client may leave it out.
+    request._body = body or (b"{}" if request.method in ("POST", "PATCH") else b"")
+    request.resolver_match = match
+    response = match.func(request, **match.kwargs)
+    response = await response if inspect.isawaitable(response) else response
+    if response.status_code == 405:
+        detail = f"{request.method} is not allowed here."
+        return reply({"detail": detail}, 405, {"Allow": response.get("Allow", "")})
+    return response

@@ -1,0 +1,157 @@
+"""Loading the project's graphs, and opening one with our saver and our store attached."""
+
+import copy
+import inspect
+import logging
+from collections.abc import AsyncIterator, Callable
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    AsyncExitStack,
+    asynccontextmanager,
+)
+from dataclasses import dataclass, fields, is_dataclass
+from functools import cache, lru_cache
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.graph import StateGraph
+from langgraph.pregel import Pregel
+from langgraph_sdk.runtime import AccessContext, _ExecutionRuntime, _ReadRuntime
+from pydantic import BaseModel
+
+from agentseek.core.errors import NotFound
+from agentseek.core.imports import import_object
+from agentseek.core.project import project
+from agentseek.store.store import project_store
+
+logger = logging.getLogger("agentseek.graphs")
+
+Graph = Pregel[Any, Any, Any, Any]
+
+
+@dataclass(frozen=True)
+class Factory:
+    build: Callable[..., Any]
+    # For each parameter that it takes: its name, if it has to be passed by name, and what it gets.
+    parameters: tuple[tuple[str | None, str], ...]
+
+    async def call(self, config: RunnableConfig, runtime: Any, stack: AsyncExitStack) -> Any:
+        given = {"config": config, "runtime": runtime}
+        args = [given[what] for name, what in self.parameters if name is None]
+        kwargs = {name: given[what] for name, what in self.parameters if name is not None}
+        made = self.build(*args, **kwargs)
+        if inspect.isawaitable(made):
+            made = await made
+        if isinstance(made, AbstractAsyncContextManager):
+            return await stack.enter_async_context(made)
+        if isinstance(made, AbstractContextManager):
+            return stack.enter_context(made)
+        return made
+
+
+@cache
+def graphs() -> dict[str, Graph | Factory]:
+    """Every graph of the project. The first call imports them, and raises ConfigError."""
+    return {graph_id: _load(graph_id, spec.path) for graph_id, spec in project().graphs.items()}
+
+
+def check_graph_id(graph_id: str) -> None:
+    if graph_id not in project().graphs:
+        known = ", ".join(project().graphs)
+        raise NotFound(f"There is no graph {graph_id!r}. This server has: {known}.")
+
+
+@asynccontextmanager
+async def open_graph(
+    graph_id: str,
+    purpose: AccessContext,
+    config: RunnableConfig,
+    saver: BaseCheckpointSaver[Any] | None = None,
+    context: Any = None,
+) -> AsyncIterator[Graph]:
+    """A factory's resources stay open until the block ends."""
+    check_graph_id(graph_id)
+    source = graphs()[graph_id]
+    if not isinstance(source, Factory):
+        yield _attach(source, saver)
+        return
+    shared = {"user": config["configurable"].get("langgraph_auth_user"), "store": project_store()}
+    runtime = (
+        _ExecutionRuntime(access_context=purpose, context=context, **shared)
+        if purpose == "threads.create_run"
+        else _ReadRuntime(access_context=purpose, **shared)
+    )
+    async with AsyncExitStack() as stack:
+        made = await source.call(config, runtime, stack)
+        if not isinstance(made, Pregel | StateGraph):
+            raise TypeError(f"The factory of {graph_id!r} gave {type(made).__name__}, not a graph.")
+        yield _attach(_compiled(graph_id, made), saver)
+
+
+def fit_context(schema: Any, context: dict[str, Any]) -> Any:
+    """The context as the graph takes it. It mirrors `configurable`, which may hold other keys."""
+    if is_dataclass(schema) and isinstance(schema, type):
+        names = {field.name for field in fields(schema) if field.init}
+        context = {name: value for name, value in context.items() if name in names}
+    elif not (isinstance(schema, type) and issubclass(schema, BaseModel)):
+        return context if schema or context else None
+    try:
+        return schema(**context)
+    except (TypeError, ValueError):
+        if context:
+            raise
+        return None
+
+
+def _load(graph_id: str, spec: str) -> Graph | Factory:
+    config, key = project(), f"graphs.{graph_id}"
+    found = import_object(config, key, spec)
+    try:
+        if isinstance(found, Pregel | StateGraph):
+            return _compiled(graph_id, found)
+        if not callable(found):
+            raise TypeError(f"it is {type(found).__name__}, not a graph or a factory of graphs")
+        return Factory(found, _factory_parameters(found))
+    except (TypeError, ValueError) as error:
+        raise config.error(key, f"{spec}: {error}") from error
+
+
+def _factory_parameters(build: Callable[..., Any]) -> tuple[tuple[str | None, str], ...]:
+    taken: dict[str, str | None] = {}
+    for parameter in inspect.signature(build).parameters.values():
+        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            continue
+        # The annotation is read as text, since it is often imported for type checkers alone.
+        annotation = str(parameter.annotation)
+        what = "runtime" if "Runtime" in annotation else "config"
+        is_asked_for = what == "runtime" or "config" in f"{annotation} {parameter.name}".lower()
+        is_required = parameter.default is parameter.empty
+        if what in taken and is_required:
+            raise TypeError("a factory may take a RunnableConfig, a ServerRuntime, or one of each")
+        if what not in taken and (is_required or is_asked_for):
+            taken[what] = None if parameter.kind is parameter.POSITIONAL_ONLY else parameter.name
+    return tuple((name, what) for what, name in taken.items())
+
+
+def _compiled(graph_id: str, graph: Graph | StateGraph[Any]) -> Graph:
+    if isinstance(graph, StateGraph):
+        return graph.compile()
+    if isinstance(graph.checkpointer, BaseCheckpointSaver):
+        _warn_of_own(graph_id, "checkpointer")
+    if graph.store is not None and graph.store is not project_store():
+        _warn_of_own(graph_id, "store")
+    return graph
+
+
+@lru_cache
+def _warn_of_own(graph_id: str, part: str) -> None:
+    logger.warning("Graph %r brings its own %s. It runs on the server's instead.", graph_id, part)
+
+
+def _attach(graph: Graph, saver: BaseCheckpointSaver[Any] | None) -> Graph:
+    # Not graph.copy(), which loses the allowlist that strict deserialisation needs.
+    attached = copy.copy(graph)
+    attached.checkpointer, attached.store = saver, project_store()
+    return attached

@@ -1,0 +1,153 @@
+import json
+import os
+from typing import Any, Self
+from uuid import UUID, uuid5
+
+from django.db import models
+from django.utils import timezone
+
+from agentseek.core.db.bridge import atomic
+from agentseek.core.db.fields import ExactJSONField, SearchableJSONField
+from agentseek.core.errors import ConfigError, NotFound
+from agentseek.core.project import project
+
+_GRAPH_NAMESPACE = UUID("6ba7b821-9dad-11d1-80b4-00c04fd430c8")
+_VERSIONED = ("graph_id", "name", "description", "config", "context", "metadata")
+
+
+def default_assistant_id(graph_id: str) -> UUID:
+    return uuid5(_GRAPH_NAMESPACE, graph_id)
+
+
+class Definition(models.Model):
+    """What each version of an assistant records."""
+
+    graph_id = models.CharField(max_length=255)
+    name = models.TextField()
+    description = models.TextField(null=True, blank=True)  # noqa: DJ001 (the API tells null from "")
+    config = ExactJSONField(default=dict)
+    context = ExactJSONField(default=dict)
+    metadata = SearchableJSONField(default=dict, blank=True)
+    version = models.PositiveIntegerField(default=1)
+    created_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        abstract = True
+
+    def definition(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _VERSIONED}
+
+
+class AssistantQuerySet(models.QuerySet["Assistant"]):
+    def find(self, assistant_id: UUID) -> "Assistant":
+        try:
+            return self.get(pk=assistant_id)
+        except Assistant.DoesNotExist:
+            raise NotFound(f"There is no assistant {assistant_id}.") from None
+
+    def matching(self, metadata: dict[str, Any], graph_id: str | None, name: str | None) -> Self:
+        found = self.filter(metadata__holds=metadata) if metadata else self
+        found = found.filter(graph_id=graph_id) if graph_id else found
+        # SQLite's LIKE ignores case in ASCII alone; its regular expressions are Python's.
+        literal = "".join(f"\\{c}" if c.isascii() and not c.isalnum() else c for c in name or "")
+        return found.filter(name__iregex=literal) if name else found
+
+    def add(self, assistant_id: UUID, **definition: Any) -> tuple["Assistant", bool]:
+        """The assistant with this id, and whether this call made it."""
+        now = timezone.now()
+        with atomic():
+            assistant, is_new = self.get_or_create(
+                pk=assistant_id, defaults={**definition, "created_at": now, "updated_at": now}
+            )
+            if is_new:
+                assistant.versions.create(version=1, created_at=now, **assistant.definition())
+        return assistant, is_new
+
+    def revise(self, assistant_id: UUID, **changes: Any) -> "Assistant":
+        """Make a new version. Metadata is merged, and any other field replaced."""
+        with atomic():
+            assistant = self.select_for_update().find(assistant_id)
+            definition = assistant.definition() | changes
+            definition["metadata"] = assistant.metadata | changes.get("metadata", {})
+            definition["config"] = mirrored(definition["config"], definition["context"])
+            newest = assistant.versions.aggregate(newest=models.Max("version"))["newest"]
+            return assistant.become(assistant.versions.create(version=newest + 1, **definition))
+
+    def set_latest(self, assistant_id: UUID, version: int) -> "Assistant":
+        with atomic():
+            assistant = self.select_for_update().find(assistant_id)
+            chosen = assistant.versions.filter(version=version).first()
+            if chosen is None:
+                raise NotFound(f"Assistant {assistant_id} has no version {version}.")
+            return assistant.become(chosen)
+
+    def add_default(self, graph_id: str) -> "Assistant":
+        """A graph's own assistant, brought in line with `langgraph.json` and LANGGRAPH_CONFIG."""
+        declared: dict[str, Any] = {}
+        if description := project().graphs[graph_id].description:
+            declared["description"] = description
+        if config := _declared_configs().get(graph_id):
+            declared |= {"config": config, "context": config.get("configurable", {})}
+        identity = {"graph_id": graph_id, "name": graph_id, "metadata": {"created_by": "system"}}
+        assistant, _ = self.add(default_assistant_id(graph_id), **identity, **declared)
+        if any(getattr(assistant, name) != value for name, value in declared.items()):
+            return self.revise(assistant.pk, **declared)
+        return assistant
+
+
+class Assistant(Definition):
+    assistant_id = models.UUIDField(primary_key=True)
+    updated_at = models.DateTimeField(default=timezone.now)
+
+    objects = AssistantQuerySet.as_manager()
+
+    class Meta:
+        indexes = [models.Index(fields=["created_at"], name="agentseek_assistant_created")]
+        permissions = [("roll_back_assistant", "Can roll an assistant back to a version")]
+
+    def __str__(self) -> str:
+        return self.name
+
+    def become(self, version: "AssistantVersion") -> Self:
+        for name, value in version.definition().items():
+            setattr(self, name, value)
+        self.version, self.updated_at = version.version, timezone.now()
+        self.save()
+        return self
+
+    def as_json(self) -> dict[str, Any]:
+        times = {"created_at": self.created_at, "updated_at": self.updated_at}
+        return {"assistant_id": self.pk, **self.definition(), "version": self.version, **times}
+
+
+class AssistantVersion(Definition):
+    assistant = models.ForeignKey(Assistant, models.CASCADE, "versions", db_index=False)
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["assistant", "version"], name="agentseek_one_version")
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.name}, version {self.version}"
+
+    def as_json(self) -> dict[str, Any]:
+        own = {"version": self.version, "created_at": self.created_at}
+        return {"assistant_id": self.assistant_id, **self.definition(), **own}
+
+
+def mirrored(config: dict[str, Any], context: dict[str, Any]) -> dict[str, Any]:
+    """The config with the context as its `configurable`. Old clients read one, new the other."""
+    rest = {name: value for name, value in config.items() if name != "configurable"}
+    return rest | {"configurable": context} if context else rest
+
+
+def _declared_configs() -> dict[str, dict[str, Any]]:
+    expected = 'LANGGRAPH_CONFIG must be JSON such as {"graph": {"configurable": {}}}'
+    try:
+        configs = json.loads(os.environ.get("LANGGRAPH_CONFIG") or "{}")
+    except ValueError as error:
+        raise ConfigError(f"{expected}: {error}") from None
+    if not isinstance(configs, dict) or not all(isinstance(x, dict) for x in configs.values()):
+        raise ConfigError(expected)
+    return configs

@@ -1,0 +1,116 @@
+from datetime import datetime
+from typing import Annotated, Any, Literal
+from uuid import UUID
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+from agentseek.core.errors import RequestError
+from agentseek.core.schemas import (
+    MAX_OFFSET,
+    Body,
+    GraphDict,
+    IfExists,
+    Metadata,
+    Name,
+    Page,
+    SortOrder,
+    Text,
+    check_storable,
+)
+
+
+class GraphConfig(Body):
+    model_config = ConfigDict(extra="allow")
+
+    tags: list[str] = []
+    recursion_limit: int | None = Field(None, ge=1, le=MAX_OFFSET)
+    max_concurrency: int | None = Field(None, ge=1, le=MAX_OFFSET)
+    run_name: str | None = None
+    metadata: Metadata = {}
+    configurable: GraphDict = {}
+
+    def given(self) -> dict[str, Any]:
+        """LangGraph takes a key that it does not know as one of `configurable`, and so do we."""
+        known = self.model_dump(exclude_unset=True, exclude={*(self.model_extra or ())})
+        extra = {k: v for k, v in (self.model_extra or {}).items() if k not in _NOT_FOR_CLIENTS}
+        return known | {"configurable": extra | self.configurable} if extra else known
+
+
+_NOT_FOR_CLIENTS = ("callbacks", "run_id")
+
+
+def context_of(config: dict[str, Any], context: dict[str, Any] | None) -> dict[str, Any]:
+    """Whichever of `context` and `config.configurable` was given."""
+    if context and config.get("configurable") and context != config["configurable"]:
+        raise RequestError("Give either `context` or `config.configurable`, not both.")
+    return context or config.get("configurable") or {}
+
+
+def _storable(config: GraphConfig) -> GraphConfig:
+    check_storable(config.given())
+    return config
+
+
+class AssistantPatch(Body):
+    graph_id: Name | None = None
+    name: Text | None = None
+    description: Text | None = None
+    config: Annotated[GraphConfig, AfterValidator(_storable)] | None = None
+    context: Metadata | None = None
+    metadata: Metadata = {}
+
+
+class AssistantCreate(AssistantPatch):
+    graph_id: Name
+    assistant_id: UUID | None = None
+    if_exists: IfExists = "raise"
+
+
+class AssistantFilter(Body):
+    metadata: Metadata = {}
+    graph_id: Name | None = None
+    name: Name | None = None
+
+
+AssistantField = Literal[
+    "assistant_id",
+    "graph_id",
+    "name",
+    "description",
+    "config",
+    "context",
+    "metadata",
+    "version",
+    "created_at",
+    "updated_at",
+]
+
+
+class AssistantSearch(AssistantFilter, Page):
+    sort_by: Literal["assistant_id", "graph_id", "name", "created_at", "updated_at"] | None = None
+    sort_order: SortOrder | None = None
+    select: list[AssistantField] | None = None
+
+
+class VersionSearch(Page):
+    metadata: Metadata = {}
+
+
+class VersionChoice(Body):
+    version: int | None = Field(None, ge=1, le=MAX_OFFSET)
+
+
+class VersionOut(BaseModel):
+    assistant_id: UUID
+    graph_id: str
+    name: str
+    description: str | None
+    config: dict[str, Any]
+    context: dict[str, Any]
+    metadata: dict[str, Any]
+    version: int
+    created_at: datetime
+
+
+class AssistantOut(VersionOut):
+    updated_at: datetime

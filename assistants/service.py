@@ -1,0 +1,153 @@
+"""What a caller can do with assistants. Each function asks the auth handlers first."""
+
+from typing import Any
+from uuid import UUID, uuid4
+
+from django.db.models import Q
+
+from agentseek.core.access import Caller
+from agentseek.core.db.bridge import db
+from agentseek.core.errors import Conflict, Invalid
+from agentseek.core.http import ordering, page_of
+from agentseek.core.project import project
+from agentseek.core.schemas import stamped_metadata
+from assistants.graphs import check_graph_id
+from assistants.models import (
+    Assistant,
+    AssistantQuerySet,
+    AssistantVersion,
+    default_assistant_id,
+    mirrored,
+)
+from assistants.schemas import (
+    AssistantCreate,
+    AssistantFilter,
+    AssistantPatch,
+    AssistantSearch,
+    VersionSearch,
+    context_of,
+)
+
+
+def assistant_id_of(reference: str | UUID) -> UUID:
+    """A graph's id stands for its default assistant."""
+    if reference in project().graphs:
+        return default_assistant_id(str(reference))
+    try:
+        return UUID(str(reference))
+    except ValueError:
+        known = ", ".join(project().graphs)
+        raise Invalid(f"{reference!r} is neither a UUID nor one of the graphs: {known}.") from None
+
+
+def graph_of_default(assistant_id: UUID) -> str | None:
+    """The graph whose default assistant this is, if any."""
+    return next((x for x in project().graphs if default_assistant_id(x) == assistant_id), None)
+
+
+async def readable(caller: Caller, assistant_id: UUID) -> Q:
+    value = {"assistant_id": assistant_id, "metadata": {}}
+    return await caller.authorize("assistants", "read", value)
+
+
+async def runnable(caller: Caller, assistant_id: UUID) -> Q:
+    """The filter for running an assistant. Anyone may run a default one: it has no owner."""
+    if caller.user is None or graph_of_default(assistant_id):
+        return Q()
+    return await readable(caller, assistant_id)
+
+
+def find_runnable(assistant_id: UUID, allowed: Q) -> Assistant:
+    """Synchronous, in the transaction that creates a run."""
+    if graph_id := graph_of_default(assistant_id):
+        # One that was deleted comes back, as it would at a restart. So it needs no lock.
+        found = Assistant.objects.filter(pk=assistant_id)
+        return found[0] if found else Assistant.objects.add_default(graph_id)
+    # Locked, so that deleting the assistant cannot miss the new run.
+    return Assistant.objects.filter(allowed).select_for_update(no_key=True).find(assistant_id)
+
+
+async def get(caller: Caller, assistant_id: UUID) -> Assistant:
+    allowed = await readable(caller, assistant_id)
+    return await db(Assistant.objects.filter(allowed).find, assistant_id)
+
+
+async def create(caller: Caller, body: AssistantCreate) -> Assistant:
+    assistant_id = body.assistant_id or uuid4()
+    defaults: dict[str, Any] = {"name": "Untitled", "config": {}, "context": {}}
+    value = {"assistant_id": assistant_id, "if_exists": body.if_exists} | defaults | _given(body)
+    allowed = await caller.authorize("assistants", "create", value)
+    check_graph_id(body.graph_id)
+    definition = _definition(value)
+    definition["config"] = mirrored(definition["config"], definition["context"])
+    assistant, is_new = await db(Assistant.objects.add, assistant_id, **definition)
+    if is_new:
+        return assistant
+    if body.if_exists == "do_nothing":
+        allowed &= await readable(caller, assistant_id)
+        if await db(Assistant.objects.filter(allowed, pk=assistant_id).exists):
+            return assistant
+    raise Conflict(f"Assistant {assistant_id} already exists.")
+
+
+async def update(caller: Caller, assistant_id: UUID, body: AssistantPatch) -> Assistant:
+    value = {"assistant_id": assistant_id, **_given(body)}
+    allowed = await caller.authorize("assistants", "update", value)
+    if body.graph_id is not None:
+        check_graph_id(body.graph_id)
+    return await db(Assistant.objects.filter(allowed).revise, assistant_id, **_definition(value))
+
+
+async def set_latest(caller: Caller, assistant_id: UUID, version: int) -> Assistant:
+    value = {"assistant_id": assistant_id, "version": version, "metadata": {}}
+    allowed = await caller.authorize("assistants", "update", value)
+    return await db(Assistant.objects.filter(allowed).set_latest, assistant_id, version)
+
+
+async def search(caller: Caller, query: AssistantSearch) -> list[Assistant]:
+    """One row more than the page holds, if there is another page."""
+    found = await _matching(caller, query, query.limit, query.offset)
+    return await db(page_of, found.order_by(*ordering(query.sort_by, query.sort_order)), query)
+
+
+async def count(caller: Caller, query: AssistantFilter) -> int:
+    return await db((await _matching(caller, query, 0, 0)).count)
+
+
+async def versions(
+    caller: Caller, assistant_id: UUID, query: VersionSearch
+) -> list[AssistantVersion]:
+    assistant = await get(caller, assistant_id)
+    found = assistant.versions.filter(metadata__holds=query.metadata).order_by("-version")
+    return await db(page_of, found, query)
+
+
+async def _matching(
+    caller: Caller, query: AssistantFilter, limit: int, offset: int
+) -> AssistantQuerySet:
+    value = {
+        "graph_id": query.graph_id,
+        "metadata": query.metadata,
+        "limit": limit,
+        "offset": offset,
+    }
+    allowed = await caller.authorize("assistants", "search", value)
+    if query.graph_id:
+        check_graph_id(query.graph_id)
+    metadata = stamped_metadata(value)
+    return Assistant.objects.filter(allowed).matching(metadata, query.graph_id, query.name)
+
+
+def _given(body: AssistantPatch) -> dict[str, Any]:
+    given = body.model_dump(include={"graph_id", "name", "description"}, exclude_none=True)
+    config = body.config.given() if body.config else {}
+    if body.config is not None:
+        given["config"] = config
+    if body.context is not None or "configurable" in config:
+        given["context"] = context_of(config, body.context)
+    return given | {"metadata": dict(body.metadata)}
+
+
+def _definition(value: dict[str, Any]) -> dict[str, Any]:
+    names = value.keys() & {"graph_id", "name", "description", "config", "context"}
+    return {name: value[name] for name in names} | {"metadata": stamped_metadata(value)}

@@ -1,0 +1,1 @@
+"""The routes that start, follow and stop runs."""

@@ -1,0 +1,1 @@
+"""Claiming runs and driving their graphs."""

@@ -1,0 +1,226 @@
+from datetime import timedelta
+from typing import Any, Self
+from uuid import UUID
+
+from django.db import models
+from django.db.models import Q
+from django.db.models.functions import Now
+from django.utils import timezone
+
+from agentseek.core.db.fields import ExactJSONField, SearchableJSONField
+from agentseek.core.errors import NotFound
+from agentseek.core.options import options
+from assistants.models import Assistant
+from threads.models import Thread
+
+# A run whose worker has died this often is taken to be the cause.
+MAX_FAILURES = 3
+# How long the log of a run that is not resumable outlives it, or its last reader.
+BRIEF_LOG = timedelta(seconds=30)
+
+
+class RunStatus(models.TextChoices):
+    PENDING = "pending"
+    RUNNING = "running"
+    SUCCESS = "success"
+    ERROR = "error"
+    TIMEOUT = "timeout"
+    INTERRUPTED = "interrupted"
+
+
+ACTIVE = ("pending", "running")
+
+
+class RunQuerySet(models.QuerySet["Run"]):
+    def find(self, run_id: UUID) -> "Run":
+        try:
+            return self.get(pk=run_id)
+        except Run.DoesNotExist:
+            raise NotFound(f"There is no run {run_id} here.") from None
+
+    def active(self) -> Self:
+        return self.filter(status__in=ACTIVE)
+
+    def next_in_line(self) -> Self:
+        """Pending, with no other run of its thread ahead of it."""
+        return self.filter(status="pending", is_head=True)
+
+    def claimable(self) -> Self:
+        due = self.next_in_line().filter(run_at__lte=timezone.now())
+        return due.filter(cancel_requested_at=None, failures__lt=MAX_FAILURES).order_by("run_at")
+
+    def abandoned(self) -> Self:
+        """Started, held by no worker, and never to be tried again."""
+        is_over = Q(cancel_requested_at__isnull=False) | Q(failures__gte=MAX_FAILURES)
+        return self.filter(is_over, status="pending", is_head=True, attempt__gt=0)
+
+    def light(self) -> Self:
+        return self.defer("kwargs", "secrets")
+
+
+class Run(models.Model):
+    run_id = models.UUIDField(primary_key=True)
+    thread = models.ForeignKey(Thread, models.CASCADE, "runs", db_index=False)
+    # A run that has ended outlives its assistant.
+    assistant = models.ForeignKey(
+        Assistant, models.DO_NOTHING, "runs", db_constraint=False, db_index=False
+    )
+    graph_id = models.CharField(max_length=255)
+    status = models.CharField(max_length=16, choices=RunStatus, default=RunStatus.PENDING)
+    metadata = SearchableJSONField(default=dict, blank=True)
+    kwargs = ExactJSONField(default=dict)
+    multitask_strategy = models.CharField(max_length=16, default="enqueue")
+    # The caller and any credentials. Only the graph sees them, and only until the run ends.
+    secrets = ExactJSONField(null=True)
+    # For a resume: what was open when it was sent. See `runs.answers`.
+    answers = ExactJSONField(null=True)
+    # Whether its creator waits for the result, which is then sent along with the news of its end.
+    is_awaited = models.BooleanField(default=False)
+
+    run_at = models.DateTimeField(default=timezone.now)
+    # The one run of its thread that is running or may be claimed. The others wait behind it.
+    is_head = models.BooleanField(default=False)
+    # The fencing token. Each claim raises it.
+    attempt = models.PositiveIntegerField(default=0)
+    failures = models.PositiveIntegerField(default=0)
+    worker = models.CharField(max_length=255, blank=True)
+    # Each attempt before the last: its number, its worker, its times and how it ended.
+    earlier_attempts = ExactJSONField(null=True)
+    cancel_requested_at = models.DateTimeField(null=True, blank=True)
+    cancel_reason = models.CharField(max_length=64, blank=True)
+
+    # Its event `n` is its thread's event `seq_base + n + 1`.
+    seq_base = models.PositiveBigIntegerField(default=0)
+    # As of the end of its last attempt.
+    event_count = models.PositiveBigIntegerField(default=0)
+    log_expires_at = models.DateTimeField(null=True, blank=True)
+
+    # `error`, `message`, `traceback` and `node`. Clients are shown the first two.
+    failure = ExactJSONField(null=True)
+    # The thread's newest checkpoint when the run ended.
+    checkpoint_id = models.CharField(max_length=64, blank=True)
+
+    created_at = models.DateTimeField(default=timezone.now)
+    updated_at = models.DateTimeField(default=timezone.now)
+    started_at = models.DateTimeField(null=True, blank=True)
+    ended_at = models.DateTimeField(null=True, blank=True)
+
+    objects = RunQuerySet.as_manager()
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(
+                fields=["thread"], condition=Q(is_head=True), name="agentseek_run_one_head"
+            ),
+            models.CheckConstraint(
+                condition=Q(is_head=True) | ~Q(status="running"), name="agentseek_run_head_runs"
+            ),
+        ]
+        indexes = [
+            models.Index(fields=["thread", "created_at"], name="agentseek_run_of_thread"),
+            models.Index(fields=["created_at"], name="agentseek_run_created"),
+            models.Index(fields=["status", "created_at"], name="agentseek_run_status"),
+            models.Index(
+                fields=["thread", "run_at"],
+                condition=Q(status="pending"),
+                name="agentseek_run_waiting",
+            ),
+            models.Index(
+                fields=["run_at"],
+                condition=Q(status="pending", is_head=True),
+                name="agentseek_run_claimable",
+            ),
+            models.Index(
+                fields=["attempt"],
+                condition=Q(status="pending", attempt__gt=0),
+                name="agentseek_run_requeued",
+            ),
+            models.Index(
+                fields=["attempt"], condition=Q(attempt__gt=1), name="agentseek_run_retried"
+            ),
+            models.Index(
+                fields=["log_expires_at"],
+                condition=Q(log_expires_at__isnull=False),
+                name="agentseek_run_log_expires",
+            ),
+        ]
+        permissions = [("cancel_run", "Can cancel a run"), ("retry_run", "Can retry a run")]
+
+    def __str__(self) -> str:
+        return str(self.pk)
+
+    @property
+    def is_active(self) -> bool:
+        return self.status in ACTIVE
+
+    @property
+    def error(self) -> dict[str, str] | None:
+        return self.failure and {name: self.failure[name] for name in ("error", "message")}
+
+    @property
+    def log_lifetime(self) -> timedelta:
+        is_resumable = self.kwargs["resumable"]
+        return timedelta(seconds=options().run_events_ttl_seconds) if is_resumable else BRIEF_LOG
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "run_id": self.pk,
+            "thread_id": self.thread_id,
+            "assistant_id": self.assistant_id,
+            "status": self.status,
+            "metadata": self.metadata,
+            "kwargs": self.kwargs,
+            "multitask_strategy": self.multitask_strategy,
+            "langsmith_session_name": (self.kwargs["langsmith_tracer"] or {}).get("project_name"),
+            "cancel_reason": self.cancel_reason or None,
+            "error": self.error,
+            "created_at": self.created_at,
+            "updated_at": self.updated_at,
+        }
+
+
+class Event(models.Model):
+    """A batch of one run's events. See `runs.streaming.frames` for what `data` holds."""
+
+    # No foreign keys: checking them would slow every commit, and the fence does their job.
+    thread_id = models.UUIDField()
+    run_id = models.UUIDField()
+    first_id = models.PositiveBigIntegerField()
+    count = models.PositiveIntegerField()
+    last_seq = models.PositiveBigIntegerField()
+    data = models.BinaryField()
+
+    class Meta:
+        verbose_name = "event batch"
+        verbose_name_plural = "event batches"
+        constraints = [
+            models.UniqueConstraint(fields=["thread_id", "last_seq"], name="agentseek_event_seq")
+        ]
+
+    def __str__(self) -> str:
+        return f"Events {self.first_id} to {self.first_id + self.count - 1} of run {self.run_id}"
+
+
+class WorkerQuerySet(models.QuerySet["Worker"]):
+    def live(self) -> Self:
+        # The database's clock: workers' clocks disagree.
+        return self.filter(expires_at__gt=Now())
+
+    def renew(self, name: str, slots: int) -> None:
+        expires_at = Now() + timedelta(seconds=options().lease_seconds)
+        if not self.filter(pk=name).update(expires_at=expires_at):
+            self.create(name=name, slots=slots, expires_at=expires_at)
+
+
+class Worker(models.Model):
+    """A process that executes runs. Its one lease covers every run that it holds."""
+
+    name = models.CharField(max_length=255, primary_key=True)
+    slots = models.PositiveIntegerField()
+    started_at = models.DateTimeField(default=timezone.now)
+    expires_at = models.DateTimeField()
+
+    objects = WorkerQuerySet.as_manager()
+
+    def __str__(self) -> str:
+        return self.name

@@ -1,0 +1,109 @@
+"""Taking over from workers that have died. It is safe to run in every process at once."""
+
+import logging
+import time
+from datetime import timedelta
+from pathlib import Path
+
+from django.db.models import Q
+from django.db.models.functions import Now
+from django.utils import timezone
+from filelock import FileLock, Timeout
+
+from agentseek.core.access import Caller
+from agentseek.core.db.bridge import atomic, db
+from agentseek.core.options import options
+from agentseek.core.project import data_folder, project
+from runs.ending import Ending, end_unheld
+from runs.leases import WORKER_LOST, take_away
+from runs.models import MAX_FAILURES, Run, RunStatus, Worker
+from threads.models import Thread
+from threads.state import read_state
+from threads.summary import Summary
+
+logger = logging.getLogger("agentseek.recovery")
+
+
+def lock_file(worker: str) -> Path:
+    """An embedded worker holds this for as long as it lives."""
+    return data_folder(project().folder) / f"{worker}.lock"
+
+
+class Reaper:
+    """Requeues the runs of workers whose lease has run out."""
+
+    def __init__(self) -> None:
+        self._in_touch_since = self._last_contact = time.monotonic()
+
+    def reap(self) -> None:
+        lease = options().lease_seconds
+        running = Run.objects.filter(status=RunStatus.RUNNING)
+        dead = Q(worker__in=_known_dead())
+        now = time.monotonic()
+        if now - self._last_contact > lease / 2:
+            self._in_touch_since = now
+        # After an outage every lease has run out. Give the workers time to renew theirs.
+        if now - self._in_touch_since >= lease / 2:
+            dead |= ~Q(worker__in=Worker.objects.live().values("name"))
+            # A worker whose event loop is blocked renews its lease, but cannot obey a cancel.
+            dead |= Q(cancel_requested_at__lt=timezone.now() - timedelta(seconds=lease))
+        tokens = list(running.filter(dead).values_list("pk", "attempt"))
+        is_fresh = time.monotonic() - now < lease / 2
+        self._last_contact = now
+        for run in take_away(tokens if is_fresh else [], WORKER_LOST):
+            logger.warning("Worker %s lost run %s of thread %s", run.worker, run.pk, run.thread_id)
+
+
+def forget_dead_workers() -> None:
+    Worker.objects.filter(expires_at__lt=Now() - timedelta(minutes=10)).delete()
+
+
+async def close_abandoned() -> None:
+    """End the runs that were cancelled while no worker held them, or that keep killing theirs."""
+    for run in await db(lambda: list(Run.objects.abandoned()[:100])):
+        failure = None
+        if run.cancel_requested_at is None:
+            cause = "The run may be what kills it, for example by using up its memory."
+            message = f"The worker died {MAX_FAILURES} times during this run. {cause}"
+            failure = {"error": "WorkerLost", "message": message}
+        status = RunStatus.ERROR if failure else RunStatus.INTERRUPTED
+        await db(_close, Ending(run, status, await summarise(run, failure), failure))
+
+
+async def summarise(run: Run, error: dict[str, str] | None) -> Summary | None:
+    try:
+        thread = await db(Thread.objects.light().find, run.thread_id)
+        thread.metadata["graph_id"] = run.graph_id
+        return Summary.of(await read_state(Caller.restore(run.secrets or {}), thread), error)
+    except Exception:
+        logger.exception("The state of thread %s cannot be read", run.thread_id)
+        return None
+
+
+def _close(ending: Ending) -> None:
+    with atomic():
+        Thread.objects.filter(pk=ending.run.thread_id).lock()
+        if Run.objects.abandoned().filter(pk=ending.run.pk).exists():
+            end_unheld(options().database, [ending])
+
+
+def _known_dead() -> list[str]:
+    """The embedded workers of this folder whose lock is free. No lease need run out for them."""
+    if not options().embedded:
+        return []
+    names = Worker.objects.values_list("name", flat=True)
+    dead = [name for name in names if lock_file(name).exists() and _is_free(lock_file(name))]
+    for name in dead:
+        Worker.objects.filter(name=name).update(expires_at=Now())
+        if not Run.objects.filter(status=RunStatus.RUNNING, worker=name).exists():
+            Worker.objects.filter(name=name).delete()
+            lock_file(name).unlink(missing_ok=True)
+    return dead
+
+
+def _is_free(file: Path) -> bool:
+    try:
+        with FileLock(file, timeout=0):
+            return True
+    except Timeout:
+        return False

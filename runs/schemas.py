@@ -1,0 +1,108 @@
+from datetime import datetime
+from typing import Any, Literal, Self
+from uuid import UUID
+
+from pydantic import BaseModel, Field, model_validator
+
+from agentseek.core.schemas import Body, GraphDict, GraphValue, Metadata, Name, Text
+from assistants.schemas import GraphConfig
+from runs.streaming.modes import StreamMode
+from threads.schemas import CheckpointRef, CommandIn, Strategy
+
+Status = Literal["pending", "running", "success", "error", "timeout", "interrupted"]
+MultitaskStrategy = Literal["enqueue", "reject", "interrupt", "rollback"]
+CancelAction = Literal["interrupt", "rollback"]
+RunField = Literal[
+    "run_id",
+    "thread_id",
+    "assistant_id",
+    "status",
+    "metadata",
+    "kwargs",
+    "multitask_strategy",
+    "langsmith_session_name",
+    "cancel_reason",
+    "error",
+    "created_at",
+    "updated_at",
+]
+Breakpoints = Literal["*"] | list[Text]
+_A_CENTURY_IN_SECONDS = 100 * 366 * 86400
+
+
+class Tracing(Body):
+    project_name: Name | None = None
+    example_id: UUID | None = None
+
+
+class RunOptions(Body):
+    """What to run and how: the fields that a cron shares with a run."""
+
+    input: GraphValue = None
+    metadata: Metadata = {}
+    config: GraphConfig = GraphConfig()
+    context: GraphDict | None = None
+    webhook: Text | None = None
+    interrupt_before: Breakpoints | None = None
+    interrupt_after: Breakpoints | None = None
+    durability: Literal["sync", "async", "exit"] | None = None
+    checkpoint_during: bool | None = Field(None, description="Deprecated: false is `exit`")
+    stream_mode: StreamMode | list[StreamMode] = ["values"]
+    stream_subgraphs: bool = False
+    stream_resumable: bool = False
+    multitask_strategy: MultitaskStrategy = "enqueue"
+
+
+class RunCreate(RunOptions):
+    assistant_id: Name = Field(description="An assistant's UUID, or a graph's id")
+    command: CommandIn | None = None
+    checkpoint: CheckpointRef = CheckpointRef()
+    checkpoint_id: Name | None = None
+    after_seconds: float = Field(0, ge=0, le=_A_CENTURY_IN_SECONDS)
+    if_not_exists: Literal["reject", "create"] = "reject"
+    on_completion: Literal["delete", "keep"] = "delete"
+    on_disconnect: Literal["continue", "cancel"] = "continue"
+    feedback_keys: list[Name] | None = Field(None, max_length=100)
+    langsmith_tracer: Tracing | None = None
+
+    @model_validator(mode="after")
+    def _one_input(self) -> Self:
+        command = self.command
+        if command and command.update is None and command.resume is None and not command.goto:
+            self.command = None
+        if self.command and self.input not in (None, {}):
+            raise ValueError("give either `input` or `command`, not both")
+        return self
+
+
+class BulkCancel(Body):
+    status: Literal["pending", "running", "all"] | None = None
+    thread_id: UUID | None = None
+    run_ids: list[UUID] = Field([], max_length=10_000)
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        by_id = bool(self.thread_id and self.run_ids)
+        if bool(self.status) == by_id or (self.status and self.run_ids):
+            raise ValueError("give either `status`, or `thread_id` with `run_ids`")
+        return self
+
+
+class ThreadPrune(Body):
+    thread_ids: list[UUID] = Field(max_length=10_000)
+    strategy: Strategy = "delete"
+
+
+class RunOut(BaseModel):
+    run_id: UUID
+    thread_id: UUID
+    assistant_id: UUID
+    status: Status
+    metadata: dict[str, Any]
+    kwargs: dict[str, Any]
+    multitask_strategy: MultitaskStrategy
+    langsmith_session_name: str | None
+    cancel_reason: str | None
+    error: dict[str, str] | None
+    created_at: datetime
+    updated_at: datetime

@@ -1,0 +1,151 @@
+"""What a caller can do with runs. Each function asks the auth handlers first."""
+
+from collections.abc import Sequence
+from uuid import UUID
+
+from django.db.models import Q
+
+from agentseek.core.access import Caller
+from agentseek.core.db.bridge import db
+from agentseek.core.errors import NotFound
+from runs import queue, stopping
+from runs.drafts import Draft
+from runs.models import Run, RunQuerySet
+from runs.recovery import close_abandoned
+from runs.schemas import BulkCancel, RunCreate
+from runs.streaming.readers import RunReader
+from threads import service as threads
+from threads.models import Thread, missing_thread
+from threads.state import refresh_summary
+
+_THREADS_AT_ONCE = 100
+
+
+async def draft(caller: Caller, thread_id: UUID | None, body: RunCreate) -> Draft:
+    return await Draft.of(caller, thread_id, body).authorize()
+
+
+async def create(wanted: Draft) -> Run:
+    [run] = await db(queue.enqueue, [wanted])
+    return run
+
+
+async def create_and_follow(wanted: Draft) -> tuple[Run, RunReader]:
+    """The caller must close the reader."""
+    reader = RunReader(wanted.thread_id, wanted.run_id, is_new=True)
+    try:
+        return await create(wanted), reader
+    except BaseException:
+        reader.close()
+        raise
+
+
+async def create_batch(caller: Caller, bodies: Sequence[RunCreate]) -> list[Run]:
+    return await db(queue.enqueue, [await draft(caller, None, body) for body in bodies])
+
+
+async def get(caller: Caller, thread_id: UUID | None, run_id: UUID) -> Run:
+    """Without `thread_id`, the run is looked for on any thread."""
+    return await db((await permitted(caller, "read", thread_id, run_id)).find, run_id)
+
+
+async def permitted(
+    caller: Caller, verb: str, thread_id: UUID | None, run_id: UUID, **value: object
+) -> RunQuerySet:
+    """The run, if its thread passes the handler's filter for this action. Else nothing."""
+    runs = Run.objects.filter(pk=run_id)
+    if thread_id is None and caller.user is not None:
+        thread_id = await db(runs.values_list("thread_id", flat=True).first)
+    allowed = await threads.permitted(caller, verb, thread_id, run_id=run_id, **value)
+    return on_threads(runs.filter(thread_id=thread_id) if thread_id else runs, allowed)
+
+
+def on_threads(runs: RunQuerySet, allowed: Q) -> RunQuerySet:
+    """Those of the runs whose threads pass an auth handler's filter."""
+    return runs.filter(thread__in=Thread.objects.filter(allowed)) if allowed else runs
+
+
+async def list_runs(
+    caller: Caller, thread_id: UUID, status: str | None, limit: int, offset: int
+) -> list[Run]:
+    await threads.get(caller, thread_id)
+    allowed = await threads.permitted(caller, "search", thread_id, metadata={})
+    runs = on_threads(Run.objects.filter(thread_id=thread_id), allowed)
+    runs = (runs.filter(status=status) if status else runs).order_by("-created_at", "-pk")
+    return await db(lambda: list(runs[offset : offset + limit]))
+
+
+async def cancellable(
+    caller: Caller, thread_id: UUID | None, run_id: UUID, action: str = "interrupt"
+) -> RunQuerySet:
+    return await permitted(caller, "update", thread_id, run_id, action=action, metadata={})
+
+
+async def cancel(
+    caller: Caller,
+    thread_id: UUID | None,
+    run_id: UUID,
+    action: str = "interrupt",
+    wait: bool = False,
+) -> None:
+    found = await stop(await cancellable(caller, thread_id, run_id, action), action)
+    if not found:
+        raise NotFound(f"There is no pending or running run {run_id} here.")
+    if wait:
+        reader = RunReader(found[0].thread_id, run_id)
+        try:
+            await reader.ended()
+        finally:
+            reader.close()
+
+
+async def cancel_many(caller: Caller, which: BulkCancel, action: str) -> None:
+    value = {"thread_id": which.thread_id, "action": action, "metadata": {}}
+    runs = on_threads(Run.objects.all(), await caller.authorize("threads", "update", value))
+    runs = runs.filter(thread_id=which.thread_id) if which.thread_id else runs
+    if which.status:
+        await stop(runs if which.status == "all" else runs.filter(status=which.status), action)
+    elif not await stop(runs.filter(pk__in=which.run_ids), action):
+        raise NotFound("None of these runs is pending or running on this thread.")
+
+
+async def stop(runs: RunQuerySet, action: str, reason: str = "requested") -> list[Run]:
+    """Cancel runs that the caller is known to be allowed to."""
+    found = await db(stopping.cancel, runs, action, reason)
+    if any(run.status == "pending" and run.attempt for run in found):
+        await close_abandoned()
+    return found
+
+
+async def delete(caller: Caller, thread_id: UUID | None, run_id: UUID) -> None:
+    run = await db((await permitted(caller, "delete", thread_id, run_id)).find, run_id)
+    if await db(stopping.delete_run, run):
+        await refresh_summary(caller, run.thread_id)
+
+
+async def delete_thread(caller: Caller, thread_id: UUID) -> None:
+    allowed = await threads.permitted(caller, "delete", thread_id)
+    if not await db(stopping.delete_threads, Thread.objects.kept().filter(allowed, pk=thread_id)):
+        raise missing_thread(thread_id)
+
+
+async def prune_threads(caller: Caller, thread_ids: Sequence[UUID], strategy: str) -> int:
+    """Returns how many were pruned. `keep_latest` passes over a busy thread."""
+    allowed = [
+        Q(pk=thread_id) & await threads.permitted(caller, "delete", thread_id)
+        for thread_id in dict.fromkeys(thread_ids)
+    ]
+    prune = stopping.delete_threads if strategy == "delete" else stopping.keep_latest
+    pruned = 0
+    for start in range(0, len(allowed), _THREADS_AT_ONCE):
+        some = Q(*allowed[start : start + _THREADS_AT_ONCE], _connector=Q.OR)
+        pruned += await db(prune, Thread.objects.kept().filter(some))
+    return pruned
+
+
+async def delete_assistant(caller: Caller, assistant_id: UUID, delete_threads: bool) -> None:
+    allowed = await caller.authorize("assistants", "delete", {"assistant_id": assistant_id})
+    doomed = None
+    if delete_threads:
+        doomed = Thread.objects.filter(await threads.permitted(caller, "delete", None))
+    await db(stopping.delete_assistant, assistant_id, allowed, doomed)

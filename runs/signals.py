@@ -1,0 +1,5 @@
+from uuid import UUID
+
+
+def announce(ended: list[tuple[UUID, bool]]) -> None:
+    pass

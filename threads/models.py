@@ -1,0 +1,196 @@
+import json
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+from typing import Any, Self
+from uuid import UUID
+
+import orjson
+from django.db import models
+from django.utils import timezone
+
+from agentseek.core.db.bridge import atomic
+from agentseek.core.db.fields import ExactJSONField, SearchableJSONField, holds
+from agentseek.core.db.indexes import ContainmentIndex
+from agentseek.core.db.packing import unpack
+from agentseek.core.errors import NotFound
+from agentseek.core.project import project
+
+
+class ThreadStatus(models.TextChoices):
+    IDLE = "idle"
+    BUSY = "busy"
+    INTERRUPTED = "interrupted"
+    ERROR = "error"
+
+
+class TtlStrategy(models.TextChoices):
+    DELETE = "delete"
+    KEEP_LATEST = "keep_latest"
+
+
+class ThreadQuerySet(models.QuerySet["Thread"]):
+    def kept(self) -> Self:
+        """Without the threads of stateless runs that have ended."""
+        return self.filter(discard_at=None)
+
+    def find(self, thread_id: UUID) -> "Thread":
+        try:
+            return self.get(pk=thread_id)
+        except Thread.DoesNotExist:
+            raise missing_thread(thread_id) from None
+
+    def light(self) -> Self:
+        """Without the copies of the state, which may be large."""
+        return self.defer("packed_values", "searchable_values")
+
+    def lock(self) -> list[UUID]:
+        """Lock these threads, as everyone does, in the order of their ids, and before any run."""
+        return list(self.select_for_update(no_key=True).order_by("pk").values_list("pk", flat=True))
+
+    def holding_values(self, wanted: dict[str, Any]) -> Self:
+        """Synchronous: a state too large for a searchable copy is compared here."""
+        large = self.filter(searchable_values=None, packed_values__isnull=False)
+        rows = large.values_list("pk", "packed_values").iterator(chunk_size=50)
+        found = [pk for pk, packed in rows if holds(json.loads(unpack(packed)), wanted)]
+        return self.filter(models.Q(searchable_values__holds=wanted) | models.Q(pk__in=found))
+
+    def add(self, thread: "Thread") -> bool:
+        """Insert it, unless its id is taken. Returns whether it was inserted."""
+        with atomic():
+            self.bulk_create([thread], ignore_conflicts=True)
+            return self.filter(pk=thread.pk, created_at=thread.created_at).exists()
+
+    def patch(
+        self, thread_id: UUID, metadata: dict[str, Any], ttl: tuple[float, str] | None = None
+    ) -> "Thread":
+        with atomic():
+            thread = self.select_for_update(no_key=True).find(thread_id)
+            thread.metadata |= metadata
+            if ttl is not None:
+                thread.ttl_minutes, thread.ttl_strategy = ttl
+            thread.save(update_fields=["metadata", "ttl_minutes", "ttl_strategy", *thread.touch()])
+        return thread
+
+
+class Thread(models.Model):
+    thread_id = models.UUIDField(primary_key=True)
+    status = models.CharField(max_length=16, choices=ThreadStatus, default=ThreadStatus.IDLE)
+    # The status that its state gives it, which shows whenever no run is pending or running.
+    resting_status = models.CharField(max_length=16, default=ThreadStatus.IDLE)
+    metadata = SearchableJSONField(default=dict, blank=True)
+    # The last run's config. A factory needs it to build the graph that reads the state.
+    config = ExactJSONField(default=dict)
+
+    # A summary of the newest checkpoint, so that listing threads loads no graph.
+    packed_values = models.BinaryField(null=True)
+    searchable_values = SearchableJSONField(null=True, blank=True)
+    interrupts = ExactJSONField(default=dict)
+    error = ExactJSONField(null=True)
+    preview = models.TextField(blank=True)
+
+    # Raised by whoever changes the state, so that a slower writer can tell that it lost.
+    revision = models.PositiveBigIntegerField(default=0)
+    # How many events its runs have logged, as of the last run that ended.
+    event_seq = models.PositiveBigIntegerField(default=0)
+
+    ttl_minutes = models.FloatField(null=True, blank=True)
+    ttl_strategy = models.CharField(max_length=16, choices=TtlStrategy, default=TtlStrategy.DELETE)
+    # When the sweeper should look at it. It has expired if `expiry` has passed too.
+    expires_at = models.DateTimeField(null=True, blank=True)
+    # Set when a stateless run ends. The thread stays, unseen, for as long as the run's log.
+    discard_at = models.DateTimeField(null=True, blank=True)
+
+    created_at = models.DateTimeField(default=timezone.now)
+    updated_at = models.DateTimeField(default=timezone.now)
+    state_updated_at = models.DateTimeField(default=timezone.now)
+
+    objects = ThreadQuerySet.as_manager()
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["created_at"], name="agentseek_thread_created"),
+            models.Index(fields=["updated_at"], name="agentseek_thread_updated"),
+            models.Index(fields=["state_updated_at"], name="agentseek_thread_state_updated"),
+            models.Index(fields=["status", "created_at"], name="agentseek_thread_status"),
+            ContainmentIndex(fields=["metadata"], name="agentseek_thread_metadata"),
+            models.Index(
+                fields=["expires_at"],
+                condition=models.Q(expires_at__isnull=False),
+                name="agentseek_thread_expires",
+            ),
+            models.Index(
+                fields=["discard_at"],
+                condition=models.Q(discard_at__isnull=False),
+                name="agentseek_thread_discard",
+            ),
+        ]
+        permissions = [
+            ("answer_thread", "Can answer a thread's interrupts"),
+            ("fork_thread", "Can fork a thread from a checkpoint"),
+            ("copy_thread", "Can copy a thread"),
+            ("prune_thread", "Can prune a thread's checkpoints"),
+            ("export_thread", "Can export a thread"),
+        ]
+
+    def __str__(self) -> str:
+        return str(self.pk)
+
+    @classmethod
+    def new(
+        cls, thread_id: UUID, metadata: dict[str, Any], ttl: tuple[float, str] | None = None
+    ) -> Self:
+        """An unsaved thread. Without a `ttl` it gets the project's."""
+        default = project().checkpointer.ttl
+        thread = cls(thread_id=thread_id, metadata=metadata)
+        thread.ttl_minutes, thread.ttl_strategy = ttl or (default.default_ttl, default.strategy)
+        thread.updated_at = thread.state_updated_at = thread.created_at
+        thread.expires_at = thread.expiry
+        return thread
+
+    @property
+    def graph_id(self) -> str | None:
+        graph_id = self.metadata.get("graph_id")
+        return graph_id if isinstance(graph_id, str) else None
+
+    @property
+    def values(self) -> Any:
+        return None if self.packed_values is None else json.loads(unpack(self.packed_values))
+
+    @property
+    def expiry(self) -> datetime | None:
+        """A thread's time to live counts from its last change."""
+        if self.ttl_minutes is None:
+            return None
+        return self.updated_at + timedelta(minutes=self.ttl_minutes)
+
+    def touch(self) -> list[str]:
+        """Mark it as changed now. Returns the fields to save."""
+        # Always forwards, so that its runs keep their order although servers' clocks differ.
+        self.updated_at = max(timezone.now(), self.updated_at + timedelta(microseconds=1))
+        self.expires_at = self.expiry
+        return ["updated_at", "expires_at"]
+
+    def as_json(self, select: Iterable[str] | None = None) -> dict[str, Any]:
+        return {name: self._json_field(name) for name in select or _DEFAULT_FIELDS}
+
+    def _json_field(self, name: str) -> Any:
+        if name == "values":
+            return (
+                None if self.packed_values is None else orjson.Fragment(unpack(self.packed_values))
+            )
+        if name == "context":
+            return self.config.get("configurable", {})
+        if name == "ttl":
+            ttl = {"strategy": self.ttl_strategy, "ttl_minutes": self.ttl_minutes}
+            return None if self.ttl_minutes is None else ttl | {"expires_at": self.expiry}
+        return getattr(self, name)
+
+
+_DEFAULT_FIELDS = (
+    *("thread_id", "status", "metadata", "config", "values", "interrupts", "error"),
+    *("created_at", "updated_at", "state_updated_at"),
+)
+
+
+def missing_thread(thread_id: UUID) -> NotFound:
+    return NotFound(f"There is no thread {thread_id}.")

@@ -1,0 +1,175 @@
+"""What a caller can do with threads. Each function asks the auth handlers first."""
+
+import json
+import re
+from typing import Any
+from uuid import UUID, uuid4
+
+from django.db.models import Q
+from langchain_core.runnables import RunnableConfig
+from langgraph.types import StateUpdate as GraphUpdate
+
+from agentseek.core.access import Caller
+from agentseek.core.db.bridge import atomic, db
+from agentseek.core.encoding import dumps
+from agentseek.core.errors import Conflict
+from agentseek.core.http import ordering, page_of
+from agentseek.core.options import options
+from agentseek.core.schemas import stamped_metadata
+from checkpoints import upkeep
+from threads.editing import edit_state
+from threads.models import Thread, ThreadQuerySet, ThreadStatus
+from threads.schemas import (
+    SeedUpdate,
+    StateUpdate,
+    ThreadCreate,
+    ThreadFilter,
+    ThreadPatch,
+    ThreadSearch,
+    Ttl,
+    as_command,
+)
+from threads.state import refresh_summary
+
+
+async def permitted(caller: Caller, verb: str, thread_id: UUID | None, **value: Any) -> Q:
+    """The filter that a thread must pass for this action on it."""
+    return await caller.authorize("threads", verb, {"thread_id": thread_id, **value})
+
+
+async def get(caller: Caller, thread_id: UUID, with_values: bool = False) -> Thread:
+    threads = Thread.objects.kept().filter(await permitted(caller, "read", thread_id))
+    return await db((threads if with_values else threads.light()).find, thread_id)
+
+
+async def draft(
+    caller: Caller, thread_id: UUID, body: ThreadPatch, if_exists: str = "raise"
+) -> tuple[Thread, Q]:
+    """An unsaved thread that the caller may create, and the handler's filter."""
+    value = {"thread_id": thread_id, "metadata": dict(body.metadata), "if_exists": if_exists}
+    value |= {"ttl": body.ttl.model_dump()} if body.ttl else {}
+    allowed = await caller.authorize("threads", "create", value)
+    ttl = Ttl.model_validate(value["ttl"]).pair() if value.get("ttl") else None
+    return Thread.new(thread_id, stamped_metadata(value), ttl), allowed
+
+
+async def create(caller: Caller, body: ThreadCreate) -> Thread:
+    thread, allowed = await draft(caller, body.thread_id or uuid4(), body, body.if_exists)
+    if await db(Thread.objects.add, thread):
+        return await _seed(caller, thread, body) if body.supersteps else thread
+    if body.if_exists == "do_nothing":
+        allowed &= await permitted(caller, "read", thread.pk)
+        if found := await db(Thread.objects.kept().filter(allowed, pk=thread.pk).first):
+            return found
+    raise Conflict(f"Thread {thread.pk} already exists.")
+
+
+async def update(caller: Caller, thread_id: UUID, body: ThreadPatch) -> Thread:
+    value = {"thread_id": thread_id, "metadata": dict(body.metadata)}
+    threads = Thread.objects.kept().filter(await caller.authorize("threads", "update", value))
+    ttl = body.ttl.pair() if body.ttl else None
+    return await db(threads.patch, thread_id, stamped_metadata(value), ttl)
+
+
+async def update_state(caller: Caller, thread_id: UUID, body: StateUpdate) -> RunnableConfig:
+    allowed = await permitted(caller, "update", thread_id, metadata={})
+    await db(Thread.objects.light().filter(allowed).find, thread_id)
+    chosen = {"checkpoint_id": body.checkpoint.checkpoint_id or body.checkpoint_id}
+    updates = [[GraphUpdate(body.values, body.as_node)]]
+    return await edit_state(caller, thread_id, updates, body.checkpoint.model_copy(update=chosen))
+
+
+async def search(caller: Caller, query: ThreadSearch) -> list[dict[str, Any]]:
+    """The threads as JSON, and one more than the page holds if there is another page."""
+    found = await _matching(caller, query, query.limit, query.offset)
+    is_light = query.select and "values" not in query.select and not query.extract
+    found = found.light() if is_light else found.defer("searchable_values")
+    found = found.order_by(*ordering(query.sort_by, query.sort_order))
+    return [
+        thread.as_json(query.select)
+        | ({"extracted": _extract(thread, query.extract)} if query.extract else {})
+        for thread in await db(page_of, found, query)
+    ]
+
+
+async def count(caller: Caller, query: ThreadFilter) -> int:
+    return await db((await _matching(caller, query, 0, 0)).count)
+
+
+async def copy(caller: Caller, thread_id: UUID) -> Thread:
+    source = await get(caller, thread_id)
+    ttl = None
+    if source.ttl_minutes is not None:
+        ttl = Ttl.model_validate({"ttl": source.ttl_minutes, "strategy": source.ttl_strategy})
+    made, _ = await draft(caller, uuid4(), ThreadPatch(metadata=source.metadata, ttl=ttl))
+    was_busy = await db(_copy, thread_id, made)
+    if was_busy:
+        await refresh_summary(caller, made.pk)
+    return await db(Thread.objects.find, made.pk)
+
+
+async def storage(caller: Caller, thread_id: UUID) -> dict[str, Any]:
+    await get(caller, thread_id)
+    return {"thread_id": thread_id, **await db(upkeep.storage, options().database, str(thread_id))}
+
+
+def _copy(source_id: UUID, made: Thread) -> bool:
+    """Returns whether the source was busy, in which case its summary is behind."""
+    with atomic():
+        source = Thread.objects.select_for_update(no_key=True).find(source_id)
+        for name in ("config", "packed_values", "searchable_values", "interrupts", "error"):
+            setattr(made, name, getattr(source, name))
+        made.status = made.resting_status = source.resting_status
+        made.preview = source.preview
+        made.save(force_insert=True)
+        upkeep.copy_thread(options().database, str(source_id), str(made.pk))
+    return source.status == ThreadStatus.BUSY
+
+
+async def _seed(caller: Caller, thread: Thread, body: ThreadCreate) -> Thread:
+    def as_update(one: SeedUpdate) -> GraphUpdate:
+        values = as_command(one.command.model_dump()) if one.command else one.values
+        return GraphUpdate(values, one.as_node)
+
+    def take_back() -> None:
+        with atomic():
+            Thread.objects.filter(pk=thread.pk).delete()
+            upkeep.delete_threads(options().database, [str(thread.pk)])
+
+    try:
+        updates = [[as_update(one) for one in step.updates] for step in body.supersteps]
+        await edit_state(caller, thread.pk, updates)
+    except Exception:
+        await db(take_back)
+        raise
+    return await db(Thread.objects.find, thread.pk)
+
+
+async def _matching(caller: Caller, query: ThreadFilter, limit: int, offset: int) -> ThreadQuerySet:
+    value = {name: getattr(query, name) for name in ThreadFilter.model_fields}
+    value |= {"limit": limit, "offset": offset}
+    found = Thread.objects.kept().filter(await caller.authorize("threads", "search", value))
+    if metadata := stamped_metadata(value):
+        found = found.filter(metadata__holds=metadata)
+    if query.ids:
+        found = found.filter(pk__in=query.ids)
+    if query.status:
+        found = found.filter(status=query.status)
+    return await db(found.holding_values, query.values) if query.values else found
+
+
+def _extract(thread: Thread, paths: dict[str, str]) -> dict[str, Any]:
+    roots = {re.split(r"[.\[]", path)[0] for path in paths.values()}
+    whole = json.loads(dumps(thread.as_json(roots)))
+    return {alias: _follow(whole, path) for alias, path in paths.items()}
+
+
+def _follow(value: Any, path: str) -> Any:
+    for index, key in re.findall(r"\[(-?\d+)\]|([^.\[\]]+)", path):
+        if key and isinstance(value, dict):
+            value = value.get(key)
+        elif index and isinstance(value, list) and -len(value) <= int(index) < len(value):
+            value = value[int(index)]
+        else:
+            return None
+    return value

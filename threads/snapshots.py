@@ -1,0 +1,61 @@
+"""LangGraph's state snapshots as the API shows them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.types import Interrupt, PregelTask, StateSnapshot
+
+EMPTY = StateSnapshot({}, (), {"configurable": {}}, None, None, None, (), ())
+
+
+def state_json(state: StateSnapshot, select: Sequence[str] | None = None) -> dict[str, Any]:
+    checkpoint = checkpoint_json(state.config) if state.created_at else None
+    parent = checkpoint_json(state.parent_config)
+    fields = {
+        "values": state.values,
+        "next": state.next,
+        "tasks": [_task_json(task) for task in state.tasks],
+        "interrupts": _interrupts_json(state.interrupts),
+        "metadata": state.metadata,
+        "created_at": state.created_at,
+        "checkpoint": checkpoint,
+        "parent_checkpoint": parent,
+        "checkpoint_id": checkpoint and checkpoint["checkpoint_id"],
+        "parent_checkpoint_id": parent and parent["checkpoint_id"],
+    }
+    if not select:
+        return fields
+    keys = {name.removeprefix("values.") for name in select if name.startswith("values.")}
+    whole = state.values if isinstance(state.values, dict) else {}
+    some = {"values": {key: value for key, value in whole.items() if key in keys}} if keys else {}
+    return some | {name: fields[name] for name in select if name in fields}
+
+
+def checkpoint_json(config: RunnableConfig | None) -> dict[str, Any] | None:
+    if config is None:
+        return None
+    names = ("thread_id", "checkpoint_ns", "checkpoint_id", "checkpoint_map")
+    return {name: config["configurable"][name] for name in names if name in config["configurable"]}
+
+
+def _task_json(task: PregelTask) -> dict[str, Any]:
+    inner = task.state
+    return {
+        "id": task.id,
+        "name": task.name,
+        "path": task.path,
+        "error": repr(task.error) if isinstance(task.error, BaseException) else task.error,
+        "interrupts": _interrupts_json(task.interrupts),
+        "checkpoint": None if isinstance(inner, StateSnapshot) else checkpoint_json(inner),
+        "state": state_json(inner) if isinstance(inner, StateSnapshot) else None,
+        "result": task.result,
+    }
+
+
+def _interrupts_json(interrupts: Sequence[Interrupt[Any]]) -> list[dict[str, Any]]:
+    return [
+        {"id": one.id, "value": one.value}
+        | ({"response_schema": one.response_schema} if one.response_schema else {})
+        for one in interrupts
+    ]

@@ -1,0 +1,87 @@
+"""The copy of its newest state that a thread's row keeps."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Self
+from uuid import UUID
+
+import orjson
+from django.db.models import Case, F, Value, When
+from django.utils import timezone
+from langchain_core.messages import BaseMessage
+from langgraph.types import StateSnapshot
+
+from agentseek.core.db.packing import pack
+from agentseek.core.encoding import column_text, dumps, jsonable, searchable
+from threads.models import Thread, ThreadStatus
+
+# Rewriting a longer state as jsonb after each run would cost more than the run itself.
+_SEARCHABLE_BYTES = 16 * 1024
+_PREVIEW_LENGTH = 160
+
+
+@dataclass(frozen=True)
+class Summary:
+    status: str = ThreadStatus.IDLE
+    # The values as JSON, or None for a thread with no checkpoint.
+    values: bytes | None = None
+    interrupts: dict[str, Any] = field(default_factory=dict)
+    error: dict[str, str] | None = None
+    preview: str = ""
+    checkpoint_id: str = ""
+
+    @classmethod
+    def of(cls, state: StateSnapshot, error: dict[str, str] | None = None) -> Self:
+        waiting = {
+            task.id: [{"id": one.id, "value": one.value} for one in task.interrupts]
+            for task in state.tasks
+            if task.interrupts
+        }
+        paused = ThreadStatus.INTERRUPTED if state.next or waiting else ThreadStatus.IDLE
+        return cls(
+            status=ThreadStatus.ERROR if error else paused,
+            values=None if state.created_at is None else dumps(state.values),
+            interrupts=jsonable(waiting),
+            error=error,
+            preview=preview_of(state.values),
+            checkpoint_id=state.config["configurable"].get("checkpoint_id") or "",
+        )
+
+    def columns(self, now: datetime) -> dict[str, Any]:
+        """The thread's fields that it sets, other than `status`."""
+        is_small = self.values is not None and len(self.values) <= _SEARCHABLE_BYTES
+        return {
+            "resting_status": str(self.status),
+            "packed_values": self.values and pack(self.values),
+            "searchable_values": searchable(orjson.Fragment(self.values or b""))
+            if is_small
+            else None,
+            "interrupts": self.interrupts,
+            "error": self.error,
+            "preview": self.preview,
+            "state_updated_at": now,
+        }
+
+    def save(self, thread_id: UUID, revision: int) -> bool:
+        """Store it outside a run, unless the state has changed since that revision."""
+        now = timezone.now()
+        busy = When(status=ThreadStatus.BUSY, then=F("status"))
+        changed = Thread.objects.filter(pk=thread_id, revision=revision).update(
+            **self.columns(now),
+            status=Case(busy, default=Value(str(self.status))),
+            updated_at=now,
+            expires_at=Case(When(ttl_minutes=None, then=None), default=Value(now)),
+            revision=revision + 1,
+        )
+        return changed == 1
+
+
+def preview_of(values: Any) -> str:
+    """The start of the last message, if the state has messages."""
+    messages = values.get("messages") if isinstance(values, dict) else None
+    last = messages[-1] if isinstance(messages, list) and messages else None
+    if isinstance(last, BaseMessage):
+        last = last.text
+    elif isinstance(last, dict):
+        last = last.get("content")
+    return column_text(last[:_PREVIEW_LENGTH]) if isinstance(last, str) else ""
