@@ -1,1 +1,74 @@
+from typing import Self
+from uuid import uuid4
 
+from django.db import models
+from django.utils import timezone
+
+from agentseek.core.db.bridge import atomic
+from agentseek.core.db.fields import ExactJSONField
+
+
+class DeliveryStatus(models.TextChoices):
+    PENDING = "pending"
+    DELIVERED = "delivered"
+    FAILED = "failed"
+
+
+class DeliveryQuerySet(models.QuerySet["Delivery"]):
+    def due(self) -> Self:
+        return self.filter(next_attempt_at__lte=timezone.now()).order_by("next_attempt_at")
+
+    def light(self) -> Self:
+        return self.defer("payload", "secrets")
+
+    def retry(self) -> int:
+        """Try those that have not been delivered again at once, and say how many they are."""
+        with atomic():
+            return self.exclude(status=DeliveryStatus.DELIVERED).update(
+                status=DeliveryStatus.PENDING, next_attempt_at=timezone.now(), finished_at=None
+            )
+
+
+class Delivery(models.Model):
+    """One call of a run's webhook, with its attempts so far."""
+
+    delivery_id = models.UUIDField(primary_key=True, default=uuid4)
+    # No foreign keys: a stateless run goes, with its thread, long before the last attempt.
+    run_id = models.UUIDField(db_index=True)
+    thread_id = models.UUIDField()
+    is_stateless = models.BooleanField(default=False)
+
+    # The URL's host and port. Its other parts often hold a token, so only this is ever shown.
+    receiver = models.TextField()
+    # The URL, and for a relative one the run's caller. Like the payload, erased once delivered.
+    secrets = ExactJSONField(null=True)
+    payload = models.BinaryField(null=True)
+
+    status = models.CharField(max_length=16, choices=DeliveryStatus, default=DeliveryStatus.PENDING)
+    # Also the fencing token: each claim raises it.
+    attempts = models.PositiveIntegerField(default=0)
+    last_error = models.TextField(blank=True)
+    # Null unless pending. During an attempt: when that attempt is taken to be lost.
+    next_attempt_at = models.DateTimeField(null=True, blank=True, default=timezone.now)
+
+    created_at = models.DateTimeField(default=timezone.now)
+    finished_at = models.DateTimeField(null=True, blank=True)
+
+    objects = DeliveryQuerySet.as_manager()
+
+    class Meta:
+        verbose_name = "webhook delivery"
+        verbose_name_plural = "webhook deliveries"
+        indexes = [
+            models.Index(
+                fields=["next_attempt_at"],
+                condition=models.Q(next_attempt_at__isnull=False),
+                name="agentseek_delivery_due",
+            ),
+            models.Index(fields=["status", "finished_at"], name="agentseek_delivery_finished"),
+            models.Index(fields=["created_at"], name="agentseek_delivery_created"),
+        ]
+        permissions = [("retry_delivery", "Can retry a webhook delivery")]
+
+    def __str__(self) -> str:
+        return f"Run {self.run_id} to {self.receiver}"
