@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from agentseek import DjangoSaver
@@ -16,3 +18,11 @@ def source(request, tmp_path):
 def saver(source):
     with DjangoSaver.from_conn_string(source) as opened:
         yield opened
+
+
+@pytest.fixture
+def serving(deploy):
+    """Makes a deployment of the graphs in served.py, with these environment variables."""
+    config = {"graphs": {name: f"./graphs.py:{name}" for name in ("chat", "refunds")}}
+    files = {"graphs.py": Path(__file__).with_name("served.py").read_text()}
+    return lambda **variables: deploy(config=config, files=files, **variables)
