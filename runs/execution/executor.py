@@ -95,6 +95,8 @@ class Executor:
         self._is_draining = True
         for attempt in self._attempts.values():
             attempt.control.request_drain()
+        if self._attempts:
+            logger.info("Handing over %d runs at their next step", len(self._attempts))
         if self._offered:
             await asyncio.wait(self._offered.values(), timeout=seconds)
         self.stop_graphs()
