@@ -2,25 +2,27 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Collection
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import partial
-
-from django.db.models import Exists, OuterRef
-from django.utils import timezone
+from typing import Generic, TypeVar
 
 from agentseek.core.db.bridge import db, is_passing
 from agentseek.core.options import options
 from agentseek.core.project import project
 from agentseek.store.store import sweep_expired
-from runs import stopping
-from runs.models import Run
+from runs import retention
+from runs.crons import firing
 from runs.recovery import Reaper, close_abandoned, forget_dead_workers
 from runs.streaming import log
 from runs.streaming.poll import poll_watches
-from threads.models import Thread
+from runs.webhooks import outbox
+from runs.webhooks.sending import Sender
 
 logger = logging.getLogger("agentseek.sweeper")
+
+T = TypeVar("T")
 
 _BATCH = 200
 
@@ -30,31 +32,83 @@ class Chore:
     name: str
     seconds: float
     work: Callable[[], Awaitable[object]]
+    # Setting it cuts the pause short.
+    alarm: asyncio.Event = field(default_factory=asyncio.Event)
 
     async def repeat(self) -> None:
         is_failing = False
         while True:
+            self.alarm.clear()
             try:
                 await self.work()
                 is_failing = False
             except Exception as error:
-                if not is_passing(error):
-                    logger.exception("%s failed", self.name)
-                elif not is_failing:
-                    logger.warning("%s waits for the database: %s", self.name, error)
+                if not (is_failing and is_passing(error)):
+                    _report(self.name, error)
                 is_failing = True
-            await asyncio.sleep(self.seconds)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self.seconds):
+                    await self.alarm.wait()
+
+
+class Errands(Chore, Generic[T]):
+    """A chore that gives each row a task of its own, so that a slow one delays no other.
+
+    `take` is synchronous. It is told which rows are in hand, skips those and limits their number.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        seconds: float,
+        take: Callable[[Collection[T]], list[T]],
+        handle: Callable[[T], Awaitable[None]],
+    ) -> None:
+        super().__init__(name, seconds, self._hand_out)
+        self._take, self._handle = take, handle
+        self._tasks: dict[T, asyncio.Task[None]] = {}
+
+    async def repeat(self) -> None:
+        try:
+            await super().repeat()
+        finally:
+            for task in self._tasks.values():
+                task.cancel()
+
+    async def _hand_out(self) -> None:
+        for row in await db(self._take, list(self._tasks)):
+            self._tasks[row] = asyncio.create_task(self._errand(row))
+
+    async def _errand(self, row: T) -> None:
+        try:
+            await self._handle(row)
+        except Exception as error:
+            _report(self.name, error)
+        else:
+            # Its place is free, and a backlog must not move at one handful a tick.
+            self.alarm.set()
+        finally:
+            del self._tasks[row]
 
 
 def chores() -> list[Chore]:
-    tick = options().tick_seconds
+    """Call it on the event loop. Raises ConfigError if the `webhooks` block cannot be obeyed."""
+    tick, config = options().tick_seconds, project()
+    ttl = config.checkpointer.ttl
     found = [
         Chore("Recovering runs", tick, partial(_recover, Reaper())),
         Chore("Polling for streams", tick, poll_watches),
+        Errands("Firing crons", tick, firing.take_due, firing.fire),
         Chore("Expiring event logs", tick * 5, _expire_logs),
+        Chore("Expiring threads", ttl.sweep_interval_minutes * 60, retention.sweep_threads),
+        Chore("Purging webhook deliveries", tick * 30, partial(in_batches, outbox.purge)),
         Chore("Forgetting dead workers", 600, partial(db, forget_dead_workers)),
     ]
-    if minutes := project().store.ttl.sweep_interval_minutes:
+    if not config.http.disable_webhooks:
+        deliver = partial(outbox.deliver, Sender(config))
+        found.append(courier := Errands("Delivering webhooks", tick, outbox.claim, deliver))
+        outbox.wake = partial(asyncio.get_running_loop().call_soon_threadsafe, courier.alarm.set)
+    if minutes := config.store.ttl.sweep_interval_minutes:
         found.append(
             Chore("Expiring store items", minutes * 60, partial(in_batches, sweep_expired))
         )
@@ -74,15 +128,11 @@ async def _recover(reaper: Reaper) -> None:
 
 async def _expire_logs() -> None:
     await in_batches(log.expire)
-    await in_batches(_discard_threads)
+    await in_batches(retention.discard_threads)
 
 
-def _discard_threads(limit: int) -> int:
-    """The threads of stateless runs, once nobody can be reading their logs."""
-    now = timezone.now()
-    being_read = Run.objects.filter(log_expires_at__gt=now)
-    due = Thread.objects.filter(discard_at__lte=now).exclude(
-        Exists(being_read.filter(thread=OuterRef("pk")))
-    )
-    ids = list(due.values_list("pk", flat=True)[:limit])
-    return stopping.delete_threads(Thread.objects.filter(pk__in=ids)) if ids else 0
+def _report(name: str, error: Exception) -> None:
+    if is_passing(error):
+        logger.warning("%s waits for the database: %s", name, error)
+    else:
+        logger.error("%s failed", name, exc_info=error)

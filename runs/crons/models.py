@@ -6,10 +6,12 @@ from uuid import UUID
 from django.db import models
 from django.utils.timezone import now
 
+from agentseek.core.access import Caller
 from agentseek.core.db.bridge import atomic
 from agentseek.core.db.fields import ExactJSONField, SearchableJSONField
 from agentseek.core.errors import NotFound
-from assistants.models import Assistant
+from agentseek.core.secrets import split_credentials
+from assistants.models import Assistant, mirrored
 from runs.crons.schedule import next_firing
 from threads.models import Thread
 
@@ -55,7 +57,7 @@ class Cron(models.Model):
     # Null while it is paused, and once its end time leaves no firing.
     next_run_date = models.DateTimeField(null=True, blank=True)
 
-    # The request for each run, without its credentials.
+    # The options of each run, without their credentials.
     payload = ExactJSONField(default=dict)
     metadata = SearchableJSONField(default=dict, blank=True)
     on_run_completed = models.CharField(max_length=16, blank=True)
@@ -85,12 +87,61 @@ class Cron(models.Model):
     def __str__(self) -> str:
         return str(self.pk)
 
+    @property
+    def creator(self) -> Caller:
+        return Caller.restore((self.secrets or {}).get("caller", {}))
+
+    @property
+    def run_options(self) -> dict[str, Any]:
+        """The payload with its credentials put back."""
+        options, secrets = dict(self.payload), self.secrets or {}
+        if hidden := secrets.get("context"):
+            options["context"] = options["context"] | hidden
+        if hidden := secrets.get("configurable"):
+            config = options["config"]
+            options["config"] = config | {"configurable": config["configurable"] | hidden}
+        return options
+
+    @run_options.setter
+    def run_options(self, options: dict[str, Any]) -> None:
+        self.payload = dict(options)
+        self.secrets = {"caller": self.creator.stored()}
+        if context := options.get("context"):
+            self.payload["context"], self.secrets["context"] = split_credentials(context)
+        if configurable := options.get("config", {}).get("configurable"):
+            shown, self.secrets["configurable"] = split_credentials(configurable)
+            self.payload["config"] = options["config"] | {"configurable": shown}
+
+    def change(
+        self, fields: dict[str, Any], options: dict[str, Any], metadata: dict[str, Any]
+    ) -> None:
+        """Without saving. Metadata is merged, and any other field or option replaced."""
+        kept = self.run_options
+        # `context` and `config.configurable` are two names for one thing.
+        if "configurable" in options.get("config", {}):
+            kept.pop("context", None)
+        if "context" in options and "config" in kept:
+            kept["config"] = mirrored(kept["config"], {})
+        self.run_options = kept | options
+        self.metadata |= metadata
+        changed = {name for name, value in fields.items() if getattr(self, name) != value}
+        for name in changed - ({"on_run_completed"} if self.thread_id else set()):
+            setattr(self, name, fields[name])
+        # Only then, or editing a cron that is due would cost it that firing.
+        if changed - {"on_run_completed"}:
+            self.next_run_date = self.firing_after(now())
+
     def firing_after(self, moment: datetime) -> datetime | None:
         upcoming = next_firing(self.schedule, self.timezone, moment) if self.enabled else None
         return None if upcoming and self.end_time and upcoming > self.end_time else upcoming
 
     def as_json(self, select: Iterable[str] | None = None) -> dict[str, Any]:
-        special = {"now": now(), "on_run_completed": self.on_run_completed or None}
+        echoed = {name: getattr(self, name) for name in ("assistant_id", "schedule", "metadata")}
+        special = {
+            "payload": self.payload | echoed,
+            "on_run_completed": self.on_run_completed or None,
+            "now": now(),
+        }
         names = select or _DEFAULT_FIELDS
         return {name: special[name] if name in special else getattr(self, name) for name in names}
 

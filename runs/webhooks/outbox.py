@@ -1,7 +1,162 @@
+"""Webhook calls as rows: recorded with the end of their run, then claimed, tried and purged."""
+
+import asyncio
+import logging
+from collections import Counter
+from collections.abc import Callable, Collection
+from datetime import timedelta
 from typing import Any
 
+import httpx
+import orjson
+from django.db.models import Exists, F, OuterRef, Q
+from django.utils import timezone
+
+from agentseek.core.access import Caller
+from agentseek.core.db.bridge import atomic, bridge, db, on_commit
+from agentseek.core.db.packing import pack, unpack
+from agentseek.core.encoding import dumps
+from agentseek.core.errors import Invalid
+from agentseek.core.project import project
 from runs.models import Run
+from runs.webhooks.models import Delivery, DeliveryStatus
+from runs.webhooks.policy import parse_url
+from runs.webhooks.sending import TIMEOUT_SECONDS, Sender
+
+logger = logging.getLogger("agentseek.webhooks")
+
+# Set by this process's sweeper. Without one, a delivery waits for another process's next tick.
+wake: Callable[[], object] | None = None
+
+_PAUSE_SECONDS = (1, 3, 10, 30, 60, 300, 900, 1800, 3600, 3600, 3600)
+_AT_ONCE, _AT_ONCE_PER_RECEIVER = 100, 8
+_CLAIM = timedelta(seconds=2 * TIMEOUT_SECONDS)
+_KEPT = timedelta(days=7)
+_WORTH_RETRYING = (408, 425, 429)
 
 
 def record(run: Run, status: str, values: bytes | None, error: dict[str, Any] | None) -> None:
-    raise NotImplementedError
+    """Inside the transaction that ends the run. `values` is JSON."""
+    if project().http.disable_webhooks:
+        return
+    url, now = parse_url(run.kwargs["webhook"]), timezone.now()
+    secrets = {"url": run.kwargs["webhook"]}
+    if url.is_relative_url:
+        secrets["caller"] = Caller.restore(run.secrets or {}).stored()
+    payload = run.as_json() | {
+        "status": str(status),
+        "kwargs": run.kwargs | {"webhook": str(url.copy_with(userinfo=b""))},
+        "error": error,
+        "updated_at": now,
+        "run_started_at": run.started_at,
+        "run_ended_at": now,
+        "values": None if values is None else orjson.Fragment(values),
+    }
+    Delivery.objects.create(
+        run_id=run.pk,
+        thread_id=run.thread_id,
+        is_stateless=run.kwargs["temporary"],
+        receiver=url.netloc.decode("ascii") or "http.app",
+        secrets=secrets,
+        payload=pack(dumps(_allowed(payload))),
+    )
+    if wake:
+        on_commit(wake)
+
+
+def claim(in_hand: Collection[Delivery]) -> list[Delivery]:
+    """Take those that are due. No receiver gets all the places, however slow it is."""
+    load = Counter(delivery.receiver for delivery in in_hand)
+    full = [receiver for receiver, count in load.items() if count >= _AT_ONCE_PER_RECEIVER]
+    due = Delivery.objects.due().exclude(receiver__in=full).exclude(pk__in=[x.pk for x in in_hand])
+    chosen = []
+    for key, receiver in due.values_list("pk", "receiver")[: _AT_ONCE - len(in_hand)]:
+        load[receiver] += 1
+        if load[receiver] <= _AT_ONCE_PER_RECEIVER:
+            chosen.append(key)
+    if not chosen:
+        return []
+    with atomic():
+        won = list(due.filter(pk__in=chosen).select_for_update(skip_locked=True))
+        Delivery.objects.filter(pk__in=[delivery.pk for delivery in won]).update(
+            attempts=F("attempts") + 1, next_attempt_at=timezone.now() + _CLAIM
+        )
+    for delivery in won:
+        delivery.attempts += 1
+    return won
+
+
+async def deliver(sender: Sender, delivery: Delivery) -> None:
+    """Make the attempt that was claimed, and record how it went."""
+    caller = Caller.restore(delivery.secrets.get("caller", {}))
+    try:
+        code = await sender.post(delivery.secrets["url"], _body(delivery), str(delivery.pk), caller)
+    except asyncio.CancelledError:
+        # The process is stopping. Its successor need not wait for the claim to run out.
+        bridge().submit(_save, delivery, next_attempt_at=timezone.now())
+        raise
+    except Invalid as refusal:
+        await _fail(delivery, str(refusal), may_pass=False)
+    except Exception as error:
+        await _fail(delivery, _describe(error), may_pass=True)
+    else:
+        if httpx.codes.is_success(code):
+            await _finish(delivery, DeliveryStatus.DELIVERED, "", payload=None, secrets=None)
+        else:
+            may_pass = code >= 500 or code in _WORTH_RETRYING
+            await _fail(delivery, f"The receiver answered {code}.", may_pass)
+
+
+def purge(limit: int) -> int:
+    """Delete old deliveries, and failed ones that still hold the text of a deleted run."""
+    is_old = Q(finished_at__lt=timezone.now() - _KEPT)
+    is_orphan = Q(~Exists(Run.objects.filter(pk=OuterRef("run_id"))), is_stateless=False)
+    doomed = Delivery.objects.filter(
+        Q(is_old, status=DeliveryStatus.DELIVERED)
+        | Q(is_old | is_orphan, status=DeliveryStatus.FAILED)
+    )
+    if ids := list(doomed.values_list("pk", flat=True)[:limit]):
+        with atomic():
+            doomed.filter(pk__in=ids).delete()
+    return len(ids)
+
+
+def _allowed(payload: dict[str, Any]) -> dict[str, Any]:
+    names = project().webhooks.allowed_fields
+    return payload if names is None else {k: v for k, v in payload.items() if k in names}
+
+
+def _body(delivery: Delivery) -> bytes:
+    """The two objects are joined as text, since the recorded one may be large."""
+    parts = unpack(delivery.payload or b""), dumps(_allowed({"webhook_sent_at": timezone.now()}))
+    return b"{%b}" % b",".join(part[1:-1] for part in parts if part != b"{}")
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, TimeoutError | httpx.TimeoutException):
+        return "The receiver did not answer in time."
+    # Any other message may quote the request, or the receiver's echo of it.
+    is_harmless = isinstance(error, httpx.ConnectError | OSError)
+    return f"{type(error).__name__}: {error}" if is_harmless else type(error).__name__
+
+
+async def _fail(delivery: Delivery, problem: str, may_pass: bool) -> None:
+    if may_pass and delivery.attempts <= len(_PAUSE_SECONDS):
+        pause = timedelta(seconds=_PAUSE_SECONDS[delivery.attempts - 1])
+        await db(_save, delivery, last_error=problem, next_attempt_at=timezone.now() + pause)
+        outlook = f"Trying again in {pause.seconds} s."
+    else:
+        await _finish(delivery, DeliveryStatus.FAILED, problem)
+        outlook = "Giving up."
+    logger.warning("%s, attempt %d: %s %s", delivery, delivery.attempts, problem, outlook)
+
+
+async def _finish(delivery: Delivery, status: str, problem: str, **erased: None) -> None:
+    ending = {"status": status, "next_attempt_at": None, "finished_at": timezone.now()}
+    await db(_save, delivery, last_error=problem, **ending, **erased)
+
+
+def _save(delivery: Delivery, **changes: object) -> None:
+    """Unless the claim ran out and another attempt has begun."""
+    with atomic():
+        Delivery.objects.filter(pk=delivery.pk, attempts=delivery.attempts).update(**changes)

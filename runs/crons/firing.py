@@ -1,0 +1,93 @@
+"""Starting the runs of crons that are due. Every process may try, and one of them wins."""
+
+import asyncio
+import logging
+from collections.abc import Collection
+from contextlib import suppress
+from copy import deepcopy
+from datetime import datetime, timedelta
+
+from django.utils import timezone
+
+from agentseek.core.access import Caller
+from agentseek.core.db.bridge import atomic, db, is_passing
+from agentseek.core.encoding import column_text
+from agentseek.core.errors import RequestError
+from runs import queue
+from runs.crons.models import Cron
+from runs.drafts import Draft
+from runs.schemas import RunCreate
+
+logger = logging.getLogger("agentseek.crons")
+
+_AT_ONCE = 20
+_HANDLER_SECONDS = 30
+# How late a firing may be and still count as on time. Also the pause of a cron that is unreadable.
+_A_MOMENT = timedelta(minutes=1)
+
+
+class _Overtaken(Exception):
+    """Since it was read, the cron has been changed, deleted, or fired by another process."""
+
+
+def take_due(in_hand: Collection[Cron]) -> list[Cron]:
+    others = Cron.objects.due().exclude(pk__in=[cron.pk for cron in in_hand])
+    return list(others[: _AT_ONCE - len(in_hand)])
+
+
+async def draft_run(caller: Caller, cron: Cron) -> Draft:
+    """The run that a firing asks for, as the auth handlers let this caller have it."""
+    # A copy, since the handlers may change what they are shown.
+    request = deepcopy(cron.run_options | {"metadata": cron.metadata})
+    request |= {"assistant_id": str(cron.assistant_id)}
+    request |= {"on_completion": cron.on_run_completed or None}
+    draft = Draft.of(caller, cron.thread_id, RunCreate.model_validate(request))
+    draft.cron_id = cron.pk
+    return await draft.authorize()
+
+
+async def fire(cron: Cron) -> None:
+    """Start its run or record why not. Either way it moves on to its first time after now."""
+    now = timezone.now()
+    upcoming: datetime | None = now + _A_MOMENT
+    try:
+        upcoming = cron.firing_after(now)
+        if _has_lapsed(cron, now):
+            raise RequestError("Its end time passed while no server was running.")
+        async with asyncio.timeout(_HANDLER_SECONDS):
+            draft = await draft_run(cron.creator, cron)
+        await db(_start, cron, draft, upcoming)
+        return
+    except _Overtaken:
+        return
+    except RequestError as error:
+        problem, cause = column_text(str(error)), None
+    except Exception as error:
+        if is_passing(error):
+            raise
+        problem, cause = f"It failed with {type(error).__name__}. See the log.", error
+    with suppress(_Overtaken):
+        await db(_advance, cron, upcoming, last_error=problem)
+        logger.warning("Cron %s started no run: %r", cron.pk, problem, exc_info=cause)
+
+
+def _has_lapsed(cron: Cron, now: datetime) -> bool:
+    # A date beyond the end time was set by `fire_now`.
+    due, end = cron.next_run_date, cron.end_time
+    return due is not None and end is not None and due <= end < now - _A_MOMENT
+
+
+def _start(cron: Cron, draft: Draft, upcoming: datetime | None) -> None:
+    with atomic():
+        # The run first: deleting a thread or an assistant also locks it before its crons.
+        [run] = queue.enqueue([draft])
+        _advance(cron, upcoming, last_error="", last_run_id=run.pk)
+
+
+def _advance(cron: Cron, upcoming: datetime | None, **outcome: object) -> None:
+    as_read = Cron.objects.filter(
+        pk=cron.pk, next_run_date=cron.next_run_date, updated_at=cron.updated_at
+    )
+    with atomic():
+        if not as_read.update(next_run_date=upcoming, last_fired_at=timezone.now(), **outcome):
+            raise _Overtaken

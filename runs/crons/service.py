@@ -1,0 +1,132 @@
+"""What a caller can do with crons. Each function asks the auth handlers first."""
+
+from typing import Any
+from uuid import UUID, uuid4
+
+from django.db.models import F
+from django.utils import timezone
+
+from agentseek.core.access import Caller
+from agentseek.core.db.bridge import atomic, db
+from agentseek.core.http import ordering, page_of
+from agentseek.core.schemas import stamped_metadata
+from assistants import service as assistants
+from assistants.graphs import check_graph_id
+from runs.crons.firing import draft_run
+from runs.crons.models import Cron, CronQuerySet, missing_cron
+from runs.crons.schemas import CronCreate, CronFilter, CronPatch, CronSearch
+from runs.drafts import Draft
+from threads.models import Thread
+
+_TIMING = {"schedule", "timezone", "end_time", "enabled"}
+
+
+async def create(caller: Caller, thread_id: UUID | None, body: CronCreate) -> Cron:
+    cron = Cron(
+        cron_id=uuid4(),
+        assistant_id=assistants.assistant_id_of(body.assistant_id),
+        thread_id=thread_id,
+        user_id=caller.user.identity if caller.user else None,
+        on_run_completed="" if thread_id else body.on_run_completed,
+        secrets={"caller": caller.stored()},
+        **body.model_dump(include=_TIMING),
+    )
+    value = {x: getattr(cron, x) for x in ("cron_id", "thread_id", "user_id", "end_time")}
+    payload = body.run_options() | {"assistant_id": str(cron.assistant_id)}
+    value |= _handler_value(body, payload)
+    await caller.authorize("crons", "create", value)
+    cron.run_options, cron.metadata = _handler_result(value)
+    cron.updated_at = cron.created_at
+    cron.next_run_date = cron.firing_after(cron.created_at)
+    await db(_add, cron, await draft_run(caller, cron))
+    return cron
+
+
+async def get(caller: Caller, cron_id: UUID) -> Cron:
+    allowed = await caller.authorize("crons", "read", {"cron_id": cron_id})
+    return await db(Cron.objects.filter(allowed).find, cron_id)
+
+
+async def update(caller: Caller, cron_id: UUID, body: CronPatch) -> Cron:
+    value = {"cron_id": cron_id, **_handler_value(body, body.run_options())}
+    crons = Cron.objects.filter(await caller.authorize("crons", "update", value))
+    options, metadata = _handler_result(value)
+    fields = body.model_dump(include=_TIMING | {"on_run_completed"}, exclude_unset=True)
+    if options or "on_run_completed" in fields:
+        # Whoever changes what runs must be allowed to start that run.
+        proposed = await db(crons.find, cron_id)
+        proposed.change(fields, options, metadata)
+        await db(_check_targets, await draft_run(caller, proposed))
+
+    def save() -> Cron:
+        with atomic():
+            cron = crons.select_for_update().find(cron_id)
+            cron.change(fields, options, metadata)
+            if caller.user and caller.user.identity == cron.user_id:
+                # The way for its creator to hand it a fresh token.
+                cron.secrets |= {"caller": caller.stored()}
+            cron.updated_at = timezone.now()
+            cron.save()
+        return cron
+
+    return await db(save)
+
+
+async def delete(caller: Caller, cron_id: UUID) -> None:
+    allowed = await caller.authorize("crons", "delete", {"cron_id": cron_id})
+    deleted, _ = await db(atomic()(Cron.objects.filter(allowed, pk=cron_id).delete))
+    if not deleted:
+        raise missing_cron(cron_id)
+
+
+async def search(caller: Caller, query: CronSearch) -> list[Cron]:
+    """One row more than the page holds, if there is another page."""
+    found = await _matching(caller, query, query.limit, query.offset)
+    _, tie_breaker = ordering(query.sort_by, query.sort_order)
+    # The databases disagree on where nulls go.
+    column = F(query.sort_by or "created_at")
+    order = (column.asc if query.sort_order == "asc" else column.desc)(nulls_last=True)
+    return await db(page_of, found.defer("secrets").order_by(order, tie_breaker), query)
+
+
+async def count(caller: Caller, query: CronFilter) -> int:
+    return await db((await _matching(caller, query, 0, 0)).count)
+
+
+async def _matching(caller: Caller, query: CronFilter, limit: int, offset: int) -> CronQuerySet:
+    assistant_id = assistants.assistant_id_of(query.assistant_id) if query.assistant_id else None
+    wanted = {"assistant_id": assistant_id, "thread_id": query.thread_id, "enabled": query.enabled}
+    value = wanted | {"metadata": dict(query.metadata), "limit": limit, "offset": offset}
+    found = Cron.objects.filter(await caller.authorize("crons", "search", value))
+    if metadata := stamped_metadata(value):
+        found = found.filter(metadata__holds=metadata)
+    return found.filter(**{name: x for name, x in wanted.items() if x is not None})
+
+
+def _handler_value(body: CronCreate | CronPatch, payload: dict[str, Any]) -> dict[str, Any]:
+    """A handler may look for the metadata, and stamp it, beside the payload or inside it."""
+    shared = {"metadata": dict(body.metadata)}
+    return {"schedule": body.schedule, "payload": payload | shared, **shared}
+
+
+def _handler_result(value: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The run's options and the metadata, as the handler left them."""
+    payload = value["payload"]
+    options = {name: x for name, x in payload.items() if name not in ("metadata", "assistant_id")}
+    return options, stamped_metadata(payload) | stamped_metadata(value)
+
+
+def _add(cron: Cron, first_run: Draft) -> None:
+    with atomic():
+        _check_targets(first_run)
+        cron.save(force_insert=True)
+
+
+def _check_targets(draft: Draft) -> None:
+    """Find the assistant and the thread as queueing the run would, and lock them likewise."""
+    with atomic():
+        assistant = assistants.find_runnable(draft.assistant_id, draft.assistant_filter)
+        check_graph_id(assistant.graph_id)
+        if not draft.is_stateless:
+            threads = Thread.objects.light().kept().filter(draft.thread_filter)
+            threads.select_for_update(no_key=True).find(draft.thread_id)

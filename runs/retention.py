@@ -1,0 +1,159 @@
+"""Removing old threads and checkpoints, a few to a transaction, and never a busy thread's."""
+
+import logging
+import time
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from uuid import UUID
+
+from django.db import transaction
+from django.db.models import Count, Exists, OuterRef
+from django.utils import timezone
+
+from agentseek.core.db.bridge import atomic, db
+from agentseek.core.errors import Conflict
+from agentseek.core.options import options
+from agentseek.core.project import project
+from checkpoints import upkeep
+from checkpoints.models import Checkpoint
+from runs import stopping
+from runs.crons.models import Cron
+from runs.models import Run
+from threads.models import Thread, ThreadQuerySet, ThreadStatus, TtlStrategy
+
+logger = logging.getLogger("agentseek.retention")
+
+_BATCH = 25
+# How long a thread that cannot be deleted is left alone, so that it holds up no other.
+_REPRIEVE = timedelta(hours=1)
+
+
+@dataclass
+class Freed:
+    threads: int = 0
+    runs: int = 0
+    checkpoints: int = 0
+    checkpoint_bytes: int = 0
+
+
+async def sweep_threads() -> None:
+    """One sweep of `checkpointer.ttl` and of threads' own times to live."""
+    remaining = limit = project().checkpointer.ttl.sweep_limit
+    while remaining:
+        looked_at, expired = await db(expire_threads, min(remaining, _BATCH))
+        if not looked_at:
+            break
+        remaining -= expired
+    if remaining < limit:
+        await db(upkeep.scrub, options().database)
+
+
+def expire_threads(limit: int) -> tuple[int, int]:
+    """How many threads were due for a look, and how many of those had expired."""
+    now = timezone.now()
+    due = _resting().filter(expires_at__lte=now).order_by("expires_at")
+    if not due.exists():
+        return 0, 0
+    with atomic():
+        needed = due.only("updated_at", "ttl_minutes", "ttl_strategy")
+        threads = list(needed.select_for_update(no_key=True, skip_locked=True)[:limit])
+        doomed, trimmed = [], []
+        for thread in threads:
+            if thread.expiry is None or thread.expiry > now:
+                _with_ids([thread.pk]).update(expires_at=thread.expiry)
+            elif thread.ttl_strategy == TtlStrategy.KEEP_LATEST:
+                trimmed.append(thread.pk)
+            else:
+                doomed.append(thread.pk)
+        stopping.keep_latest(_with_ids(trimmed))
+        # There is nothing more to drop until the next change, which sets the date again.
+        _with_ids(trimmed).update(expires_at=None)
+        _with_ids(_delete(doomed)).update(expires_at=now + _REPRIEVE)
+    return len(threads), len(doomed) + len(trimmed)
+
+
+def discard_threads(limit: int) -> int:
+    """The threads of stateless runs, once nobody can be reading their logs."""
+    now = timezone.now()
+    being_read = Run.objects.filter(log_expires_at__gt=now, thread=OuterRef("pk"))
+    due = Thread.objects.filter(~Exists(being_read), discard_at__lte=now)
+    if ids := list(due.values_list("pk", flat=True)[:limit]):
+        with atomic():
+            _with_ids(_delete(ids)).update(discard_at=now + _REPRIEVE)
+    return len(ids)
+
+
+def prune(unchanged_since: datetime, keep_latest: bool, dry_run: bool) -> Freed:
+    """Delete old threads, or only their older checkpoints. Synchronous."""
+    old = _resting().filter(updated_at__lt=unchanged_since)
+    if not keep_latest:
+        # A monthly cron's thread looks abandoned, and the cron would go with it.
+        scheduled = Cron.objects.filter(thread=OuterRef("pk"), next_run_date__isnull=False)
+        old = old.filter(~Exists(scheduled))
+    freed, rest = Freed(), old
+    while ids := list(rest.order_by("pk").values_list("pk", flat=True)[:_BATCH]):
+        started = time.monotonic()
+        with atomic():
+            locked = old.filter(pk__in=ids).lock()
+            (_prune_checkpoints if keep_latest else _prune_threads)(locked, dry_run, freed)
+        rest = old.filter(pk__gt=ids[-1])
+        # SQLite has one writer and no queue, so a server beside us needs gaps to get its turn.
+        time.sleep(time.monotonic() - started)
+    if not dry_run:
+        upkeep.scrub(options().database)
+    return freed
+
+
+def _prune_threads(ids: Sequence[UUID], dry_run: bool, freed: Freed) -> None:
+    runs = Counter(Run.objects.filter(thread_id__in=ids).values_list("thread_id", flat=True))
+    checkpoints, size = _checkpoint_counts(ids), _checkpoint_bytes(ids)
+    # Not deleted and rolled back, because a host project's signal handlers would not know.
+    spared = [] if dry_run else _delete(ids)
+    gone = set(ids).difference(spared)
+    freed.threads += len(gone)
+    freed.runs += sum(runs[key] for key in gone)
+    freed.checkpoints += sum(checkpoints[str(key)] for key in gone)
+    freed.checkpoint_bytes += size - _checkpoint_bytes(spared)
+
+
+def _prune_checkpoints(ids: Sequence[UUID], dry_run: bool, freed: Freed) -> None:
+    checkpoints, size = _checkpoint_counts(ids), _checkpoint_bytes(ids)
+    stopping.keep_latest(_with_ids(ids))
+    dropped = checkpoints - _checkpoint_counts(ids)
+    freed.threads += len(dropped)
+    freed.checkpoints += dropped.total()
+    freed.checkpoint_bytes += size - _checkpoint_bytes(ids)
+    # Values are stored as changes to one another, so only doing it tells what it frees.
+    transaction.set_rollback(dry_run, options().database)
+
+
+def _delete(ids: Sequence[UUID]) -> list[UUID]:
+    """Returns those that stay, because a host project's rows protect them."""
+    try:
+        if ids:
+            stopping.delete_threads(_with_ids(ids))
+    except Conflict:
+        if len(ids) > 1:
+            return [spared for one in ids for spared in _delete([one])]
+        logger.warning("Thread %s is kept, because other rows refer to it.", ids[0])
+        return list(ids)
+    return []
+
+
+def _resting() -> ThreadQuerySet:
+    return Thread.objects.kept().exclude(status=ThreadStatus.BUSY)
+
+
+def _with_ids(ids: Sequence[UUID]) -> ThreadQuerySet:
+    return Thread.objects.filter(pk__in=ids)
+
+
+def _checkpoint_counts(ids: Sequence[UUID]) -> Counter[str]:
+    saved = Checkpoint.objects.filter(thread_id__in=map(str, ids), is_remnant=False)
+    return Counter(dict(saved.order_by().values_list("thread_id").annotate(Count("pk"))))
+
+
+def _checkpoint_bytes(ids: Sequence[UUID]) -> int:
+    return upkeep.stored_bytes(options().database, map(str, ids))
