@@ -19,6 +19,7 @@ import threads.api
 from agentseek import system
 from agentseek.core.access import Caller
 from agentseek.core.authentication import identify
+from agentseek.core.custom_app import custom_app
 from agentseek.core.db.bridge import is_passing
 from agentseek.core.encoding import parse_body
 from agentseek.core.errors import RequestError
@@ -70,6 +71,8 @@ class Api(NinjaAPI):
         document["servers"] = [{"url": self.get_root_path({}).rstrip("/") or "/"}]
         document["components"]["securitySchemes"] = declared.get("securitySchemes", {})
         document["security"] = declared.get("security", [])
+        if describe := getattr(custom_app(), "openapi", None):
+            _add_custom_routes(document, describe())
         for path, methods in declared.get("paths", {}).items():
             for method, security in methods.items():
                 document["paths"].get(path, {}).get(method.lower(), {})["security"] = security
@@ -80,6 +83,13 @@ class Api(NinjaAPI):
 
     def get_openapi_operation_id(self, operation: Any) -> str:
         return operation.view_func.__name__
+
+
+def _add_custom_routes(document: dict[str, Any], custom: dict[str, Any]) -> None:
+    for path, methods in custom.get("paths", {}).items():
+        document["paths"].setdefault(path, {}).update(methods)
+    for kind, named in custom.get("components", {}).items():
+        document["components"][kind] = named | document["components"].get(kind, {})
 
 
 _has_docs = not project().http.disable_meta
@@ -95,6 +105,19 @@ api = Api(
 )
 for _router in routers():
     api.add_router("", _router)
+api_patterns: list[Any] = api.urls[0]
+# Each method and Django route that passes through `authenticate`.
+guarded_routes = {
+    (method, str(pattern.pattern))
+    for bound in api._get_bound_routers()
+    for pattern, operation in zip(
+        bound.urls_paths(bound.prefix),
+        (operation for view in bound.path_operations.values() for operation in view.operations),
+        strict=True,
+    )
+    for method in operation.methods
+    if operation.auth_callbacks
+}
 
 
 @api.exception_handler(ValidationError)

@@ -7,6 +7,7 @@ import sys
 from django.db import Error as DatabaseError
 from django.db import connections
 
+from agentseek.core import loopback
 from agentseek.core.access import project_auth
 from agentseek.core.authentication import authenticator
 from agentseek.core.config import unknown_keys
@@ -15,6 +16,7 @@ from agentseek.core.errors import ConfigError
 from agentseek.core.options import options
 from agentseek.core.project import project
 from agentseek.store.store import prepare_store
+from agentseek.web.application import custom_routes, from_inside
 from assistants.graphs import graphs
 from assistants.models import Assistant
 from checkpoints.serde import project_serde
@@ -27,6 +29,8 @@ def prepare(migrates: bool) -> None:
     config, alias = project(), options().database
     for key in unknown_keys(config):
         logger.warning("%s: %s is not a key that AgentSeek knows, and is ignored", config.file, key)
+    # Before the project's modules are imported: they may call `get_client()` as they are.
+    loopback.install(from_inside)
     try:
         if migrates:
             migrate(alias)
@@ -36,6 +40,7 @@ def prepare(migrates: bool) -> None:
         graphs()
         if project_auth():
             authenticator()
+        custom_routes()
         prepare_store()
         for graph_id in config.graphs:
             Assistant.objects.add_default(graph_id)

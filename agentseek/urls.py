@@ -1,5 +1,24 @@
-"""The API's URLs, for `include("agentseek.urls")`."""
+"""The API's URLs, for `include("agentseek.urls")`. They give it its place, and names to reverse.
 
-from agentseek.api import api
+The ASGI wrapper answers them. Django's own handler would skip the Host and Origin checks, and
+start no engine, so through it they all refuse.
+"""
 
-urlpatterns, _, app_name = api.urls
+from typing import Any
+
+from django.http import HttpRequest, HttpResponse
+from django.urls import URLPattern
+from django.views.decorators.csrf import csrf_exempt
+
+from agentseek.api import api_patterns
+from agentseek.core.http import reply
+
+
+@csrf_exempt
+def _unwrapped(request: HttpRequest, **_: Any) -> HttpResponse:
+    advice = "Serve the site over ASGI, with `application = agentseek.wrap_asgi(application)`."
+    return reply({"detail": f"This request did not pass AgentSeek's wrapper. {advice}"}, 503)
+
+
+app_name = "agentseek"
+urlpatterns = [URLPattern(route.pattern, _unwrapped, name=route.name) for route in api_patterns]

@@ -18,7 +18,7 @@ from starlette.types import Message, Scope
 
 from agentseek.core.access import Caller, project_auth, refusals
 from agentseek.core.config import HeaderPatterns
-from agentseek.core.db.borrowers import own_connections
+from agentseek.core.db.borrowers import as_a_request, own_connections
 from agentseek.core.db.bridge import is_passing
 from agentseek.core.errors import RequestError, Unauthenticated
 from agentseek.core.options import options
@@ -111,7 +111,7 @@ async def _authenticate(scope: Scope, body: bytes, path_params: Mapping[str, Any
                 async with own_connections():
                     returned = await handler(**arguments)
             else:
-                returned = await asyncio.to_thread(handler, **arguments)
+                returned = await asyncio.to_thread(as_a_request, handler, **arguments)
                 returned = await returned if inspect.isawaitable(returned) else returned
         user = User.of(returned) if returned else None
     except RequestError:

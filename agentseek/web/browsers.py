@@ -8,10 +8,10 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from agentseek.core.config import Cors
+from agentseek.core.custom_app import custom_app
 from agentseek.core.errors import Forbidden, RequestError
-from agentseek.core.http import reply_error
 from agentseek.core.project import project
-from agentseek.web.routes import send_response
+from agentseek.web.routes import refuse
 
 _LOOPBACK_OR_STUDIO = (
     r"https?://(([\w-]+\.)*localhost|127(\.\d{1,3}){3}|\[::1\])(:\d+)?"
@@ -41,25 +41,33 @@ class BrowserGuard:
             expose_headers=list(dict.fromkeys([*cors.expose_headers, *_EXPOSED])),
             max_age=cors.max_age,
         )
-        self._app = app
+        self._app, self._allows_cookies = app, cors.allow_credentials
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = dict(scope["headers"])
         host, origin = (headers.get(name, b"").decode("latin-1") for name in (b"host", b"origin"))
         if not _is_our_host(host):
-            refusal = RequestError(f"The host {host!r} is not in ALLOWED_HOSTS.")
-        # CORS alone only hides the answer: a form's POST would still start a run.
-        elif origin and not self._cors.is_allowed_origin(origin) and not _is_same(origin, host):
-            refusal = Forbidden(f"Pages from {origin!r} may not call this server. See http.cors.")
-        else:
-            return await (self._cors if origin else self._app)(scope, receive, send)
-        if scope["type"] == "websocket":
-            return await send({"type": "websocket.close"})
-        return await send_response(reply_error(refusal), send)
+            unknown = RequestError(f"The host {host!r} is not in ALLOWED_HOSTS.")
+            return await refuse(unknown, scope, send)
+        if not origin:
+            return await self._app(scope, receive, send)
+        # Behind a proxy that changes Host, only the browser can tell that the page is our own.
+        if origin.partition("://")[2] != host and headers.get(b"sec-fetch-site") != b"same-origin":
+            # CORS alone only hides the answer: a form's POST or a WebSocket would still get in.
+            if not self._cors.is_allowed_origin(origin):
+                foreign = f"Pages from {origin!r} may not call this server. See http.cors."
+                return await refuse(Forbidden(foreign), scope, send)
+            if not self._allows_cookies:
+                scope = {**scope, "headers": [x for x in scope["headers"] if x[0] != b"cookie"]}
+        return await self._cors(scope, receive, send)
 
 
 def _default_cors() -> Cors:
-    """With auth, a page has nothing that any other client lacks: cookies are not let through."""
+    app = custom_app()
+    for middleware in app.user_middleware if app else ():
+        if middleware.cls is CORSMiddleware:
+            return Cors.model_validate(middleware.kwargs)
+    # With auth, a page has nothing that any other client lacks: cookies are not let through.
     if project().auth.path:
         return Cors(allow_origins=["*"])
     return Cors(allow_origin_regex=_LOOPBACK_OR_STUDIO)
@@ -69,7 +77,3 @@ def _default_cors() -> Cors:
 def _is_our_host(host: str) -> bool:
     loopback = [".localhost", "127.0.0.1", "[::1]"] if settings.DEBUG else []
     return validate_host(split_domain_port(host)[0], settings.ALLOWED_HOSTS or loopback)
-
-
-def _is_same(origin: str, host: str) -> bool:
-    return origin.partition("://")[2] == host

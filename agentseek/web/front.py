@@ -5,11 +5,8 @@ import asyncio
 from django.core.handlers.asgi import ASGIHandler
 from starlette.types import Receive, Scope, Send
 
-from agentseek.core.authentication import chosen_headers
-from agentseek.core.logs import log_context
-from agentseek.core.project import project
-from agentseek.web.browsers import BrowserGuard
-from agentseek.web.routes import api_prefix, serve_routes
+from agentseek.web.application import from_outside
+from agentseek.web.routes import api_prefix
 
 # Each takes an operating-system thread and a database connection of its own.
 _ADMIN_REQUESTS = 8
@@ -17,13 +14,11 @@ _ADMIN_REQUESTS = 8
 
 class Front:
     def __init__(self) -> None:
-        self._api = BrowserGuard(serve_routes)
+        self._api = from_outside()
         self._admin, self._admin_slots = ASGIHandler(), asyncio.Semaphore(_ADMIN_REQUESTS)
         self._admin_path = f"{api_prefix()}/admin/"
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if headers := chosen_headers(scope, project().http.logging_headers):
-            log_context.set({name: repr(value) for name, value in headers.items()})
         if scope["type"] == "http" and f"{scope['path']}/".startswith(self._admin_path):
             async with self._admin_slots:
                 await self._admin(scope, receive, send)  # type: ignore[arg-type]

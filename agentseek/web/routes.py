@@ -8,10 +8,12 @@ import inspect
 from functools import cache
 from io import BytesIO
 from typing import Any
+from urllib.parse import unquote
 
 from django.core.handlers.asgi import ASGIRequest
 from django.http import HttpResponse
-from django.urls import Resolver404, ResolverMatch, get_resolver, reverse
+from django.urls import Resolver404, ResolverMatch, URLResolver, get_script_prefix, reverse
+from django.urls.resolvers import RoutePattern
 from starlette.types import Receive, Scope, Send
 
 from agentseek.core.errors import NotFound, RequestError, TooLarge
@@ -24,16 +26,34 @@ from runs.streaming.consumers import LiveConsumer
 @cache
 def api_prefix() -> str:
     """Where the URLconf includes the API, with no slash at the end."""
-    return reverse("agentseek:ok").removesuffix("/ok")
+    path = unquote(reverse("agentseek:ok")).removeprefix(get_script_prefix())
+    return f"/{path}".removesuffix("/ok")
+
+
+@cache
+def _resolver() -> URLResolver:
+    # A worker needs the routes only if a node calls them.
+    from agentseek.api import api_patterns
+
+    return URLResolver(RoutePattern("/"), api_patterns)
 
 
 def find_route(path: str) -> ResolverMatch | None:
     if not f"{path}/".startswith(f"{api_prefix()}/"):
         return None
     try:
-        return get_resolver("agentseek.urls").resolve(path.removeprefix(api_prefix()) or "/")
+        return _resolver().resolve(path.removeprefix(api_prefix()) or "/")
     except Resolver404:
         return None
+
+
+def is_guarded(scope: Scope) -> bool:
+    """Whether the API asks this request for credentials."""
+    from agentseek.api import guarded_routes
+
+    match = find_route(scope["path"])
+    route = match.route.lstrip("/") if match else None
+    return scope["type"] == "websocket" or (scope["method"], route) in guarded_routes
 
 
 async def serve_routes(scope: Scope, receive: Receive, send: Send) -> None:
@@ -57,6 +77,13 @@ async def send_response(response: HttpResponse, send: Send) -> None:
         headers.append((b"content-length", b"%d" % len(body)))
     await send({"type": "http.response.start", "status": response.status_code, "headers": headers})
     await send({"type": "http.response.body", "body": body})
+
+
+async def refuse(error: RequestError, scope: Scope, send: Send) -> None:
+    if scope["type"] == "websocket":
+        await send({"type": "websocket.close"})
+    else:
+        await send_response(reply_error(error), send)
 
 
 async def read_body(receive: Receive) -> bytes | None:

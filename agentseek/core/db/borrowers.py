@@ -1,37 +1,63 @@
 """Letting the project's own code use the ORM, with connections recycled as around a request."""
 
+import time
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from typing import ParamSpec, TypeVar
 
 from asgiref.sync import SyncToAsync, ThreadSensitiveContext, sync_to_async
-from django.db import close_old_connections, connections
+from django.db import connections
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+_TRUSTED_IDLE_SECONDS = 1.0
+
+
+def as_a_request(work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    """Whatever CONN_MAX_AGE says: hundreds of idle operating-system threads would each keep one."""
+    try:
+        return work(*args, **kwargs)
+    finally:
+        connections.close_all()
 
 
 class NodeThreads(ThreadPoolExecutor):
     """The event loop's default executor, which runs synchronous nodes and tools."""
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
-        def as_a_request() -> T:
-            close_old_connections()
-            try:
-                return fn(*args, **kwargs)
-            finally:
-                close_old_connections()
+        return super().submit(as_a_request, fn, *args, **kwargs)
 
-        return super().submit(as_a_request)
+
+class _OrmThread(ThreadPoolExecutor):
+    """Runs one block's async ORM calls. The database may hang up while it waits for a model."""
+
+    used_at: float | None = None
+
+    def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+        def reconnecting() -> T:
+            for connection in connections.all(initialized_only=True) if is_rested else ():
+                is_idle = connection.connection is not None and not connection.in_atomic_block
+                if is_idle and not connection.is_usable():
+                    connection.close()
+            return fn(*args, **kwargs)
+
+        now = time.monotonic()
+        is_rested, self.used_at = now - (self.used_at or now) > _TRUSTED_IDLE_SECONDS, now
+        return super().submit(reconnecting)
 
 
 @asynccontextmanager
 async def own_connections() -> AsyncIterator[None]:
     """Give the block's async ORM calls an operating-system thread, and close its connections."""
     async with ThreadSensitiveContext() as context:
+        # Not passed to the context, which would then fail the tasks that outlive the block.
+        executor = SyncToAsync.context_to_thread_executor[context] = _OrmThread(1)
         try:
             yield
         finally:
-            if context in SyncToAsync.context_to_thread_executor:
+            if executor.used_at is None:
+                del SyncToAsync.context_to_thread_executor[context]
+            else:
                 await sync_to_async(connections.close_all)()

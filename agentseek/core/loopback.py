@@ -1,0 +1,155 @@
+"""Calling this process's own API and custom routes, with no socket and no credentials."""
+
+import asyncio
+import logging
+import os
+from collections import deque
+from collections.abc import AsyncIterator, Coroutine
+from contextvars import Context
+from typing import Any, TypeVar
+
+import httpx
+from langgraph_sdk._async import client as sdk
+from starlette.types import ASGIApp, Message, Scope
+
+from agentseek.core.access import Caller, run_caller
+from agentseek.core.authentication import CALLER_KEY
+
+logger = logging.getLogger("agentseek.api")
+
+T = TypeVar("T")
+
+_app: ASGIApp | None = None
+_loop: asyncio.AbstractEventLoop | None = None
+# An event loop holds its tasks weakly.
+_answering: set["asyncio.Task[None]"] = set()
+
+
+def transport(caller: Caller | None = None) -> httpx.AsyncBaseTransport:
+    """Requests act as `caller`, or else as whoever started the run in which each is sent.
+
+    A URL's host is ignored, and its path is taken below the API's prefix.
+    """
+    return _Transport(caller)
+
+
+def install(app: ASGIApp) -> None:
+    """Make `transport()`, and the SDK's `get_client()` with no URL, reach this application."""
+    global _app
+    _app = app
+    for made_earlier in sdk._registered_transports:
+        made_earlier.handle_async_request = transport().handle_async_request  # type: ignore[method-assign]
+    # The SDK's own transport does not stream, and it keeps every one that it makes.
+    vars(sdk).update(
+        get_asgi_transport=lambda: lambda **_: transport(), _registered_transports=deque(maxlen=0)
+    )
+    # Else the SDK imports LangGraph's own server, where that is installed too.
+    os.environ["__LANGGRAPH_DEFER_LOOPBACK_TRANSPORT"] = "true"
+
+
+def answer_on(loop: asyncio.AbstractEventLoop | None) -> None:
+    """What a custom app's lifespan opened belongs to one event loop. None means the caller's."""
+    global _loop
+    _loop = loop
+
+
+class _Transport(httpx.AsyncBaseTransport):
+    def __init__(self, caller: Caller | None) -> None:
+        self._caller = caller
+
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        if _app is None:
+            raise httpx.ConnectError("No AgentSeek server runs in this process.", request=request)
+        exchange = _Exchange(request, await request.aread())
+        try:
+            start = await exchange.begin(_app, self._caller or run_caller.get())
+        except BaseException:
+            await exchange.aclose()
+            raise
+        return httpx.Response(start["status"], headers=start.get("headers"), stream=exchange)
+
+
+class _Exchange(httpx.AsyncByteStream):
+    """One request. The client may be on any event loop; the queue and the event are on ours."""
+
+    def __init__(self, request: httpx.Request, body: bytes) -> None:
+        self._request, self._unread = request, [{"type": "http.request", "body": body}]
+        self._loop = _loop or asyncio.get_running_loop()
+        # A client that reads slowly holds the application back. None says that it has returned.
+        self._sent: asyncio.Queue[Message | None] = asyncio.Queue(1)
+        self._has_left = asyncio.Event()
+
+    async def begin(self, app: ASGIApp, caller: Caller) -> Message:
+        url = self._request.url
+        scope = {
+            "type": "http",
+            "asgi": {"version": "3.0"},
+            "http_version": "1.1",
+            "method": self._request.method,
+            "scheme": url.scheme or "http",
+            "path": url.path,
+            "query_string": url.query,
+            "headers": [(name.lower(), value) for name, value in self._request.headers.raw],
+            "server": (url.host or "api", url.port or 80),
+            "client": ("127.0.0.1", 0),
+            CALLER_KEY: caller,
+        }
+        # A fresh context: the request is no part of the run that sent it.
+        self._loop.call_soon_threadsafe(self._spawn, app, scope, context=Context())
+        return await self._next()
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        has_more = True
+        while has_more:
+            message = await self._next()
+            has_more = message.get("more_body", False)
+            yield message.get("body", b"")
+
+    async def aclose(self) -> None:
+        if not self._loop.is_closed():
+            self._loop.call_soon_threadsafe(self._leave)
+
+    async def _next(self) -> Message:
+        try:
+            async with asyncio.timeout(self._request.extensions.get("timeout", {}).get("read")):
+                message = await self._on_our_loop(self._sent.get())
+        except TimeoutError:
+            raise httpx.ReadTimeout("The server sent nothing.", request=self._request) from None
+        if message is None:
+            raise httpx.ReadError("The response was cut short.", request=self._request)
+        return message
+
+    async def _on_our_loop(self, work: Coroutine[Any, Any, T]) -> T:
+        if self._loop is asyncio.get_running_loop():
+            return await work
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self._loop))
+
+    def _spawn(self, app: ASGIApp, scope: Scope) -> None:
+        task = self._loop.create_task(self._answer(app, scope))
+        _answering.add(task)
+        task.add_done_callback(_answering.discard)
+
+    async def _answer(self, app: ASGIApp, scope: Scope) -> None:
+        try:
+            await app(scope, self._receive, self._send)
+        except Exception:
+            logger.exception("%s %r failed", scope["method"], scope["path"])
+        await self._send(None)
+
+    async def _receive(self) -> Message:
+        if self._unread:
+            return self._unread.pop()
+        await self._has_left.wait()
+        return {"type": "http.disconnect"}
+
+    async def _send(self, message: Message | None) -> None:
+        if not self._has_left.is_set():
+            await self._sent.put(message)
+        if self._has_left.is_set():
+            self._leave()
+
+    def _leave(self) -> None:
+        """Also frees a sender that waits for room, which then frees the next one."""
+        self._has_left.set()
+        while not self._sent.empty():
+            self._sent.get_nowait()

@@ -1,0 +1,41 @@
+"""The API and the custom routes as one ASGI application, with its door for each kind of caller."""
+
+import asyncio
+from functools import cache
+
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from agentseek.core.authentication import chosen_headers
+from agentseek.core.custom_app import custom_app
+from agentseek.core.logs import log_context
+from agentseek.core.project import project
+from agentseek.web.browsers import BrowserGuard
+from agentseek.web.custom import CustomRoutes
+from agentseek.web.routes import api_prefix, serve_routes
+
+
+@cache
+def custom_routes() -> CustomRoutes | None:
+    app = custom_app()
+    return CustomRoutes(app) if app else None
+
+
+@cache
+def from_outside() -> ASGIApp:
+    guarded, logged = BrowserGuard(custom_routes() or serve_routes), project().http.logging_headers
+
+    async def logging_headers(scope: Scope, receive: Receive, send: Send) -> None:
+        headers = chosen_headers(scope, logged)
+        log_context.set({name: repr(value) for name, value in headers.items()})
+        await guarded(scope, receive, send)
+
+    return logging_headers if logged.includes else guarded
+
+
+async def from_inside(scope: Scope, receive: Receive, send: Send) -> None:
+    """For `agentseek.core.loopback`, whose paths lack the prefix."""
+    if not api_prefix.cache_info().currsize:
+        # A worker imports the routes only now, which would stall its graphs.
+        await asyncio.to_thread(api_prefix)
+    app = custom_routes() or serve_routes
+    await app({**scope, "path": api_prefix() + scope["path"]}, receive, send)

@@ -1,0 +1,93 @@
+"""The API inside the project's own app: behind its middleware, and after its routes."""
+
+from starlette.applications import Starlette
+from starlette.authentication import AuthCredentials
+from starlette.routing import Match
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from agentseek.core.access import project_auth, run_caller
+from agentseek.core.authentication import CALLER_KEY, identify
+from agentseek.core.custom_app import lifespan_state
+from agentseek.core.db.borrowers import own_connections
+from agentseek.core.errors import RequestError
+from agentseek.core.project import project
+from agentseek.web.routes import api_prefix, find_route, is_guarded, read_body, refuse, serve_routes
+
+
+class CustomRoutes:
+    def __init__(self, app: Starlette) -> None:
+        http = project().http
+        self._app, self._has_auth = app, project_auth() is not None
+        self._guards_own = self._has_auth and http.enable_custom_route_auth
+        self._is_auth_first = self._has_auth and http.middleware_order == "auth_first"
+        self._reserved: set[str | None] = {"/ok"}
+        if not http.disable_meta:
+            # FastAPI adds these two by itself. Ours describe its routes too.
+            self._reserved |= {getattr(app, name, None) for name in ("openapi_url", "docs_url")}
+        self._own_routes, app.router.middleware_stack = app.router.middleware_stack, self._route
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if not f"{scope['path']}/".startswith(f"{api_prefix()}/"):
+            return await serve_routes(scope, receive, send)
+        scope = _mounted(scope)
+        async with own_connections():
+            if self._is_auth_first and self._needs_credentials(scope):
+                return await _authenticated(self._app, scope, receive, send)
+            return await self._app(scope, receive, send)
+
+    def has_route(self, scope: Scope) -> bool:
+        return self._best_match(_mounted(scope)) is not Match.NONE
+
+    async def _route(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Stands in for the app's router, which its middleware calls."""
+        if self._is_for_api(scope):
+            await serve_routes(scope, receive, send)
+        elif self._guards_own:
+            await _authenticated(self._own_routes, scope, receive, send)
+        else:
+            await self._own_routes(scope, receive, send)
+
+    def _is_for_api(self, scope: Scope) -> bool:
+        if scope["type"] == "lifespan" or find_route(scope["path"]) is None:
+            return False
+        is_reserved = scope["path"].removeprefix(api_prefix()) in self._reserved
+        return is_reserved or self._best_match(scope) is not Match.FULL
+
+    def _needs_credentials(self, scope: Scope) -> bool:
+        return is_guarded(scope) if self._is_for_api(scope) else self._guards_own
+
+    def _best_match(self, scope: Scope) -> Match:
+        matches = (route.matches(dict(scope))[0] for route in self._app.routes)
+        return max(matches, key=lambda match: match.value, default=Match.NONE)
+
+
+def _mounted(scope: Scope) -> Scope:
+    return {**scope, "root_path": api_prefix(), "state": lifespan_state | scope.get("state", {})}
+
+
+async def _authenticated(app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
+    """The app finds the user in `request.user`, and its `get_client()` acts as that user."""
+    unread: list[Message] = []
+    try:
+        body: bytes | None = b""
+        if scope["type"] == "http" and CALLER_KEY not in scope:
+            body = await read_body(receive)
+            unread.append({"type": "http.request", "body": body})
+        if body is None:
+            return None
+        match = find_route(scope["path"])
+        caller = await identify(scope, body, match.kwargs if match else {})
+    except RequestError as error:
+        return await refuse(error, scope, send)
+
+    async def replay() -> Message:
+        return unread.pop() if unread else await receive()
+
+    scope[CALLER_KEY] = caller
+    if caller.user:
+        scope.update(user=caller.user, auth=AuthCredentials(caller.user.permissions))
+    token = run_caller.set(caller)
+    try:
+        return await app(scope, replay, send)
+    finally:
+        run_caller.reset(token)

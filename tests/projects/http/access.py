@@ -1,0 +1,16 @@
+from langgraph_sdk import Auth
+
+auth = Auth()
+
+
+@auth.authenticate
+async def authenticate(authorization):
+    if not authorization:
+        raise Auth.exceptions.HTTPException(401, "Who are you?")
+    return {"identity": authorization, "permissions": ["chat"]}
+
+
+@auth.on.threads
+async def own_threads(ctx, value):
+    value.setdefault("metadata", {})["owner"] = ctx.user.identity
+    return {"owner": ctx.user.identity}
