@@ -4,6 +4,7 @@ from uuid import UUID
 
 from pydantic import BaseModel, Field, model_validator
 
+from agentseek.core.project import project
 from agentseek.core.schemas import Body, GraphDict, GraphValue, Metadata, Name, Text
 from assistants.schemas import GraphConfig
 from runs.streaming.modes import StreamMode
@@ -75,6 +76,45 @@ class RunCreate(RunOptions):
         return self
 
 
+def only_graph() -> str | None:
+    """The agent that a client means if it names none."""
+    return next(iter(project().graphs)) if len(project().graphs) == 1 else None
+
+
+class RunRequest(RunCreate):
+    """A run as a client asks for it: in our terms, or in those of the open Agent Protocol."""
+
+    assistant_id: Name = Field("", description="An assistant's UUID, or a graph's id")
+    agent_id: Name | None = Field(None, description="Agent Protocol's name for `assistant_id`")
+    thread_id: UUID | None = None
+    messages: list[GraphDict] | None = Field(None, description="Becomes `input.messages`")
+
+    @model_validator(mode="after")
+    def _in_our_terms(self) -> Self:
+        if self.assistant_id and self.agent_id:
+            raise ValueError("give either `assistant_id` or `agent_id`, not both")
+        if not self.assistant_id:
+            self.agent_id = self.agent_id or only_graph()
+            if not self.agent_id:
+                raise ValueError("give an `assistant_id` or an `agent_id`")
+            self.assistant_id = self.agent_id
+            if "on_disconnect" not in self.model_fields_set:
+                self.on_disconnect = "cancel"
+        asks_to_delete = "on_completion" in self.model_fields_set and self.on_completion == "delete"
+        if self.thread_id and asks_to_delete:
+            raise ValueError("`on_completion` cannot delete the thread that `thread_id` names")
+        if self.messages:
+            given = {} if self.input is None else self.input
+            if self.command or not isinstance(given, dict) or "messages" in given:
+                raise ValueError("`messages` can only join an `input` object that has none")
+            self.input = given | {"messages": self.messages}
+        return self
+
+    @property
+    def is_agent_protocol(self) -> bool:
+        return bool(self.agent_id)
+
+
 class BulkCancel(Body):
     status: Literal["pending", "running", "all"] | None = None
     thread_id: UUID | None = None
@@ -106,3 +146,9 @@ class RunOut(BaseModel):
     error: dict[str, str] | None
     created_at: datetime
     updated_at: datetime
+
+
+class AgentRunOut(RunOut):
+    agent_id: UUID
+    input: Any
+    config: dict[str, Any]

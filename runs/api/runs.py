@@ -1,39 +1,48 @@
 """The run routes."""
 
+import json
+from collections.abc import AsyncGenerator
 from typing import Any, get_args
 from uuid import UUID
 
 from django.http import HttpResponse
 from ninja import Body, Query, Router
 
+from agentseek.core.access import Caller
+from agentseek.core.db.bridge import db
+from agentseek.core.encoding import dumps
+from agentseek.core.errors import Invalid
 from agentseek.core.http import LiveResponse, Request, no_content, reply, selected
 from agentseek.core.schemas import MAX_OFFSET
 from runs import service
 from runs.api.following import first_unseen, listed_modes, run_events, run_path, run_result
+from runs.drafts import Draft
 from runs.models import Run, RunQuerySet
-from runs.schemas import BulkCancel, CancelAction, RunCreate, RunField, RunOut, Status
+from runs.results import wait_for_result
+from runs.schemas import BulkCancel, CancelAction, RunCreate, RunField, RunOut, RunRequest, Status
 from runs.streaming.modes import StreamMode
 from runs.streaming.readers import RunReader
 
 router = Router(tags=["Runs"])
 
 STREAMS = {"responses": {200: {"description": "Events", "content": {"text/event-stream": {}}}}}
+_ROLES = {"human": "user", "ai": "assistant"}
 
 
 @router.post("/threads/{thread_id}/runs/stream", openapi_extra=STREAMS)
-async def stream_run(request: Request, thread_id: UUID, body: RunCreate) -> LiveResponse:
+async def stream_run(request: Request, thread_id: UUID, body: RunRequest) -> LiveResponse:
     """Start a run and stream its events."""
     return await start_streaming(request, thread_id, body)
 
 
 @router.post("/threads/{thread_id}/runs/wait", response=Any)
-async def wait_for_run(request: Request, thread_id: UUID, body: RunCreate) -> LiveResponse:
+async def wait_for_run(request: Request, thread_id: UUID, body: RunRequest) -> LiveResponse:
     """Start a run and answer with its final values."""
     return await start_waiting(request, thread_id, body)
 
 
 @router.post("/threads/{thread_id}/runs", response=RunOut)
-async def create_run(request: Request, thread_id: UUID, body: RunCreate) -> HttpResponse:
+async def create_run(request: Request, thread_id: UUID, body: RunRequest) -> HttpResponse:
     """Start a run in the background."""
     return await start(request, thread_id, body)
 
@@ -97,17 +106,17 @@ async def cancel_run(
 
 
 @router.post("/runs", response=RunOut)
-async def create_stateless_run(request: Request, body: RunCreate) -> HttpResponse:
+async def create_stateless_run(request: Request, body: RunRequest) -> HttpResponse:
     return await start(request, None, body)
 
 
 @router.post("/runs/stream", openapi_extra=STREAMS)
-async def stream_stateless_run(request: Request, body: RunCreate) -> LiveResponse:
+async def stream_stateless_run(request: Request, body: RunRequest) -> LiveResponse:
     return await start_streaming(request, None, body)
 
 
 @router.post("/runs/wait", response=Any)
-async def wait_for_stateless_run(request: Request, body: RunCreate) -> LiveResponse:
+async def wait_for_stateless_run(request: Request, body: RunRequest) -> LiveResponse:
     return await start_waiting(request, None, body)
 
 
@@ -137,24 +146,27 @@ async def join_stateless_run_stream(
     return await join_stream(request, None, run_id, stream_mode, cancel_on_disconnect)
 
 
-async def start(request: Request, thread_id: UUID | None, body: RunCreate) -> HttpResponse:
-    run = await service.create(await service.draft(request.auth, thread_id, body))
-    return reply(run.as_json(), headers={"Content-Location": run_path(run, bool(thread_id))})
+async def start(request: Request, thread_id: UUID | None, body: RunRequest) -> HttpResponse:
+    draft = await _draft(request, thread_id, body)
+    run = await service.create(draft)
+    shown = agent_run(run) if body.is_agent_protocol else run.as_json()
+    return reply(shown, headers={"Content-Location": run_path(run, not draft.is_stateless)})
 
 
 async def start_streaming(
-    request: Request, thread_id: UUID | None, body: RunCreate
+    request: Request, thread_id: UUID | None, body: RunRequest
 ) -> LiveResponse:
-    run, reader = await service.create_and_follow(
-        await service.draft(request.auth, thread_id, body)
-    )
-    return run_events(reader, run_path(run, bool(thread_id)), cancels=_if_asked(run, body))
+    draft = await _draft(request, thread_id, body)
+    run, reader = await service.create_and_follow(draft)
+    return run_events(reader, run_path(run, not draft.is_stateless), cancels=_if_asked(run, body))
 
 
-async def start_waiting(request: Request, thread_id: UUID | None, body: RunCreate) -> LiveResponse:
-    draft = await service.draft(request.auth, thread_id, body)
+async def start_waiting(request: Request, thread_id: UUID | None, body: RunRequest) -> LiveResponse:
+    draft = await _draft(request, thread_id, body)
     draft.is_awaited = True
     run, reader = await service.create_and_follow(draft)
+    if body.is_agent_protocol:
+        return agent_result(request.auth, reader, run, _if_asked(run, body))
     return run_result(request.auth, reader, run_path(run), _if_asked(run, body))
 
 
@@ -181,5 +193,54 @@ async def join_stream(
     return response
 
 
-def _if_asked(run: Run, body: RunCreate) -> RunQuerySet | None:
+async def outcome_of(caller: Caller, reader: RunReader) -> tuple[Run | None, Any]:
+    """Once the run has ended: its row, unless it was deleted, and what `wait` answers with."""
+    values = json.loads(await wait_for_result(caller, reader))
+    return await db(Run.objects.filter(pk=reader.run_id).first), values
+
+
+def agent_run(run: Run) -> dict[str, Any]:
+    """A run for the open Agent Protocol, in which it is `pending` until it has ended."""
+    asked = {name: run.kwargs[name] for name in ("input", "config")}
+    status = "pending" if run.is_active else run.status
+    return run.as_json() | asked | {"agent_id": run.assistant_id, "status": status}
+
+
+def agent_result(
+    caller: Caller, reader: RunReader, run: Run, cancels: RunQuerySet | None = None
+) -> LiveResponse:
+    """What `wait` answers with in the open Agent Protocol."""
+
+    async def chunks() -> AsyncGenerator[bytes]:
+        ended, values = await outcome_of(caller, reader)
+        shown = agent_run(ended) if ended else agent_run(run) | {"status": "interrupted"}
+        values = values if isinstance(values, dict) else {"value": values}
+        said = values.get("messages")
+        messages = {"messages": list(map(_agent_message, said))} if isinstance(said, list) else {}
+        yield dumps({"run": shown, "values": values, **messages})
+
+    # It closes as our own `wait` does.
+    close = run_result(caller, reader, run_path(run), cancels).on_close
+    headers = {"Content-Location": run_path(run), "Location": f"/runs/{run.pk}/wait"}
+    return LiveResponse(chunks(), "application/json", headers, close)
+
+
+def _agent_message(message: Any) -> dict[str, Any]:
+    if not isinstance(message, dict):
+        return {
+            "role": "user",
+            "content": message if isinstance(message, str) else json.dumps(message),
+        }
+    kind = str(message.get("type", "human"))
+    given = {name: value for name, value in message.items() if value is not None}
+    return {"role": _ROLES.get(kind, kind), "content": ""} | given
+
+
+async def _draft(request: Request, thread_id: UUID | None, body: RunRequest) -> Draft:
+    if thread_id and body.thread_id not in (None, thread_id):
+        raise Invalid("The `thread_id` in the body is not the one in the path.")
+    return await service.draft(request.auth, thread_id or body.thread_id, body)
+
+
+def _if_asked(run: Run, body: RunRequest) -> RunQuerySet | None:
     return Run.objects.filter(pk=run.pk) if body.on_disconnect == "cancel" else None
