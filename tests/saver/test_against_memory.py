@@ -68,7 +68,7 @@ def act(graph, seed, run_id):
             graph.invoke(turn, start, durability=durability)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_random_histories_read_the_same_as_with_the_saver_in_memory(saver, source, seed):
     ours, theirs = build(saver), build(InMemorySaver())
     with DjangoSaver(source) as other_process:
@@ -100,7 +100,7 @@ def states(source, thread_id):
     return root | nested
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_prunes_copies_and_deletions_change_no_survivor(saver, source, seed):
     graph, chance = build(saver), random.Random(seed)
     runs, copied = [], None

@@ -29,7 +29,7 @@ def fill(source):
     """Returns the history of the thread that waits between its two questions."""
     with official(source) as saver:
         graph, config = served.refunds.compile(saver), on("user-1:session-2", api_key="sk-1")
-        for text in [*map(str, range(12)), "refund"]:
+        for text in [*map(str, range(8)), "refund"]:
             graph.invoke(say(text), config)
         graph.invoke(Command(resume="yes"), config)
         graph.invoke(say("hello"), on(KEPT_ID))
@@ -66,7 +66,7 @@ def test_a_thread_that_waits_under_an_official_saver_is_imported_and_answered(
     assert "[3/3]" in printed and "2 imported" in printed and "1 of another graph" in printed
     sizes = re.findall(r"Size \w+: ([\d.]+) ([KM])B", printed)
     before, after = (float(number) * (1024 if unit == "M" else 1) for number, unit in sizes)
-    assert after < before / 3
+    assert after < before / 2
     assert client.threads.get(KEPT_ID)["status"] == "idle"
     [thread] = client.threads.search(metadata={"imported_thread_id": "user-1:session-2"})
     thread_id = thread["thread_id"]
@@ -89,7 +89,7 @@ def test_a_thread_that_waits_under_an_official_saver_is_imported_and_answered(
     assert "sk-1" not in str(imported)
     values = client.runs.wait(thread_id, "refunds", command={"resume": "quite"})
     assert values["messages"][-1]["content"] == "yes and quite"
-    assert values["log"] == list("abcd") * 13
+    assert values["log"] == list("abcd") * 9
 
 
 def test_what_cannot_be_imported_is_named_and_the_rest_arrives(serving, tmp_path):

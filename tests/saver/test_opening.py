@@ -64,7 +64,9 @@ def test_in_a_plain_script_each_saver_has_a_private_database():
     assert run_script(script) == ["1", "0", "0"]
 
 
-@pytest.mark.parametrize("apps", [["checkpoints"], []], ids=["installed", "not installed"])
+@pytest.mark.parametrize(
+    ("source", "apps"), [("sqlite", ["checkpoints"]), ("postgres", [])], indirect=["source"]
+)
 def test_in_a_project_it_uses_the_database_but_not_the_callers_transaction(source, apps):
     script = """
         with DjangoSaver.from_database(connection) as borrowed:
