@@ -1,7 +1,70 @@
+"""Generative UI: the HTML that loads one of the project's components, and its assets."""
+
+import asyncio
+import json
+import mimetypes
+import re
+from html import escape
+from urllib.parse import quote
+
+from django.http import HttpRequest, HttpResponse
 from ninja import Router
 
-router = Router()
+from agentseek.core.errors import NotFound
+from agentseek.core.http import Request
+from agentseek.core.project import project
+from agentseek.core.schemas import Body, Name
+from agentseek.gateways.ui_bundles import Asset, bundles
+
+router = Router(tags=["Generative UI"])
+
+
+class Component(Body):
+    name: Name
 
 
 def prepare_ui() -> None:
-    pass
+    """Bundle at startup, so that a ConfigError stops the server instead of failing a request."""
+    if not project().http.disable_ui:
+        bundles()
+
+
+@router.post(
+    "/ui/{name}",
+    openapi_extra={"responses": {200: {"description": "HTML", "content": {"text/html": {}}}}},
+)
+async def load_ui_component(request: Request, name: str, body: Component) -> HttpResponse:
+    """The tags that `LoadExternalComponent` puts in a shadow root to show this component."""
+    # With no scheme the page's own is used, which is right behind a proxy that ends TLS.
+    base = f"{'https:' if request.is_secure() else ''}//{request.get_host()}{quote(request.path)}"
+    exported = "__LGUI_" + re.sub("[^a-zA-Z0-9]", "_", name)
+    # The client fills in the placeholder.
+    render = escape(f'{exported}.render({json.dumps(body.name)}, "{{{{shadowRootId}}}}")')
+    urls = [escape(f"{base}/{quote(file)}") for file in await _bundle(name)]
+    tags = [f'<link rel="stylesheet" href="{url}">' for url in urls if url.endswith(".css")]
+    tags += [f'<script src="{x}" onload="{render}"></script>' for x in urls if x.endswith(".js")]
+    return HttpResponse("\n".join(tags))
+
+
+@router.get(
+    "/ui/{name}/{file}",
+    auth=None,
+    openapi_extra={"responses": {200: {"description": "The file", "content": {"*/*": {}}}}},
+)
+async def get_ui_asset(request: HttpRequest, name: str, file: str) -> HttpResponse:
+    """A script or a style sheet. It is open to all, since a tag cannot send credentials."""
+    asset = (await _bundle(name)).get(file)
+    if asset is None:
+        raise NotFound(f"The UI {name!r} has no file {file!r}.")
+    headers = {"ETag": asset.etag, "Cache-Control": "no-cache", "X-Content-Type-Options": "nosniff"}
+    if asset.etag in request.headers.get("If-None-Match", ""):
+        return HttpResponse(status=304, headers=headers)
+    content_type = f"{mimetypes.guess_type(file)[0]}; charset=utf-8"
+    return HttpResponse(asset.content, content_type, headers=headers)
+
+
+async def _bundle(name: str) -> dict[str, Asset]:
+    if name not in project().ui:
+        raise NotFound(f"There is no UI {name!r}. The `ui` key of langgraph.json names them.")
+    # Inside another Django project, nothing has built them before the first request.
+    return (await asyncio.to_thread(bundles))[name]

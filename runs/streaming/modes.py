@@ -1,12 +1,14 @@
 """Running a graph, and turning what it yields into the events of the stream modes."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import aclosing
 from typing import Any, Literal, Protocol
 
 from langchain_core.messages import BaseMessage, BaseMessageChunk, message_chunk_to_message
 from langchain_core.runnables import RunnableConfig
+from langgraph.errors import GraphDrained
 
-from agentseek.core.encoding import dumps
+from agentseek.core.encoding import describe_error, dumps
 from assistants.graphs import Graph
 
 StreamMode = Literal[
@@ -20,14 +22,19 @@ StreamMode = Literal[
     "debug",
     "events",
     "tools",
+    "lifecycle",
 ]
+Namespace = tuple[str, ...]
+# A namespace, a mode, and what the graph yielded in that mode.
+Part = tuple[Namespace, str, Any]
 INTERRUPT = "__interrupt__"
-_TOOL_EVENTS = {
+TOOL_EVENTS = {
     "tool-started": "on_tool_start",
     "tool-output-delta": "on_tool_event",
     "tool-finished": "on_tool_end",
     "tool-error": "on_tool_error",
 }
+TOOL_FIELDS = {"input": "input", "delta": "data", "output": "output", "message": "error"}
 _PLACE = ("thread_id", "checkpoint_ns", "checkpoint_id", "checkpoint_map")
 
 
@@ -56,39 +63,116 @@ async def stream_modes(
 ) -> None:
     """`arguments` are for `astream`, and `kwargs` are the run's."""
     asked = set(kwargs["stream_mode"])
-    needed = {mode.removesuffix("-tuple") for mode in asked - {"events"}} | {"values"}
-    arguments = arguments | {"stream_mode": list(needed), "subgraphs": kwargs["subgraphs"]}
+    needed = {mode.removesuffix("-tuple") for mode in asked - {"events", "lifecycle"}} | {"values"}
+    subgraphs = Subgraphs() if "lifecycle" in asked else None
+    is_nested = kwargs["subgraphs"] or subgraphs is not None
+    modes = list(needed | {"tasks"} if subgraphs else needed)
+    arguments = arguments | {"stream_mode": modes, "subgraphs": is_nested}
+    parts: Any
     if "events" in asked:
         parts = _with_callback_events(graph, given, config, arguments, sink)
     else:
         parts = graph.astream(given, config, **arguments)
     translator = _Translator(asked, sink)
-    async for part in parts:
-        namespace, mode, data = part if kwargs["subgraphs"] else ((), *part)
-        suffix = "".join(f"|{level}" for level in namespace)
-        if mode == "messages":
-            translator.message(suffix, *data)
-        else:
-            await translator.other(suffix, mode, data)
-        await sink.keep_pace()
+    # Closed here, or a cancellation between two parts would leave the graph's nodes running.
+    async with aclosing(parts):
+        async for part in subgraphs.announce(parts) if subgraphs else parts:
+            namespace, mode, data = part if is_nested else ((), *part)
+            if namespace and not kwargs["subgraphs"] and mode != "lifecycle":
+                continue
+            suffix = "".join(f"|{level}" for level in namespace)
+            if mode == "messages":
+                translator.message(suffix, *data)
+            else:
+                await translator.other(suffix, mode, data)
+            await sink.keep_pace()
+
+
+class Subgraphs:
+    """Tells from the `tasks` parts when each subgraph starts and ends."""
+
+    def __init__(self) -> None:
+        # Each with the tool call that it runs under, if any.
+        self._running: dict[Namespace, str | None] = {}
+        # Only a subgraph's first task names that tool call, so what comes before it must wait.
+        self._early: dict[Namespace, list[Part]] = {}
+
+    async def announce(self, parts: AsyncGenerator[Part]) -> AsyncGenerator[Part]:
+        """The parts, with `lifecycle` parts around those of each subgraph."""
+        try:
+            async for part in parts:
+                for ready in self._around(part):
+                    yield ready
+        except Exception as error:
+            is_drained = isinstance(error, GraphDrained)
+            for ready in self._end(self._open(), None if is_drained else error, is_drained):
+                yield ready
+            raise
+        for ready in self._end(self._open(), None, False):
+            yield ready
+
+    def _around(self, part: Part) -> Iterator[Part]:
+        namespace, mode, data = part
+        if namespace and namespace not in self._running:
+            if mode in ("values", "checkpoints", "debug"):
+                self._early.setdefault(namespace, []).append(part)
+                return
+            if mode == "tasks":
+                yield from self._start(namespace, data.get("metadata", {}).get("lc_tool_call_id"))
+        if mode == "tasks" and "result" in data:
+            # A subgraph that keeps its state between calls has no task id in its namespace.
+            labels, depth = {f"{data['name']}:{data['id']}", data["name"]}, len(namespace)
+            own = [x for x in self._open() if x[:depth] == namespace and labels & {*x[depth:]}]
+            yield from self._end(own, data["error"], bool(data["interrupts"]))
+        yield part
+
+    def _open(self) -> list[Namespace]:
+        return [*self._running, *self._early]
+
+    def _start(self, namespace: Namespace, call_id: str | None) -> Iterator[Part]:
+        self._running[namespace] = call_id
+        yield self._part(namespace, {"event": "started"})
+        yield from self._early.pop(namespace, ())
+
+    def _end(self, namespaces: list[Namespace], error: Any, has_paused: bool) -> Iterator[Part]:
+        ending: dict[str, Any] = {"event": "interrupted" if has_paused else "completed"}
+        if error and not has_paused:
+            cause = error if isinstance(error, BaseException) else Exception(error)
+            ending = {"event": "failed", "error": describe_error(cause)}
+        for namespace in sorted(namespaces, key=len, reverse=True):
+            if namespace not in self._running:
+                yield from self._start(namespace, None)
+            yield self._part(namespace, ending)
+            del self._running[namespace]
+
+    def _part(self, namespace: Namespace, data: dict[str, Any]) -> Part:
+        call_id = self._running[namespace]
+        # The id is handed down to every level, but the call started only the first. A number
+        # marks a sibling: the second subgraph that one task runs.
+        outer = range(1, len(namespace) - namespace[-1].isdigit())
+        is_cause = call_id and all(self._running.get(namespace[:n]) != call_id for n in outer)
+        cause = {"tool_call_id": call_id} if is_cause else {}
+        return namespace, "lifecycle", data | {"namespace": namespace} | cause
 
 
 async def _with_callback_events(
     graph: Graph, given: Any, config: RunnableConfig, arguments: dict[str, Any], sink: Sink
-) -> AsyncIterator[Any]:
+) -> AsyncGenerator[Any]:
     """Log each callback event, and yield the graph's own parts, which are among them."""
     root_id = str(config["run_id"])
-    async for event in graph.astream_events(given, config, version="v2", **arguments):
-        is_part = event["run_id"] == root_id and event["event"] == "on_chain_stream"
-        part: Any = event["data"].get("chunk") if is_part else None
-        if part is not None:
-            _hide_configs(*part[-2:])
-        if part is not None and _asks(*part[-2:]):
-            await sink.emit_question("events", dumps(event), is_root=not any(part[:-2]))
-        else:
-            sink.emit("events", dumps(event))
-        if part is not None:
-            yield part
+    events: Any = graph.astream_events(given, config, version="v2", **arguments)
+    async with aclosing(events):
+        async for event in events:
+            is_part = event["run_id"] == root_id and event["event"] == "on_chain_stream"
+            part: Any = event["data"].get("chunk") if is_part else None
+            if part is not None:
+                _hide_configs(*part[-2:])
+            if part is not None and _asks(*part[-2:]):
+                await sink.emit_question("events", dumps(event), is_root=not any(part[:-2]))
+            else:
+                sink.emit("events", dumps(event))
+            if part is not None:
+                yield part
 
 
 class _Translator:
@@ -127,10 +211,13 @@ class _Translator:
     def _tool_event(self, data: dict[str, Any]) -> dict[str, Any]:
         """LangGraph's tool event in the form that the SDKs type."""
         call_id = data["tool_call_id"]
-        name = self.tool_names.setdefault(call_id, data.get("tool_name", ""))
-        renamed = {"input": "input", "delta": "data", "output": "output", "message": "error"}
-        details = {new: data[old] for old, new in renamed.items() if old in data}
-        return {"event": _TOOL_EVENTS[data["event"]], "toolCallId": call_id, "name": name} | details
+        details = {new: data[old] for old, new in TOOL_FIELDS.items() if old in data}
+        if data["event"] == "tool-started":
+            # Some models number their calls afresh in each reply.
+            self.tool_names[call_id] = data["tool_name"]
+            details.setdefault("input", None)
+        name = self.tool_names.get(call_id, "")
+        return {"event": TOOL_EVENTS[data["event"]], "toolCallId": call_id, "name": name} | details
 
 
 def _asks(mode: str, data: Any) -> bool:
