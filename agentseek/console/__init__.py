@@ -1,1 +1,17 @@
-"""What the admin pages of all the apps share, and the overview."""
+"""AgentSeek's pages in Django's admin."""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from django.contrib.admin import AdminSite
+
+__all__ = ["register"]
+
+
+def register(site: "AdminSite") -> None:
+    """Add the pages to a custom `AdminSite`. The default site has them already."""
+    # Here, so that this package can be imported before the models are loaded.
+    from agentseek.console.registry import PAGES
+
+    for model, page in PAGES.items():
+        site.register(model, page)

@@ -1,0 +1,123 @@
+"""Assistants: the drawing of a graph, its schemas, and the versions."""
+
+import logging
+import re
+from typing import Any
+
+from asgiref.sync import async_to_sync
+from django.contrib import admin
+from django.db.models import Q
+from django.http import HttpRequest, QueryDict
+from django.utils.html import format_html
+
+from agentseek.console.actions import Action, Done
+from agentseek.console.base import ConsoleAdmin
+from agentseek.console.changes import changes
+from agentseek.console.drawing import lay_out
+from agentseek.console.lists import GraphFilter, id_search, metadata_search, number_in
+from agentseek.console.markup import code, tree, when
+from agentseek.console.redaction import redacted
+from agentseek.core.access import SERVER
+from agentseek.core.errors import Invalid, RequestError
+from assistants import describe, service
+from assistants.models import Assistant, AssistantVersion
+from runs.models import Run
+
+logger = logging.getLogger("agentseek.admin")
+
+_VERSIONS_A_PAGE = 20
+
+
+def roll_back(assistant: Assistant, form: QueryDict) -> Done:
+    if not re.fullmatch("[0-9]{1,9}", version := form.get("version", "")):
+        raise Invalid("Choose a version.")
+    async_to_sync(service.set_latest)(SERVER, assistant.pk, int(version))
+    return Done(f"Switched from version {assistant.version} to version {version}.")
+
+
+class AssistantAdmin(ConsoleAdmin):
+    list_display = ("name", "graph", "about", "current_version", "updated")
+    list_filter = (GraphFilter,)
+    ordering = ("-created_at",)
+    sortable_by = ()
+    search_fields = ("name",)
+    search_help_text = "A name, an id or its start, or key=value from the metadata."
+    large_columns = ("config", "context", "metadata")
+    when_empty = "Each graph gets an assistant when the server starts."
+    body = "assistant"
+    offers = {"rollback": Action("Roll back", "roll_back_assistant", roll_back)}
+
+    def graph(self, assistant: Assistant) -> str:
+        return assistant.graph_id
+
+    @admin.display(description="Description")
+    def about(self, assistant: Assistant) -> str:
+        return format_html('<span class="as-clip">{}</span>', (assistant.description or "")[:200])
+
+    @admin.display(description="Version")
+    def current_version(self, assistant: Assistant) -> int:
+        return assistant.version
+
+    def updated(self, assistant: Assistant) -> str:
+        return when(assistant.updated_at)
+
+    def matching(self, term: str) -> Q:
+        return Q(name__icontains=term) | id_search(term, "pk") | metadata_search(term)
+
+    def heading(self, row: Assistant) -> str:
+        return row.name
+
+    def buttons(self, row: Assistant) -> list[str]:
+        return []
+
+    def describe(self, request: HttpRequest, row: Assistant) -> dict[str, Any]:
+        facts = {
+            "Id": code(row.pk),
+            "Graph": row.graph_id,
+            "Description": row.description,
+            "Version": row.version,
+            "Updated": when(row.updated_at),
+            "Runs": format_html('<a href="{}">See all</a>', self.list_url(Run, assistant=row.pk)),
+        }
+        shown = {name.title(): x for name, x in _definition(row).items() if isinstance(x, dict)}
+        older = row.versions.filter(version__lte=number_in(request, "from", 10**9))
+        versions = list(older.order_by("-version")[: _VERSIONS_A_PAGE + 1])
+        return {
+            "facts": facts,
+            "sections": {name: tree(value) for name, value in shown.items() if value},
+            "versions": [
+                {
+                    "number": version.version,
+                    "created": when(version.created_at),
+                    "changes": earlier
+                    and list(changes(*map(_definition, (earlier, version))))[:20],
+                }
+                for version, earlier in zip(versions, [*versions[1:], None], strict=False)
+            ][:_VERSIONS_A_PAGE],
+            "older": versions[-1].version if len(versions) > _VERSIONS_A_PAGE else None,
+            **_graph_of(row),
+        }
+
+
+def _definition(version: Assistant | AssistantVersion) -> dict[str, Any]:
+    """Without `configurable`, which only mirrors the context."""
+    definition = redacted(version.definition())
+    definition["config"].pop("configurable", None)
+    return definition
+
+
+def _graph_of(assistant: Assistant) -> dict[str, Any]:
+    try:
+        drawing = async_to_sync(describe.drawing)(SERVER, assistant)
+        schemas = async_to_sync(describe.schemas)(SERVER, assistant)
+    except RequestError as error:
+        return {"notice": str(error)}
+    except Exception as error:
+        # A factory is the project's code. Its message may quote the context that it was given.
+        logger.exception("Graph %r cannot be opened", assistant.graph_id)
+        return {"notice": f"The graph cannot be opened ({type(error).__name__}). See the log."}
+    named = {
+        name.title(): schemas[f"{name}_schema"] for name in ("input", "output", "state", "context")
+    }
+    trees = {name: tree(schema, 3) for name, schema in named.items() if schema}
+    return {"drawing": lay_out(drawing), "schemas": trees}

@@ -1,0 +1,77 @@
+"""Calls of runs' webhooks. Of a URL only the host is shown, since the rest may hold a key."""
+
+from typing import Any
+
+from django.contrib import admin
+from django.db.models import Q, QuerySet
+from django.http import HttpRequest, QueryDict
+from django.utils.html import format_html
+
+from agentseek.console.actions import Action, Done
+from agentseek.console.base import ConsoleAdmin
+from agentseek.console.lists import id_search, period_filter
+from agentseek.console.markup import badge, code, when
+from agentseek.core.errors import Conflict
+from runs.models import Run
+from runs.webhooks.models import Delivery, DeliveryStatus
+from threads.models import Thread
+
+
+def retry(delivery: Delivery, form: QueryDict) -> Done:
+    if not Delivery.objects.filter(pk=delivery.pk).retry():
+        raise Conflict("It has been delivered already.")
+    return Done("Queued the delivery for another attempt.")
+
+
+class DeliveryAdmin(ConsoleAdmin):
+    list_display = ("receiver", "state", "run", "attempts", "problem", "created")
+    list_filter = ("status", period_filter("created_at", "creation"))
+    lookups = ("status__exact",)
+    ordering = ("-created_at",)
+    sortable_by = ("created",)
+    search_fields = ("run_id",)
+    search_help_text = "A run's id or its start, or the start of a host."
+    when_empty = "One appears here when a run that names a webhook ends."
+    offers = {"retry": Action("Retry", "retry_delivery", retry, in_bulk=True)}
+
+    @admin.display(description="Status")
+    def state(self, delivery: Delivery) -> str:
+        return badge(delivery.status)
+
+    def run(self, delivery: Delivery) -> str:
+        return self.link(Run, delivery.run_id)
+
+    @admin.display(description="Last error")
+    def problem(self, delivery: Delivery) -> str:
+        return format_html('<span class="as-clip">{}</span>', delivery.last_error[:300])
+
+    @admin.display(ordering="created_at")
+    def created(self, delivery: Delivery) -> str:
+        return when(delivery.created_at)
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Delivery]:
+        return Delivery.objects.light()
+
+    def matching(self, term: str) -> Q:
+        return id_search(term, "run_id") or Q(receiver__startswith=term)
+
+    def heading(self, row: Delivery) -> str:
+        return f"Delivery to {row.receiver}"
+
+    def buttons(self, row: Delivery) -> list[str]:
+        return [] if row.status == DeliveryStatus.DELIVERED else ["retry"]
+
+    def version(self, row: Delivery) -> str:
+        return f"{row.status} {row.attempts} {row.next_attempt_at}"
+
+    def describe(self, request: HttpRequest, row: Delivery) -> dict[str, Any]:
+        facts = {
+            "Id": code(row.pk),
+            "Run": self.run(row),
+            "Thread": None if row.is_stateless else self.link(Thread, row.thread_id),
+            "Attempts": str(row.attempts),
+            "Created": when(row.created_at),
+            "Next attempt": row.next_attempt_at and when(row.next_attempt_at),
+            "Finished": row.finished_at and when(row.finished_at),
+        }
+        return {"status": self.state(row), "problem": row.last_error, "facts": facts}

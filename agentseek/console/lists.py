@@ -1,0 +1,131 @@
+"""Lists that stay quick on a large table: their paging, their filters and their search."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import timedelta
+from typing import Any
+from uuid import UUID
+
+from django.contrib.admin import SimpleListFilter
+from django.contrib.admin.options import IncorrectLookupParameters
+from django.contrib.admin.views.main import PAGE_VAR, ChangeList
+from django.db.models import Q, QuerySet, TextField
+from django.db.models.functions import Cast
+from django.db.models.lookups import Contains
+from django.http import HttpRequest
+from django.utils import timezone
+from django.utils.text import capfirst
+
+from agentseek.core.encoding import parse_body, searchable
+from agentseek.core.errors import Invalid
+from agentseek.core.project import project
+from agentseek.core.secrets import is_credential
+
+MOST_COUNTED = 1000
+_LAST_PAGE = 10**6
+
+
+def capped_count(rows: QuerySet[Any]) -> int:
+    """Exact up to MOST_COUNTED, and one more than that for any larger number."""
+    return rows.order_by().values("pk")[: MOST_COUNTED + 1].count()
+
+
+def count_text(count: int) -> str:
+    return f"{MOST_COUNTED:,}+" if count > MOST_COUNTED else f"{count:,}"
+
+
+def number_in(request: HttpRequest, name: str, default: int) -> int:
+    """A position from the query string. Anything else there stands for the default."""
+    text = request.GET.get(name, "")
+    return int(text) if re.fullmatch("[0-9]{1,9}", text) else default
+
+
+class QuickList(ChangeList):
+    """Pages forwards and back without ever counting a whole table."""
+
+    def get_queryset(self, request: HttpRequest, exclude_parameters: Any = None) -> QuerySet[Any]:
+        rows = super().get_queryset(request, exclude_parameters)
+        return rows.defer(*getattr(self.model_admin, "large_columns", ()))
+
+    def get_results(self, request: HttpRequest) -> None:
+        if not 1 <= self.page_num <= _LAST_PAGE:
+            raise IncorrectLookupParameters
+        size, start = self.list_per_page, (self.page_num - 1) * self.list_per_page
+        rows = list(self.queryset[start : start + size + 1])
+        has_more = len(rows) > size
+        self.result_list = rows[:size]
+        self.multi_page = has_more or start > 0
+        self.result_count = capped_count(self.queryset) if self.multi_page else len(rows)
+        self.count_text = count_text(self.result_count)
+        self.previous_url = self.get_query_string({PAGE_VAR: self.page_num - 1}) if start else ""
+        self.next_url = self.get_query_string({PAGE_VAR: self.page_num + 1}) if has_more else ""
+        self.title = capfirst(str(self.opts.verbose_name_plural))
+        self.show_admin_actions = bool(rows)
+        self.show_full_result_count = self.can_show_all = False
+        self.full_result_count = None
+
+
+class GraphFilter(SimpleListFilter):
+    """Its choices come from the project, since DISTINCT would read every row."""
+
+    title = parameter_name = "graph"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
+        return [(graph_id, graph_id) for graph_id in project().graphs]
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
+        graph_id = self.value()
+        return queryset.filter(self.matching(searchable(graph_id))) if graph_id else queryset
+
+    def matching(self, graph_id: str) -> Q:
+        return Q(graph_id=graph_id)
+
+
+def period_filter(column: str, heading: str) -> type[SimpleListFilter]:
+    hours = {"hour": 1, "day": 24, "week": 7 * 24, "month": 30 * 24}
+
+    class PeriodFilter(SimpleListFilter):
+        title, parameter_name = heading, "within"
+
+        def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
+            return [(name, f"In the last {name}") for name in hours]
+
+        def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
+            if not (period := self.value()):
+                return queryset
+            if period not in hours:
+                raise IncorrectLookupParameters
+            since = timezone.now() - timedelta(hours=hours[period])
+            return queryset.filter(**{f"{column}__gte": since})
+
+    return PeriodFilter
+
+
+def id_search(term: str, *columns: str) -> Q:
+    """A UUID or its start, as a range, which an index serves. Empty for any other term."""
+    digits = term.replace("-", "")
+    if not re.fullmatch("[0-9a-fA-F]{6,32}", digits):
+        return Q()
+    span = UUID(digits.ljust(32, "0")), UUID(digits.ljust(32, "f"))
+    return Q(*((f"{column}__range", span) for column in columns), _connector=Q.OR)
+
+
+def metadata_search(term: str) -> Q:
+    """`key=value`, or a whole value under any key. Never a part, which would spell out a secret."""
+    key, is_pair, text = (part.strip() for part in term.partition("="))
+    if is_pair and is_credential(key):
+        return Q(pk__in=[])
+    if is_pair:
+        return Q(*(("metadata__holds", {key: x}) for x in _readings(text)), _connector=Q.OR)
+    # SQLite keeps JSON with escapes, and Postgres prints it without.
+    spellings = {json.dumps(term), json.dumps(term, ensure_ascii=False)}
+    return Q(*(Contains(Cast("metadata", TextField()), x) for x in spellings), _connector=Q.OR)
+
+
+def _readings(text: str) -> Iterator[Any]:
+    """`42` may have been saved as a number or as text."""
+    yield text
+    with suppress(Invalid):
+        yield searchable(parse_body(text.encode()))

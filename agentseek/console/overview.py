@@ -1,0 +1,169 @@
+"""How the whole deployment is doing. Each figure links to the rows behind it."""
+
+from collections import Counter
+from datetime import UTC, datetime, timedelta
+from math import ceil
+from typing import Any, NamedTuple
+
+from django.apps import apps
+from django.contrib.admin.models import LogEntry
+from django.db import connections
+from django.db.models import Count, F, Min, Sum
+from django.db.models.functions import TruncHour
+from django.http import HttpRequest, HttpResponse
+from django.template.defaultfilters import filesizeformat
+from django.utils import timezone
+
+from agentseek.console.approvals import Approvals, waiting_threads
+from agentseek.console.base import SinglePage, menu_entry
+from agentseek.console.lists import capped_count, count_text
+from agentseek.console.markup import NOTHING, clock, duration, when
+from agentseek.console.runs import run_rows
+from agentseek.core.db.sql import execute, marks
+from agentseek.core.options import options
+from checkpoints.models import Checkpoint
+from runs.models import Run, RunStatus, Worker
+from threads.models import Thread
+
+Overview = menu_entry("Overview")
+_HOUR = timedelta(hours=1)
+_FAILED = (RunStatus.ERROR, RunStatus.TIMEOUT)
+# From the foot of a bar to its top.
+_STACK = ("success", "interrupted", "timeout", "error", "running", "pending")
+_TIMED_RUNS = 2000
+
+
+class Figure(NamedTuple):
+    name: str
+    value: str
+    note: str
+    url: str
+    # The status whose colour calls attention to it.
+    tone: str = ""
+
+
+class OverviewAdmin(SinglePage):
+    about = Run
+
+    def show(self, request: HttpRequest) -> HttpResponse:
+        now = timezone.now()
+        since = now.replace(minute=0, second=0, microsecond=0) - 23 * _HOUR
+        hourly = Run.objects.filter(created_at__gte=since).annotate(
+            hour=TruncHour("created_at", tzinfo=UTC)
+        )
+        rows = hourly.values_list("hour", "status").annotate(count=Count("*"))
+        counts = Counter({(hour, status): count for hour, status, count in rows})
+        totals: Counter[str] = Counter()
+        for (_, status), count in counts.items():
+            totals[status] += count
+        figures = [
+            self._volume(since, totals),
+            self._speed(since),
+            self._queue(now),
+            self._workers(),
+            *([self._approvals()] if self.sees(request, Thread) else []),
+            Figure("Storage", *_storage(), self.list_url(Checkpoint)),
+        ]
+        context = {
+            "title": "Overview",
+            "figures": figures,
+            "legend": [
+                (x, f"{totals[x]:,}", self._runs_since(since, status__exact=x))
+                for x in _STACK
+                if totals[x]
+            ],
+            **self._chart(since, counts),
+            "failures": run_rows(self, Run.objects.filter(status__in=_FAILED), 6),
+            "failures_url": self.list_url(Run, status__in=",".join(_FAILED)),
+            "actions": self._recent_actions(request),
+        }
+        return self.render(request, "overview", context)
+
+    def _runs_since(self, since: datetime, **query: str) -> str:
+        return self.list_url(Run, created_at__gte=since.isoformat(), **query)
+
+    def _volume(self, since: datetime, totals: Counter[str]) -> Figure:
+        total, failed = totals.total(), sum(totals[status] for status in _FAILED)
+        note = f"{failed:,} failed ({failed / total:.1%})" if failed else "none failed"
+        return Figure("Runs, last day", f"{total:,}", note, self._runs_since(since))
+
+    def _speed(self, since: datetime) -> Figure:
+        runs = Run.objects.filter(status=RunStatus.SUCCESS, created_at__gte=since)
+        spans = runs.order_by("-created_at").values_list(F("ended_at") - F("started_at"), flat=True)
+        ranked = sorted(span for span in spans[:_TIMED_RUNS] if span is not None)
+        url = self._runs_since(since, status__exact=RunStatus.SUCCESS)
+        if not ranked:
+            return Figure("Median duration", NOTHING, "no run has succeeded", url)
+        median, slow = (ranked[ceil(len(ranked) * share) - 1] for share in (0.5, 0.95))
+        return Figure("Median duration", duration(median), f"p95 {duration(slow)}", url)
+
+    def _queue(self, now: datetime) -> Figure:
+        due = Run.objects.filter(status=RunStatus.PENDING, run_at__lte=now)
+        depth, oldest = due.aggregate(depth=Count("*"), oldest=Min("run_at")).values()
+        note = f"oldest waited {duration(now - oldest)}" if oldest else "nothing is waiting"
+        url = self.list_url(Run, status__exact=RunStatus.PENDING, run_at__lte=now.isoformat())
+        return Figure("Queue", f"{depth:,}", note, url)
+
+    def _workers(self) -> Figure:
+        live, slots = Worker.objects.live().aggregate(live=Count("*"), room=Sum("slots")).values()
+        running = Run.objects.filter(status=RunStatus.RUNNING).count()
+        note = f"{running:,} of {slots:,} slots in use" if live else "no run can start"
+        return Figure(
+            "Live workers", str(live), note, self.list_url(Worker), "" if live else "error"
+        )
+
+    def _approvals(self) -> Figure:
+        count = capped_count(waiting_threads())
+        oldest = waiting_threads().values_list("state_updated_at", flat=True).first()
+        note = f"oldest waited {duration(timezone.now() - oldest)}" if oldest else "none is waiting"
+        tone = "interrupted" if count else ""
+        return Figure("Approvals", count_text(count), note, self.list_url(Approvals), tone)
+
+    def _chart(self, since: datetime, counts: Counter[tuple[datetime, str]]) -> dict[str, Any]:
+        hours = [since + number * _HOUR for number in range(24)]
+        tallest = max(sum(counts[hour, status] for status in _STACK) for hour in hours)
+        # Even, and round, so that the line halfway up has a whole number too.
+        step = 2 * 10 ** max(len(str(tallest)) - 2, 0)
+        top = max(ceil(tallest / step), 1) * step
+        bars = [
+            {
+                "label": clock(hour, "%H:%M"),
+                "parts": [
+                    {
+                        "status": status,
+                        "count": counts[hour, status],
+                        "height": f"{100 * counts[hour, status] / top:.2f}",
+                        "url": self._runs_since(
+                            hour, created_at__lt=(hour + _HOUR).isoformat(), status__exact=status
+                        ),
+                    }
+                    for status in _STACK
+                    if counts[hour, status]
+                ],
+            }
+            for hour in hours
+        ]
+        return {"bars": bars, "scale": [f"{top:,}", f"{top // 2:,}", "0"]}
+
+    def _recent_actions(self, request: HttpRequest) -> list[tuple[LogEntry, str]]:
+        names = [model._meta.model_name for model in _our_models() if self.sees(request, model)]
+        entries = LogEntry.objects.filter(
+            content_type__app_label__startswith="agentseek_", content_type__model__in=names
+        )
+        newest = entries.select_related("user", "content_type").order_by("-pk")[:6]
+        return [(entry, when(entry.action_time)) for entry in newest]
+
+
+def _our_models() -> list[Any]:
+    return [model for model in apps.get_models() if model._meta.app_label.startswith("agentseek_")]
+
+
+def _storage() -> tuple[str, str]:
+    """From the database's own bookkeeping, since adding up the rows would read them all."""
+    alias = options().database
+    if connections[alias].vendor == "sqlite":
+        sql = "SELECT page_count * page_size FROM pragma_page_count(), pragma_page_size()"
+        return filesizeformat(execute(alias, sql)[0][0]), "the whole SQLite file"
+    tables = [model._meta.db_table for model in _our_models()]
+    sql = f"SELECT sum(pg_total_relation_size(name)) FROM unnest(ARRAY[{marks(tables)}]) AS name"
+    return filesizeformat(execute(alias, sql, tables)[0][0]), "tables and indexes"

@@ -1,0 +1,116 @@
+"""The interrupts that wait on a thread, and turning a filled-in form into an answer."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from django.http import QueryDict
+
+from agentseek.console.markup import one_line, tree
+from agentseek.console.redaction import redacted, restored
+from agentseek.core.encoding import parse_body
+from agentseek.core.errors import Invalid
+from threads.models import Thread, ThreadStatus
+
+_DECISIONS = ("approve", "edit", "reject", "respond")
+
+
+def typed_json(text: str, what: str) -> Any:
+    try:
+        return parse_body(text.encode())
+    except Invalid as error:
+        raise Invalid(str(error).replace("The body", what, 1)) from None
+
+
+@dataclass(frozen=True)
+class ToolRequest:
+    """A tool call that LangChain's human-in-the-loop middleware holds for review."""
+
+    name: str
+    args: dict[str, Any]
+    description: str
+    allowed: list[str]
+
+    @classmethod
+    def of(cls, request: dict[str, Any], allowed: Any) -> "ToolRequest":
+        # The middleware's own description repeats the arguments, credentials and all.
+        description = str(request.get("description") or "").partition("\n\nTool: ")[0]
+        decisions = [name for name in _DECISIONS if name in allowed]
+        return cls(str(request["name"]), dict(request["args"]), description, decisions)
+
+    def arguments(self) -> str:
+        return tree(self.args, open_levels=4)
+
+    def editable(self) -> str:
+        return json.dumps(redacted(self.args), indent=2, ensure_ascii=False)
+
+    def decision(self, form: QueryDict, number: int) -> dict[str, Any]:
+        kind = form.get(f"decision-{number}")
+        message = form.get(f"{kind}-{number}", "").strip()
+        if kind not in self.allowed:
+            raise Invalid(f"Choose a decision for {self.name}: {', '.join(self.allowed)}.")
+        if kind == "edit":
+            args = typed_json(message, "The text of the arguments")
+            if not isinstance(args, dict):
+                raise Invalid("A tool's arguments must be a JSON object.")
+            edited = {"name": self.name, "args": restored(args, self.args)}
+            return {"type": kind, "edited_action": edited}
+        if kind == "respond" and not message:
+            raise Invalid(f"Write the reply to give in place of {self.name}.")
+        return {"type": kind, "message": message} if message else {"type": kind}
+
+
+@dataclass(frozen=True)
+class Question:
+    id: str
+    value: Any
+    schema: dict[str, Any] | None
+
+    @property
+    def is_per_call(self) -> bool:
+        return isinstance(self.value, dict) and self.value.get("type") == "tool_approval"
+
+    @property
+    def requests(self) -> list[ToolRequest]:
+        """Empty unless it has one of the two forms in which LangChain asks."""
+        try:
+            if self.is_per_call:
+                return [ToolRequest.of(self.value, self._decisions_in_schema())]
+            pairs = zip(self.value["action_requests"], self.value["review_configs"], strict=True)
+            return [ToolRequest.of(one, review["allowed_decisions"]) for one, review in pairs]
+        except (AttributeError, KeyError, TypeError, ValueError):
+            return []
+
+    def details(self) -> str:
+        return tree(self.value, open_levels=4)
+
+    def expected(self) -> str:
+        return tree(self.schema) if self.schema else ""
+
+    def answer(self, form: QueryDict) -> tuple[Any, str]:
+        """What the graph gets, and what the log says of it."""
+        if requests := self.requests:
+            decisions = [request.decision(form, number) for number, request in enumerate(requests)]
+            told = ", ".join(
+                f"{x['type']} {y.name}" for x, y in zip(decisions, requests, strict=True)
+            )
+            return decisions[0] if self.is_per_call else {"decisions": decisions}, told
+        text = form.get("answer", "").replace("\r\n", "\n")
+        if not text.strip():
+            raise Invalid("The answer is empty.")
+        value = text if form.get("format") == "text" else typed_json(text, "The answer")
+        return value, one_line(value)
+
+    def _decisions_in_schema(self) -> list[Any]:
+        if not self.schema:
+            return ["approve", "edit", "reject"]
+        branches = [self.schema, *self.schema.get("$defs", {}).values()]
+        return [branch.get("properties", {}).get("type", {}).get("const") for branch in branches]
+
+
+def questions_of(thread: Thread) -> list[Question]:
+    # A node that failed after its answer still lists the interrupt, but would ignore a new answer.
+    if thread.status != ThreadStatus.INTERRUPTED:
+        return []
+    waiting = (one for some in thread.interrupts.values() for one in some)
+    return [Question(one["id"], one["value"], one.get("response_schema")) for one in waiting]

@@ -1,0 +1,36 @@
+"""Every page, in the order of the stand-alone server's menu."""
+
+from django.db.models import Model
+
+from agentseek.console.approvals import Approvals, ApprovalsAdmin
+from agentseek.console.assistants import AssistantAdmin
+from agentseek.console.base import Page
+from agentseek.console.checkpoints import CheckpointAdmin, WriteAdmin
+from agentseek.console.crons import CronAdmin
+from agentseek.console.deliveries import DeliveryAdmin
+from agentseek.console.overview import Overview, OverviewAdmin
+from agentseek.console.runs import RunAdmin
+from agentseek.console.store import ItemAdmin
+from agentseek.console.threads import ThreadAdmin
+from agentseek.console.workers import WorkerAdmin
+from agentseek.store.models import Item
+from assistants.models import Assistant
+from checkpoints.models import Checkpoint, Write
+from runs.crons.models import Cron
+from runs.models import Run, Worker
+from runs.webhooks.models import Delivery
+from threads.models import Thread
+
+PAGES: dict[type[Model], type[Page]] = {
+    Overview: OverviewAdmin,
+    Approvals: ApprovalsAdmin,
+    Thread: ThreadAdmin,
+    Run: RunAdmin,
+    Assistant: AssistantAdmin,
+    Cron: CronAdmin,
+    Item: ItemAdmin,
+    Delivery: DeliveryAdmin,
+    Worker: WorkerAdmin,
+    Checkpoint: CheckpointAdmin,
+    Write: WriteAdmin,
+}

@@ -1,0 +1,127 @@
+"""The runs that an operator starts: an answer, a retry and a fork.
+
+Each takes its assistant, its settings and its owner from an earlier run of the thread.
+"""
+
+from typing import Any
+from uuid import UUID
+
+from agentseek.core.access import SERVER, Caller
+from agentseek.core.db.bridge import atomic
+from agentseek.core.errors import Conflict
+from agentseek.core.options import options
+from agentseek.core.users import User
+from checkpoints import upkeep
+from checkpoints.models import Write
+from runs import queue
+from runs.answers import is_by_id
+from runs.drafts import Draft
+from runs.models import Run, RunStatus
+from runs.schemas import RunCreate
+from threads.models import Thread
+
+RETRYABLE = (RunStatus.ERROR, RunStatus.TIMEOUT, RunStatus.INTERRUPTED)
+RETRY_OF = "retry_of"
+
+
+def last_started(thread_id: UUID) -> Run | None:
+    started = Run.objects.filter(thread_id=thread_id, started_at__isnull=False).defer("secrets")
+    return started.order_by("-started_at").first()
+
+
+def check_unchanged(thread: Thread, revision: str | None) -> None:
+    """An interrupt's id is not enough: a node that asks twice gives both questions the same one."""
+    if str(thread.revision) != revision:
+        raise Conflict("The thread has changed since this page was loaded. Look at it again.")
+
+
+def resume(thread_id: UUID, revision: str | None, answers: dict[str, Any] | None) -> Run:
+    """Answer interrupts by id, or with None go on from a breakpoint."""
+    with atomic():
+        thread = _locked(thread_id)
+        check_unchanged(thread, revision)
+        return _start(thread, last_started(thread_id), command=answers and {"resume": answers})
+
+
+def fork(thread_id: UUID, checkpoint: dict[str, Any]) -> Run:
+    with atomic():
+        return _start(_locked(thread_id), last_started(thread_id), checkpoint=checkpoint)
+
+
+def retry(run_id: UUID) -> Run:
+    """Go on from where the run stopped. Only if it saved nothing is its input sent again."""
+    with atomic():
+        run = Run.objects.find(run_id)
+        if run.status not in RETRYABLE:
+            raise Conflict("Only a run that failed, timed out or was cancelled can be retried.")
+        if run.kwargs["temporary"]:
+            return _start(None, run, retry_of=run, **_request_of(run))
+        thread = _locked(run.thread_id)
+        if thread.runs.filter(metadata__holds={RETRY_OF: str(run.pk)}).exists():
+            raise Conflict("The run has been retried already.")
+        if run.attempt and not _is_last_word(run):
+            raise Conflict(
+                "The thread has moved on since this run. Fork from its timeline instead."
+            )
+        return _start(thread, run, retry_of=run, **{} if _has_saved(run) else _request_of(run))
+
+
+def _locked(thread_id: UUID) -> Thread:
+    return Thread.objects.light().kept().select_for_update(no_key=True).find(thread_id)
+
+
+def _is_last_word(run: Run) -> bool:
+    head = upkeep.head_id(options().database, str(run.thread_id))
+    return last_started(run.thread_id) == run and run.checkpoint_id in ("", head)
+
+
+def _has_saved(run: Run) -> bool:
+    thread_id, run_id = str(run.thread_id), str(run.pk)
+    if upkeep.owns_root_checkpoint(options().database, thread_id, run_id):
+        return True
+    # A command leaves writes on the checkpoint that it found, which may not be the newest.
+    is_time_travel = "checkpoint_id" in run.kwargs["config"]["configurable"] and not run.answers
+    writes = Write.objects.filter(thread_id=thread_id, run_id=run_id)
+    return bool(run.kwargs["command"]) and not is_time_travel and writes.exists()
+
+
+def _request_of(run: Run) -> dict[str, Any]:
+    command, place = run.kwargs["command"], run.kwargs["config"]["configurable"]
+    if run.answers and run.answers["ids"] and not is_by_id(command["resume"]):
+        # Without its id, the answer would go to whatever is being asked by now.
+        command = command | {"resume": dict.fromkeys(run.answers["ids"], command["resume"])}
+    checkpoint = {name: value for name, value in place.items() if name.startswith("checkpoint_")}
+    return {"input": run.kwargs["input"], "command": command, "checkpoint": checkpoint}
+
+
+def _start(
+    thread: Thread | None, model: Run | None, retry_of: Run | None = None, **request: Any
+) -> Run:
+    """With the thread locked. A thread that was copied or imported has no run to go by."""
+    if model is not None:
+        metadata = {name: value for name, value in model.metadata.items() if name != RETRY_OF}
+        metadata |= {RETRY_OF: str(retry_of.pk)} if retry_of else {}
+        request |= {"assistant_id": str(model.assistant_id), "metadata": metadata}
+    elif thread is not None and thread.graph_id:
+        assistant_id = str(thread.metadata.get("assistant_id") or thread.graph_id)[:255]
+        request |= {"assistant_id": assistant_id, "context": thread.config.get("configurable")}
+    else:
+        raise Conflict("The thread has no graph yet.")
+    body = RunCreate.model_validate(request | {"multitask_strategy": "reject"})
+    draft = Draft.of(_owner(model), thread.pk if thread else None, body)
+    if model is not None:
+        own = {name: draft.kwargs[name] for name in ("input", "command", "temporary")}
+        config = {k: v for k, v in model.kwargs["config"].items() if k != "configurable"}
+        draft.kwargs = model.kwargs | own | {"config": config}
+    return queue.enqueue([draft])[0]
+
+
+def _owner(run: Run | None) -> Caller:
+    """Who started it, so that the graph stays in that user's part of the store.
+
+    Only the identity is left: the rest of a user is erased when a run ends.
+    """
+    if run is None or "user_id" in run.kwargs["context"]:
+        return SERVER
+    identity = run.kwargs["config"]["configurable"].get("user_id")
+    return Caller(User({"identity": identity})) if identity else SERVER

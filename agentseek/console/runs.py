@@ -1,0 +1,215 @@
+"""Runs across all threads, and the workers that execute them."""
+
+import json
+from datetime import datetime, timedelta
+from typing import Any
+
+from asgiref.sync import async_to_sync
+from django.contrib import admin
+from django.db.models import Q, QuerySet, Sum
+from django.http import HttpRequest, QueryDict
+from django.utils import timezone
+from django.utils.html import format_html
+
+from agentseek.console import reruns
+from agentseek.console.actions import Action, Done
+from agentseek.console.base import ConsoleAdmin, Page
+from agentseek.console.lists import (
+    GraphFilter,
+    id_search,
+    metadata_search,
+    number_in,
+    period_filter,
+)
+from agentseek.console.markup import (
+    NOTHING,
+    badge,
+    clock,
+    code,
+    duration,
+    one_line,
+    short,
+    tree,
+    when,
+)
+from agentseek.console.redaction import redacted_settings
+from agentseek.core.access import SERVER
+from agentseek.core.encoding import jsonable
+from agentseek.core.errors import Conflict
+from assistants.models import Assistant
+from runs import service
+from runs.models import Run, RunQuerySet, RunStatus, Worker
+from runs.streaming import log
+from runs.streaming.frames import END
+from threads.models import Thread
+
+_EVENTS_A_PAGE = 50
+
+
+def took(run: Run) -> timedelta | None:
+    return (run.ended_at or timezone.now()) - run.started_at if run.started_at else None
+
+
+def failure_line(run: Run) -> str:
+    error = jsonable(run.error)
+    return f"{error['error']}: {error['message'][:300]}" if error else ""
+
+
+def run_rows(page: Page, runs: RunQuerySet, limit: int) -> list[dict[str, Any]]:
+    """The newest of the runs, for a small table."""
+    return [
+        {
+            "link": page.link(Run, run.pk),
+            "status": badge(run.status),
+            "graph": run.graph_id,
+            "failure": failure_line(run),
+            "took": duration(took(run)),
+            "created": when(run.created_at),
+        }
+        for run in runs.light().order_by("-created_at")[:limit]
+    ]
+
+
+def why_waiting(page: Page, run: Run) -> str:
+    if run.is_active and run.cancel_requested_at:
+        return "It has been cancelled, and ends once its progress is saved."
+    if run.status != RunStatus.PENDING:
+        return ""
+    if run.run_at > timezone.now():
+        return format_html("It is put off until {} ({}).", clock(run.run_at), when(run.run_at))
+    others = Run.objects.filter(thread_id=run.thread_id, is_head=True).exclude(pk=run.pk)
+    if ahead := others.values_list("pk", flat=True).first():
+        return format_html("It is behind run {} of the same thread.", page.link(Run, ahead))
+    slots = Worker.objects.live().aggregate(slots=Sum("slots"))["slots"]
+    if not slots:
+        return format_html("There is no live worker. Start one with {}.", code("runworker"))
+    if Run.objects.filter(status=RunStatus.RUNNING).count() >= slots:
+        return f"Every worker is full ({slots} at once, in all). Add one, or raise N_WORKERS."
+    return "It is next in line, and a worker has room."
+
+
+def cancel(run: Run, form: QueryDict) -> Done:
+    if not run.is_active:
+        raise Conflict("Only a pending or running run can be cancelled.")
+    async_to_sync(service.cancel)(SERVER, run.thread_id, run.pk)
+    return Done("Cancelled the run.")
+
+
+def retry(run: Run, form: QueryDict) -> Done:
+    made = reruns.retry(run.pk)
+    return Done(f"Retried as run {short(made.pk)}.", show=made)
+
+
+class RunAdmin(ConsoleAdmin):
+    list_display = ("run", "state", "graph", "in_thread", "problem", "duration", "created")
+    list_filter = ("status", GraphFilter, period_filter("created_at", "creation"))
+    lookups = (
+        *("status__exact", "status__in", "thread", "assistant", "worker"),
+        *("created_at__gte", "created_at__lt", "run_at__lte"),
+    )
+    ordering = ("-created_at",)
+    search_fields = ("run_id",)
+    search_help_text = "A run's or a thread's id or its start, or key=value from the metadata."
+    large_columns = ("kwargs", "metadata", "answers", "earlier_attempts")
+    when_empty = "A run appears here when a client or a cron starts a graph."
+    body = "run"
+    offers = {
+        "cancel": Action("Cancel", "cancel_run", cancel, in_bulk=True),
+        "retry": Action("Retry", "retry_run", retry, in_bulk=True),
+    }
+
+    def run(self, run: Run) -> str:
+        return code(short(run.pk))
+
+    @admin.display(description="Status")
+    def state(self, run: Run) -> str:
+        return badge(run.status)
+
+    def graph(self, run: Run) -> str:
+        return run.graph_id
+
+    @admin.display(description="Thread")
+    def in_thread(self, run: Run) -> str:
+        return self.link(Thread, run.thread_id)
+
+    @admin.display(description="Error")
+    def problem(self, run: Run) -> str:
+        return format_html('<span class="as-clip">{}</span>', failure_line(run))
+
+    def duration(self, run: Run) -> str:
+        return duration(took(run))
+
+    @admin.display(ordering="created_at")
+    def created(self, run: Run) -> str:
+        return when(run.created_at)
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Run]:
+        return super().get_queryset(request).defer("secrets")
+
+    def matching(self, term: str) -> Q:
+        return id_search(term, "run_id", "thread__pk") or metadata_search(term)
+
+    def buttons(self, row: Run) -> list[str]:
+        return ["cancel"] if row.is_active else ["retry"] if row.status in reruns.RETRYABLE else []
+
+    def version(self, row: Run) -> str:
+        progress = f"{row.status} {row.attempt} {row.is_head} {bool(row.cancel_requested_at)}"
+        return f"{progress} {min(log.count_logged(row), _EVENTS_A_PAGE + 1)}"
+
+    def describe(self, request: HttpRequest, row: Run) -> dict[str, Any]:
+        settings = redacted_settings(row.kwargs)
+        given = {name: settings.pop(name) for name in ("input", "command", "context")}
+        name = Assistant.objects.filter(pk=row.assistant_id).values_list("name", flat=True).first()
+        origin = id_search(str(row.metadata.get(reruns.RETRY_OF)), "pk")
+        origin_id = origin and Run.objects.filter(origin).values_list("pk", flat=True).first()
+        is_stateless = settings["temporary"]
+        facts = {
+            "Id": code(row.pk),
+            "Thread": "None: it is stateless" if is_stateless else self.link(Thread, row.thread_id),
+            "Graph": row.graph_id,
+            "Assistant": self.link(Assistant, row.assistant_id, name) if name else "Deleted",
+            "Retry of": origin_id and self.link(Run, origin_id),
+            "Created": clock(row.created_at),
+            "Queued for": row.started_at and duration(row.started_at - row.run_at),
+            "Ran for": row.started_at and duration(took(row)),
+            "Ended": row.ended_at and clock(row.ended_at),
+            "Cancelled": row.cancel_reason,
+        }
+        return {
+            "status": badge(row.status),
+            "waiting": why_waiting(self, row),
+            "failure": jsonable(row.failure),
+            "given": {k.title(): tree(v, 4) for k, v in given.items() if v not in (None, {})},
+            "attempts": _attempts(row),
+            "facts": facts,
+            "sections": {"Metadata": tree(row.metadata), "Settings": tree(settings, 1)},
+            **_events(row, number_in(request, "event", 0)),
+        }
+
+
+def _attempts(run: Run) -> list[dict[str, Any]]:
+    attempts = []
+    for past in run.earlier_attempts or ():
+        start, end = (datetime.fromisoformat(past[name]) for name in ("started_at", "ended_at"))
+        outcome = badge("timeout", past["outcome"].capitalize())
+        attempts.append(past | {"outcome": outcome, "took": duration(end - start)})
+    if run.attempt > len(attempts):
+        last = {"attempt": run.attempt, "worker": run.worker, "outcome": badge(run.status)}
+        attempts.append(last | {"took": NOTHING if attempts else duration(took(run))})
+    return attempts
+
+
+def _events(run: Run, first: int) -> dict[str, Any]:
+    frames: list[Any] = []
+    while len(frames) <= _EVENTS_A_PAGE and (batches := log.read_run(run, first + len(frames))):
+        start = first + len(frames)
+        if not (more := [x for batch in batches for x in batch.frames() if x.id >= start]):
+            break
+        frames += more
+    frames = [frame for frame in frames if frame.name != END]
+    shown = [(frame, json.loads(frame.data)) for frame in frames[:_EVENTS_A_PAGE]]
+    return {
+        "events": [(x.id, x.name, one_line(data), tree(data, entries=150)) for x, data in shown],
+        "earlier_events": str(max(first - _EVENTS_A_PAGE, 0)) if first else None,
+        "later_events": first + _EVENTS_A_PAGE if len(frames) > _EVENTS_A_PAGE else None,
+    }

@@ -1,0 +1,135 @@
+"""What an operator can do to a thread."""
+
+from collections.abc import Sequence
+
+from asgiref.sync import async_to_sync
+from django.db.models import CASCADE, Model
+from django.db.models.deletion import get_candidate_relations_to_delete
+from django.http import HttpResponse, QueryDict
+from django.utils.http import content_disposition_header
+
+from agentseek.console import reruns
+from agentseek.console.actions import DELETE, Action, Caution, Done
+from agentseek.console.markup import short, short_checkpoint
+from agentseek.console.questions import questions_of, typed_json
+from agentseek.console.redaction import redacted, redacted_settings
+from agentseek.console.timeline import id_of, place, saver
+from agentseek.core.access import SERVER
+from agentseek.core.encoding import column_text, dumps
+from agentseek.core.errors import Conflict, Invalid
+from checkpoints.models import Checkpoint, Write
+from runs import service as runs
+from threads import service as threads
+from threads.models import Thread, ThreadStatus
+from threads.schemas import StateUpdate
+from threads.snapshots import checkpoint_json
+from threads.state import missing_checkpoint
+
+
+def answer(thread: Thread, form: QueryDict) -> Done:
+    reruns.check_unchanged(thread, form.get("revision"))
+    question = next((x for x in questions_of(thread) if x.id == form.get("interrupt")), None)
+    if question is None:
+        raise Conflict("That interrupt is not waiting. It may have been answered already.")
+    value, told = question.answer(form)
+    run = reruns.resume(thread.pk, form.get("revision"), {question.id: value})
+    return Done(f"Answered with {told}, as run {short(run.pk)}.")
+
+
+def go_on(thread: Thread, form: QueryDict) -> Done:
+    if thread.status != ThreadStatus.INTERRUPTED or thread.interrupts:
+        raise Conflict("The thread is not paused between two steps.")
+    run = reruns.resume(thread.pk, form.get("revision"), None)
+    return Done(f"Continued as run {short(run.pk)}.")
+
+
+def fork(thread: Thread, form: QueryDict) -> Done:
+    wanted = column_text(form.get("checkpoint", ""))
+    row = Checkpoint.objects.filter(thread_id=str(thread.pk), checkpoint_id=wanted)
+    if (found := row.values("checkpoint_ns", "checkpoint_id", "metadata").first()) is None:
+        raise missing_checkpoint(thread.pk, wanted)
+    namespace = found["checkpoint_ns"]
+    checkpoint = {"checkpoint_ns": namespace, "checkpoint_id": wanted}
+    if namespace:
+        checkpoint["checkpoint_map"] = found["metadata"].get("parents", {}) | {namespace: wanted}
+    told = f"Forked from checkpoint {short_checkpoint(wanted)}"
+    if text := form.get("values", "").strip():
+        if namespace:
+            raise Invalid("The state can be changed only at a step of the root graph.")
+        values = typed_json(text, "The update")
+        update = StateUpdate.model_validate({"values": values, "checkpoint": checkpoint})
+        made = async_to_sync(threads.update_state)(SERVER, thread.pk, update)
+        checkpoint["checkpoint_id"], told = id_of(made), f"{told} with a changed state"
+    return Done(f"{told}, as run {short(reruns.fork(thread.pk, checkpoint).pk)}.")
+
+
+def copy(thread: Thread, form: QueryDict) -> Done:
+    made = async_to_sync(threads.copy)(SERVER, thread.pk)
+    return Done(f"Copied to thread {made.pk}.", show=made)
+
+
+def prune(thread: Thread, form: QueryDict) -> Done:
+    if not async_to_sync(runs.prune_threads)(SERVER, [thread.pk], "keep_latest"):
+        raise Conflict("A thread cannot be pruned while it has a pending or running run.")
+    return Done("Pruned to the newest checkpoint.")
+
+
+def delete(thread: Thread, form: QueryDict) -> Done:
+    async_to_sync(runs.delete_thread)(SERVER, thread.pk)
+    return Done(f"Deleted thread {thread.pk}.")
+
+
+def export(thread: Thread, form: QueryDict) -> Done:
+    """Each checkpoint has its writes, not its values, which would repeat the whole conversation."""
+    document = {
+        "thread": thread.as_json(),
+        "runs": [
+            run.as_json() | {"kwargs": redacted_settings(run.kwargs), "failure": run.failure}
+            for run in thread.runs.defer("secrets").order_by("created_at")
+        ],
+        "checkpoints": [
+            {
+                "checkpoint": checkpoint_json(saved.config),
+                "parent_checkpoint": checkpoint_json(saved.parent_config),
+                "created_at": saved.checkpoint["ts"],
+                "metadata": saved.metadata,
+                "writes": [
+                    {"task_id": task_id, "wrote": {channel: value}}
+                    for task_id, channel, value in saved.pending_writes or ()
+                ],
+            }
+            for saved in saver().list(place(thread.pk))
+        ],
+    }
+    attachment = content_disposition_header(True, f"thread-{thread.pk}.json") or ""
+    headers = {"Content-Type": "application/json", "Content-Disposition": attachment}
+    file = HttpResponse(dumps(redacted(document)), headers=headers)
+    return Done("Exported as JSON.", download=file)
+
+
+def _before_pruning(chosen: Sequence[Thread]) -> Caution:
+    return Caution("The current state stays. Every earlier step of the timeline is deleted.")
+
+
+def _before_deleting(chosen: Sequence[Thread]) -> Caution:
+    ids = [thread.pk for thread in chosen]
+    counts: dict[type[Model], int] = {Thread: len(ids)}
+    for relation in get_candidate_relations_to_delete(Thread._meta):
+        if relation.on_delete is CASCADE:  # type: ignore[attr-defined]
+            model, column = relation.related_model, relation.remote_field.attname  # type: ignore[union-attr]
+            rows = model._base_manager.filter(**{f"{column}__in": ids})  # type: ignore[union-attr]
+            counts[model] = counts.get(model, 0) + rows.count()  # type: ignore[index, arg-type]
+    for saved in (Checkpoint, Write):
+        counts[saved] = saved.objects.filter(thread_id__in=map(str, ids)).count()
+    return Caution("Any run in progress is stopped, and all of this is deleted:", counts)
+
+
+THREAD_ACTIONS = {
+    "answer": Action("Answer", "answer_thread", answer),
+    "continue": Action("Continue", "answer_thread", go_on),
+    "fork": Action("Fork", "fork_thread", fork),
+    "copy": Action("Copy", "copy_thread", copy, in_bulk=True),
+    "export": Action("Export", "export_thread", export),
+    "prune": Action("Prune", "prune_thread", prune, in_bulk=True, caution=_before_pruning),
+    DELETE: Action("Delete", "delete_thread", delete, in_bulk=True, caution=_before_deleting),
+}

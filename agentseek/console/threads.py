@@ -1,0 +1,196 @@
+"""Threads: the list, a thread's conversation, and its timeline."""
+
+import logging
+from typing import Any
+
+from asgiref.sync import async_to_sync
+from django.contrib import admin
+from django.db.models import Q, QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.utils.html import format_html
+
+from agentseek.console.base import ConsoleAdmin
+from agentseek.console.chat import arriving_message, split_state
+from agentseek.console.lists import (
+    GraphFilter,
+    id_search,
+    metadata_search,
+    number_in,
+    period_filter,
+)
+from agentseek.console.markup import NOTHING, badge, code, one_line, short, tree, when
+from agentseek.console.questions import questions_of
+from agentseek.console.reruns import RETRYABLE, last_started
+from agentseek.console.runs import run_rows, why_waiting
+from agentseek.console.thread_actions import THREAD_ACTIONS
+from agentseek.console.timeline import read_steps
+from agentseek.core.access import SERVER
+from agentseek.core.encoding import column_text, jsonable
+from agentseek.core.options import options
+from assistants.models import Assistant
+from checkpoints import upkeep
+from runs.models import Run, RunStatus
+from threads.models import Thread, ThreadStatus
+from threads.state import read_state
+
+logger = logging.getLogger("agentseek.admin")
+
+_TURNS_A_PAGE = 40
+_RUNS_SHOWN = 8
+
+
+class ThreadGraphFilter(GraphFilter):
+    def matching(self, graph_id: str) -> Q:
+        return Q(metadata__holds={"graph_id": graph_id})
+
+
+class ThreadAdmin(ConsoleAdmin):
+    list_display = ("thread", "state", "graph", "last_message", "labels", "updated")
+    list_filter = ("status", ThreadGraphFilter, period_filter("updated_at", "last change"))
+    lookups = ("status__exact",)
+    ordering = ("-updated_at",)
+    search_fields = ("thread_id",)
+    search_help_text = "An id or its start, key=value from the metadata, or one whole value."
+    large_columns = ("packed_values", "searchable_values", "config", "interrupts", "error")
+    when_empty = "A thread appears here when a client starts a conversation."
+    body = "thread"
+    offers = THREAD_ACTIONS
+
+    @admin.display(description="Thread")
+    def thread(self, thread: Thread) -> str:
+        return code(short(thread.pk))
+
+    @admin.display(description="Status")
+    def state(self, thread: Thread) -> str:
+        return badge(thread.status)
+
+    def graph(self, thread: Thread) -> str:
+        return thread.graph_id or NOTHING
+
+    def last_message(self, thread: Thread) -> str:
+        return format_html('<span class="as-clip">{}</span>', thread.preview or NOTHING)
+
+    @admin.display(description="Metadata")
+    def labels(self, thread: Thread) -> str:
+        own = {k: v for k, v in thread.metadata.items() if k not in ("graph_id", "assistant_id")}
+        return format_html(
+            '<span class="as-clip as-quiet">{}</span>', one_line(own)[1:].rstrip("}")
+        )
+
+    @admin.display(ordering="updated_at")
+    def updated(self, thread: Thread) -> str:
+        return when(thread.updated_at)
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Thread]:
+        return Thread.objects.kept().light()
+
+    def matching(self, term: str) -> Q:
+        by_id = id_search(term, "thread_id")
+        # A number may as well be a ticket's, but looking for one as a value reads every row.
+        return by_id if by_id and not term.isdecimal() else by_id | metadata_search(term)
+
+    def buttons(self, row: Thread) -> list[str]:
+        return ["copy", "export", "prune", "delete"]
+
+    def row_views(self) -> dict[str, Any]:
+        return super().row_views() | {"timeline": self.timeline_view}
+
+    def version(self, row: Thread) -> str:
+        head = upkeep.head_id(options().database, str(row.pk))
+        active = row.runs.filter(is_head=True).values_list("status", "attempt").first()
+        return f"{row.revision} {row.updated_at.timestamp()} {head} {active}"
+
+    def draft(self, row: Thread) -> dict[str, Any] | None:
+        running = row.runs.filter(is_head=True, status=RunStatus.RUNNING).defer("secrets").first()
+        return arriving_message(running) if running else None
+
+    def frame(self, request: HttpRequest, row: Thread) -> dict[str, Any]:
+        tabs = {"change": "Conversation", "timeline": "Timeline"}
+        return super().frame(request, row) | {
+            "status": badge(row.status),
+            "tabs": [(self.address(Thread, view, row.pk), name) for view, name in tabs.items()],
+            "tab": "Conversation",
+        }
+
+    def describe(self, request: HttpRequest, row: Thread) -> dict[str, Any]:
+        values, notice = _newest_values(row)
+        turns, rest = split_state(values)
+        end = min(number_in(request, "before", len(turns)), len(turns))
+        start = max(end - _TURNS_A_PAGE, 0)
+        usages = [turn.tokens for turn in turns if turn.tokens]
+        sent, received = (sum(usage[side] for usage in usages) for side in (0, 1))
+        named = id_search(str(row.metadata.get("assistant_id")), "pk")
+        assistant = Assistant.objects.filter(named).only("name").first() if named else None
+        facts = {
+            "Id": code(row.pk),
+            "Graph": row.graph_id,
+            "Assistant": assistant and self.link(Assistant, assistant.pk, assistant.name),
+            "Tokens": f"{sent:,} in, {received:,} out" if usages else None,
+            "Created": when(row.created_at),
+            "Updated": when(row.updated_at),
+            "Expires": row.expiry and when(row.expiry),
+        }
+        return {
+            "notice": notice,
+            "turns": turns[start:end],
+            "older": start,
+            "newer": end + _TURNS_A_PAGE if end < len(turns) else None,
+            "state": tree(rest) if rest not in (None, {}) else None,
+            "questions": questions_of(row),
+            "error": jsonable(row.error) if row.status == ThreadStatus.ERROR else None,
+            "facts": facts,
+            "sections": {"Metadata": tree(row.metadata), "Context": _context(row)},
+        } | (self._runs(request, row) if self.sees(request, Run) else {})
+
+    def _runs(self, request: HttpRequest, thread: Thread) -> dict[str, Any]:
+        is_busy = thread.status == ThreadStatus.BUSY
+        latest = thread.runs.light().filter(is_head=True).first() if is_busy else None
+        latest = latest or last_started(thread.pk)
+        context: dict[str, Any] = {
+            "runs": run_rows(self, thread.runs.all(), _RUNS_SHOWN),
+            "runs_url": self.list_url(Run, thread=thread.pk),
+        }
+        if latest is None:
+            return context
+        name = "cancel" if latest.is_active else "retry" if latest.status in RETRYABLE else None
+        page: Any = self.admin_site.get_model_admin(Run)
+        is_offered = name and page.may(request, name, latest)
+        return context | {
+            "latest": self.link(Run, latest.pk),
+            "latest_url": self.url(latest),
+            "failing_node": (latest.failure or {}).get("node"),
+            "waiting": why_waiting(self, latest),
+            "run_action": {name: self.address(Run, "do", latest.pk, name)} if is_offered else {},
+        }
+
+    def timeline_view(self, request: HttpRequest, object_id: str) -> HttpResponse:
+        if (thread := self.visible(request, object_id)) is None:
+            return self.gone(request, object_id)
+        before = column_text(request.GET.get("before", ""))
+        steps, has_older = read_steps(str(thread.pk), before)
+        context = {
+            "body": "agentseek/timeline.html",
+            "tab": "Timeline",
+            "steps": steps,
+            "older": steps[-1].id if has_older else None,
+            "is_paged": bool(before),
+        }
+        return self.render(request, "row", self.frame(request, thread) | context)
+
+
+def _context(thread: Thread) -> str | None:
+    context = thread.config.get("configurable")
+    return tree(context) if context else None
+
+
+def _newest_values(thread: Thread) -> tuple[Any, str]:
+    """The state, and a notice if it is behind. The row's copy dates from the last run's end."""
+    if thread.status != ThreadStatus.BUSY:
+        return thread.values, ""
+    try:
+        return jsonable(async_to_sync(read_state)(SERVER, thread).values), ""
+    except Exception as error:
+        # A factory is the project's code, and may well insist on a signed-in user.
+        logger.info("The state of thread %s cannot be read: %r", thread.pk, error)
+        cause = f"The graph could not be opened ({type(error).__name__})"
+        return thread.values, f"{cause}, so this is the state as the last run left it."

@@ -1,0 +1,216 @@
+"""A thread's checkpoints as steps. They come from the saver, so the graph need not still exist."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from itertools import islice
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import CheckpointTuple
+from langgraph.checkpoint.serde.types import ERROR, INTERRUPT, RESUME, TASKS
+from langgraph.constants import START
+
+from agentseek.console.changes import ABSENT, Change, changes
+from agentseek.console.markup import clock, duration, one_line, short_checkpoint, tree
+from agentseek.console.redaction import redacted
+from checkpoints.models import Checkpoint, Write
+from checkpoints.saver import DjangoSaver
+from checkpoints.serde import project_serde
+
+PAGE = 30
+_MOST_CHANGES = 20
+_TO_NODE = "branch:to:"
+_SOURCES = {"input": "Input", "update": "State edited", "fork": "Fork"}
+_HAPPENINGS = {
+    ERROR: ("error", "failed with"),
+    INTERRUPT: ("interrupted", "asked"),
+    RESUME: ("success", "was answered"),
+}
+
+
+def saver() -> DjangoSaver:
+    return DjangoSaver(serde=project_serde())
+
+
+def place(thread_id: object, **rest: str) -> RunnableConfig:
+    return {"configurable": {"thread_id": str(thread_id), **rest}}
+
+
+def is_state(channel: str) -> bool:
+    """The other channels are how LangGraph steers its nodes."""
+    return not channel.startswith(("__", "branch:", "join:", "start:"))
+
+
+def id_of(config: RunnableConfig | None) -> str:
+    return config["configurable"]["checkpoint_id"] if config else ""
+
+
+@dataclass
+class Step:
+    saved: CheckpointTuple
+    parent: CheckpointTuple | None
+    # Each task's place in its step, from which its node is known.
+    task_paths: dict[str, str]
+    # False on a branch that a later fork left behind.
+    is_current: bool = True
+    # Its parent's short id, if that has an older child.
+    branches_from: str = ""
+
+    @property
+    def id(self) -> str:
+        return id_of(self.saved.config)
+
+    @property
+    def short_id(self) -> str:
+        return short_checkpoint(self.id)
+
+    @property
+    def namespace(self) -> str:
+        return self.saved.config["configurable"].get("checkpoint_ns", "")
+
+    @property
+    def subgraphs(self) -> list[str]:
+        return [level.partition(":")[0] for level in self.namespace.split("|") if level]
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        return dict(self.saved.metadata)
+
+    @property
+    def source(self) -> str:
+        return self.saved.metadata.get("source", "")
+
+    @property
+    def title(self) -> str:
+        nodes = dict.fromkeys(node for node, _ in self._tasks)
+        return _SOURCES.get(self.source) or ", ".join(nodes) or "Step"
+
+    @property
+    def time(self) -> str:
+        return clock(_moment(self.saved))
+
+    @property
+    def took(self) -> str:
+        """Nothing if it began in an earlier run, since the wait between the runs would count."""
+        if self.parent is None or self.parent.metadata.get("run_id") != self.metadata.get("run_id"):
+            return ""
+        return duration(_moment(self.saved) - _moment(self.parent))
+
+    @property
+    def next(self) -> list[str]:
+        values = self.saved.checkpoint["channel_values"]
+        nodes = [name.removeprefix(_TO_NODE) for name in values if name.startswith(_TO_NODE)]
+        sent = [send.node for send in values.get(TASKS) or ()]
+        return list(dict.fromkeys([*([START] if START in values else []), *nodes, *sent]))
+
+    @cached_property
+    def changes(self) -> list[Change]:
+        return list(islice(self._changes(), _MOST_CHANGES + 1))
+
+    @property
+    def has_more_changes(self) -> bool:
+        return len(self.changes) > _MOST_CHANGES
+
+    @property
+    def writes(self) -> list[tuple[str, str]]:
+        """For each node that made this step, what it returned."""
+        return [(node, tree(wrote, 3, entries=300)) for node, wrote in self._tasks if wrote]
+
+    @property
+    def happenings(self) -> list[tuple[str, ...]]:
+        """What the nodes that ran from here raised, asked or were told."""
+        return [
+            (*_HAPPENINGS[channel], self._node(self.saved, task_id), _told(channel, value))
+            for task_id, channel, value in self.saved.pending_writes or ()
+            if channel in _HAPPENINGS and self.task_paths.get(task_id)
+        ]
+
+    @cached_property
+    def _tasks(self) -> list[tuple[str, dict[str, Any]]]:
+        if self.parent is None or self.source != "loop":
+            return []
+        written: defaultdict[str, dict[str, Any]] = defaultdict(dict)
+        for task_id, channel, value in self.parent.pending_writes or ():
+            if channel not in _HAPPENINGS:
+                written[task_id] |= {} if channel.startswith(_TO_NODE) else {channel: value}
+        return [(self._node(self.parent, task_id), wrote) for task_id, wrote in written.items()]
+
+    def _node(self, origin: CheckpointTuple, task_id: str) -> str:
+        kind, _, rest = self.task_paths.get(task_id, "").partition(", ")
+        if kind.endswith("pull"):
+            return rest
+        sends, index = origin.checkpoint["channel_values"].get(TASKS) or (), rest.split(", ")[0]
+        if index.isdecimal() and int(index) < len(sends):
+            return sends[int(index)].node
+        return "task" if kind else "command"
+
+    def _changes(self) -> Iterator[Change]:
+        now, was = self.saved.checkpoint, self.parent.checkpoint if self.parent else None
+        old, old_versions = (was["channel_values"], was["channel_versions"]) if was else ({}, {})
+        new = now["channel_values"]
+        if self.source == "input" and START in new:
+            yield from changes(ABSENT, redacted(new[START]), "input")
+        for name, version in now["channel_versions"].items():
+            if not is_state(name) or version == old_versions.get(name):
+                continue
+            wrote = [values[name] for _, values in self._tasks if name in values]
+            if wrote and (name not in new or (name in old_versions and name not in old)):
+                # A DeltaChannel saves no value, only what was written to it.
+                for value in wrote:
+                    yield from changes({}, redacted({name: value}))
+            else:
+                sides = [{name: values[name]} if name in values else {} for values in (old, new)]
+                yield from changes(*map(redacted, sides))
+
+
+def read_steps(thread_id: str, before: str = "") -> tuple[list[Step], bool]:
+    """A page of steps, newest first and with those of subgraphs, and whether there are older."""
+    edge = place(thread_id, checkpoint_id=before) if before else None
+    found = list(saver().list(place(thread_id), before=edge, limit=PAGE + 1))
+    steps = steps_of(thread_id, found[:PAGE], found[PAGE:])
+    _mark_branches(thread_id, steps)
+    return steps, len(found) > PAGE
+
+
+def steps_of(
+    thread_id: str, shown: Sequence[CheckpointTuple], at_hand: Sequence[CheckpointTuple] = ()
+) -> list[Step]:
+    known: dict[str, CheckpointTuple | None] = {id_of(x.config): x for x in (*shown, *at_hand)}
+    for saved in shown:
+        if saved.parent_config and id_of(saved.parent_config) not in known:
+            known[id_of(saved.parent_config)] = saver().get_tuple(saved.parent_config)
+    writes = Write.objects.filter(thread_id=thread_id, checkpoint_id__in=list(known))
+    paths = dict(writes.exclude(task_path="").values_list("task_id", "task_path").distinct())
+    return [Step(saved, known.get(id_of(saved.parent_config)), paths) for saved in shown]
+
+
+def _mark_branches(thread_id: str, steps: Sequence[Step]) -> None:
+    rows = Checkpoint.objects.filter(thread_id=thread_id)
+    links = sorted(rows.values_list("checkpoint_id", "parent_id", "scope"), reverse=True)
+    parents = {child: parent for child, parent, _ in links}
+    first_children = {parent: child for child, parent, _ in links}
+    # In each subgraph, as in the root graph, the newest checkpoint and its ancestors count.
+    line = set()
+    for cursor in {scope: child for child, _, scope in reversed(links)}.values():
+        while cursor in parents:
+            line.add(cursor)
+            cursor = parents.pop(cursor)
+    for step in steps:
+        step.is_current = line >= {step.id, *(step.metadata.get("parents") or {}).values()}
+        parent = id_of(step.saved.parent_config)
+        if parent and first_children.get(parent, step.id) != step.id:
+            step.branches_from = short_checkpoint(parent)
+
+
+def _moment(saved: CheckpointTuple) -> datetime:
+    return datetime.fromisoformat(saved.checkpoint["ts"])
+
+
+def _told(channel: str, value: Any) -> str:
+    if channel == ERROR:
+        return one_line(value if isinstance(value, str) else repr(value), 300)[1:].removesuffix('"')
+    items = value if isinstance(value, list | tuple) else [value]
+    return ", ".join(one_line(getattr(item, "value", item), 200) for item in items)
