@@ -10,11 +10,11 @@ import socket
 from base64 import b64encode
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
-from functools import cache
 from ipaddress import ip_address
 
 import httpx
 
+from agentseek.core import loopback
 from agentseek.core.access import Caller
 from agentseek.core.config import Config
 from runs.webhooks.policy import Policy, host_of, port_of
@@ -32,13 +32,6 @@ _FRAMING = ("host", "content-length", "transfer-encoding")
 async def resolve_host(host: str, port: int) -> list[str]:
     found = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
     return list(dict.fromkeys(str(address[0]) for *_, address in found))
-
-
-@cache
-def _network() -> httpx.AsyncBaseTransport:
-    # The pool knows only addresses. A kept connection would serve a name it was not verified for.
-    limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
-    return httpx.AsyncHTTPTransport(limits=limits)
 
 
 class Sender:
@@ -86,19 +79,25 @@ class Sender:
             request = httpx.Request(
                 "POST", pinned, headers=headers, content=body, extensions=extensions
             )
-            return await (self._network or _network()).handle_async_request(request)
+            return await self._transport().handle_async_request(request)
 
         for address in first:
             with suppress(httpx.ConnectError, httpx.ConnectTimeout):
                 return await post_to(address)
         return await post_to(last)
 
+    def _transport(self) -> httpx.AsyncBaseTransport:
+        """Made at the first call, since most processes never need to load the certificates."""
+        if self._network is None:
+            # Its pool knows only addresses, and would reuse a connection for another name.
+            limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
+            self._network = httpx.AsyncHTTPTransport(limits=limits)
+        return self._network
+
 
 async def _post_in_process(
     path: httpx.URL, headers: httpx.Headers, body: bytes, caller: Caller
 ) -> httpx.Response:
-    from agentseek.core import loopback
-
     url = httpx.URL("http://localhost", raw_path=path.raw_path)
     request = httpx.Request("POST", url, headers=headers, content=body)
     return await loopback.transport(caller).handle_async_request(request)
