@@ -8,7 +8,7 @@ import threading
 from importlib import import_module
 
 from django.core.exceptions import ImproperlyConfigured
-from django.core.management import execute_from_command_line
+from django.core.management import execute_from_command_line, load_command_class
 
 # Before the env file is applied. `dev` starts each server from this, so that an edit takes effect.
 ORIGINAL_ENVIRONMENT = dict(os.environ)
@@ -19,6 +19,10 @@ def main() -> None:
     early = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     early.add_argument("--config")
     known, rest = early.parse_known_args()
+    if rest[:1] == ["init"]:
+        # Without the settings, which would read a project that may be half written.
+        load_command_class("agentseek", "init").run_from_argv([sys.argv[0], *rest])
+        return
     if known.config:
         os.environ["AGENTSEEK_CONFIG"] = known.config
     os.environ["AGENTSEEK_DEV"] = "1" if rest[:1] == ["dev"] else ""

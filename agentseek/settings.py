@@ -1,5 +1,6 @@
 """Django's settings for the stand-alone server, from `langgraph.json` and the environment."""
 
+import logging
 import os
 import secrets
 
@@ -7,6 +8,7 @@ from filelock import FileLock
 
 from agentseek.core.config import apply_env, config_file, load_config
 from agentseek.core.db.urls import database_settings, sqlite_settings
+from agentseek.core.errors import ConfigError
 from agentseek.core.options import Options
 from agentseek.core.project import chosen_project, data_folder, use_project
 
@@ -49,9 +51,15 @@ if _dev:
     AGENTSEEK.setdefault("DRAIN_SECONDS", 1)
 
 if _url := _variable("DATABASE_URL"):
-    DATABASES = {"default": database_settings(_url, BASE_DIR)}
+    try:
+        DATABASES = {"default": database_settings(_url, BASE_DIR)}
+    except ConfigError as error:
+        raise ConfigError(f"DATABASE_URL: {error}") from None
 elif _config:
     DATABASES = {"default": sqlite_settings(data_folder(BASE_DIR) / "db.sqlite3")}
+
+if "REDIS_URL" in AGENTSEEK and not _variable("REDIS_URL").startswith(("redis://", "rediss://")):
+    raise ConfigError("REDIS_URL: expected redis://host:port/number, or rediss:// for TLS")
 
 SECRET_KEY = _variable("SECRET_KEY") or (_kept_secret_key() if _config else secrets.token_hex())
 DEBUG = False
@@ -107,6 +115,9 @@ WHITENOISE_USE_FINDERS = True
 USE_I18N = False
 TIME_ZONE = "UTC"
 
+_level = _variable("LOG_LEVEL").upper() or "INFO"
+if _level not in logging.getLevelNamesMapping():
+    raise ConfigError(f"LOG_LEVEL: expected DEBUG, INFO, WARNING or ERROR, not {_level!r}")
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
@@ -117,7 +128,7 @@ LOGGING = {
     "handlers": {
         "stderr": {"class": "logging.StreamHandler", "formatter": "plain", "filters": ["context"]}
     },
-    "root": {"handlers": ["stderr"], "level": _variable("LOG_LEVEL").upper() or "INFO"},
+    "root": {"handlers": ["stderr"], "level": _level},
     "loggers": {
         name: {"level": "WARNING", "handlers": []}
         for name in ("celery", "daphne", "django", "filelock", "httpx", "watchfiles")

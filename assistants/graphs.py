@@ -3,7 +3,7 @@
 import copy
 import inspect
 import logging
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import (
     AbstractAsyncContextManager,
     AbstractContextManager,
@@ -14,14 +14,16 @@ from dataclasses import dataclass, fields, is_dataclass
 from functools import cache, lru_cache
 from typing import Any
 
+from django.db import Error as DatabaseError
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver
-from langgraph.graph import StateGraph
+from langgraph.graph import END, START, StateGraph
 from langgraph.pregel import Pregel
 from langgraph_sdk.runtime import AccessContext, _ExecutionRuntime, _ReadRuntime
 from pydantic import BaseModel
 
-from agentseek.core.errors import NotFound
+from agentseek.core.encoding import describe_error
+from agentseek.core.errors import Invalid, NotFound, RequestError
 from agentseek.core.imports import import_object
 from agentseek.core.project import project
 from agentseek.store.store import project_store
@@ -29,6 +31,10 @@ from agentseek.store.store import project_store
 logger = logging.getLogger("agentseek.graphs")
 
 Graph = Pregel[Any, Any, Any, Any]
+
+
+class FactoryError(RequestError):
+    """Outside a run, a factory gave no graph. Most often it refused a client's context."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +69,17 @@ def check_graph_id(graph_id: str) -> None:
         raise NotFound(f"There is no graph {graph_id!r}. This server has: {known}.")
 
 
+def check_nodes(graph_id: str, names: Collection[str]) -> None:
+    """LangGraph passes over a node that it lacks, so a misspelt breakpoint would stop nothing.
+
+    A factory's nodes are not known before its run.
+    """
+    graph = graphs().get(graph_id) if names else None
+    if isinstance(graph, Pregel) and (unknown := set(names) - {*graph.nodes, START, END}):
+        known = ", ".join(name for name in graph.nodes if name != START)
+        raise Invalid(f"Graph {graph_id!r} has no node {min(unknown)!r}. It has: {known}.")
+
+
 @asynccontextmanager
 async def open_graph(
     graph_id: str,
@@ -84,10 +101,19 @@ async def open_graph(
         else _ReadRuntime(access_context=purpose, **shared)
     )
     async with AsyncExitStack() as stack:
-        made = await source.call(config, runtime, stack)
-        if not isinstance(made, Pregel | StateGraph):
-            raise TypeError(f"The factory of {graph_id!r} gave {type(made).__name__}, not a graph.")
-        yield _attach(_compiled(graph_id, made), saver)
+        try:
+            made = await source.call(config, runtime, stack)
+            if not isinstance(made, Pregel | StateGraph):
+                kind = type(made).__name__
+                raise TypeError(f"The factory of {graph_id!r} gave {kind}, not a graph.")
+            graph = _compiled(graph_id, made)
+        except Exception as error:
+            if purpose == "threads.create_run" or isinstance(error, DatabaseError):
+                raise
+            logger.warning("The factory of %r failed", graph_id, exc_info=error)
+            cause = ": ".join(describe_error(error).values())
+            raise FactoryError(f"The factory of {graph_id!r} failed with {cause}") from error
+        yield _attach(graph, saver)
 
 
 def fit_context(schema: Any, context: dict[str, Any]) -> Any:

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 from typing import Any, Self
 from uuid import UUID, uuid5
 
@@ -48,9 +49,7 @@ class AssistantQuerySet(models.QuerySet["Assistant"]):
     def matching(self, metadata: dict[str, Any], graph_id: str | None, name: str | None) -> Self:
         found = self.filter(metadata__holds=metadata) if metadata else self
         found = found.filter(graph_id=graph_id) if graph_id else found
-        # SQLite's LIKE ignores case in ASCII alone; its regular expressions are Python's.
-        literal = "".join(f"\\{c}" if c.isascii() and not c.isalnum() else c for c in name or "")
-        return found.filter(name__iregex=literal) if name else found
+        return found.filter(name__regex="".join(map(_in_any_case, name))) if name else found
 
     def add(self, assistant_id: UUID, **definition: Any) -> tuple["Assistant", bool]:
         """The assistant with this id, and whether this call made it."""
@@ -142,12 +141,21 @@ def mirrored(config: dict[str, Any], context: dict[str, Any]) -> dict[str, Any]:
     return rest | {"configurable": context} if context else rest
 
 
+def _in_any_case(character: str) -> str:
+    """A pattern. SQLite, and Postgres in the C locale, ignore case in ASCII alone."""
+    cases = {case for case in (character, character.lower(), character.upper()) if len(case) == 1}
+    return f"[{''.join(sorted(cases))}]" if len(cases) > 1 else re.escape(character)
+
+
 def _declared_configs() -> dict[str, dict[str, Any]]:
     expected = 'LANGGRAPH_CONFIG must be JSON such as {"graph": {"configurable": {}}}'
     try:
         configs = json.loads(os.environ.get("LANGGRAPH_CONFIG") or "{}")
     except ValueError as error:
         raise ConfigError(f"{expected}: {error}") from None
-    if not isinstance(configs, dict) or not all(isinstance(x, dict) for x in configs.values()):
+    if not isinstance(configs, dict) or not all(
+        isinstance(x, dict) and isinstance(x.get("configurable", {}), dict)
+        for x in configs.values()
+    ):
         raise ConfigError(expected)
     return configs

@@ -14,6 +14,7 @@ from agentseek.core.errors import Invalid
 from agentseek.core.schemas import stamped_metadata
 from agentseek.core.secrets import split_credentials
 from assistants import service as assistants
+from assistants.graphs import check_nodes
 from assistants.models import Assistant
 from assistants.schemas import context_of
 from runs.models import Run
@@ -96,6 +97,7 @@ class Draft:
 
     def as_run(self, assistant: Assistant) -> tuple[Run, dict[str, Any]]:
         """The unsaved run, with its settings laid over the assistant's, and the thread's config."""
+        check_nodes(assistant.graph_id, self._named_nodes())
         own_config, caller = self.kwargs["config"], self.caller
         settings = assistant.context | own_config.get("configurable", {}) | self.kwargs["context"]
         reserved = {*_PLACE, *caller.configurable()}
@@ -126,6 +128,16 @@ class Draft:
             is_awaited=self.is_awaited,
         )
         return run, {"configurable": context}
+
+    def _named_nodes(self) -> list[str]:
+        body = self.body
+        breakpoints = (body.interrupt_before, body.interrupt_after)
+        names = [name for some in breakpoints if isinstance(some, list) for name in some]
+        if body.command and not body.checkpoint.checkpoint_ns:
+            goto = body.command.goto
+            targets = goto if isinstance(goto, list) else [goto]
+            names += [x if isinstance(x, str) else x.node for x in targets if x]
+        return names
 
     def _checkpoint(self) -> CheckpointRef:
         body = self.body

@@ -12,6 +12,7 @@ from threads import service
 from threads.schemas import (
     CheckpointRef,
     HistoryQuery,
+    StateField,
     StateOut,
     StateRead,
     StateUpdate,
@@ -25,6 +26,8 @@ from threads.snapshots import checkpoint_json, state_json
 from threads.state import HEAD, read_history, read_state
 
 router = Router(tags=["Threads"])
+
+_ALL_FIELDS = Query([])
 
 
 @router.post("/threads", response=ThreadOut)
@@ -71,8 +74,14 @@ async def get_storage(request: Request, thread_id: UUID) -> HttpResponse:
 
 
 @router.get("/threads/{thread_id}/state", response=StateOut)
-async def get_state(request: Request, thread_id: UUID, subgraphs: bool = False) -> HttpResponse:
-    return await _state(request, thread_id, HEAD, subgraphs)
+async def get_state(
+    request: Request,
+    thread_id: UUID,
+    subgraphs: bool = False,
+    select: list[StateField] = _ALL_FIELDS,
+) -> HttpResponse:
+    query = StateRead(checkpoint=HEAD, subgraphs=subgraphs, select=select)
+    return await get_state_at(request, thread_id, query)
 
 
 @router.post("/threads/{thread_id}/state", response=dict[str, Any])
@@ -84,15 +93,22 @@ async def update_state(request: Request, thread_id: UUID, body: StateUpdate) -> 
 
 @router.post("/threads/{thread_id}/state/checkpoint", response=StateOut)
 async def get_state_at(request: Request, thread_id: UUID, body: StateRead) -> HttpResponse:
-    return await _state(request, thread_id, body.checkpoint, body.subgraphs)
+    thread = await service.get(request.auth, thread_id)
+    state = await read_state(request.auth, thread, body.checkpoint, body.subgraphs)
+    return reply(state_json(state, body.select))
 
 
 @router.get("/threads/{thread_id}/state/{checkpoint_id}", response=StateOut)
 async def get_state_by_id(
-    request: Request, thread_id: UUID, checkpoint_id: UUID, subgraphs: bool = False
+    request: Request,
+    thread_id: UUID,
+    checkpoint_id: UUID,
+    subgraphs: bool = False,
+    select: list[StateField] = _ALL_FIELDS,
 ) -> HttpResponse:
     checkpoint = CheckpointRef(checkpoint_id=str(checkpoint_id))
-    return await _state(request, thread_id, checkpoint, subgraphs)
+    query = StateRead(checkpoint=checkpoint, subgraphs=subgraphs, select=select)
+    return await get_state_at(request, thread_id, query)
 
 
 @router.get("/threads/{thread_id}/history", response=list[StateOut])
@@ -111,10 +127,3 @@ async def search_history(request: Request, thread_id: UUID, body: HistoryQuery) 
     thread = await service.get(request.auth, thread_id)
     states = await read_history(request.auth, thread, body)
     return reply([state_json(state, body.select) for state in states])
-
-
-async def _state(
-    request: Request, thread_id: UUID, checkpoint: CheckpointRef, subgraphs: bool
-) -> HttpResponse:
-    thread = await service.get(request.auth, thread_id)
-    return reply(state_json(await read_state(request.auth, thread, checkpoint, subgraphs)))

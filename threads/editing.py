@@ -4,24 +4,27 @@ import asyncio
 import random
 from collections.abc import Collection, Sequence
 from itertools import count
-from typing import Self
+from typing import Any, Self
 from uuid import UUID, uuid4
 
 from django.db import Error as DatabaseError
 from langchain_core.runnables import RunnableConfig
+from langgraph.channels import BinaryOperatorAggregate, LastValue
+from langgraph.checkpoint.base import ChannelVersions, Checkpoint, CheckpointMetadata
 from langgraph.types import StateUpdate
+from pydantic import BaseModel, ValidationError
 
 from agentseek.core.access import Caller
 from agentseek.core.db.bridge import db
 from agentseek.core.db.writer import Fence, FenceLost
 from agentseek.core.errors import Conflict, RequestError
+from assistants.graphs import Graph
 from threads.fenced import FencedSaver
 from threads.models import Thread, ThreadStatus
 from threads.schemas import CheckpointRef
 from threads.state import (
     HEAD,
     at,
-    known_subgraph,
     read_state,
     refresh_summary,
     thread_graph,
@@ -51,6 +54,23 @@ class EditFence(Fence):
                 revision=fence.revisions[1]
             )
         ]
+
+
+class EditSaver(FencedSaver):
+    """Saves no value that the graph's Pydantic state refuses, since every later run would fail."""
+
+    graph: Graph
+
+    async def aput(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        if not config["configurable"].get("checkpoint_ns"):
+            _validate(self.graph, checkpoint["channel_values"], new_versions)
+        return await super().aput(config, checkpoint, metadata, new_versions)
 
 
 async def edit_state(
@@ -86,14 +106,14 @@ async def _apply(
     supersteps: Sequence[Sequence[StateUpdate]],
     checkpoint: CheckpointRef,
 ) -> RunnableConfig:
-    saver = FencedSaver(EditFence(thread))
+    saver = EditSaver(EditFence(thread))
     config = at(thread.pk, checkpoint)
     config["configurable"].setdefault("checkpoint_ns", "")
     config["metadata"] = {"graph_id": thread.graph_id}
     async with thread_graph(caller, thread, "threads.update", saver) as graph:
+        saver.graph = graph
         try:
-            with known_subgraph():
-                made = await graph.abulk_update_state(config, supersteps)
+            made = await graph.abulk_update_state(config, supersteps)
         except (FenceLost, DatabaseError, RequestError):
             raise
         except Exception as error:
@@ -101,3 +121,21 @@ async def _apply(
             raise RequestError(f"The update was refused: {type(error).__name__}: {error}") from None
     await saver.flush()
     return made
+
+
+def _validate(graph: Graph, values: dict[str, Any], changed: Collection[str]) -> None:
+    schema = getattr(getattr(graph, "builder", None), "state_schema", None)
+    if not (isinstance(schema, type) and issubclass(schema, BaseModel)):
+        return
+    # Other kinds of channel save something else than their value.
+    fields = {
+        name: values[name]
+        for name in values.keys() & schema.model_fields
+        if isinstance(graph.channels.get(name), LastValue | BinaryOperatorAggregate)
+    }
+    try:
+        schema(**fields)
+    except ValidationError as error:
+        # Only what this edit changes, so that a state can be built up or repaired key by key.
+        if any(x["loc"] and x["loc"][0] in fields.keys() & changed for x in error.errors()):
+            raise

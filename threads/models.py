@@ -49,7 +49,7 @@ class ThreadQuerySet(models.QuerySet["Thread"]):
 
     def holding_values(self, wanted: dict[str, Any]) -> Self:
         """Synchronous: a state too large for a searchable copy is compared here."""
-        large = self.filter(searchable_values=None, packed_values__isnull=False)
+        large = self.filter(searchable_values__isnull=True, packed_values__isnull=False)
         rows = large.values_list("pk", "packed_values").iterator(chunk_size=50)
         found = [pk for pk, packed in rows if holds(json.loads(unpack(packed)), wanted)]
         return self.filter(models.Q(searchable_values__holds=wanted) | models.Q(pk__in=found))

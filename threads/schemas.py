@@ -125,9 +125,19 @@ class ThreadSearch(ThreadFilter, Page):
     extract: dict[str, ExtractPath] = Field({}, max_length=100)
 
 
+StateField = Annotated[
+    str,
+    Field(
+        pattern=r"^(values(\..+)?|next|tasks|interrupts|metadata|created_at"
+        r"|(parent_)?checkpoint(_id)?)$"
+    ),
+]
+
+
 class StateRead(Body):
     checkpoint: CheckpointRef
     subgraphs: bool = False
+    select: list[StateField] | None = None
 
 
 class StateUpdate(Body):
@@ -143,15 +153,6 @@ def _checkpoint_id_in(before: Any) -> Any:
         inner = before.get("configurable")
         return (inner if isinstance(inner, dict) else before).get("checkpoint_id")
     return before
-
-
-StateField = Annotated[
-    str,
-    Field(
-        pattern=r"^(values(\..+)?|next|tasks|interrupts|metadata|created_at"
-        r"|(parent_)?checkpoint(_id)?)$"
-    ),
-]
 
 
 class HistoryQuery(Body):

@@ -6,6 +6,8 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 from langgraph.types import Interrupt, PregelTask, StateSnapshot
 
+from agentseek.core.encoding import printed
+
 EMPTY = StateSnapshot({}, (), {"configurable": {}}, None, None, None, (), ())
 
 
@@ -16,7 +18,7 @@ def state_json(state: StateSnapshot, select: Sequence[str] | None = None) -> dic
         "values": state.values,
         "next": state.next,
         "tasks": [_task_json(task) for task in state.tasks],
-        "interrupts": _interrupts_json(state.interrupts),
+        "interrupts": interrupts_json(state.interrupts),
         "metadata": state.metadata,
         "created_at": state.created_at,
         "checkpoint": checkpoint,
@@ -45,15 +47,15 @@ def _task_json(task: PregelTask) -> dict[str, Any]:
         "id": task.id,
         "name": task.name,
         "path": task.path,
-        "error": repr(task.error) if isinstance(task.error, BaseException) else task.error,
-        "interrupts": _interrupts_json(task.interrupts),
+        "error": printed(task.error, repr) if isinstance(task.error, BaseException) else task.error,
+        "interrupts": interrupts_json(task.interrupts),
         "checkpoint": None if isinstance(inner, StateSnapshot) else checkpoint_json(inner),
         "state": state_json(inner) if isinstance(inner, StateSnapshot) else None,
         "result": task.result,
     }
 
 
-def _interrupts_json(interrupts: Sequence[Interrupt[Any]]) -> list[dict[str, Any]]:
+def interrupts_json(interrupts: Sequence[Interrupt[Any]]) -> list[dict[str, Any]]:
     return [
         {"id": one.id, "value": one.value}
         | ({"response_schema": one.response_schema} if one.response_schema else {})

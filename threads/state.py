@@ -1,7 +1,7 @@
 """Reading a thread's state through its graph. The caller has checked access already."""
 
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any, cast
 from uuid import UUID
 
@@ -15,7 +15,7 @@ from langgraph_sdk.runtime import AccessContext
 from agentseek.core.access import Caller
 from agentseek.core.db.bridge import db
 from agentseek.core.errors import NotFound
-from assistants.graphs import Graph, open_graph
+from assistants.graphs import FactoryError, Graph, open_graph
 from checkpoints.saver import DjangoSaver
 from checkpoints.serde import project_serde
 from threads.models import Thread
@@ -40,10 +40,19 @@ async def thread_graph(
     """The graph that the thread's metadata names, built from its last run's config."""
     ids = {name: thread.metadata.get(name) for name in ("graph_id", "assistant_id")}
     settings = thread.config.get("configurable", {})
-    configurable = settings | ids | {"thread_id": str(thread.pk)} | caller.configurable()
+    own = ids | {"thread_id": str(thread.pk)} | caller.configurable()
     saver = saver or DjangoSaver(serde=project_serde())
     graph_id = thread.graph_id or ""
-    async with open_graph(graph_id, purpose, {"configurable": configurable}, saver) as graph:
+    async with AsyncExitStack() as stack:
+        try:
+            opening = open_graph(graph_id, purpose, {"configurable": settings | own}, saver)
+            graph = await stack.enter_async_context(opening)
+        except FactoryError:
+            # One run with a context that the factory refuses must not make the thread unreadable.
+            if purpose != "threads.read" or not settings:
+                raise
+            opening = open_graph(graph_id, purpose, {"configurable": own}, saver)
+            graph = await stack.enter_async_context(opening)
         yield graph
 
 
@@ -68,9 +77,8 @@ async def read_history(caller: Caller, thread: Thread, query: HistoryQuery) -> l
     saver = DjangoSaver(serde=project_serde())
     async with thread_graph(caller, thread, saver=saver) as graph:
         try:
-            with known_subgraph():
-                return [state async for state in graph.aget_state_history(place, **page)]
-        except (DatabaseError, NotFound):
+            return [state async for state in graph.aget_state_history(place, **page)]
+        except DatabaseError:
             raise
         except Exception:
             place["configurable"].setdefault("checkpoint_ns", "")
@@ -83,9 +91,8 @@ async def state_of(graph: Graph, place: RunnableConfig, subgraphs: bool = False)
     LangGraph saves a value before it looks at it, so one bad input would break every later read.
     """
     try:
-        with known_subgraph():
-            return await graph.aget_state(place, subgraphs=subgraphs)
-    except (DatabaseError, NotFound):
+        return await graph.aget_state(place, subgraphs=subgraphs)
+    except DatabaseError:
         raise
     except Exception:
         saved = await cast(DjangoSaver, graph.checkpointer).aget_tuple(place)
@@ -109,7 +116,7 @@ async def refresh_summary(caller: Caller, thread_id: UUID) -> None:
     while thread := await db(Thread.objects.light().filter(pk=thread_id).first):
         try:
             summary = Summary.of(await read_state(caller, thread))
-        except NotFound:
+        except (NotFound, FactoryError):
             # Its graph is gone. The old copy may hold text that was just deleted.
             summary = Summary()
         if await db(summary.save, thread_id, thread.revision):
@@ -129,16 +136,6 @@ async def unanswerable(saver: BaseCheckpointSaver[Any], state: StateSnapshot) ->
         if task.interrupts and isinstance(task.state, StateSnapshot):
             lost |= await unanswerable(saver, task.state)
     return lost
-
-
-@contextmanager
-def known_subgraph() -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        if str(error).startswith("Subgraph "):
-            raise NotFound(f"{error}.") from None
-        raise
 
 
 def missing_checkpoint(thread_id: UUID, checkpoint_id: str) -> NotFound:

@@ -14,6 +14,7 @@ from langgraph.types import StateSnapshot
 from agentseek.core.db.packing import pack
 from agentseek.core.encoding import column_text, dumps, jsonable, searchable
 from threads.models import Thread, ThreadStatus
+from threads.snapshots import interrupts_json
 
 # Rewriting a longer state as jsonb after each run would cost more than the run itself.
 _SEARCHABLE_BYTES = 16 * 1024
@@ -33,9 +34,7 @@ class Summary:
     @classmethod
     def of(cls, state: StateSnapshot, error: dict[str, str] | None = None) -> Self:
         waiting = {
-            task.id: [{"id": one.id, "value": one.value} for one in task.interrupts]
-            for task in state.tasks
-            if task.interrupts
+            task.id: interrupts_json(task.interrupts) for task in state.tasks if task.interrupts
         }
         paused = ThreadStatus.INTERRUPTED if state.next or waiting else ThreadStatus.IDLE
         return cls(

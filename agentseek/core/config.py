@@ -3,13 +3,22 @@
 import json
 import logging
 import os
+import re
 from io import StringIO
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from dotenv import dotenv_values
+from dotenv.main import resolve_variables
 from dotenv.parser import parse_stream
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloat, PositiveInt
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+)
 from pydantic import ValidationError as PydanticError
 
 from agentseek.core.errors import ConfigError
@@ -53,9 +62,16 @@ class AuthConfig(Section):
     cache: AuthCache | None = None
 
 
+def _check_pattern(pattern: str) -> str:
+    try:
+        return re.compile(pattern).pattern
+    except re.error as error:
+        raise ValueError(f"not a regular expression: {error}") from None
+
+
 class Cors(Section):
     allow_origins: list[str] = []
-    allow_origin_regex: str | None = None
+    allow_origin_regex: Annotated[str, AfterValidator(_check_pattern)] | None = None
     allow_methods: list[str] = ["*"]
     allow_headers: list[str] = ["*"]
     allow_credentials: bool = False
@@ -142,16 +158,30 @@ class UiConfig(Section):
 
 
 def _as_spec(value: Any) -> Any:
+    if not isinstance(value, str | dict):
+        raise ValueError('expected "./file.py:name", or an object with a "path"')
     return {"path": value} if isinstance(value, str) else value
+
+
+def _check_env(value: Any) -> Any:
+    """Before the union, whose own message would name one of its branches."""
+    values = value.values() if isinstance(value, dict) else ()
+    if not isinstance(value, str | dict) or any(isinstance(x, dict | list) for x in values):
+        raise ValueError("expected the path of an env file, or an object of names and plain values")
+    return value
+
+
+GraphId = Annotated[str, Field(min_length=1, max_length=255, pattern=r"^[^\x00-\x1f]*$")]
+Env = Annotated[str | dict[str, str | int | float | bool], BeforeValidator(_check_env)]
 
 
 class Config(Section):
     """A project: the keys of its `langgraph.json`, and where that file is."""
 
     file: Path = Field(exclude=True)
-    graphs: dict[str, Annotated[GraphSpec, BeforeValidator(_as_spec)]] = Field(min_length=1)
+    graphs: dict[GraphId, Annotated[GraphSpec, BeforeValidator(_as_spec)]] = Field(min_length=1)
     dependencies: list[str] = []
-    env: str | dict[str, str | int | float | bool] | None = None
+    env: Env | None = None
     auth: AuthConfig = AuthConfig()
     http: Http = Http()
     store: Store = Store()
@@ -181,7 +211,9 @@ def load_config(folder: str | os.PathLike[str] = ".") -> Config:
     except FileNotFoundError:
         advice = "Run `agentseek-api init` to make one, or name yours with --config."
         raise ConfigError(f"There is no {file}. {advice}") from None
-    except (OSError, ValueError) as error:
+    except UnicodeDecodeError as error:
+        raise _not_utf8(file, error) from None
+    except (OSError, ValueError, RecursionError) as error:
         raise ConfigError(f"{file}: {error}") from None
     return parse_config(data, file)
 
@@ -200,7 +232,7 @@ def parse_config(data: Any, file: Path) -> Config:
     except PydanticError as error:
         first = error.errors()[0]
         key = ".".join(map(str, first["loc"]))
-        raise ConfigError(f"{file}: {key}: {first['msg']}") from None
+        raise ConfigError(f"{file}: {key}: {first['msg'].removeprefix('Value error, ')}") from None
 
 
 def unknown_keys(section: BaseModel, prefix: str = "") -> list[str]:
@@ -213,19 +245,24 @@ def unknown_keys(section: BaseModel, prefix: str = "") -> list[str]:
 
 def apply_env(config: Config, folder: str | os.PathLike[str] | None = None) -> None:
     """Put the project's `env` into `os.environ`. What the process already has wins."""
+    _unset_blanks()
     if isinstance(config.env, str):
         values = _read_env_file(Path(folder or config.folder) / config.env)
     else:
         pairs = (config.env or {}).items()
         values = {name: x if isinstance(x, str) else json.dumps(x) for name, x in pairs}
-    for name in VARIABLES:
-        if not os.environ.get(name, "").strip():
-            os.environ.pop(name, None)
     for name, value in values.items():
         try:
             os.environ.setdefault(name, value)
         except (OSError, ValueError) as error:
             raise config.error("env", f"{name!r} cannot be set: {error}") from None
+    _unset_blanks()
+
+
+def _unset_blanks() -> None:
+    for name in VARIABLES:
+        if not os.environ.get(name, "").strip():
+            os.environ.pop(name, None)
 
 
 def _read_env_file(file: Path) -> dict[str, str]:
@@ -235,15 +272,23 @@ def _read_env_file(file: Path) -> dict[str, str]:
         # Normal in a container, where the variables come from outside.
         logger.info("%s does not exist; using the process environment alone", file)
         return {}
-    except (OSError, UnicodeError) as error:
-        raise ConfigError(f"{file}: cannot be read as UTF-8 text: {error}") from None
-    for binding in parse_stream(StringIO(text)):
+    except UnicodeDecodeError as error:
+        raise _not_utf8(file, error) from None
+    except OSError as error:
+        raise ConfigError(f"{file}: {error}") from None
+    bindings = list(parse_stream(StringIO(text)))
+    for binding in bindings:
         if binding.error:
             source, line = binding.original
             line += source[: len(source) - len(source.lstrip())].count("\n")
             raise ConfigError(f"{file}: line {line}: expected NAME=value, with any quote closed")
-    values = dotenv_values(stream=StringIO(text))
+    values = resolve_variables([(x.key, x.value) for x in bindings if x.key], override=False)
     return {name: value for name, value in values.items() if value is not None}
+
+
+def _not_utf8(file: Path, error: UnicodeDecodeError) -> ConfigError:
+    line = error.object[: error.start].count(b"\n") + 1
+    return ConfigError(f"{file}: line {line}: this is not UTF-8. Save the file as UTF-8.")
 
 
 def _without_nulls(data: dict[str, Any]) -> dict[str, Any]:

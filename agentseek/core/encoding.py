@@ -5,8 +5,10 @@ import dataclasses
 import json
 import math
 import re
+import sys
 from collections import deque
-from collections.abc import Mapping, Set
+from collections.abc import Callable, Mapping, Set
+from contextlib import suppress
 from datetime import timedelta
 from decimal import Decimal
 from typing import Any
@@ -34,7 +36,10 @@ class Public:
 
 
 def dumps(value: Any) -> bytes:
-    """NaN and infinity become null, bytes base64, sets lists, half a surrogate pair U+FFFD."""
+    """NaN and infinity become null, bytes base64, sets lists, half a surrogate pair U+FFFD.
+
+    An integer beyond a float's range becomes a string of its digits: the SDKs cannot parse it.
+    """
     try:
         return orjson.dumps(value, _simplify, _OPTIONS)
     except TypeError:
@@ -77,7 +82,20 @@ def parse_body(body: bytes) -> Any:
 
 
 def describe_error(error: BaseException) -> dict[str, str]:
-    return {"error": type(error).__name__, "message": str(error)}
+    return {"error": type(error).__name__, "message": printed(error)}
+
+
+def is_beyond_floats(number: int) -> bool:
+    return abs(number) > sys.float_info.max
+
+
+def printed(value: Any, show: Callable[[Any], str] = str) -> str:
+    """The value as text, or its type's name if it has no text of its own or fails to give it."""
+    # A bare repr could show a client's key or connection string.
+    if type(value).__str__ is not object.__str__:
+        with suppress(Exception):
+            return show(value)
+    return f"<{type(value).__name__}>"
 
 
 def _depth(value: Any) -> int:
@@ -124,10 +142,7 @@ def _simplify(value: Any) -> Any:
         return value.total_seconds()
     if isinstance(value, float):
         return float(value)
-    if isinstance(value, Decimal) or type(value).__str__ is not object.__str__:
-        return str(value)
-    # A repr could show a client's key or connection string.
-    return f"<{type(value).__name__}>"
+    return printed(value)
 
 
 def _tame(value: Any, parents: tuple[int, ...]) -> Any:
@@ -136,7 +151,8 @@ def _tame(value: Any, parents: tuple[int, ...]) -> Any:
         return SURROGATE.sub("\ufffd", value)
     if isinstance(value, int) and not -(2**63) <= value < 2**64:
         # Decimal has no limit on the digits that it prints.
-        return orjson.Fragment(str(Decimal(value)))
+        digits = str(Decimal(value))
+        return digits if is_beyond_floats(value) else orjson.Fragment(digits)
     if id(value) in parents or len(parents) >= _ORJSON_DEPTH:
         return None
     parents = (*parents, id(value))
@@ -145,8 +161,8 @@ def _tame(value: Any, parents: tuple[int, ...]) -> Any:
     if isinstance(value, list) or type(value) is tuple:
         return [_tame(item, parents) for item in value]
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        fields = dataclasses.fields(value)
-        return {field.name: _tame(getattr(value, field.name), parents) for field in fields}
+        names = [field.name for field in dataclasses.fields(value) if field.name[0] != "_"]
+        return {name: _tame(getattr(value, name), parents) for name in names}
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else None
     try:

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, Field, model_validator
 
-from agentseek.core.encoding import column_text, mend_surrogates, searchable
+from agentseek.core.encoding import column_text, is_beyond_floats, mend_surrogates, searchable
 
 MAX_OFFSET = 2**31 - 1
 
@@ -20,6 +20,9 @@ def check_storable(value: Any) -> Any:
         # Postgres reads a float's digits as a decimal, and returns a large one as an integer.
         if not math.isfinite(value) or (abs(value) > 2**53 and Decimal(repr(value)) != value):
             raise ValueError(f"the number {value} cannot be stored exactly here")
+    elif isinstance(value, int):
+        if is_beyond_floats(value):
+            raise ValueError("it holds an integer beyond a float's range, which SDKs cannot read")
     elif isinstance(value, dict):
         check_storable([*value, *value.values()])
     elif isinstance(value, list):

@@ -7,7 +7,7 @@ from django.core.management.base import BaseCommand, CommandError, CommandParser
 from langgraph_sdk import get_client
 from langgraph_sdk.client import LangGraphClient
 
-from agentseek.verifying import CHECKS, Check, Failed
+from agentseek.verifying import CHECKS, Check
 
 
 class Command(BaseCommand):
@@ -43,8 +43,10 @@ class Command(BaseCommand):
                 await asyncio.wait_for(check(client, thread, self._show), 60)
             finally:
                 await client.threads.delete(thread)
-        except (Failed, httpx.HTTPError, TimeoutError, LookupError) as error:
-            self.stdout.write(self.style.ERROR(f"  FAILED: {str(error) or 'no answer in time'}"))
+        # The SDK raises a bare Exception for a run that failed.
+        except Exception as error:
+            cause = "no answer in time" if isinstance(error, TimeoutError) else error
+            self.stdout.write(self.style.ERROR(f"  FAILED: {cause}"))
             return False
         self.stdout.write(self.style.SUCCESS("  ok"))
         return True

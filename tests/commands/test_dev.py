@@ -1,0 +1,37 @@
+import socket
+
+from tests.commands.support import ANYWHERE, SMALL, ask, refusal
+
+
+def test_dev_restarts_on_each_kind_of_edit_and_survives_a_broken_one(deploy):
+    project = deploy(files=SMALL | {".env": "WORD=old"})
+    dev = project.serve(command="dev")
+    with project.client() as client:
+        thread = client.threads.create()["thread_id"]
+
+    def save(name, text, then="AgentSeek is serving"):
+        times = dev.log().count(then) + 1
+        (project.folder / name).write_text(text)
+        dev.wait_for(then, times)
+
+    save("graph.py", "def broken(:", then="Save a file to start it again")
+    assert "SyntaxError" in dev.log()
+    save("graph.py", SMALL["graph.py"].replace("first", "again"))
+    assert ask(project)["said"] == "again"
+    save(".env", "WORD=new")
+    assert ask(project, "g", "WORD")["variables"] == {"WORD": "new"}
+    save("langgraph.json", '{"graphs": {"renamed": "./graph.py:graph"}}')
+    assert ask(project, "renamed", "WORD") == {"said": "again", "variables": {"WORD": None}}
+
+    with project.client() as client:
+        assert client.threads.get(thread)["status"] == "idle"
+    with project.http(host="example.com") as http:
+        assert "ALLOWED_HOSTS" in http.get("/ok").json()["detail"]
+    assert dev.stop() == 0
+    socket.create_server(("127.0.0.1", project.port)).close()
+
+
+def test_a_first_start_that_fails_ends_dev(deploy):
+    project = deploy(files=SMALL | {"graph.py": ""})
+
+    assert "defines no 'graph'" in refusal(project.command("dev", *ANYWHERE))

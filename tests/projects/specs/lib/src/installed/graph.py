@@ -1,0 +1,3 @@
+from saying import saying
+
+graph = saying("dependency")

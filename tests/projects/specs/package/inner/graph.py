@@ -1,0 +1,5 @@
+from saying import saying
+
+from ..words import WORD
+
+graph = saying(WORD)

@@ -1,0 +1,5 @@
+"""It has the name of one of the server's packages."""
+
+from .saying import saying
+
+graph = saying("threads")
