@@ -133,7 +133,8 @@ class ThreadPrune(Body):
     strategy: Strategy = "delete"
 
 
-class RunOut(BaseModel):
+# Pydantic's plugin for mypy takes the field `kwargs` for a second `**kwargs`.
+class RunOut(BaseModel):  # type: ignore[no-redef]
     run_id: UUID
     thread_id: UUID
     assistant_id: UUID
@@ -148,7 +149,7 @@ class RunOut(BaseModel):
     updated_at: datetime
 
 
-class AgentRunOut(RunOut):
+class AgentRunOut(RunOut):  # type: ignore[no-redef]
     agent_id: UUID
     input: Any
     config: dict[str, Any]

@@ -44,12 +44,12 @@ async def get_agent_card(request: Request, assistant_id: str) -> HttpResponse:
     path = reverse("agentseek:call_a2a", args=[assistant.pk])
     url = f"{request.scheme}://{request.headers.get('Host', 'localhost')}{path}"
     description = assistant.description or f"The assistant {assistant.name}."
-    about = {"name": assistant.name, "description": description}
+    about: dict[str, str] = {"name": assistant.name, "description": description}
     chats = takes_messages(await input_schema(request.auth, assistant))
     modes = ["text/plain", "application/json"] if chats else ["application/json"]
     declared = project().auth.openapi
     # One card serves both versions: a client passes over the fields of the other.
-    card = {
+    card: dict[str, Any] = {
         **about,
         "version": str(assistant.version),
         "url": url,

@@ -137,6 +137,8 @@ async def send(
     repeats = _runs_of(thread_id, task.id).filter(metadata__holds={_MESSAGE: message.message_id})
     if await db(repeats.exists):
         # A client that lost our reply sends its answer again. By now the question is another.
+        # The task is read anew, since the first copy may have arrived after the read above.
+        task = await find(caller, assistant, task.id)
         return task, task.follow()
     if task.state != INPUT_REQUIRED:
         raise RpcError(UNSUPPORTED_OPERATION, f"The task is {task.state}, and takes no message.")

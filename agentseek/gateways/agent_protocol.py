@@ -30,6 +30,7 @@ from runs.models import Run
 from runs.schemas import AgentRunOut, CancelAction, Status
 from runs.streaming.readers import RunReader
 from threads import service as threads
+from threads.schemas import ThreadFilter
 
 run_router = Router(tags=["Agent Protocol"])
 agent_router = Router(tags=["Agent Protocol"])
@@ -130,8 +131,7 @@ async def _agent_json(caller: Caller, assistant: Assistant) -> dict[str, Any]:
 
 
 async def _searchable_threads(caller: Caller, query: RunSearch) -> Q:
-    value = {"thread_id": query.thread_id, "metadata": {}, "values": {}, "status": None}
-    value |= {"ids": None, "limit": query.limit, "offset": query.offset}
+    value = dict(ThreadFilter()) | query.model_dump(include={"thread_id", "limit", "offset"})
     allowed = await caller.authorize("threads", "search", value)
     # A handler may narrow a search by adding to its metadata, and return nothing.
     if stamp := stamped_metadata(value):

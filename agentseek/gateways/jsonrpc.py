@@ -32,6 +32,11 @@ class RpcError(Exception):
         self.fields = {"code": code, "message": message} | ({"data": data} if data else {})
 
 
+class _LiveReply(LiveResponse):
+    # The official A2A client gives up after five silent seconds.
+    heartbeat_seconds = 2
+
+
 class Params(Body):
     model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True)
 
@@ -58,7 +63,7 @@ class Call(Body):
             except Exception as error:
                 yield self._broken_off(error)
 
-        return LiveResponse(chunks(), "application/json", on_close=on_close)
+        return _LiveReply(chunks(), "application/json", on_close=on_close)
 
     def stream(self, results: AsyncIterator[Any], on_close: OnClose) -> LiveResponse:
         async def chunks() -> AsyncGenerator[bytes]:
@@ -68,7 +73,7 @@ class Call(Body):
             except Exception as error:
                 yield encode("message", self._broken_off(error)) + b"\n\n"
 
-        return LiveResponse(chunks(), on_close=on_close)
+        return _LiveReply(chunks(), on_close=on_close)
 
     def _broken_off(self, error: Exception) -> bytes:
         """The status has been sent by now, so only the body can tell of a failure."""

@@ -1,3 +1,4 @@
+import asyncio
 import json
 from concurrent.futures import ThreadPoolExecutor
 from uuid import uuid4
@@ -96,6 +97,29 @@ async def test_a_stream_carries_the_reply_token_by_token_and_once(agent):
     assert "".join(piece.artifact.parts[0].text for piece in pieces) == "You said: a b c"
     assert [piece.append for piece in pieces[:3]] == [False, True, True]
     assert pieces[-1].last_chunk
+
+
+async def test_a_later_message_replaces_the_streamed_reply(agent):
+    shown = []
+    async for event in sending(await agent("rethinks", streaming=True), "hi"):
+        for part in event.artifact_update.artifact.parts:
+            shown.append((shown[-1] if event.artifact_update.append else "") + part.text)
+
+    assert "a first draft" in shown
+    assert shown[-1] == "the last word"
+
+
+async def test_a_client_with_the_default_timeout_outlasts_a_slow_graph(server, user, gate):
+    async with httpx.AsyncClient(headers=user, timeout=60) as http:
+        config = ClientConfig(httpx_client=http, streaming=False)
+        client = await create_client(f"{server.url}/a2a/gated", config)
+        # Just under the default of 5: a heartbeat every 5 s would win that race now and then.
+        http.timeout = 4.8
+        asyncio.get_running_loop().call_later(http.timeout.read + 0.1, gate.touch)
+
+        task = await send(client, str(gate))
+
+    assert task.artifacts[0].parts[0].text == "It is open."
 
 
 async def test_each_message_on_a_task_answers_one_question(agent):

@@ -22,6 +22,11 @@ async def repeat(state):
     return {"messages": [await model.ainvoke("")]}
 
 
+async def rethink(state):
+    model = GenericFakeChatModel(messages=iter(["a first draft", "the last word"]))
+    return {"messages": [await model.ainvoke(""), await model.ainvoke("")]}
+
+
 class Order(BaseModel):
     quantity: int
     total: int = 0
@@ -70,6 +75,7 @@ def unbuildable(config):
 
 
 chat = starting_with(repeat)
+rethinks = starting_with(rethink)
 double = starting_with(multiply, state=Order)
 asks_twice = starting_with(ask_twice)
 asks_together = starting_with(ask_left, ask_right, state=Sides)
