@@ -6,16 +6,23 @@ import logging
 import os
 import signal
 import socket
+import sys
 from typing import Any
 
+from django.conf import settings
+from django.core.handlers.asgi import ASGIHandler
+from django.utils.module_loading import import_string
 from twisted.internet import asyncioreactor
 
 from agentseek.core.errors import ConfigError
 from agentseek.core.options import options
-from agentseek.core.project import project
+from agentseek.core.project import is_standalone, project
 from agentseek.gateways.ui import prepare_ui
+from agentseek.host.asgi import wrap_asgi
 from agentseek.lifetime import running
 from agentseek.startup import prepare, tune_interpreter
+from agentseek.web.front import Front
+from agentseek.web.routes import api_prefix
 from runs.execution.surroundings import GraphLoop
 
 logger = logging.getLogger("agentseek")
@@ -24,14 +31,10 @@ _ANSWERING_SECONDS = 5
 
 
 def serve(host: str | None, port: int | None, migrates: bool) -> None:
-    # Before anything imports Daphne, which would install a reactor on a loop of its own.
-    loop = GraphLoop()
+    loop = _reactors_loop()
     asyncio.set_event_loop(loop)
-    asyncioreactor.install(loop)
     from agentseek.first_user import greet_first_user
     from agentseek.web.daphne_server import PacedServer
-    from agentseek.web.front import Front
-    from agentseek.web.routes import api_prefix
 
     project()
     default_host = "127.0.0.1" if options().dev else os.environ.get("HOST") or "0.0.0.0"
@@ -40,16 +43,32 @@ def serve(host: str | None, port: int | None, migrates: bool) -> None:
     prepare_ui()
     url = _url(listener) + api_prefix()
     os.environ.setdefault("LANGGRAPH_API_URL", url)
-    banner = _banner(url) + (greet_first_user() if options().dev else "")
+    banner = _banner(url) + (greet_first_user() if options().dev and is_standalone() else "")
     lives: list[asyncio.Task[None]] = []
     server = PacedServer(
-        Front(), listener, lambda: lives.append(loop.create_task(_live(server, banner)))
+        _application(), listener, lambda: lives.append(loop.create_task(_live(server, banner)))
     )
     if not project().auth.path and not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
         logger.warning("Anyone who can reach this port may use the API. Set `auth`, or --host.")
     tune_interpreter()
     server.run()
     lives[0].result()
+
+
+def _reactors_loop() -> asyncio.AbstractEventLoop:
+    """Importing Daphne installs a reactor on a loop of its own. A host's apps may have done so."""
+    if reactor := sys.modules.get("twisted.internet.reactor"):
+        return reactor._asyncioEventloop
+    loop = GraphLoop()
+    asyncioreactor.install(loop)
+    return loop
+
+
+def _application() -> Any:
+    if is_standalone():
+        return Front()
+    path = getattr(settings, "ASGI_APPLICATION", None)
+    return import_string(path) if path else wrap_asgi(ASGIHandler())  # type: ignore[arg-type]
 
 
 async def _live(server: Any, banner: str) -> None:
@@ -104,10 +123,10 @@ def _url(listener: socket.socket) -> str:
 
 def _banner(url: str) -> str:
     where = "in this process" if options().embedded else "on `runworker` processes"
+    admin = f"  Admin   {url}/admin/\n" if is_standalone() else ""
     return (
         f"AgentSeek is serving {', '.join(project().graphs)}. Runs execute {where}.\n"
         f"  API     {url}\n"
-        f"  Docs    {url}/docs\n"
-        f"  Admin   {url}/admin/\n"
+        f"  Docs    {url}/docs\n{admin}"
         f"  Studio  https://smith.langchain.com/studio/?baseUrl={url}\n"
     )

@@ -10,11 +10,12 @@ from django.db import connections
 from agentseek.core import loopback
 from agentseek.core.access import project_auth
 from agentseek.core.authentication import authenticator
-from agentseek.core.config import unknown_keys
+from agentseek.core.config import apply_env, unknown_keys
 from agentseek.core.db.migrate import migrate, pending_migrations
 from agentseek.core.errors import ConfigError
 from agentseek.core.options import options
-from agentseek.core.project import project
+from agentseek.core.project import is_standalone, project
+from agentseek.host.checks import check_host
 from agentseek.store.store import prepare_store
 from agentseek.web.application import custom_routes, from_inside
 from assistants.graphs import graphs
@@ -24,23 +25,35 @@ from checkpoints.serde import project_serde
 logger = logging.getLogger("agentseek")
 
 
+def load_project() -> None:
+    """Import the project's own code. Raises ConfigError with the cause."""
+    config = project()
+    for key in unknown_keys(config):
+        logger.warning("%s: %s is not a key that AgentSeek knows, and is ignored", config.file, key)
+    if config.env and not is_standalone():
+        apply_env(config)
+    # First, since a module may call `get_client()` as it is imported.
+    loopback.install(from_inside)
+    project_serde()
+    graphs()
+    if project_auth():
+        authenticator()
+    custom_routes()
+
+
 def prepare(migrates: bool) -> None:
     """Synchronous. Raises ConfigError with the cause if the project cannot be served."""
     config, alias = project(), options().database
-    for key in unknown_keys(config):
-        logger.warning("%s: %s is not a key that AgentSeek knows, and is ignored", config.file, key)
-    # Before the project's modules are imported: they may call `get_client()` as they are.
-    loopback.install(from_inside)
+    found = [] if is_standalone() else check_host()
+    if faults := [str(x) for x in found if x.is_serious() and not x.is_silenced()]:
+        raise ConfigError("\n".join(faults))
     try:
-        if migrates:
+        # A host decides for itself when its database is migrated.
+        if migrates and is_standalone():
             migrate(alias)
         elif pending_migrations(alias):
             raise ConfigError("The database needs migrations. Run the `migrate` command first.")
-        project_serde()
-        graphs()
-        if project_auth():
-            authenticator()
-        custom_routes()
+        load_project()
         prepare_store()
         for graph_id in config.graphs:
             Assistant.objects.add_default(graph_id)

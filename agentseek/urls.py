@@ -10,8 +10,9 @@ from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern
 from django.views.decorators.csrf import csrf_exempt
 
-from agentseek.api import api_patterns
 from agentseek.core.http import reply
+from agentseek.core.project import is_standalone
+from agentseek.host.checks import basic_faults
 
 
 @csrf_exempt
@@ -21,4 +22,9 @@ def _unwrapped(request: HttpRequest, **_: Any) -> HttpResponse:
 
 
 app_name = "agentseek"
-urlpatterns = [URLPattern(route.pattern, _unwrapped, name=route.name) for route in api_patterns]
+urlpatterns: list[URLPattern] = []
+# Else `manage.py check` would end in a traceback here, before it had explained them.
+if is_standalone() or not basic_faults():
+    from agentseek.api import api_patterns
+
+    urlpatterns += [URLPattern(x.pattern, _unwrapped, name=x.name) for x in api_patterns]

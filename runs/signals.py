@@ -1,5 +1,38 @@
+"""Telling a host's receivers how runs came out. Each gets `run`, with its `thread` loaded."""
+
+import logging
 from uuid import UUID
+
+from django.apps import apps
+from django.dispatch import Signal
+
+from agentseek.core.db.borrowers import NodeThreads
+
+logger = logging.getLogger("agentseek.signals")
+
+# The run stopped at an interrupt or a breakpoint.
+run_paused = Signal()
+# It ended in any other way. Its `status` says which.
+run_ended = Signal()
+
+# One, so that receivers hear of a process's runs in the order in which they ended.
+_sender = NodeThreads(1, thread_name_prefix="agentseek-signals")
 
 
 def announce(ended: list[tuple[UUID, bool]]) -> None:
-    pass
+    """Takes each run's id and whether it paused. It returns at once: the writer calls it."""
+    if run_paused.receivers or run_ended.receivers:
+        _sender.submit(_send, ended)
+
+
+def _send(ended: list[tuple[UUID, bool]]) -> None:
+    # Not imported: a host may connect its receivers while the models are still loading.
+    model = apps.get_model("agentseek_runs", "Run")
+    try:
+        runs = model.objects.select_related("thread").in_bulk([run_id for run_id, _ in ended])
+    except Exception:
+        logger.exception("No signal is sent for %d runs, which could not be read", len(ended))
+        return
+    for run_id, has_paused in ended:
+        if run_id in runs:
+            (run_paused if has_paused else run_ended).send_robust(model, run=runs[run_id])

@@ -32,6 +32,11 @@ def chosen_project() -> Config | None:
     return _current
 
 
+def is_standalone() -> bool:
+    """False inside an existing Django project, which has URLs and settings of its own."""
+    return getattr(settings, "ROOT_URLCONF", None) == "agentseek.site_urls"
+
+
 def data_folder(project_folder: Path) -> Path:
     """Where the database, the secret key and the locks live. It is made on first use."""
     folder = project_folder / ".agentseek"

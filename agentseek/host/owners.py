@@ -1,0 +1,27 @@
+"""What belongs to a Django user."""
+
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
+
+from agentseek.core.users import User
+
+if TYPE_CHECKING:
+    from django.contrib.auth.base_user import AbstractBaseUser
+
+# The metadata key that holds the identity.
+OWNER = "owner"
+
+
+def as_user(account: "AbstractBaseUser") -> User:
+    """The user that handlers and graphs see. Its identity is the primary key, as text."""
+    flags: dict[str, Any] = {x: getattr(account, x, False) for x in ("is_staff", "is_superuser")}
+    granted = getattr(account, "get_all_permissions", set)()
+    names = {"identity": str(account.pk), "display_name": account.get_username()}
+    return User(names | flags | {"permissions": sorted(granted)})
+
+
+def user_namespace(user: "AbstractBaseUser | User | str") -> tuple[str, str]:
+    """Where `session_auth` keeps a user's store items. It takes a user, or an identity."""
+    identity = user.identity if isinstance(user, User) else getattr(user, "pk", user)
+    # A label may hold no period, and `*` would match any.
+    return "users", quote(str(identity), safe="").replace(".", "%2E")

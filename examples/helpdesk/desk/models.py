@@ -1,0 +1,24 @@
+from django.conf import settings
+from django.db import models
+
+from agentseek import Thread
+
+
+class Order(models.Model):
+    customer = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="orders")
+    item = models.CharField(max_length=200)
+    price = models.DecimalField(max_digits=8, decimal_places=2)
+    is_refunded = models.BooleanField(default=False)
+
+    def __str__(self):
+        return f"Order {self.pk}: {self.item}"
+
+
+class Ticket(models.Model):
+    order = models.ForeignKey(Order, models.CASCADE, related_name="tickets")
+    thread = models.OneToOneField(Thread, models.CASCADE, related_name="ticket")
+    status = models.CharField(max_length=40, default="received")
+    reply = models.TextField(blank=True)
+
+    def __str__(self):
+        return f"Ticket {self.pk}"

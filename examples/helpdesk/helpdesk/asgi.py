@@ -1,0 +1,10 @@
+import os
+
+from django.core.asgi import get_asgi_application
+
+import agentseek
+
+os.environ.setdefault("DJANGO_SETTINGS_MODULE", "helpdesk.settings")
+
+application = get_asgi_application()
+application = agentseek.wrap_asgi(application)

@@ -1,0 +1,91 @@
+"""Other ways to set a host up, and the wrong ones."""
+
+import re
+import sqlite3
+from contextlib import closing
+
+from tests.host.support import Member, append, manage, start
+from tests.support.services import eventually
+
+SETTINGS = "mysite/settings.py"
+APART = """
+DATABASES["agents"] = sqlite("agents.sqlite3")
+AGENTSEEK["DATABASE"] = "agents"
+"""
+ROUTER = 'DATABASE_ROUTERS = ["agentseek.DatabaseRouter"]'
+
+
+def tables(file):
+    with closing(sqlite3.connect(file)) as database:
+        names = database.execute("SELECT name FROM sqlite_master WHERE type = 'table'")
+        return {name.partition("_")[0] for (name,) in names} - {"sqlite", "django"}
+
+
+def faults(project):
+    return set(re.findall(r"agentseek\.([EW]\d+)", manage(project, "check", status=1)))
+
+
+def test_under_uvicorn_with_a_database_apart_and_a_late_migration(deploy):
+    project = deploy("host")
+    append(project, SETTINGS, APART + ROUTER)
+    manage(project, "migrate")
+    server = start(project, "uvicorn")
+    assert "needs migrations" in server.log()
+    assert project.http().get("/api/agents/ok").status_code == 503
+    ann = Member(project, "ann@example.com")
+
+    manage(project, "migrate", "--database", "agents")
+    eventually(lambda: project.http().get("/api/agents/ok").status_code, 200)
+    assert ann.join(ann.call("start_run", assistant="notes", input={"text": "x"}))["answer"][
+        "notes"
+    ]
+    assert tables(project.folder / "agents.sqlite3") == {"agentseek"}
+    assert tables(project.folder / "site.sqlite3") == {"auth", "shop"}
+
+    run = ann.call("start_run", assistant="slow", input={"text": "uvicorn"})
+    ann.wait_for_note("began uvicorn")
+    server.stop()
+    with closing(sqlite3.connect(project.folder / "agents.sqlite3")) as database:
+        query = "SELECT status, failures FROM agentseek_runs_run WHERE run_id = ?"
+        handed_back = database.execute(query, [run["run_id"].replace("-", "")]).fetchall()
+    assert handed_back == [("pending", 0)]
+
+
+def test_without_the_wrapper_every_route_refuses_and_says_why(deploy):
+    project = deploy("host")
+    append(project, SETTINGS, 'ASGI_APPLICATION = None\ndel AGENTSEEK["CONFIG"]["auth"]')
+    start(project, "runserver", probe="/nowhere")
+    for method, path in (("GET", "ok"), ("POST", "threads"), ("POST", "runs/wait")):
+        answer = project.http().request(method, f"/api/agents/{path}", json={})
+        assert (answer.status_code, "wrap_asgi" in answer.json()["detail"]) == (503, True)
+
+
+def test_check_explains_missing_apps_and_a_bad_setting(deploy):
+    project = deploy("host")
+    append(project, SETTINGS, 'INSTALLED_APPS.remove("runs")\nAGENTSEEK["N_WORKERS"] = "many"')
+    assert faults(project) == {"E001", "E002"}
+
+
+def test_check_explains_the_database_and_the_wrapper(deploy):
+    project = deploy("host", files={"mysite/asgi.py": "application = None"}, REDIS_URL="redis://")
+    wrong = """
+DATABASES["agents"]["OPTIONS"] = {}
+USE_TZ = False
+INSTALLED_APPS.insert(0, "channels")
+AGENTSEEK["DEV"] = True
+AGENTSEEK["CONFIG"]["auth"]["cache"] = {"cache_keys": ["cookie"]}
+AGENTSEEK["CONFIG"]["http"]["mount_prefix"] = "/v1"
+"""
+    append(project, SETTINGS, APART + wrong)
+    append(project, "mysite/urls.py", 'urlpatterns.insert(0, path("<path:page>", notes))')
+    link = 'models.ForeignKey("agentseek_threads.Thread", models.CASCADE)'
+    append(project, "shop/models.py", f"class Link(models.Model): thread = {link}")
+    expected = "E003 E005 E006 E007 E008 E010 E011 E012 E014 E016 W002"
+    assert faults(project) == set(expected.split())
+
+
+def test_check_explains_an_unknown_alias_a_missing_include_and_an_open_api(deploy):
+    project = deploy("host", files={"mysite/urls.py": "urlpatterns = []"})
+    wrong = 'AGENTSEEK["DATABASE"] = "nonesuch"\ndel AGENTSEEK["CONFIG"]["auth"], MIDDLEWARE[-1]'
+    append(project, SETTINGS, wrong)
+    assert faults(project) == {"E004", "E009", "W001"}

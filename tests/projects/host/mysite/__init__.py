@@ -1,0 +1,4 @@
+from celery import Celery
+
+celery = Celery("mysite", broker="memory://", fixups=[])
+celery.set_default()
