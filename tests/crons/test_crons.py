@@ -244,8 +244,10 @@ async def race(copies):
 """
 
 
-def test_schedulers_that_read_the_same_firing_start_one_run_between_them(site, ann):
-    cron = ann.schedule(enabled=False, multitask_strategy="rollback")
+# With `rollback`, those who lose must not take the winner's run with them.
+@pytest.mark.parametrize("strategy", ["enqueue", "rollback"])
+def test_schedulers_that_read_the_same_firing_start_one_run_between_them(site, ann, strategy):
+    cron = ann.schedule(enabled=False, multitask_strategy=strategy)
     # Not yet due for the deployment's own schedulers, so that only these six compete.
     later = "Cron.objects.filter(pk=cron).update(next_run_date=now() + timedelta(days=1))"
     site.inside(later, cron=cron)
