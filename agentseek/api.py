@@ -32,16 +32,16 @@ logger = logging.getLogger("agentseek.api")
 
 
 def routers() -> list[Router]:
-    """In the order that they are tried: the busiest first, and a fixed path before a pattern."""
+    """In the order that they are tried: a fixed path before a pattern, then the busiest first."""
     http = project().http
     offered = [
+        (runs.crons.api.router, http.disable_runs),
         (runs.api.runs.router, http.disable_runs),
         (thread_protocol.router, http.disable_runs or http.disable_threads),
         (runs.api.owners.prune_router, http.disable_threads),
         (threads.api.router, http.disable_threads),
         (assistants.api.router, http.disable_assistants),
         (store_api.router, http.disable_store),
-        (runs.crons.api.router, http.disable_runs),
         (agent_protocol.run_router, http.disable_runs),
         (agent_protocol.agent_router, http.disable_assistants),
         (mcp.router, http.disable_mcp),
