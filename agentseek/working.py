@@ -6,6 +6,7 @@ from concurrent.futures import Future
 from typing import Any
 from uuid import UUID
 
+import celery
 from celery import signals
 
 from agentseek.core.errors import ConfigError
@@ -50,6 +51,7 @@ def work(migrates: bool) -> None:
     signals.worker_ready.connect(announce)
     # With a receiver here, Celery leaves the logging as Django set it up.
     signals.setup_logging.connect(lambda **_: None, weak=False)
+    hosts_app = celery.current_app._get_current_object()
     worker = app.Worker(
         hostname=executor.name,
         pool_cls="threads",
@@ -59,6 +61,9 @@ def work(migrates: bool) -> None:
         without_mingle=True,
         without_heartbeat=True,
     )
+    # A worker makes its app the default one, which would send a node's own tasks to our queue.
+    hosts_app.set_current()
+    hosts_app.set_default()
     tune_interpreter()
     try:
         worker.start()

@@ -3,9 +3,11 @@
 import asyncio
 from contextvars import Context
 
+from agentseek.core.db.bridge import db
 from agentseek.core.options import options
 from runs.dispatch import dispatcher
 from runs.execution.executor import Executor
+from runs.recovery import Reaper
 from runs.sweeper import Chore, chores
 
 
@@ -30,6 +32,8 @@ class Engine:
             self._relay.start(self._serves)
         if self.executor:
             await self.executor.start()
+            # Before the first poll, which then takes over the runs of a killed predecessor.
+            await db(Reaper().reap)
             todo.append(Chore("Looking for runs", options().tick_seconds / 2, self.executor.poll))
         loop = asyncio.get_running_loop()
         self._tasks = [loop.create_task(chore.repeat(), context=Context()) for chore in todo]

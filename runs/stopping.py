@@ -62,6 +62,7 @@ def delete_threads(threads: ThreadQuerySet) -> int:
             raise Conflict("The thread cannot be deleted while other rows refer to it.") from None
         Event.objects.filter(thread_id__in=ids).delete()
         upkeep.delete_threads(options().database, [str(thread_id) for thread_id in ids])
+        _scrub()
     return len(ids)
 
 
@@ -70,6 +71,7 @@ def keep_latest(threads: ThreadQuerySet) -> int:
     with atomic():
         ids = threads.exclude(status=ThreadStatus.BUSY).lock()
         upkeep.keep_latest(options().database, project_serde(), [str(x) for x in ids])
+        _scrub()
     return len(ids)
 
 
@@ -121,3 +123,8 @@ def _erase(runs: Collection[Run]) -> None:
             upkeep.delete_for_runs(alias, serde, [str(run.pk)], str(run.thread_id))
     log.delete([(run.thread_id, run.pk) for run in runs])
     Run.objects.filter(pk__in=[run.pk for run in runs]).delete()
+    _scrub()
+
+
+def _scrub() -> None:
+    on_commit(partial(upkeep.scrub, options().database))

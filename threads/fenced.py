@@ -52,7 +52,7 @@ class FencedSaver(DjangoSaver):
             await writer().write(operation)
         else:
             writer().post(operation)
-        return _config_of(config, checkpoint)
+        return operation.result
 
     async def aput_writes(
         self,
@@ -73,8 +73,9 @@ class FencedSaver(DjangoSaver):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        writer().write_sync(self._checkpoint(config, checkpoint, metadata, new_versions))
-        return _config_of(config, checkpoint)
+        operation = self._checkpoint(config, checkpoint, metadata, new_versions)
+        writer().write_sync(operation)
+        return operation.result
 
     def put_writes(
         self,
@@ -104,9 +105,3 @@ class FencedSaver(DjangoSaver):
             raise self.fence.error
         operation.fence = self.fence
         return operation
-
-
-def _config_of(config: RunnableConfig, checkpoint: Checkpoint) -> RunnableConfig:
-    given = config["configurable"]
-    place = {"thread_id": given["thread_id"], "checkpoint_ns": given.get("checkpoint_ns", "")}
-    return {"configurable": place | {"checkpoint_id": checkpoint["id"]}}

@@ -65,6 +65,9 @@ class LiveResponse(StreamingHttpResponse):
     `on_close` is awaited once, with whether the client left before the end.
     """
 
+    # The JS SDK learns this interval, and reconnects after three without a byte.
+    heartbeat_seconds: float = 5
+
     def __init__(
         self,
         chunks: AsyncGenerator[bytes],

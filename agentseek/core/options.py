@@ -29,7 +29,7 @@ class Options(BaseModel):
     @property
     def tick_seconds(self) -> float:
         """How often a process renews its lease, sweeps and polls."""
-        return self.lease_seconds / 10
+        return min(self.lease_seconds / 10, 1)
 
     @property
     def embedded(self) -> bool:

@@ -1,6 +1,10 @@
 """What the commands that start a process share."""
 
-from django.core.management.base import BaseCommand, CommandParser
+from typing import Any
+
+from django.core.management.base import BaseCommand, CommandError, CommandParser
+
+from agentseek.core.errors import ConfigError
 
 
 class ProcessCommand(BaseCommand):
@@ -18,3 +22,11 @@ class ProcessCommand(BaseCommand):
             action="store_false",
             help="apply no migrations at start",
         )
+
+    def execute(self, *args: Any, **options: Any) -> Any:
+        if options.get("config"):
+            raise CommandError("Inside a Django project, set AGENTSEEK['CONFIG'], not --config.")
+        try:
+            return super().execute(*args, **options)
+        except ConfigError as error:
+            raise CommandError(error) from None

@@ -75,8 +75,19 @@ class Attempt:
             logger.info("The run is no longer this worker's: it was deleted, or taken over")
         except Exception as error:
             # The database refused something that the run wrote, and with it all that followed.
-            self.lease = self.lease.mended()
-            await writer().write(Record(self.lease, await self._ending(RunStatus.ERROR, error)))
+            await self._end_after_refusal(error)
+
+    async def _end_after_refusal(self, error: Exception) -> None:
+        self.lease = self.lease.mended()
+        ending = await self._ending(RunStatus.ERROR, error)
+        try:
+            await writer().write(Record(self.lease, ending))
+        except FenceLost:
+            raise
+        except Exception:
+            # The summary itself is what the database refuses.
+            bare = replace(ending, summary=None, is_unreadable=True)
+            await writer().write(Record(self.lease.mended(), bare))
 
     async def _supervise(self) -> Summary | BaseException | None:
         """What the graph came to: an error, or a summary if that is known without reading it."""
@@ -184,9 +195,9 @@ class Attempt:
         try:
             return await graph.aget_state(place)
         except Exception:
-            # An update that the reducers refuse would be applied again by every later run.
-            if self.run.kwargs["command"]:
-                await writer().write(Rewind(self.lease))
+            # An input or an update that the graph refuses would fail every later run too.
+            if not self._saver.progress.has_finished_a_node:
+                await writer().write(Rewind(self.lease, wholly=self.run.attempt == 1))
             return await state_of(graph, place)
 
     def _count(self, outcome: str) -> int:

@@ -1,11 +1,13 @@
 """What a running graph writes: its checkpoints and its events, in one order, behind one lease."""
 
 import asyncio
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
 
 from langgraph.checkpoint.base import Checkpoint
+from langgraph.pregel._loop import PregelLoop
 
 from agentseek.core.db.writer import Operation, writer
 from runs.leases import Lease, Record
@@ -14,6 +16,17 @@ from threads.fenced import FencedSaver
 
 _SENDS = "__pregel_tasks"
 _UNSAVED_BYTES = 4 * 1024 * 1024
+
+
+class _NothingToSave(Future[None]):
+    def __await__(self) -> Iterator[None]:
+        return iter(())
+
+
+# Subgraphs inherit our durability="sync", under which LangGraph waits for its last save after each
+# step. One that was compiled with checkpointer=False has made none, and would fail on that.
+PregelLoop._put_checkpoint_fut = _nothing = _NothingToSave()  # type: ignore[attr-defined]
+_nothing.set_result(None)
 
 
 @dataclass
@@ -26,6 +39,7 @@ class Progress:
     source: str | None = None
     # Whether nothing is left to run after the newest checkpoint.
     is_settled: bool = False
+    has_finished_a_node: bool = False
 
 
 class RunSaver(FencedSaver):
@@ -41,6 +55,7 @@ class RunSaver(FencedSaver):
             return True
         progress, updated = self.progress, checkpoint["updated_channels"]
         follows_input = progress.source == "input" and not self.saves_input_first
+        progress.has_finished_a_node |= source == "loop" and progress.source != "input"
         progress.checkpoint_id, progress.source = checkpoint["id"], source
         progress.is_settled = (
             source == "loop"

@@ -34,13 +34,13 @@ class Rewind(Operation):
     stage = 5
     fence: Lease
 
-    def __init__(self, lease: Lease) -> None:
-        self.fence = lease
+    def __init__(self, lease: Lease, wholly: bool = False) -> None:
+        self.fence, self.wholly = lease, wholly
 
     @classmethod
     def apply(cls, alias: str, batch: list["Rewind"]) -> None:
         for operation in batch:
-            operation.result = _rewind(alias, operation.fence.run)
+            operation.result = (_undo if operation.wholly else _rewind)(alias, operation.fence.run)
 
 
 async def starting_point(
@@ -68,6 +68,11 @@ async def starting_point(
     return Start(given, config)
 
 
+def _undo(alias: str, run: Run) -> str:
+    upkeep.delete_for_runs(alias, project_serde(), [str(run.pk)], str(run.thread_id))
+    return _UNDONE
+
+
 def _rewind(alias: str, run: Run) -> str:
     thread_id, run_id = str(run.thread_id), str(run.pk)
     if upkeep.owns_root_checkpoint(alias, thread_id, run_id):
@@ -76,8 +81,7 @@ def _rewind(alias: str, run: Run) -> str:
     is_time_travel = "checkpoint_id" in run.kwargs["config"]["configurable"] and not run.answers
     is_new_input = run.kwargs["input"] is not None and not run.kwargs["command"]
     if is_time_travel or is_new_input:
-        upkeep.delete_for_runs(alias, project_serde(), [run_id], thread_id)
-        return _UNDONE
+        return _undo(alias, run)
     # Its finished tasks, and its steps inside subgraphs, need not be repeated.
     return _ANSWERED if upkeep.rewind_unfinished(alias, thread_id, run_id) else _UNDONE
 

@@ -7,9 +7,6 @@ from channels.generic.http import AsyncHttpConsumer
 
 from agentseek.core.http import LiveResponse, asgi_headers
 
-# The JS SDK learns this interval, and reconnects after three without a byte.
-HEARTBEAT_SECONDS = 5
-
 
 class LiveConsumer(AsyncHttpConsumer):
     """Takes over once the request has been read, so all it can still receive is a disconnect."""
@@ -24,11 +21,11 @@ class LiveConsumer(AsyncHttpConsumer):
         # operating-system thread for each message. The hub does that once for the process.
         self.scope, self.base_send = scope, send
         sending, leaving = asyncio.create_task(self.handle()), asyncio.ensure_future(receive())
-        has_left = False
+        has_left, pause = False, self.response.heartbeat_seconds
         try:
             while not (sending.done() or leaving.done()):
                 done, _ = await asyncio.wait(
-                    (sending, leaving), timeout=HEARTBEAT_SECONDS, return_when="FIRST_COMPLETED"
+                    (sending, leaving), timeout=pause, return_when="FIRST_COMPLETED"
                 )
                 if not done and not self.is_complete:
                     await self.send_body(self.response.heartbeat, more_body=True)

@@ -15,6 +15,10 @@ from agentseek.core.db.packing import pack, unpack
 class ExactJSONField(models.BinaryField):
     """JSON kept as bytes, so NUL, NaN, huge numbers and key order survive. Not searchable."""
 
+    # For django-stubs, which would take its values for bytes.
+    _pyi_private_set_type: Any
+    _pyi_private_get_type: Any
+
     def get_prep_value(self, value: Any) -> bytes | None:
         return None if value is None else pack(json.dumps(value, separators=(",", ":")).encode())
 
