@@ -128,8 +128,10 @@ def _confirmation(
     ]
     if request.POST.get("post") and not forbidden:
         return None
+    noun = model_ngettext(page.opts, len(rows))
+    what = f"{noun} {rows[0]}" if len(rows) == 1 else f"{len(rows):,} {noun}"
     context = {
-        "title": f"{action.label} {len(rows):,} {model_ngettext(page.opts, len(rows))}?",
+        "title": f"{action.label} {what}?",
         "label": action.label,
         "caution": caution.text,
         "counts": [(f"{n:,}", model_ngettext(model._meta, n)) for model, n in counts.items()],

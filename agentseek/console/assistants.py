@@ -12,7 +12,7 @@ from django.utils.html import format_html
 
 from agentseek.console.actions import Action, Done
 from agentseek.console.base import ConsoleAdmin
-from agentseek.console.changes import changes
+from agentseek.console.changes import Change, changes
 from agentseek.console.drawing import lay_out
 from agentseek.console.lists import GraphFilter, id_search, metadata_search, number_in
 from agentseek.console.markup import code, tree, when
@@ -89,14 +89,17 @@ class AssistantAdmin(ConsoleAdmin):
                 {
                     "number": version.version,
                     "created": when(version.created_at),
-                    "changes": earlier
-                    and list(changes(*map(_definition, (earlier, version))))[:20],
+                    "changes": earlier and _changes(earlier, version),
                 }
                 for version, earlier in zip(versions, [*versions[1:], None], strict=False)
             ][:_VERSIONS_A_PAGE],
             "older": versions[-1].version if len(versions) > _VERSIONS_A_PAGE else None,
             **_graph_of(row),
         }
+
+
+def _changes(earlier: AssistantVersion, version: AssistantVersion) -> list[Change]:
+    return list(changes(_definition(earlier), _definition(version)))
 
 
 def _definition(version: Assistant | AssistantVersion) -> dict[str, Any]:

@@ -40,7 +40,7 @@ class Page(admin.ModelAdmin):
             request
         )
 
-    def address(self, model: type[Model], view: str, *arguments: object) -> str:
+    def address(self, model: type[Model], view: str, *arguments: Any) -> str:
         name = f"admin:{model._meta.app_label}_{model._meta.model_name}_{view}"
         return reverse(name, args=[quote(x) for x in arguments], current_app=self.admin_site.name)
 
@@ -138,6 +138,9 @@ class ConsoleAdmin(Page):
 
     def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[QuickList]:
         return QuickList
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
+        return super().changelist_view(request, {"title": capfirst(self.opts.verbose_name_plural)})
 
     def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
         is_known = lookup in (*self.lookups, "graph", "within")

@@ -123,7 +123,8 @@ def arriving_message(run: Run) -> dict[str, Any] | None:
         return None
     rows = Event.objects.filter(thread_id=run.thread_id, last_seq__gt=run.seq_base, run_id=run.pk)
     columns = rows.order_by("-last_seq").values_list("first_id", "count", "last_seq", "data")
-    batches = (Batch(run.thread_id, run.pk, *row) for row in columns[:_DRAFT_BATCHES])
+    newest = columns[:_DRAFT_BATCHES]
+    batches = (Batch(run.thread_id, run.pk, *row[:3], bytes(row[3])) for row in newest)
     frames = (frame for batch in batches for frame in reversed(batch.frames()))
     chunks: list[dict[str, Any]] = []
     for frame in frames:

@@ -16,7 +16,6 @@ from django.db.models.functions import Cast
 from django.db.models.lookups import Contains
 from django.http import HttpRequest
 from django.utils import timezone
-from django.utils.text import capfirst
 
 from agentseek.core.encoding import parse_body, searchable
 from agentseek.core.errors import Invalid
@@ -61,7 +60,6 @@ class QuickList(ChangeList):
         self.count_text = count_text(self.result_count)
         self.previous_url = self.get_query_string({PAGE_VAR: self.page_num - 1}) if start else ""
         self.next_url = self.get_query_string({PAGE_VAR: self.page_num + 1}) if has_more else ""
-        self.title = capfirst(str(self.opts.verbose_name_plural))
         self.show_admin_actions = bool(rows)
         self.show_full_result_count = self.can_show_all = False
         self.full_result_count = None

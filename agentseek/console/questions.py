@@ -33,8 +33,7 @@ class ToolRequest:
 
     @classmethod
     def of(cls, request: dict[str, Any], allowed: Any) -> "ToolRequest":
-        # The middleware's own description repeats the arguments, credentials and all.
-        description = str(request.get("description") or "").partition("\n\nTool: ")[0]
+        description = str(redacted(request).get("description") or "")
         decisions = [name for name in _DECISIONS if name in allowed]
         return cls(str(request["name"]), dict(request["args"]), description, decisions)
 

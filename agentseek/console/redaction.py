@@ -36,5 +36,8 @@ def _masked(value: Any) -> Any:
         return [_masked(item) for item in value]
     if isinstance(value, dict):
         hidden = split_credentials(value)[1]
+        if "args" in value and isinstance(description := value.get("description"), str):
+            # LangChain's request for approval repeats the tool's arguments as text.
+            value = value | {"description": description.partition("\n\nTool: ")[0]}
         return {key: MASK if key in hidden else _masked(item) for key, item in value.items()}
     return value

@@ -6,6 +6,7 @@ Each takes its assistant, its settings and its owner from an earlier run of the 
 from typing import Any
 from uuid import UUID
 
+from agentseek.console.lists import id_search
 from agentseek.core.access import SERVER, Caller
 from agentseek.core.db.bridge import atomic
 from agentseek.core.errors import Conflict
@@ -43,9 +44,12 @@ def resume(thread_id: UUID, revision: str | None, answers: dict[str, Any] | None
         return _start(thread, last_started(thread_id), command=answers and {"resume": answers})
 
 
-def fork(thread_id: UUID, checkpoint: dict[str, Any]) -> Run:
+def fork(thread_id: UUID, checkpoint: dict[str, Any], made_by: str) -> Run:
+    """`made_by` is the id of the run that saved the checkpoint, if one did."""
     with atomic():
-        return _start(_locked(thread_id), last_started(thread_id), checkpoint=checkpoint)
+        thread, named = _locked(thread_id), id_search(made_by, "pk")
+        model = thread.runs.filter(named).first() if named else None
+        return _start(thread, model or last_started(thread_id), checkpoint=checkpoint)
 
 
 def retry(run_id: UUID) -> Run:
@@ -54,11 +58,13 @@ def retry(run_id: UUID) -> Run:
         run = Run.objects.find(run_id)
         if run.status not in RETRYABLE:
             raise Conflict("Only a run that failed, timed out or was cancelled can be retried.")
-        if run.kwargs["temporary"]:
-            return _start(None, run, retry_of=run, **_request_of(run))
-        thread = _locked(run.thread_id)
-        if thread.runs.filter(metadata__holds={RETRY_OF: str(run.pk)}).exists():
+        thread = Thread.objects.light().select_for_update(no_key=True).find(run.thread_id)
+        is_stateless = run.kwargs["temporary"]
+        later = (Run.objects if is_stateless else thread.runs).filter(created_at__gt=run.created_at)
+        if later.filter(metadata__holds={RETRY_OF: str(run.pk)}).exists():
             raise Conflict("The run has been retried already.")
+        if is_stateless:
+            return _start(None, run, retry_of=run, **_request_of(run))
         if run.attempt and not _is_last_word(run):
             raise Conflict(
                 "The thread has moved on since this run. Fork from its timeline instead."

@@ -6,7 +6,7 @@ from typing import Any
 
 from asgiref.sync import async_to_sync
 from django.contrib import admin
-from django.db.models import Q, QuerySet, Sum
+from django.db.models import Exists, OuterRef, Q, QuerySet, Sum
 from django.http import HttpRequest, QueryDict
 from django.utils import timezone
 from django.utils.html import format_html
@@ -129,8 +129,8 @@ class RunAdmin(ConsoleAdmin):
         return run.graph_id
 
     @admin.display(description="Thread")
-    def in_thread(self, run: Run) -> str:
-        return self.link(Thread, run.thread_id)
+    def in_thread(self, run: Any) -> str:
+        return self.link(Thread, run.thread_id) if run.has_thread else NOTHING
 
     @admin.display(description="Error")
     def problem(self, run: Run) -> str:
@@ -144,7 +144,8 @@ class RunAdmin(ConsoleAdmin):
         return when(run.created_at)
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Run]:
-        return super().get_queryset(request).defer("secrets")
+        kept = Exists(Thread.objects.kept().filter(pk=OuterRef("thread_id")))
+        return super().get_queryset(request).defer("secrets").annotate(has_thread=kept)
 
     def matching(self, term: str) -> Q:
         return id_search(term, "run_id", "thread__pk") or metadata_search(term)

@@ -1,10 +1,10 @@
 """What an operator can do to a thread."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from asgiref.sync import async_to_sync
 from django.db.models import CASCADE, Model
-from django.db.models.deletion import get_candidate_relations_to_delete
 from django.http import HttpResponse, QueryDict
 from django.utils.http import content_disposition_header
 
@@ -46,7 +46,7 @@ def go_on(thread: Thread, form: QueryDict) -> Done:
 def fork(thread: Thread, form: QueryDict) -> Done:
     wanted = column_text(form.get("checkpoint", ""))
     row = Checkpoint.objects.filter(thread_id=str(thread.pk), checkpoint_id=wanted)
-    if (found := row.values("checkpoint_ns", "checkpoint_id", "metadata").first()) is None:
+    if (found := row.values("checkpoint_ns", "run_id", "metadata").first()) is None:
         raise missing_checkpoint(thread.pk, wanted)
     namespace = found["checkpoint_ns"]
     checkpoint = {"checkpoint_ns": namespace, "checkpoint_id": wanted}
@@ -60,7 +60,8 @@ def fork(thread: Thread, form: QueryDict) -> Done:
         update = StateUpdate.model_validate({"values": values, "checkpoint": checkpoint})
         made = async_to_sync(threads.update_state)(SERVER, thread.pk, update)
         checkpoint["checkpoint_id"], told = id_of(made), f"{told} with a changed state"
-    return Done(f"{told}, as run {short(reruns.fork(thread.pk, checkpoint).pk)}.")
+    run = reruns.fork(thread.pk, checkpoint, found["run_id"])
+    return Done(f"{told}, as run {short(run.pk)}.")
 
 
 def copy(thread: Thread, form: QueryDict) -> Done:
@@ -114,11 +115,12 @@ def _before_pruning(chosen: Sequence[Thread]) -> Caution:
 def _before_deleting(chosen: Sequence[Thread]) -> Caution:
     ids = [thread.pk for thread in chosen]
     counts: dict[type[Model], int] = {Thread: len(ids)}
-    for relation in get_candidate_relations_to_delete(Thread._meta):
-        if relation.on_delete is CASCADE:  # type: ignore[attr-defined]
-            model, column = relation.related_model, relation.remote_field.attname  # type: ignore[union-attr]
-            rows = model._base_manager.filter(**{f"{column}__in": ids})  # type: ignore[union-attr]
-            counts[model] = counts.get(model, 0) + rows.count()  # type: ignore[index, arg-type]
+    relations: Sequence[Any] = Thread._meta.get_fields(include_hidden=True)
+    for relation in relations:
+        if getattr(relation, "on_delete", None) is CASCADE:
+            model = relation.related_model
+            rows = model._base_manager.filter(**{f"{relation.field.attname}__in": ids})
+            counts[model] = counts.get(model, 0) + rows.count()
     for saved in (Checkpoint, Write):
         counts[saved] = saved.objects.filter(thread_id__in=map(str, ids)).count()
     return Caution("Any run in progress is stopped, and all of this is deleted:", counts)

@@ -1,0 +1,150 @@
+"""Finding a thread, reading it, and what can be done to it."""
+
+import re
+from uuid import uuid4
+
+import pytest
+from langgraph_sdk.errors import NotFoundError
+
+from tests.admin.support import CHECKPOINTS, RUNS, THREADS, WRITES, plain, rows_of, say, text_of
+
+
+def timeline(site, thread):
+    """Each step's id and text, newest first."""
+    page = site.get(f"{THREADS}{thread}/timeline/")
+    steps = re.findall(r'<li id="step-([^"]+)"[^>]*>(.*?)</li>', page.text, re.DOTALL)
+    return {key: plain(html) for key, html in steps}
+
+
+def step_called(steps, start):
+    return next(key for key, text in steps.items() if text.startswith(start))
+
+
+def test_threads_are_found_by_id_metadata_status_graph_and_date(site):
+    team = f"équipe {uuid4().hex}"
+    idle, _ = site.ran("report", {"topic": "x"}, site.thread(team=team, ticket=4711))
+    asking, _ = site.ran("survey", {"answers": []}, site.thread(team=team))
+
+    def found(query):
+        return rows_of(site.get(f"{THREADS}?{query}", "viewer"))
+
+    assert found(f"q={team}") == found(f"q=team={team}&within=hour") == [asking, idle]
+    assert found(f"q={idle}") == found(f"q={idle[:13]}") == found("q=ticket=4711") == [idle]
+    assert found(f"q={team}&status__exact=interrupted") == [asking]
+    assert found(f"q={team}&graph=report") == [idle]
+    assert found(f"q={team[:-1]}") == []
+
+
+def test_a_long_conversation_shows_its_end_and_pages_back(site):
+    messages = [{"role": "user", "content": f"line {number}."} for number in range(99)]
+    thread, _ = site.ran("support", {"messages": messages})
+
+    seen, page = [], site.page(THREADS, thread)
+    assert "line 0." not in page.text
+    while True:
+        seen = re.findall(r"line (\d+)\.", page.text) + seen
+        if not (older := re.search(r'href="(\?before=\d+)">Show older', page.text)):
+            break
+        page = site.get(f"{THREADS}{thread}/change/{older[1]}")
+
+    assert seen == [str(number) for number in range(99)]
+
+
+def test_the_timeline_names_each_node_and_what_it_changed(site):
+    thread, _ = site.failed()
+
+    steps = list(timeline(site, thread).values())
+
+    assert steps[0].startswith("research ")
+    assert "Then publish failed with ConnectionError(" in steps[0]
+    assert re.match(r'research / rank Subgraph .* sources\[1\] "\w+: forum" Writes', steps[1])
+    assert re.match(r'plan .* log\[1\] "planned"', steps[5])
+    assert "log[0]" not in steps[5]
+
+
+def test_a_fork_reruns_with_a_changed_state_and_keeps_the_earlier_branch(site):
+    thread, _ = site.ran("report", {"topic": "old"})
+    step = step_called(timeline(site, thread), "plan")
+
+    site.act(THREADS, thread, "fork", "fork_thread", checkpoint=step, values='{"topic": "new"}')
+
+    values = site.settled(thread)["values"]
+    assert (values["status"], values["log"]) == ("published new", ["planned", "published"])
+    steps = timeline(site, thread).values()
+    assert ["Earlier branch" in x for x in steps if x.startswith("publish")] == [False, True]
+    assert any(x.startswith(f"State edited Branches from {step[-8:]}") for x in steps)
+    assert "fork_thread Forked from checkpoint" in site.history(THREADS, thread)
+
+
+def test_a_fork_inside_a_subgraph_repeats_only_the_later_steps(site):
+    thread, _ = site.ran("report", {"topic": "x"})
+    step = step_called(timeline(site, thread), "research / search")
+
+    site.act(THREADS, thread, "fork", "fork_thread", checkpoint=step)
+
+    assert site.settled(thread)["values"]["log"] == ["planned", "published"]
+    steps = timeline(site, thread).values()
+    nodes = ("research / search", "research / rank", "publish")
+    assert [sum(x.startswith(node) for x in steps) for node in nodes] == [1, 2, 2]
+
+
+def test_a_fork_from_another_threads_checkpoint_is_refused(site):
+    thread, other = (site.ran("report", {"topic": "x"})[0] for _ in range(2))
+    step = step_called(timeline(site, other), "plan")
+
+    done = site.act(THREADS, thread, "fork", "fork_thread", checkpoint=step)
+
+    assert "has no checkpoint" in text_of(done)
+
+
+def test_a_copy_has_the_state_and_the_owner(site):
+    thread, _ = site.ran("report", {"topic": "x"})
+
+    made = site.act(THREADS, thread, "copy", "copy_thread").url.path.split("/")[-3]
+
+    assert made != thread
+    assert site.api.threads.get(made)["values"] == site.api.threads.get(thread)["values"]
+    assert "done for 1 thread" in site.act_in_bulk(THREADS, [thread], "copy", "copy_thread")
+
+
+def test_pruning_asks_first_and_keeps_the_newest_state(site):
+    one, other = (site.ran("report", {"topic": "x"})[0] for _ in range(2))
+    assert "cannot be undone" in site.act(THREADS, one, "prune", "prune_thread").text
+    assert len(site.api.threads.get_history(one)) > 1
+
+    site.act(THREADS, one, "prune", "prune_thread", post="yes")
+    site.act_in_bulk(THREADS, [other], "prune", "prune_thread")
+
+    for thread in (one, other):
+        [newest] = site.api.threads.get_history(thread)
+        assert newest["values"]["status"] == "published x"
+        assert '"published x"' in "".join(timeline(site, thread).values())
+
+
+def test_an_export_holds_the_state_the_runs_and_the_steps(site):
+    thread, run = site.ran("support", say("Hello"))
+
+    file = site.act(THREADS, thread, "export", "export_thread")
+
+    assert file.headers["content-disposition"] == f'attachment; filename="thread-{thread}.json"'
+    assert file.json()["thread"]["values"] == site.api.threads.get(thread)["values"]
+    assert [x["run_id"] for x in file.json()["runs"]] == [run]
+    assert len(file.json()["checkpoints"]) == len(site.api.threads.get_history(thread))
+    assert "export_thread Exported" in site.history(THREADS, thread)
+
+
+def test_deleting_shows_counts_and_removes_runs_and_checkpoints(site):
+    one, other, spared = (site.ran("report", {"topic": "x"})[0] for _ in range(3))
+    asked = text_of(site.get(f"{THREADS}{one}/delete/", "delete_thread"))
+    assert "1 thread 1 run 9 checkpoints" in asked
+    assert site.request("POST", f"{THREADS}{one}/delete/", "viewer", {"post": 1}).status_code == 403
+
+    site.act(THREADS, one, "delete", "delete_thread", post="yes")
+    site.act_in_bulk(THREADS, [other], "delete", "delete_thread")
+
+    for thread in (one, other):
+        with pytest.raises(NotFoundError):
+            site.api.threads.get(thread)
+        assert not any(rows_of(site.get(f"{x}?q={thread}")) for x in (RUNS, CHECKPOINTS, WRITES))
+        assert f"delete_thread Deleted thread {thread}" in text_of(site.get(""))
+    assert len(rows_of(site.get(f"{CHECKPOINTS}?q={spared}"))) == 9
