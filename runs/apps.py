@@ -10,6 +10,6 @@ class RunsConfig(AppConfig):
     default_auto_field = "django.db.models.BigAutoField"
 
     def import_models(self) -> None:
-        super().import_models()  # type: ignore[misc]
+        super().import_models()
         import_module("runs.crons.models")
         import_module("runs.webhooks.models")

@@ -47,7 +47,8 @@ class PacedServer(Server):
             websocket_timeout=-1,
             ready_callable=on_ready,
         )
-        self.endpoints, self._listener = [], listener
+        self.endpoints: list[str] = []
+        self._listener = listener
 
     def listen(self) -> None:
         listener = self._listener

@@ -159,24 +159,25 @@ class Attempt:
             return Record(lease, Ending(run, RunStatus.ERROR, None, failure, failed(failure)))
         if isinstance(outcome, GraphDrained) and not lease.is_cancelled:
             return GiveBack(lease, HANDED_OVER)
-        if outcome and is_passing(outcome) and self._count(DATABASE_FAILED) < MAX_FAILURES:
+        may_retry = self._count(DATABASE_FAILED) < MAX_FAILURES
+        if outcome is not None and is_passing(outcome) and may_retry:
             logger.warning("A node lost its database, so the run will be retried: %s", outcome)
             return GiveBack(lease, DATABASE_FAILED)
         await self._saver.flush()
         if outcome is None or isinstance(outcome, GraphDrained):
-            status = RunStatus.INTERRUPTED if outcome else RunStatus.SUCCESS
+            status = RunStatus.SUCCESS if outcome is None else RunStatus.INTERRUPTED
             return Record(lease, await self._ending(status))
         status = RunStatus.TIMEOUT if isinstance(outcome, RunTimeout) else RunStatus.ERROR
         return Record(lease, await self._ending(status, outcome))
 
     async def _ending(self, status: str, error: BaseException | None = None) -> Ending:
         """With the thread's summary read from its checkpoints."""
-        run, shown = self.run, error and describe_error(error)
+        run, shown = self.run, None if error is None else describe_error(error)
         failure: dict[str, Any] | None = None
-        if error and shown:
+        if error is not None and shown:
             logger.error("The run failed", exc_info=error)
             failure = shown | {"traceback": "".join(traceback.format_exception(error))}
-        ending = Ending(run, status, None, failure, shown and failed(shown))
+        ending = Ending(run, status, None, failure, failed(shown) if shown else None)
         saver = DjangoSaver(serde=project_serde())
         try:
             async with open_graph(run.graph_id, "threads.read", self.config, saver) as graph:

@@ -25,7 +25,7 @@ class _NothingToSave(Future[None]):
 
 # Subgraphs inherit our durability="sync", under which LangGraph waits for its last save after each
 # step. One that was compiled with checkpointer=False has made none, and would fail on that.
-PregelLoop._put_checkpoint_fut = _nothing = _NothingToSave()  # type: ignore[attr-defined]
+PregelLoop._put_checkpoint_fut = _nothing = _NothingToSave()
 _nothing.set_result(None)
 
 

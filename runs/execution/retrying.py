@@ -101,9 +101,10 @@ async def _is_at_breakpoint(
     subgraphs = dict(graph.get_subgraphs()) if any(task.state for task in state.tasks) else {}
     for task in state.tasks:
         inner = subgraphs.get(task.name)
-        if isinstance(task.state, StateSnapshot) and isinstance(inner, Pregel):
-            if await _is_at_breakpoint(run, root, inner, task.state, None, None):
-                return True
+        if not (isinstance(task.state, StateSnapshot) and isinstance(inner, Pregel)):
+            continue
+        if await _is_at_breakpoint(run, root, inner, task.state, None, None):
+            return True
     return False
 
 

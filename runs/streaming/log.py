@@ -26,7 +26,7 @@ def read(thread_id: UUID, after_seq: int, up_to_seq: int | None = None) -> list[
     """A page of the thread's batches that hold an event above `after_seq`."""
     rows = Event.objects.filter(thread_id=thread_id, last_seq__gt=after_seq).order_by("last_seq")
     rows = rows if up_to_seq is None else rows.filter(last_seq__lte=up_to_seq)
-    return [Batch(*row[:-1], bytes(row[-1])) for row in rows.values_list(*_COLUMNS)[:PAGE]]
+    return [Batch._make(row) for row in rows.values_list(*_COLUMNS)[:PAGE]]
 
 
 def read_run(run: Run, next_id: int) -> list[Batch]:

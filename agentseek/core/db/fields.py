@@ -2,7 +2,7 @@
 
 import json
 from functools import lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from django.db import models
 from django.db.backends.base.base import BaseDatabaseWrapper
@@ -12,12 +12,15 @@ from django.dispatch import receiver
 from agentseek.core.db.packing import pack, unpack
 
 
-class ExactJSONField(models.BinaryField):
-    """JSON kept as bytes, so NUL, NaN, huge numbers and key order survive. Not searchable."""
+# django-stubs would take the values of a BinaryField for bytes.
+if TYPE_CHECKING:
+    _BinaryField = models.Field[Any, Any]
+else:
+    _BinaryField = models.BinaryField
 
-    # For django-stubs, which would take its values for bytes.
-    _pyi_private_set_type: Any
-    _pyi_private_get_type: Any
+
+class ExactJSONField(_BinaryField):
+    """JSON kept as bytes, so NUL, NaN, huge numbers and key order survive. Not searchable."""
 
     def get_prep_value(self, value: Any) -> bytes | None:
         return None if value is None else pack(json.dumps(value, separators=(",", ":")).encode())

@@ -141,13 +141,13 @@ class Writer:
     def _transact(self, batch: list[Operation]) -> list[tuple[type[Operation], list[Operation]]]:
         fences = {x.fence for x in batch if x.fence is not None and x.fence.error is None}
         with atomic(self.bridge.alias):
-            for fence_kind, some in group_by(fences, type).items():
+            for fence_kind, some in group_by(fences, lambda fence: fence.__class__).items():
                 for lost in set(some).difference(fence_kind.still_held(some)):
                     lost.broke(FenceLost())
             for operation in batch:
                 if operation.fence is not None and operation.error is None:
                     operation.error = operation.fence.error
-            allowed = group_by((x for x in batch if x.error is None), type)
+            allowed = group_by((x for x in batch if x.error is None), lambda x: x.__class__)
             kinds = sorted(allowed.items(), key=lambda item: item[0].stage)
             for kind, operations in kinds:
                 kind.apply(self.bridge.alias, operations)

@@ -1,0 +1,15 @@
+# AgentSeek with this repository's demo graphs. For your own project, see docs/deployment.md.
+FROM python:3.13-slim
+
+COPY . /src
+RUN pip install --no-cache-dir /src && rm -r /src
+
+RUN useradd --create-home agentseek
+USER agentseek
+WORKDIR /home/agentseek
+RUN agentseek-api init
+
+EXPOSE 2024
+# The exec form, so that SIGTERM reaches the process and its runs are handed over.
+ENTRYPOINT ["agentseek-api"]
+CMD ["serve"]
