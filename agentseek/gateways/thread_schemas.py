@@ -96,9 +96,11 @@ class RunStart(Body):
     )
 
 
-class Answer(Body):
+class Answer(BaseModel):
+    """Not a `Body`, since null is an answer, and a missing one is a mistake."""
+
     interrupt_id: Name
-    response: GraphValue = None
+    response: GraphValue
 
 
 class InputRespond(Body):

@@ -7,7 +7,7 @@ import re
 from html import escape
 from urllib.parse import quote
 
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse, HttpResponseNotModified
 from ninja import Router
 
 from agentseek.core.errors import NotFound
@@ -58,7 +58,7 @@ async def get_ui_asset(request: HttpRequest, name: str, file: str) -> HttpRespon
         raise NotFound(f"The UI {name!r} has no file {file!r}.")
     headers = {"ETag": asset.etag, "Cache-Control": "no-cache", "X-Content-Type-Options": "nosniff"}
     if asset.etag in request.headers.get("If-None-Match", ""):
-        return HttpResponse(status=304, headers=headers)
+        return HttpResponseNotModified(headers=headers)
     content_type = f"{mimetypes.guess_type(file)[0]}; charset=utf-8"
     return HttpResponse(asset.content, content_type, headers=headers)
 

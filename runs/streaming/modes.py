@@ -1,8 +1,9 @@
 """Running a graph, and turning what it yields into the events of the stream modes."""
 
+import asyncio
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, cast
 
 from langchain_core.messages import BaseMessage, BaseMessageChunk, message_chunk_to_message
 from langchain_core.runnables import RunnableConfig
@@ -77,7 +78,7 @@ async def stream_modes(
     # Closed here, or a cancellation between two parts would leave the graph's nodes running.
     async with aclosing(parts):
         async for part in subgraphs.announce(parts) if subgraphs else parts:
-            namespace, mode, data = part if is_nested else ((), *part)
+            namespace, mode, data = part if is_nested else cast(Part, ((), *part))
             if namespace and not kwargs["subgraphs"] and mode != "lifecycle":
                 continue
             suffix = "".join(f"|{level}" for level in namespace)
@@ -103,9 +104,9 @@ class Subgraphs:
             async for part in parts:
                 for ready in self._around(part):
                     yield ready
-        except Exception as error:
-            is_drained = isinstance(error, GraphDrained)
-            for ready in self._end(self._open(), None if is_drained else error, is_drained):
+        except (Exception, asyncio.CancelledError) as error:
+            is_stopped = isinstance(error, GraphDrained | asyncio.CancelledError)
+            for ready in self._end(self._open(), error, is_stopped):
                 yield ready
             raise
         for ready in self._end(self._open(), None, False):
