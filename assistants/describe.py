@@ -63,7 +63,7 @@ def _schemas_of(graph: Graph) -> dict[str, Any]:
 
 
 def _state_schema(graph: Graph) -> dict[str, Any]:
-    fields = {}
+    fields: dict[str, Any] = {}
     for name in graph.stream_channels_list:
         if isinstance(channel := graph.channels[name], BaseChannel):
             field = {name: (channel.UpdateType, None)}

@@ -94,7 +94,8 @@ async def open_graph(
     if not isinstance(source, Factory):
         yield _attach(source, saver)
         return
-    shared = {"user": config["configurable"].get("langgraph_auth_user"), "store": project_store()}
+    user = config["configurable"].get("langgraph_auth_user")
+    shared: dict[str, Any] = {"user": user, "store": project_store()}
     runtime = (
         _ExecutionRuntime(access_context=purpose, context=context, **shared)
         if purpose == "threads.create_run"

@@ -1,12 +1,14 @@
 import json
 import os
 import re
+from functools import lru_cache
 from typing import Any, Self
 from uuid import UUID, uuid5
 
 from django.db import models
 from django.utils import timezone
 
+from agentseek.core.db import sql
 from agentseek.core.db.bridge import atomic
 from agentseek.core.db.fields import ExactJSONField, SearchableJSONField
 from agentseek.core.errors import ConfigError, NotFound
@@ -16,6 +18,7 @@ _GRAPH_NAMESPACE = UUID("6ba7b821-9dad-11d1-80b4-00c04fd430c8")
 _VERSIONED = ("graph_id", "name", "description", "config", "context", "metadata")
 
 
+@lru_cache(maxsize=1024)
 def default_assistant_id(graph_id: str) -> UUID:
     return uuid5(_GRAPH_NAMESPACE, graph_id)
 
@@ -79,6 +82,13 @@ class AssistantQuerySet(models.QuerySet["Assistant"]):
             if chosen is None:
                 raise NotFound(f"Assistant {assistant_id} has no version {version}.")
             return assistant.become(chosen)
+
+    def defaults(self, graphs: dict[UUID, str]) -> dict[UUID, "Assistant"]:
+        """These graphs' own. One that was deleted comes back, as it would at a restart."""
+        statement = f"""SELECT {sql.columns(Assistant)} FROM {Assistant._meta.db_table}
+            WHERE assistant_id IN ({sql.marks(graphs)})"""
+        found = {x.pk: x for x in sql.fetch(self.db, Assistant, statement, [x.hex for x in graphs])}
+        return {key: found.get(key) or self.add_default(graph) for key, graph in graphs.items()}
 
     def add_default(self, graph_id: str) -> "Assistant":
         """A graph's own assistant, brought in line with `langgraph.json` and LANGGRAPH_CONFIG."""

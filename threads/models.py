@@ -8,6 +8,7 @@ import orjson
 from django.db import models
 from django.utils import timezone
 
+from agentseek.core.db import sql
 from agentseek.core.db.bridge import atomic
 from agentseek.core.db.fields import ExactJSONField, SearchableJSONField, holds
 from agentseek.core.db.indexes import ContainmentIndex
@@ -57,8 +58,7 @@ class ThreadQuerySet(models.QuerySet["Thread"]):
     def add(self, thread: "Thread") -> bool:
         """Insert it, unless its id is taken. Returns whether it was inserted."""
         with atomic():
-            self.bulk_create([thread], ignore_conflicts=True)
-            return self.filter(pk=thread.pk, created_at=thread.created_at).exists()
+            return bool(sql.insert_objects(self.db, [thread], "ON CONFLICT DO NOTHING RETURNING 1"))
 
     def patch(
         self, thread_id: UUID, metadata: dict[str, Any], ttl: tuple[float, str] | None = None

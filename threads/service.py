@@ -128,7 +128,7 @@ def _copy(source_id: UUID, made: Thread) -> bool:
 
 async def _seed(caller: Caller, thread: Thread, body: ThreadCreate) -> Thread:
     def as_update(one: SeedUpdate) -> GraphUpdate:
-        values = as_command(one.command.model_dump()) if one.command else one.values
+        values: Any = as_command(one.command.model_dump()) if one.command else one.values
         return GraphUpdate(values, one.as_node)
 
     def take_back() -> None:

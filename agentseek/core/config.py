@@ -240,6 +240,8 @@ def unknown_keys(section: BaseModel, prefix: str = "") -> list[str]:
     for name, value in section:
         if isinstance(value, BaseModel):
             found += unknown_keys(value, f"{prefix}{name}.")
+    for graph_id, spec in section.graphs.items() if isinstance(section, Config) else ():
+        found += unknown_keys(spec, f"graphs.{graph_id}.")
     return found
 
 

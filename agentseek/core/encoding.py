@@ -23,7 +23,7 @@ from agentseek.core.errors import Invalid
 MAX_DEPTH = 100
 SURROGATE = re.compile("[\ud800-\udfff]")
 
-_OPTIONS = orjson.OPT_NON_STR_KEYS | orjson.OPT_SERIALIZE_NUMPY
+_OPTIONS = orjson.OPT_NON_STR_KEYS
 _UNSEARCHABLE = re.compile("[\0\ud800-\udfff]")
 _ORJSON_DEPTH = 250
 
@@ -138,6 +138,9 @@ def _simplify(value: Any) -> Any:
         return describe_error(value)
     if isinstance(value, Send):
         return {"node": value.node, "input": value.arg}
+    if type(value).__module__ == "numpy" and hasattr(value, "tolist"):
+        # orjson's own option for these would import NumPy into every process.
+        return value.tolist()
     if isinstance(value, timedelta):
         return value.total_seconds()
     if isinstance(value, float):

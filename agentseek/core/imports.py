@@ -73,7 +73,7 @@ def _is_importable_as(parts: tuple[str, ...], root: Path) -> bool:
     if not parts or not all(part.isidentifier() for part in parts):
         return False
     spec = None if parts[0] in OUR_PACKAGES else find_spec(parts[0])
-    places = [*(spec.submodule_search_locations or [spec.origin])] if spec else []
+    places = (spec.submodule_search_locations or [spec.origin or ""]) if spec else []
     return any(place and Path(place).resolve().parent == root for place in places)
 
 
@@ -123,7 +123,7 @@ def _own_module(name: str, roots: list[Path]) -> str | None:
         return None
     spec = PathFinder.find_spec(name, [str(root) for root in roots if root != _INSTALLED_AT])
     if spec is None or spec.origin:
-        return spec and spec.origin
+        return spec.origin if spec else None
     folders = [root / name for root in roots if root != _INSTALLED_AT]
     return next((str(folder) for folder in folders if any(folder.glob("*.py"))), None)
 

@@ -159,10 +159,14 @@ def test_a_subgraphs_state_is_edited_before_it_is_answered(client, thread, graph
 def test_racing_updates_apply_one_after_another(client, thread):
     finish(client, thread)
 
-    race(6, lambda n: client.threads.update_state(thread, {"log": [n]}, as_node="three"))
+    def edit(number):
+        for turn in range(3):
+            client.threads.update_state(thread, {"log": [number * 3 + turn]}, as_node="three")
+
+    assert race(6, edit) == [None] * 6
 
     log = log_of(client, thread)
-    assert sorted(log[3:]) == [0, 1, 2, 3, 4, 5]
+    assert sorted(log[3:]) == list(range(18))
     assert client.threads.get(thread)["values"] == {"log": log}
 
 

@@ -83,6 +83,13 @@ def test_supersteps_make_a_history_that_a_run_continues(client):
     assert client.runs.wait(made["thread_id"], "steps")["log"] == ["in", "seeded", "two", "three"]
 
 
+def test_a_superstep_can_send_work_to_a_node(client):
+    update = {"as_node": "idle", "values": None, "command": {"goto": {"node": "sent", "input": 7}}}
+    made = client.threads.create(graph_id="fan", supersteps=[{"updates": [update]}])
+
+    assert client.runs.wait(made["thread_id"], "fan") == {"log": ["sent 7"]}
+
+
 def test_refused_supersteps_leave_no_thread(client):
     key = unique()
     with refused(400, "nowhere"):

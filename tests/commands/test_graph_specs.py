@@ -75,4 +75,5 @@ def test_the_start_warns_of_what_it_ignores(specs):
 
     assert any("'own_checkpointer' brings its own checkpointer" in line for line in warnings)
     assert any("grapsh is not a key" in line for line in warnings)
+    assert any("graphs.described.descriptoin is not a key" in line for line in warnings)
     assert not any("python_version" in line for line in warnings)

@@ -21,6 +21,11 @@ class Command(BaseCommand):
 
     def handle(self, *args: Any, **options: Any) -> None:
         url = options["url"] or f"http://127.0.0.1:{os.environ.get('PORT') or 2024}"
+        try:
+            # Not through the SDK, which retries a refused connection for seconds.
+            httpx.get(f"{url.rstrip('/')}/ok", timeout=10).raise_for_status()
+        except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
+            raise CommandError(f"No healthy server answers at {url}: {error}") from None
         failures = asyncio.run(self._verify(url))
         if failures:
             raise CommandError(f"{failures} of {len(CHECKS)} checks failed against {url}.")
@@ -29,10 +34,6 @@ class Command(BaseCommand):
     async def _verify(self, url: str) -> int:
         # With api_key=None the SDK does not send a LangSmith key that it finds in the environment.
         async with get_client(url=url, api_key=None, timeout=60) as client:
-            try:
-                await client.http.get("/ok")
-            except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
-                raise CommandError(f"No healthy server answers at {url}: {error}") from None
             return [await self._passes(client, check) for check in CHECKS].count(False)
 
     async def _passes(self, client: LangGraphClient, check: Check) -> bool:

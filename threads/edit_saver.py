@@ -1,0 +1,115 @@
+"""Saving an edit of a thread's state: all of it or nothing, and only while no run is going on."""
+
+from collections.abc import Collection, Sequence
+from typing import Any, Self
+from uuid import uuid4
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.channels import BinaryOperatorAggregate, LastValue
+from langgraph.checkpoint.base import ChannelVersions, Checkpoint, CheckpointMetadata
+from pydantic import BaseModel, ValidationError
+
+from agentseek.core.db.writer import Fence, Operation, writer
+from assistants.graphs import Graph
+from checkpoints.writing import Save
+from threads.fenced import FencedSaver
+from threads.models import Thread, ThreadStatus
+
+
+class EditFence(Fence):
+    """Holds while the thread is not busy and nobody else has changed its state.
+
+    An edit's first commit moves the revision to a number of its own, which shuts out any other
+    edit that began from the same state.
+    """
+
+    def __init__(self, thread: Thread) -> None:
+        self.thread_id = thread.pk
+        self.revisions = (thread.revision, uuid4().int >> 76)
+
+    @classmethod
+    def still_held(cls, fences: list[Self]) -> Collection[Self]:
+        idle = Thread.objects.exclude(status=ThreadStatus.BUSY)
+        return [
+            fence
+            for fence in sorted(fences, key=lambda fence: fence.thread_id)
+            if idle.filter(pk=fence.thread_id, revision__in=fence.revisions).update(
+                revision=fence.revisions[1]
+            )
+        ]
+
+
+class Saves(Operation):
+    """A checkpoint and its writes, in one commit."""
+
+    stage = Save.stage
+
+    def __init__(self, saves: list[Any]) -> None:
+        self.saves = saves
+
+    @classmethod
+    def apply(cls, alias: str, batch: list[Self]) -> None:
+        Save.apply(alias, [save for operation in batch for save in operation.saves])
+
+
+class EditSaver(FencedSaver):
+    """Holds its writes back until `flush`, or until a later superstep reads them."""
+
+    graph: Graph
+
+    def __init__(self, thread: Thread) -> None:
+        super().__init__(EditFence(thread))
+        self._held: list[Operation] = []
+        # A list, since copies of the saver must share it.
+        self._commits: list[Saves] = []
+
+    @property
+    def has_saved(self) -> bool:
+        return bool(self._commits)
+
+    async def flush(self) -> None:
+        if self._held:
+            saves = Saves(self._held.copy())
+            self._held.clear()
+            await writer().write(self._fenced(saves))
+            self._commits.append(saves)
+
+    async def aput(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        if not config["configurable"].get("checkpoint_ns"):
+            _validate(self.graph, checkpoint["channel_values"], new_versions)
+        self._held.append(self._checkpoint(config, checkpoint, metadata, new_versions))
+        return self._held[-1].result
+
+    async def aput_writes(
+        self,
+        config: RunnableConfig,
+        writes: Sequence[tuple[str, Any]],
+        task_id: str,
+        task_path: str = "",
+    ) -> None:
+        self._held.append(self.writes_operation(config, writes, task_id, task_path))
+
+
+def _validate(graph: Graph, values: dict[str, Any], changed: Collection[str]) -> None:
+    """LangGraph saves a value that a Pydantic state refuses, and then fails every later run."""
+    schema = getattr(getattr(graph, "builder", None), "state_schema", None)
+    if not (isinstance(schema, type) and issubclass(schema, BaseModel)):
+        return
+    # Other kinds of channel save something else than their value.
+    fields = {
+        name: values[name]
+        for name in values.keys() & schema.model_fields
+        if isinstance(graph.channels.get(name), LastValue | BinaryOperatorAggregate)
+    }
+    try:
+        schema(**fields)
+    except ValidationError as error:
+        # Only what this edit changes, so that a state can be built up or repaired key by key.
+        if any(x["loc"] and x["loc"][0] in fields.keys() & changed for x in error.errors()):
+            raise
