@@ -1,5 +1,6 @@
 """What a caller can do with assistants. Each function asks the auth handlers first."""
 
+from collections.abc import Sequence
 from typing import Any
 from uuid import UUID, uuid4
 
@@ -57,14 +58,13 @@ async def runnable(caller: Caller, assistant_id: UUID) -> Q:
     return await readable(caller, assistant_id)
 
 
-def find_runnable(assistant_id: UUID, allowed: Q) -> Assistant:
-    """Synchronous, in the transaction that creates a run."""
-    if graph_id := graph_of_default(assistant_id):
-        # One that was deleted comes back, as it would at a restart. So it needs no lock.
-        found = Assistant.objects.filter(pk=assistant_id)
-        return found[0] if found else Assistant.objects.add_default(graph_id)
-    # Locked, so that deleting the assistant cannot miss the new run.
-    return Assistant.objects.filter(allowed).select_for_update(no_key=True).find(assistant_id)
+def find_runnable(wanted: Sequence[tuple[UUID, Q]]) -> list[Assistant]:
+    """For each id and its filter. Synchronous, in the transaction that creates their runs."""
+    graphs = {key: graph_id for key, _ in wanted if (graph_id := graph_of_default(key))}
+    found = Assistant.objects.defaults(graphs) if graphs else {}
+    # Locked, so that deleting one cannot miss its new run.
+    others = Assistant.objects.select_for_update(no_key=True)
+    return [found.get(key) or others.filter(allowed).find(key) for key, allowed in wanted]
 
 
 async def get(caller: Caller, assistant_id: UUID) -> Assistant:

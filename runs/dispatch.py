@@ -50,9 +50,10 @@ class CeleryDispatcher:
             try:
                 with app.connection_for_write() as connection:
                     connection.ensure_connection(max_retries=0)
-                    producer = app.amqp.Producer(connection)
+                    # Redis has nothing to declare: a queue is a list that appears when pushed to.
+                    sending = {"producer": app.amqp.Producer(connection), "declare": []}
                     while run_id := self._queue.get():
-                        app.send_task(TASK, [run_id.hex], producer=producer, ignore_result=True)
+                        app.send_task(TASK, [run_id.hex], ignore_result=True, **sending)
             except Exception as error:
                 logger.warning("Redis is unavailable, so workers poll for runs: %s", error)
                 time.sleep(2)

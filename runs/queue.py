@@ -1,69 +1,120 @@
-"""Putting a run in its thread's queue. Synchronous, so that it can join a caller's transaction."""
+"""Putting runs in their threads' queues. Synchronous, so it can join a caller's transaction."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import timedelta
 from functools import partial
+from typing import Any, Self
+from uuid import UUID
 
 from agentseek.core.db import sql
 from agentseek.core.db.bridge import atomic, on_commit
+from agentseek.core.db.writer import Operation
 from agentseek.core.encoding import column_text
 from agentseek.core.errors import Conflict
 from agentseek.core.options import options
 from assistants import service as assistants
 from assistants.graphs import check_graph_id
+from assistants.models import Assistant
 from checkpoints.models import Checkpoint
 from runs import stopping
 from runs.answers import Answers
 from runs.dispatch import dispatcher
 from runs.drafts import Draft
 from runs.models import Run
-from threads.models import Thread, ThreadStatus
+from threads.models import Thread, ThreadStatus, missing_thread
 from threads.state import missing_checkpoint
+
+_THREAD_FIELDS = (
+    *("thread_id", "status", "metadata", "config"),
+    *("event_seq", "ttl_minutes", "updated_at"),
+)
+
+
+class Enqueue(Operation):
+    """Through the writer, so that the requests of one moment share their statements and commit."""
+
+    stage = 80
+
+    def __init__(self, drafts: Sequence[Draft]) -> None:
+        self.drafts = drafts
+
+    @classmethod
+    def apply(cls, alias: str, batch: list[Self]) -> None:
+        runs = iter(_enqueue([draft for operation in batch for draft in operation.drafts]))
+        for operation in batch:
+            operation.result = [next(runs) for _ in operation.drafts]
 
 
 def enqueue(drafts: Sequence[Draft]) -> list[Run]:
     """All of the runs or none. They are dispatched once the transaction has committed."""
     with atomic():
-        return [_enqueue(draft) for draft in drafts]
+        return _enqueue(drafts)
 
 
-def _enqueue(draft: Draft) -> Run:
-    assistant = assistants.find_runnable(draft.assistant_id, draft.assistant_filter)
+def _enqueue(drafts: Sequence[Draft]) -> list[Run]:
+    alias = options().database
+    found = assistants.find_runnable([(x.assistant_id, x.assistant_filter) for x in drafts])
+    if new := {x.thread_id: x.new_thread for x in reversed(drafts) if x.new_thread}:
+        sql.insert_objects(alias, [new[key] for key in sorted(new)], "ON CONFLICT DO NOTHING")
+    threads = _lock({draft.thread_id for draft in drafts})
+    runs: list[Run] = []
+    unsaved: dict[UUID, tuple[Run, dict[str, Any]]] = {}
+    for draft, assistant in zip(drafts, found, strict=True):
+        if draft.thread_id in unsaved:
+            # A thread's second run must find the first in the queue.
+            _save(unsaved)
+            unsaved, threads = {}, threads | _lock([draft.thread_id])
+        thread = threads.get(draft.thread_id)
+        allowed = Thread.objects.filter(draft.thread_filter) if draft.thread_filter else None
+        if thread is None or (allowed is not None and not allowed.filter(pk=thread.pk).exists()):
+            raise missing_thread(draft.thread_id)
+        unsaved[thread.pk] = _place(draft, assistant, thread)
+        runs.append(unsaved[thread.pk][0])
+    _save(unsaved)
+    return runs
+
+
+def _lock(thread_ids: Collection[UUID]) -> dict[UUID, Thread]:
+    alias = options().database
+    statement = f"""SELECT {sql.columns(Thread, _THREAD_FIELDS)} FROM {Thread._meta.db_table}
+        WHERE thread_id IN ({sql.marks(thread_ids)}) AND discard_at IS NULL
+        ORDER BY thread_id {sql.locking(alias, "FOR NO KEY UPDATE")}"""
+    found = sql.fetch(alias, Thread, statement, [x.hex for x in thread_ids], _THREAD_FIELDS)
+    return {thread.pk: thread for thread in found}
+
+
+def _place(draft: Draft, assistant: Assistant, thread: Thread) -> tuple[Run, dict[str, Any]]:
+    """Make room for the run. Returns it, unsaved, with the changes to its thread."""
     check_graph_id(assistant.graph_id)
-    run, thread_config = draft.as_run(assistant)
-    thread = _locked_thread(draft)
+    run, config = draft.as_run(assistant)
     is_busy = thread.status == ThreadStatus.BUSY
     if is_busy and run.multitask_strategy == "reject":
         raise Conflict("The thread already has a pending or running run.")
-    answers = Answers.sent_now(thread, run)
-    run.answers = answers and answers.stored()
+    if answers := Answers.sent_now(thread, run):
+        run.answers = answers.stored()
     if is_busy and run.multitask_strategy in ("interrupt", "rollback"):
         stopping.cancel(thread.runs.all(), run.multitask_strategy, "superseded")
         thread.refresh_from_db(fields=["event_seq", "updated_at"])
     _check_checkpoint(run)
 
-    changed = thread.touch()
+    changes = {name: getattr(thread, name) for name in thread.touch()} | {"status": "busy"}
     run.created_at = run.updated_at = thread.updated_at
     run.run_at = run.created_at + timedelta(seconds=draft.body.after_seconds)
     run.is_head = not is_busy or _takes_the_lead(run)
     run.seq_base = thread.event_seq
-    sql.insert_objects(options().database, [run])
-    ids = {name: run.metadata[name] for name in ("graph_id", "assistant_id")}
-    changes = {name: getattr(thread, name) for name in changed}
-    changes |= {"status": "busy", "metadata": thread.metadata | ids, "config": thread_config}
-    sql.update(options().database, Thread, {thread.pk: changes})
-    if run.is_head and not draft.body.after_seconds:
-        on_commit(partial(dispatcher().send, run.pk))
-    return run
+    metadata = thread.metadata | {name: run.metadata[name] for name in ("graph_id", "assistant_id")}
+    if (metadata, config) != (thread.metadata, thread.config):
+        changes |= {"metadata": metadata, "config": config}
+    return run, changes
 
 
-def _locked_thread(draft: Draft) -> Thread:
-    threads = Thread.objects.light().kept().select_for_update(no_key=True)
-    if draft.new_thread is not None:
-        sql.insert_objects(options().database, [draft.new_thread], "ON CONFLICT DO NOTHING")
-    if draft.is_stateless and draft.new_thread is not None:
-        return draft.new_thread
-    return threads.filter(draft.thread_filter).find(draft.thread_id)
+def _save(placed: dict[UUID, tuple[Run, dict[str, Any]]]) -> None:
+    alias, runs = options().database, [run for run, _ in placed.values()]
+    sql.insert_objects(alias, runs)
+    sql.update(alias, Thread, {thread_id: changes for thread_id, (_, changes) in placed.items()})
+    for run in runs:
+        if run.is_head and run.run_at == run.created_at:
+            on_commit(partial(dispatcher().send, run.pk))
 
 
 def _takes_the_lead(run: Run) -> bool:

@@ -7,6 +7,7 @@ from django.db.models import Q
 
 from agentseek.core.access import Caller
 from agentseek.core.db.bridge import db
+from agentseek.core.db.writer import writer
 from agentseek.core.errors import NotFound
 from runs import queue, stopping
 from runs.drafts import Draft
@@ -26,7 +27,7 @@ async def draft(caller: Caller, thread_id: UUID | None, body: RunCreate) -> Draf
 
 
 async def create(wanted: Draft) -> Run:
-    [run] = await db(queue.enqueue, [wanted])
+    [run] = await writer().write(queue.Enqueue([wanted]))
     return run
 
 

@@ -103,5 +103,4 @@ class FencedSaver(DjangoSaver):
     def _fenced(self, operation: Operation) -> Operation:
         if self.fence.error is not None:
             raise self.fence.error
-        operation.fence = self.fence
-        return operation
+        return operation.behind(self.fence)

@@ -125,7 +125,7 @@ def _add(cron: Cron, first_run: Draft) -> None:
 def _check_targets(draft: Draft) -> None:
     """Find the assistant and the thread as queueing the run would, and lock them likewise."""
     with atomic():
-        assistant = assistants.find_runnable(draft.assistant_id, draft.assistant_filter)
+        [assistant] = assistants.find_runnable([(draft.assistant_id, draft.assistant_filter)])
         check_graph_id(assistant.graph_id)
         if not draft.is_stateless:
             threads = Thread.objects.light().kept().filter(draft.thread_filter)

@@ -15,6 +15,7 @@ from runs.streaming.frames import encode
 from threads.fenced import FencedSaver
 
 _SENDS = "__pregel_tasks"
+_OF_STATE = ("metadata", "values", "updates", "tasks", "checkpoints", "debug")
 _UNSAVED_BYTES = 4 * 1024 * 1024
 
 
@@ -78,7 +79,8 @@ class Recorder:
         self._unsaved_bytes = 0
 
     def emit(self, name: str, data: bytes) -> None:
-        self._log(encode(name, data))
+        # Tokens and progress are read as they come. A state's events mostly precede a commit.
+        self._log(encode(name, data), is_live=not name.startswith(_OF_STATE))
 
     async def emit_question(self, name: str, data: bytes, is_root: bool) -> None:
         # An answer is checked against the root graph's saved writes, so those must come first.
@@ -99,8 +101,11 @@ class Recorder:
     async def keep_pace(self) -> None:
         if self._unsaved_bytes > _UNSAVED_BYTES:
             self._unsaved_bytes = 0
-            await writer().write(Operation())
+            await writer().write(Operation().behind(self.lease))
 
-    def _log(self, text: bytes) -> None:
+    def _log(self, text: bytes, is_live: bool = False) -> None:
         self._unsaved_bytes += len(text)
-        writer().post(Record(self.lease, text))
+        record = Record(self.lease, text)
+        if is_live:
+            record.linger = 0
+        writer().post(record)

@@ -11,7 +11,6 @@ from django.dispatch import receiver
 
 from agentseek.core.db.packing import pack, unpack
 
-
 # django-stubs would take the values of a BinaryField for bytes.
 if TYPE_CHECKING:
     _BinaryField = models.Field[Any, Any]

@@ -11,6 +11,7 @@ from django.db import connections
 from django.db.models import Model
 
 M = TypeVar("M", bound=Model)
+Names = tuple[str, ...] | None
 
 # Below SQLite's smallest limit on variables, and Postgres's when it binds them itself.
 _MAX_PARAMETERS = 30_000
@@ -18,37 +19,25 @@ _MAX_PARAMETERS = 30_000
 
 def execute(alias: str, sql: str, parameters: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
     """Run one statement and return its rows, if it has any."""
-    with connections[alias].cursor() as cursor:
-        cursor.execute(sql, parameters)
-        return cursor.fetchall() if cursor.description else []
-
-
-def fetch(alias: str, model: type[M], sql: str, parameters: Sequence[Any]) -> list[M]:
-    """The objects from a statement that selects or returns `columns(model)`."""
     connection = connections[alias]
-    names, converters = _reading(model, alias)
+    with connection.cursor() as cursor:
+        cursor.execute(sql, parameters)
+        # On Postgres `description` builds an object for each column, and `rownumber` nothing.
+        has_rows = connection.vendor == "sqlite" or cursor.rownumber is not None
+        return cursor.fetchall() if has_rows else []
+
+
+def fetch(
+    alias: str, model: type[M], sql: str, parameters: Sequence[Any], only: Names = None
+) -> list[M]:
+    """The objects from a statement that selects or returns `columns(model, only)`."""
+    connection = connections[alias]
+    names, converters = _reading(model, only, alias)
     rows = [list(row) for row in execute(alias, sql, parameters)]
     for row in rows:
         for index, convert, column in converters:
             row[index] = convert(row[index], column, connection)
     return [model.from_db(alias, names, row) for row in rows]
-
-
-@cache
-def columns(model: type[Model]) -> str:
-    return ", ".join(f'"{field.column}"' for field in model._meta.concrete_fields)
-
-
-@cache
-def _reading(model: type[Model], alias: str) -> tuple[list[str], list[tuple[int, Any, Any]]]:
-    connection, fields = connections[alias], model._meta.concrete_fields
-    converters = [
-        (index, convert, column)
-        for index, column in enumerate(field.get_col(model._meta.db_table) for field in fields)
-        for convert in connection.ops.get_db_converters(column)
-        + column.get_db_converters(connection)
-    ]
-    return [field.attname for field in fields], converters
 
 
 def insert(
@@ -60,43 +49,37 @@ def insert(
 ) -> None:
     """Insert rows whose values are already in the form that the driver takes."""
     names = ", ".join(f'"{column}"' for column in columns)
-    size = _MAX_PARAMETERS // len(columns)
-    for start in range(0, len(rows), size):
-        some = rows[start : start + size]
-        values = ", ".join([f"({marks(columns)})"] * len(some))
-        sql = f"INSERT INTO {table} ({names}) VALUES {values} ON CONFLICT {on_conflict}"
-        execute(alias, sql, list(chain.from_iterable(some)))
+    _insert(alias, table, names, rows, f"ON CONFLICT {on_conflict}")
 
 
-def insert_objects(alias: str, objects: Sequence[Model], suffix: str = "") -> None:
-    """As `bulk_create`, for a few objects of one model that have their primary keys."""
+def insert_objects(alias: str, objects: Sequence[Model], suffix: str = "") -> list[tuple[Any, ...]]:
+    """As `bulk_create`, for objects of one model that have their primary keys."""
     connection, model = connections[alias], type(objects[0])
-    fields = model._meta.concrete_fields
-    values = [
-        f.get_db_prep_save(getattr(x, f.attname), connection) for x in objects for f in fields
-    ]
-    rows = ", ".join([f"({marks(fields)})"] * len(objects))
-    table = model._meta.db_table
-    execute(alias, f"INSERT INTO {table} ({columns(model)}) VALUES {rows} {suffix}", values)
+    fields = _fields(model, None)
+    rows = [[_prepared(f, getattr(x, f.attname), connection) for f in fields] for x in objects]
     for one in objects:
         one._state.adding, one._state.db = False, alias
+    return _insert(alias, model._meta.db_table, columns(model), rows, suffix)
 
 
 def update(alias: str, model: type[Model], changes: Mapping[Any, Mapping[str, Any]]) -> None:
-    """Give each row, named by its primary key, its own new values, in one round trip."""
-    connection, meta = connections[alias], model._meta
+    """Give each row, named by its primary key, its own new values: a statement for each shape."""
+    connection, key = connections[alias], model._meta.pk
     by_shape: defaultdict[tuple[str, ...], list[list[Any]]] = defaultdict(list)
-    for key, values in changes.items():
-        row = [_field(model, name).get_db_prep_save(x, connection) for name, x in values.items()]
-        by_shape[tuple(values)].append([*row, meta.pk.get_db_prep_value(key, connection)])
-    with connection.cursor() as cursor:
-        for names, rows in by_shape.items():
-            pairs = ", ".join(f'"{_field(model, name).column}" = %s' for name in names)
-            sql = f'UPDATE {meta.db_table} SET {pairs} WHERE "{meta.pk.column}" = %s'
-            if len(rows) == 1:
-                cursor.execute(sql, rows[0])
-            else:
-                cursor.executemany(sql, rows)
+    for pk, values in changes.items():
+        by_shape[tuple(values)].append([pk, *values.values()])
+    for names, rows in by_shape.items():
+        fields = [key, *map(model._meta.get_field, names)]
+        statement = _updating(model, names, alias)
+        prepared = [
+            [_prepared(*pair, connection) for pair in zip(fields, row, strict=True)] for row in rows
+        ]
+        _with_values(alias, statement, prepared)
+
+
+@cache
+def columns(model: type[Model], only: Names = None) -> str:
+    return ", ".join(f'"{field.column}"' for field in _fields(model, only))
 
 
 def locking(alias: str, clause: str) -> str:
@@ -109,9 +92,62 @@ def as_uuid(column: UUID | str) -> UUID:
     return column if isinstance(column, UUID) else UUID(column)
 
 
-def _field(model: type[Model], name: str) -> Any:
-    return model._meta.get_field(name)
-
-
 def marks(values: Sized) -> str:
     return ", ".join(["%s"] * len(values))
+
+
+def _insert(
+    alias: str, table: str, names: str, rows: Sequence[Sequence[Any]], suffix: str
+) -> list[tuple[Any, ...]]:
+    return _with_values(alias, (f"INSERT INTO {table} ({names}) VALUES", suffix), rows)
+
+
+def _with_values(
+    alias: str, around: tuple[str, str], rows: Sequence[Sequence[Any]]
+) -> list[tuple[Any, ...]]:
+    returned = []
+    size = _MAX_PARAMETERS // len(rows[0]) if rows else 1
+    for start in range(0, len(rows), size):
+        some = rows[start : start + size]
+        values = ", ".join([f"({marks(some[0])})"] * len(some))
+        returned += execute(
+            alias, f"{around[0]} {values} {around[1]}", [*chain.from_iterable(some)]
+        )
+    return returned
+
+
+@cache
+def _updating(model: type[Model], names: tuple[str, ...], alias: str) -> tuple[str, str]:
+    connection, meta = connections[alias], model._meta
+    fields: list[Any] = [meta.pk, *map(meta.get_field, names)]
+    # Both databases call the columns of VALUES column1, column2 and so on.
+    sources = [f"v.column{number}" for number in range(1, len(fields) + 1)]
+    if connection.vendor == "postgresql":
+        pairs = zip(sources, fields, strict=True)
+        sources = [f"{source}::{field.db_type(connection)}" for source, field in pairs]
+    sets = ", ".join(f'"{f.column}" = {x}' for f, x in zip(fields[1:], sources[1:], strict=True))
+    where = f'{meta.db_table}."{meta.pk.column}" = {sources[0]}'
+    return f"UPDATE {meta.db_table} SET {sets} FROM (VALUES", f") AS v WHERE {where}"
+
+
+def _prepared(field: Any, value: Any, connection: Any) -> Any:
+    return None if value is None else field.get_db_prep_save(value, connection)
+
+
+@cache
+def _fields(model: type[Model], only: Names) -> list[Any]:
+    return [field for field in model._meta.concrete_fields if only is None or field.name in only]
+
+
+@cache
+def _reading(
+    model: type[Model], only: Names, alias: str
+) -> tuple[list[str], list[tuple[int, Any, Any]]]:
+    connection, fields = connections[alias], _fields(model, only)
+    converters = [
+        (index, convert, column)
+        for index, column in enumerate(field.get_col(model._meta.db_table) for field in fields)
+        for convert in connection.ops.get_db_converters(column)
+        + column.get_db_converters(connection)
+    ]
+    return [field.attname for field in fields], converters

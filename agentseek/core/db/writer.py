@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import threading
 import time
 from collections import defaultdict
@@ -18,8 +19,8 @@ logger = logging.getLogger("agentseek.writer")
 K = TypeVar("K")
 V = TypeVar("V")
 
-# How long work that nobody waits for may wait for company.
-LINGER_SECONDS = 0.003
+# Work that nobody waits for is committed at most this often, so that a stream of it shares commits.
+_SPACING_SECONDS = 0.01
 
 
 class FenceLost(Exception):
@@ -53,10 +54,20 @@ class Operation:
 
     # Within a transaction, classes are applied in the order of their stages.
     stage: ClassVar[int] = 0
+    # How long it may wait for company, if nobody waits for it.
+    linger: float = 0.01
     fence: Fence | None = None
     result: Any = None
     error: BaseException | None = None
     waiter: "asyncio.Future[Any] | Future[Any] | None" = None
+
+    def behind(self, fence: Fence) -> Self:
+        self.fence = fence
+        return self
+
+    @property
+    def is_patient(self) -> bool:
+        return self.fence is not None and self.fence.waits_out_outages
 
     @classmethod
     def apply(cls, alias: str, batch: list[Self]) -> None:
@@ -73,16 +84,20 @@ class Writer:
     def __init__(self, bridge: Bridge) -> None:
         self.bridge = bridge
         self._queue: list[Operation] = []
-        self._lock = threading.Lock()
-        self._hurry = threading.Event()
+        self._changed = threading.Condition(threading.Lock())
         self._is_scheduled = False
+        # When the queue must be written, and the earliest time for work that nobody waits for.
+        self._due, self._rested = math.inf, 0.0
 
     def post(self, operation: Operation) -> None:
         """Queue it and return. A failure is told only to its fence."""
-        with self._lock:
+        is_awaited = operation.waiter is not None
+        due = 0 if is_awaited else max(time.monotonic() + operation.linger, self._rested)
+        with self._changed:
             self._queue.append(operation)
-            if operation.waiter is not None:
-                self._hurry.set()
+            if due < self._due:
+                self._due = due
+                self._changed.notify()
             if not self._is_scheduled:
                 self.bridge.submit(self._write_batch)
                 self._is_scheduled = True
@@ -100,21 +115,24 @@ class Writer:
         return future.result()
 
     def _write_batch(self) -> None:
-        self._hurry.wait(LINGER_SECONDS)
-        with self._lock:
-            batch, self._queue = self._queue, []
-            self._hurry.clear()
+        with self._changed:
+            while (seconds := self._due - time.monotonic()) > 0:
+                self._changed.wait(seconds)
+            batch, self._queue, was_awaited, self._due = self._queue, [], not self._due, math.inf
         try:
             self._commit(batch)
         finally:
             _release(batch)
-            with self._lock:
+            with self._changed:
+                if not was_awaited:
+                    self._rested = time.monotonic() + _SPACING_SECONDS
+                    self._due = self._due and max(self._due, self._rested)
                 self._is_scheduled = bool(self._queue)
                 if self._is_scheduled:
                     self.bridge.submit(self._write_batch)
 
     def _commit(self, batch: list[Operation]) -> None:
-        has_warned = False
+        tries = 0
         while batch:
             try:
                 kinds = self._transact(batch)
@@ -122,14 +140,17 @@ class Writer:
                 if not is_passing(error):
                     self._isolate(batch, error)
                     return
-                if not has_warned:
+                if not tries:
                     logger.warning("The database refused a commit; retrying: %s", error)
-                    has_warned = True
                 drop_connection(self.bridge.alias)
-                _fail((x for x in batch if not (x.fence and x.fence.waits_out_outages)), error)
-                _release([operation for operation in batch if operation.error])
+                refused = [operation for operation in batch if not operation.is_patient]
+                if tries:
+                    refused += self._take_impatient()
+                _fail(refused, error)
+                _release(refused)
                 if batch := [operation for operation in batch if operation.error is None]:
                     time.sleep(RETRY_SECONDS)
+                tries += 1
             else:
                 for kind, operations in kinds:
                     try:
@@ -137,6 +158,13 @@ class Writer:
                     except Exception:
                         logger.exception("Announcing a commit failed")
                 return
+
+    def _take_impatient(self) -> list[Operation]:
+        """In an outage, a request must not queue behind the runs that wait for its end."""
+        with self._changed:
+            kinds = group_by(self._queue, lambda operation: operation.is_patient)
+            self._queue = kinds.get(True, [])
+        return kinds.get(False, [])
 
     def _transact(self, batch: list[Operation]) -> list[tuple[type[Operation], list[Operation]]]:
         fences = {x.fence for x in batch if x.fence is not None and x.fence.error is None}
