@@ -2,14 +2,15 @@
 
 import secrets
 
-from django.conf import settings
 from django.contrib.auth import get_user_model
 from django.db import connections
+
+from agentseek.core.project import is_standalone
 
 
 def greet_first_user() -> str:
     """How to sign in. The password is shown this once, and kept nowhere but as a hash."""
-    if settings.ROOT_URLCONF != "agentseek.site_urls":
+    if not is_standalone():
         return ""  # A Django project's users are its own business.
     users, password = get_user_model().objects, secrets.token_urlsafe(12)
     try:

@@ -1,6 +1,5 @@
 """Assistants: the drawing of a graph, its schemas, and the versions."""
 
-import logging
 import re
 from typing import Any
 
@@ -18,12 +17,11 @@ from agentseek.console.lists import GraphFilter, id_search, metadata_search, num
 from agentseek.console.markup import code, tree, when
 from agentseek.console.redaction import redacted
 from agentseek.core.access import SERVER
-from agentseek.core.errors import Invalid, RequestError
+from agentseek.core.encoding import column_text
+from agentseek.core.errors import Invalid
 from assistants import describe, service
 from assistants.models import Assistant, AssistantVersion
 from runs.models import Run
-
-logger = logging.getLogger("agentseek.admin")
 
 _VERSIONS_A_PAGE = 20
 
@@ -113,12 +111,9 @@ def _graph_of(assistant: Assistant) -> dict[str, Any]:
     try:
         drawing = async_to_sync(describe.drawing)(SERVER, assistant)
         schemas = async_to_sync(describe.schemas)(SERVER, assistant)
-    except RequestError as error:
-        return {"notice": str(error)}
     except Exception as error:
-        # A factory is the project's code. Its message may quote the context that it was given.
-        logger.exception("Graph %r cannot be opened", assistant.graph_id)
-        return {"notice": f"The graph cannot be opened ({type(error).__name__}). See the log."}
+        # Drawing runs the project's reducers and edges on made-up values, which they may refuse.
+        return {"notice": f"The graph cannot be drawn. {column_text(str(error))}"}
     named = {
         name.title(): schemas[f"{name}_schema"] for name in ("input", "output", "state", "context")
     }

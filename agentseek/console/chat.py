@@ -1,19 +1,14 @@
 """A state's messages as a conversation."""
 
-import json
 from dataclasses import dataclass, field
 from typing import Any
 
 from agentseek.console.markup import clipped, one_line, tree
 from agentseek.core.encoding import parse_body
 from agentseek.core.errors import Invalid
-from runs.models import Event, Run
-from runs.streaming.frames import Batch
 
 _ROLES = {"human": "user", "ai": "assistant", "AIMessageChunk": "assistant", "developer": "system"}
 _STYLED = ("user", "assistant", "system", "tool")
-# How far back in the log the start of a message is looked for.
-_DRAFT_BATCHES = 2000
 
 
 def is_message(value: Any) -> bool:
@@ -113,32 +108,6 @@ def split_state(values: Any) -> tuple[list[Turn], Any]:
         unanswered |= {call.id: call for call in turn.calls if call.id}
         turns.append(turn)
     return turns, {name: value for name, value in values.items() if name != "messages"}
-
-
-def arriving_message(run: Run) -> dict[str, Any] | None:
-    """The message that a running run's model is writing, if the run logs its tokens."""
-    modes = run.kwargs["stream_mode"]
-    wanted = "messages" if "messages-tuple" in modes else "messages/partial"
-    if not {"messages", "messages-tuple"} & set(modes):
-        return None
-    rows = Event.objects.filter(thread_id=run.thread_id, last_seq__gt=run.seq_base, run_id=run.pk)
-    columns = rows.order_by("-last_seq").values_list("first_id", "count", "last_seq", "data")
-    newest = columns[:_DRAFT_BATCHES]
-    batches = (Batch(run.thread_id, run.pk, *row[:3], bytes(row[3])) for row in newest)
-    frames = (frame for batch in batches for frame in reversed(batch.frames()))
-    chunks: list[dict[str, Any]] = []
-    for frame in frames:
-        name = frame.name.partition("|")[0]
-        if name in ("values", "updates", "metadata") and "|" not in frame.name:
-            break  # An earlier step's message is in the state by now.
-        data = json.loads(frame.data) if name == wanted else None
-        if isinstance(data, list) and data and is_message(data[0]):
-            if chunks and (wanted != "messages" or data[0].get("id") != chunks[0].get("id")):
-                break
-            chunks.append(data[0])
-    if not chunks or role_of(chunks[0]) != "assistant":
-        return None
-    return {"id": chunks[0].get("id"), "text": "".join(map(text_of, reversed(chunks)))}
 
 
 def _blocks(message: dict[str, Any]) -> list[Any]:

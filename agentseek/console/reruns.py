@@ -44,12 +44,12 @@ def resume(thread_id: UUID, revision: str | None, answers: dict[str, Any] | None
         return _start(thread, last_started(thread_id), command=answers and {"resume": answers})
 
 
-def fork(thread_id: UUID, checkpoint: dict[str, Any], made_by: str) -> Run:
+def fork(thread_id: UUID, checkpoint_id: str, made_by: str) -> Run:
     """`made_by` is the id of the run that saved the checkpoint, if one did."""
     with atomic():
         thread, named = _locked(thread_id), id_search(made_by, "pk")
         model = thread.runs.filter(named).first() if named else None
-        return _start(thread, model or last_started(thread_id), checkpoint=checkpoint)
+        return _start(thread, model or last_started(thread_id), checkpoint_id=checkpoint_id)
 
 
 def retry(run_id: UUID) -> Run:

@@ -6,7 +6,7 @@ from typing import Any
 
 from asgiref.sync import async_to_sync
 from django.contrib import admin
-from django.db.models import Exists, OuterRef, Q, QuerySet, Sum
+from django.db.models import OuterRef, Q, QuerySet, Subquery, Sum
 from django.http import HttpRequest, QueryDict
 from django.utils import timezone
 from django.utils.html import format_html
@@ -130,7 +130,7 @@ class RunAdmin(ConsoleAdmin):
 
     @admin.display(description="Thread")
     def in_thread(self, run: Any) -> str:
-        return self.link(Thread, run.thread_id) if run.has_thread else NOTHING
+        return NOTHING if run.discard_at else self.link(Thread, run.thread_id)
 
     @admin.display(description="Error")
     def problem(self, run: Run) -> str:
@@ -144,8 +144,9 @@ class RunAdmin(ConsoleAdmin):
         return when(run.created_at)
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Run]:
-        kept = Exists(Thread.objects.kept().filter(pk=OuterRef("thread_id")))
-        return super().get_queryset(request).defer("secrets").annotate(has_thread=kept)
+        # Not EXISTS, for which Postgres would hash every thread.
+        discard_at = Subquery(Thread.objects.filter(pk=OuterRef("thread_id")).values("discard_at"))
+        return super().get_queryset(request).defer("secrets").annotate(discard_at=discard_at)
 
     def matching(self, term: str) -> Q:
         return id_search(term, "run_id", "thread__pk") or metadata_search(term)

@@ -16,7 +16,7 @@ from agentseek.console.redaction import redacted, redacted_settings
 from agentseek.console.timeline import id_of, place, saver
 from agentseek.core.access import SERVER
 from agentseek.core.encoding import column_text, dumps
-from agentseek.core.errors import Conflict, Invalid
+from agentseek.core.errors import Conflict
 from checkpoints.models import Checkpoint, Write
 from runs import service as runs
 from threads import service as threads
@@ -45,22 +45,17 @@ def go_on(thread: Thread, form: QueryDict) -> Done:
 
 def fork(thread: Thread, form: QueryDict) -> Done:
     wanted = column_text(form.get("checkpoint", ""))
-    row = Checkpoint.objects.filter(thread_id=str(thread.pk), checkpoint_id=wanted)
-    if (found := row.values("checkpoint_ns", "run_id", "metadata").first()) is None:
+    rows = Checkpoint.objects.filter(thread_id=str(thread.pk), checkpoint_id=wanted)
+    if (found := rows.values("run_id", "metadata").first()) is None:
         raise missing_checkpoint(thread.pk, wanted)
-    namespace = found["checkpoint_ns"]
-    checkpoint = {"checkpoint_ns": namespace, "checkpoint_id": wanted}
-    if namespace:
-        checkpoint["checkpoint_map"] = found["metadata"].get("parents", {}) | {namespace: wanted}
-    told = f"Forked from checkpoint {short_checkpoint(wanted)}"
+    # A fork gives a subgraph a new namespace, so LangGraph can only start that from its beginning.
+    start = found["metadata"].get("parents", {}).get("", wanted)
+    told = f"Forked from checkpoint {short_checkpoint(start)}"
     if text := form.get("values", "").strip():
-        if namespace:
-            raise Invalid("The state can be changed only at a step of the root graph.")
-        values = typed_json(text, "The update")
-        update = StateUpdate.model_validate({"values": values, "checkpoint": checkpoint})
-        made = async_to_sync(threads.update_state)(SERVER, thread.pk, update)
-        checkpoint["checkpoint_id"], told = id_of(made), f"{told} with a changed state"
-    run = reruns.fork(thread.pk, checkpoint, found["run_id"])
+        update = StateUpdate(values=typed_json(text, "The update"), checkpoint_id=start)
+        start = id_of(async_to_sync(threads.update_state)(SERVER, thread.pk, update))
+        told += " with a changed state"
+    run = reruns.fork(thread.pk, start, found["run_id"])
     return Done(f"{told}, as run {short(run.pk)}.")
 
 

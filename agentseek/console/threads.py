@@ -9,8 +9,9 @@ from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.utils.html import format_html
 
+from agentseek.console.arriving import arriving_message
 from agentseek.console.base import ConsoleAdmin
-from agentseek.console.chat import arriving_message, split_state
+from agentseek.console.chat import split_state
 from agentseek.console.lists import (
     GraphFilter,
     id_search,

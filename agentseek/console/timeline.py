@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
 from itertools import islice
@@ -160,7 +160,7 @@ class Step:
             if wrote and (name not in new or (name in old_versions and name not in old)):
                 # A DeltaChannel saves no value, only what was written to it.
                 for value in wrote:
-                    yield from changes({}, redacted({name: value}))
+                    yield from (replace(x, path=name) for x in changes({}, redacted({name: value})))
             else:
                 sides = [{name: values[name]} if name in values else {} for values in (old, new)]
                 yield from changes(*map(redacted, sides))

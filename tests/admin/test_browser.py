@@ -83,13 +83,18 @@ def test_a_failure_is_two_clicks_from_the_overview_to_its_retry(site, page):
     assert site.settled(thread)["values"]["log"] == ["asked", "planned", "published"]
 
 
-@pytest.mark.parametrize("stream_mode", ["messages-tuple", "messages"])
+@pytest.mark.parametrize("stream_mode", ["messages-tuple", "messages", "thread protocol"])
 def test_an_open_thread_follows_a_run_token_by_token(site, page, stream_mode):
     thread, cue = site.thread(), uuid4().hex
     page.goto(f"{site.url}{THREADS}{thread}/change/")
     page.evaluate("window.isSamePage = true")
 
-    site.api.runs.create(thread, "talker", input=say(cue), stream_mode=stream_mode)
+    if stream_mode == "thread protocol":
+        params = {"assistant_id": "talker", "input": say(cue)}
+        command = {"id": 1, "method": "run.start", "params": params}
+        site.api.http.post(f"/threads/{thread}/commands", json=command)
+    else:
+        site.api.runs.create(thread, "talker", input=say(cue), stream_mode=stream_mode)
     expect(page.locator(".as-from-user")).to_contain_text(cue)
     expect(page.locator("#as-draft .as-text")).to_have_text("The first half,")
     site.cue(cue)

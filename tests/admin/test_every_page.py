@@ -94,6 +94,10 @@ def test_a_viewer_sees_every_page_and_no_action(site, crowded):
         assert 'name="action"' not in text, path
 
 
+def test_serve_makes_no_user(site):
+    assert "admin" not in site.sessions
+
+
 def test_staff_without_permissions_see_nothing(site, crowded):
     assert "have permission to view" in site.get("", "nobody").text
     for path in crowded[1][1:]:

@@ -31,7 +31,7 @@ def test_an_assistant_shows_its_graph_and_is_rolled_back(site):
 def test_an_assistant_whose_factory_fails_still_has_a_page(site):
     assistant = site.api.assistants.create("unbuildable")["assistant_id"]
 
-    assert "cannot be opened (RuntimeError)" in site.page(ASSISTANTS, assistant).text
+    assert "The factory is out of order" in site.page(ASSISTANTS, assistant).text
 
 
 def test_a_cron_is_paused_fired_and_resumed(site):

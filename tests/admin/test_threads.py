@@ -62,6 +62,15 @@ def test_the_timeline_names_each_node_and_what_it_changed(site):
     assert "log[0]" not in steps[5]
 
 
+def test_the_timeline_understands_sends_and_channels_that_save_only_their_writes(site):
+    thread, _ = site.ran("tally", {"marks": ["first"]})
+
+    changed = next(iter(timeline(site, thread).values())).partition(" Writes")[0]
+
+    assert changed.startswith("mark ")
+    assert re.findall(r'"(\w+)"', changed) == ["a", "b"]
+
+
 def test_a_fork_reruns_with_a_changed_state_and_keeps_the_earlier_branch(site):
     thread, _ = site.ran("report", {"topic": "old"})
     step = step_called(timeline(site, thread), "plan")
@@ -76,7 +85,7 @@ def test_a_fork_reruns_with_a_changed_state_and_keeps_the_earlier_branch(site):
     assert "fork_thread Forked from checkpoint" in site.history(THREADS, thread)
 
 
-def test_a_fork_inside_a_subgraph_repeats_only_the_later_steps(site):
+def test_a_fork_inside_a_subgraph_starts_that_subgraph_again(site):
     thread, _ = site.ran("report", {"topic": "x"})
     step = step_called(timeline(site, thread), "research / search")
 
@@ -84,7 +93,7 @@ def test_a_fork_inside_a_subgraph_repeats_only_the_later_steps(site):
 
     assert site.settled(thread)["values"]["log"] == ["planned", "published"]
     steps = timeline(site, thread).values()
-    nodes = ("research / search", "research / rank", "publish")
+    nodes = ("plan", "research / search", "publish")
     assert [sum(x.startswith(node) for x in steps) for node in nodes] == [1, 2, 2]
 
 

@@ -8,8 +8,9 @@ from typing import Annotated
 from langchain_core.language_models.chat_models import BaseChatModel
 from langchain_core.messages import AIMessageChunk
 from langchain_core.outputs import ChatGenerationChunk
+from langgraph.channels import DeltaChannel
 from langgraph.graph import END, START, MessagesState, StateGraph
-from langgraph.types import interrupt
+from langgraph.types import Send, interrupt
 from typing_extensions import TypedDict
 
 
@@ -66,6 +67,14 @@ def ask(state, config):
 survey = StateGraph(Survey).add_node(ask).add_edge(START, "ask")
 
 
+class Tally(TypedDict):
+    marks: Annotated[list, DeltaChannel(lambda marks, writes: sum(writes, marks))]
+
+
+tally = StateGraph(Tally).add_node("mark", lambda given: {"marks": [given["name"]]})
+tally.add_conditional_edges(START, lambda _: [Send("mark", {"name": x}) for x in "ab"], ["mark"])
+
+
 class Hesitant(BaseChatModel):
     """Stops in the middle of its reply until it is cued."""
 
@@ -84,7 +93,7 @@ class Hesitant(BaseChatModel):
 
 
 async def talk(state):
-    return {"messages": [await Hesitant().ainvoke(state["messages"], stream=True)]}
+    return {"messages": [await Hesitant().ainvoke(state["messages"])]}
 
 
 talker = StateGraph(MessagesState).add_node(talk).add_edge(START, "talk")

@@ -1,0 +1,55 @@
+"""An operator's visit through Django's own handler. No process executes runs."""
+
+import os
+from uuid import uuid4
+
+from django.contrib.auth.models import Permission
+from django.core.management import call_command
+from django.test import Client
+from helpdesk.models import Agent, Ticket
+
+import agentseek
+
+for alias in dict.fromkeys(("default", os.environ["ALIAS"])):
+    call_command("migrate", database=alias, run_syncdb=True, verbosity=0)
+call_command("check", fail_level="ERROR")
+operator = Agent.objects.create(username="operator", is_staff=True)
+operator.user_permissions.set(Permission.objects.exclude(codename="delete_ticket"))
+(client := Client()).force_login(operator)
+
+
+def visit(path, form=None):
+    page = client.get(path) if form is None else client.post(path, form, follow=True)
+    assert page.status_code == 200, path
+    return page.content.decode()
+
+
+index = visit("/backoffice/")
+assert "Site administration" in index
+assert "Runs by hour" not in index
+assert 'href="/backoffice/agentseek/overview/"' in index
+
+for site in ("backoffice", "operations"):
+    run = agentseek.start_run("echo", {"messages": ["hello"]}, thread=uuid4())
+    run_page = f"/{site}/agentseek_runs/run/{run.pk}/"
+    thread_page = f"/{site}/agentseek_threads/thread/{run.thread_id}/"
+
+    overview = visit(f"/{site}/agentseek/overview/")
+    assert "no run can start" in overview
+    assert 'class="as-pending" style="height: 50.00%"' in overview
+    assert "Nothing is waiting" in visit(f"/{site}/agentseek/approvals/")
+    assert "There is no live worker" in visit(f"{run_page}change/")
+    assert f'href="{run_page}change/"' in visit(f"{thread_page}change/")
+    assert "Cancelled the run" in visit(f"{run_page}do/cancel/", {})
+    assert "Retried as run" in visit(f"{run_page}do/retry/", {})
+    assert "Copied to thread" in visit(f"{thread_page}do/copy/", {})
+    assert "operator" in visit(f"{thread_page}history/").partition("change-history")[2]
+
+    if site == "backoffice" and os.environ["ALIAS"] == "default":
+        ticket = Ticket.objects.create(thread_id=run.thread_id)
+        assert "also delete tickets" in visit(f"{thread_page}delete/", {"post": "yes"})
+        ticket.delete()
+    assert "Deleted thread" in visit(f"{thread_page}delete/", {"post": "yes"})
+    assert not agentseek.Thread.objects.filter(pk=run.thread_id).exists()
+
+print("The visit is over.")
