@@ -73,7 +73,7 @@ async def serve_routes(scope: Scope, receive: Receive, send: Send) -> None:
 
 async def send_response(response: HttpResponse, send: Send) -> None:
     body, headers = response.content, asgi_headers(response)
-    if response.status_code != 204:
+    if response.status_code not in (204, 304):
         headers.append((b"content-length", b"%d" % len(body)))
     await send({"type": "http.response.start", "status": response.status_code, "headers": headers})
     await send({"type": "http.response.body", "body": body})

@@ -80,7 +80,7 @@ class Recorder:
 
     def emit(self, name: str, data: bytes) -> None:
         # Tokens and progress are read as they come. A state's events mostly precede a commit.
-        self._log(encode(name, data), is_live=not name.startswith(_OF_STATE))
+        self._log(encode(name, data), is_live=not name.removeprefix("v2/").startswith(_OF_STATE))
 
     async def emit_question(self, name: str, data: bytes, is_root: bool) -> None:
         # An answer is checked against the root graph's saved writes, so those must come first.
