@@ -7,7 +7,8 @@ from langgraph.types import StateSnapshot
 
 from agentseek.core.access import Caller
 from agentseek.core.db.bridge import db
-from agentseek.core.encoding import dumps
+from agentseek.core.encoding import describe_error, dumps
+from agentseek.core.errors import RequestError
 from assistants.graphs import Graph
 from runs.models import Run
 from runs.streaming.modes import INTERRUPT
@@ -31,7 +32,11 @@ def failed(error: dict[str, str]) -> bytes:
 
 
 async def wait_for_result(caller: Caller, reader: RunReader) -> bytes:
-    return await reader.ended() or await read_result(caller, reader.run_id)
+    try:
+        return await reader.ended() or await read_result(caller, reader.run_id)
+    except RequestError as error:
+        # Its graph is gone, or cannot be built. The status has been sent already.
+        return failed(describe_error(error))
 
 
 async def read_result(caller: Caller, run_id: UUID) -> bytes:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from unittest.mock import patch
 
 import pytest
@@ -9,6 +10,7 @@ import pytest
 from agentseek import apply_env, load_config
 from agentseek.core.db.urls import database_settings
 from agentseek.core.errors import ConfigError
+from agentseek.core.imports import import_object
 
 GRAPHS = {"graphs": {"é": "./graph.py:graph"}}
 PRETTY = json.dumps(GRAPHS, indent=2, ensure_ascii=False)
@@ -65,6 +67,26 @@ def test_a_bad_config_is_refused_with_its_file_and_its_place(load, content, sayi
     with pytest.raises(ConfigError, match=r"langgraph\.json: ") as caught:
         load(content)
 
+    assert saying in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("spec", "saying"),
+    [
+        ("./graph.py", "is not ./file.py:name"),
+        ("./missing.py:graph", "there is no file"),
+        ("./agent.ts:graph", "is JavaScript"),
+        ("not_installed.graph:graph", "No module named 'not_installed'"),
+        ("./exits.py:graph", "SystemExit: no key"),
+    ],
+)
+def test_a_bad_spec_is_refused_with_its_key_and_its_cause(load, tmp_path, spec, saying):
+    (tmp_path / "exits.py").write_text("raise SystemExit('no key')")
+
+    with patch.object(sys, "path", [*sys.path]), pytest.raises(ConfigError) as caught:
+        import_object(load(GRAPHS), "graphs.g", spec)
+
+    assert "langgraph.json: graphs.g: " in str(caught.value)
     assert saying in str(caught.value)
 
 

@@ -8,6 +8,8 @@ def test_dev_restarts_on_each_kind_of_edit_and_survives_a_broken_one(deploy):
     dev = project.serve(command="dev")
     with project.client() as client:
         thread = client.threads.create()["thread_id"]
+        run = client.runs.create(thread, "g", input={})["run_id"]
+        client.runs.join(thread, run)
 
     def save(name, text, then="AgentSeek is serving"):
         times = dev.log().count(then) + 1
@@ -24,7 +26,8 @@ def test_dev_restarts_on_each_kind_of_edit_and_survives_a_broken_one(deploy):
     assert ask(project, "renamed", "WORD") == {"said": "again", "variables": {"WORD": None}}
 
     with project.client() as client:
-        assert client.threads.get(thread)["status"] == "idle"
+        assert client.threads.get(thread)["values"]["said"] == "first"
+        assert "no graph 'g'" in client.runs.join(thread, run)["__error__"]["message"]
     with project.http(host="example.com") as http:
         assert "ALLOWED_HOSTS" in http.get("/ok").json()["detail"]
     assert dev.stop() == 0
