@@ -7,8 +7,7 @@ if TYPE_CHECKING:
     from agentseek.console import register as register_admin
     from agentseek.core.config import apply_env, load_config
     from agentseek.core.errors import Conflict, Invalid, NotFound
-    from agentseek.host import APPS
-    from agentseek.host.asgi import wrap_asgi
+    from agentseek.host import APPS, wrap_asgi
     from agentseek.host.calls import cancel_run, erase_user, resume_run, start_run
     from agentseek.host.owners import user_namespace
     from agentseek.host.router import DatabaseRouter
@@ -41,7 +40,7 @@ _HOMES = {
     "session_auth": "agentseek.host.sessions",
     "start_run": "agentseek.host.calls",
     "user_namespace": "agentseek.host.owners",
-    "wrap_asgi": "agentseek.host.asgi",
+    "wrap_asgi": "agentseek.host",
 }
 
 __all__ = [

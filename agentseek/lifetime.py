@@ -8,7 +8,7 @@ from agentseek.core import loopback
 from agentseek.core.custom_app import custom_lifespan
 from runs.engine import Engine
 
-# The engine of this process, while it runs.
+# Holds this process's engine, once it has started.
 engines: list[Engine] = []
 
 

@@ -18,7 +18,7 @@ from agentseek.core.errors import ConfigError
 from agentseek.core.options import options
 from agentseek.core.project import is_standalone, project
 from agentseek.gateways.ui import prepare_ui
-from agentseek.host.asgi import wrap_asgi
+from agentseek.host import wrap_asgi
 from agentseek.lifetime import running
 from agentseek.startup import prepare, tune_interpreter
 from agentseek.web.front import Front
@@ -68,7 +68,7 @@ def _application() -> Any:
     if is_standalone():
         return Front()
     path = getattr(settings, "ASGI_APPLICATION", None)
-    return import_string(path) if path else wrap_asgi(ASGIHandler())  # type: ignore[arg-type]
+    return import_string(path) if path else wrap_asgi(ASGIHandler())
 
 
 async def _live(server: Any, banner: str) -> None:

@@ -10,7 +10,7 @@ from django.db import connections
 from agentseek.core import loopback
 from agentseek.core.access import project_auth
 from agentseek.core.authentication import authenticator
-from agentseek.core.config import apply_env, unknown_keys
+from agentseek.core.config import unknown_keys
 from agentseek.core.db.migrate import migrate, pending_migrations
 from agentseek.core.errors import ConfigError
 from agentseek.core.options import options
@@ -30,8 +30,6 @@ def load_project() -> None:
     config = project()
     for key in unknown_keys(config):
         logger.warning("%s: %s is not a key that AgentSeek knows, and is ignored", config.file, key)
-    if config.env and not is_standalone():
-        apply_env(config)
     # First, since a module may call `get_client()` as it is imported.
     loopback.install(from_inside)
     project_serde()

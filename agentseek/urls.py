@@ -12,7 +12,7 @@ from django.views.decorators.csrf import csrf_exempt
 
 from agentseek.core.http import reply
 from agentseek.core.project import is_standalone
-from agentseek.host.checks import basic_faults
+from agentseek.host.checks import setting_faults
 
 
 @csrf_exempt
@@ -23,8 +23,8 @@ def _unwrapped(request: HttpRequest, **_: Any) -> HttpResponse:
 
 app_name = "agentseek"
 urlpatterns: list[URLPattern] = []
-# Else `manage.py check` would end in a traceback here, before it had explained them.
-if is_standalone() or not basic_faults():
+# Else `manage.py check` would end in a traceback here, before it had explained the fault.
+if is_standalone() or not setting_faults():
     from agentseek.api import api_patterns
 
     urlpatterns += [URLPattern(x.pattern, _unwrapped, name=x.name) for x in api_patterns]

@@ -86,7 +86,7 @@ def chosen_headers(scope: Scope, patterns: HeaderPatterns) -> dict[str, str]:
 def authenticator() -> tuple[Callable[..., Any], list[str]]:
     """The handler and the names that it takes. Raises ConfigError for one that we cannot give."""
     auth: Any = project_auth()
-    names = []
+    names: list[str] = []
     for name, parameter in inspect.signature(auth._authenticate_handler).parameters.items():
         if parameter.kind is parameter.VAR_KEYWORD:
             names += _PARAMETERS

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from django.conf import settings
 
-from agentseek.core.config import FILE_NAME, Config, load_config, parse_config
+from agentseek.core.config import FILE_NAME, Config, apply_env, load_config, parse_config
 from agentseek.core.options import options
 
 _current: Config | None = None
@@ -16,9 +16,13 @@ def project() -> Config:
         source = options().config
         base = Path(getattr(settings, "BASE_DIR", ".")).resolve()
         is_inline = isinstance(source, dict)
-        _current = (
+        config = (
             parse_config(source, base / FILE_NAME) if is_inline else load_config(base / str(source))
         )
+        # Only a host comes this way. Our own settings have chosen the project, and applied its env.
+        if config.env:
+            apply_env(config)
+        _current = config
     return _current
 
 

@@ -22,20 +22,12 @@ logger = logging.getLogger("agentseek")
 
 _RETRY_SECONDS = 2
 
-# A system check looks here, since the wrapper may lie inside the host's own middleware.
-wrapped: list[ASGIApp] = []
 
-
-def wrap_asgi(application: ASGIApp) -> ASGIApp:
-    """Answer the routes of `include("agentseek.urls")`, and pass every other request on."""
-    wrapped.append(application)
-    loopback.install(from_inside)
-    return _Wrapper(application)
-
-
-class _Wrapper:
+class Wrapper:
     def __init__(self, site: ASGIApp) -> None:
         self._site, self._life = site, _Life()
+        # The host's views may call `get_client()` while the engine is still starting.
+        loopback.install(from_inside)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
@@ -131,8 +123,8 @@ class _Life:
                 self._is_settled.set()
                 await self._is_ending.wait()
         except Exception as error:
-            trace = not isinstance(error, ConfigError)
-            logger.error("AgentSeek could not start: %s", error, exc_info=trace)
+            what, trace = "stop" if engines else "start", not isinstance(error, ConfigError)
+            logger.error("AgentSeek could not %s: %s", what, error, exc_info=trace)
             self._failed_at = time.monotonic()
         finally:
             self._is_settled.set()

@@ -15,52 +15,39 @@ from django.utils.module_loading import import_string
 from agentseek.core.errors import ConfigError
 from agentseek.core.options import options
 from agentseek.core.project import project
-from agentseek.host import APPS
+from agentseek.host import wrapped
 from agentseek.host.router import is_ours
 
 
 def check_host(**_: Any) -> list[CheckMessage]:
-    return basic_faults() or [*_database(), *_urls(), *_asgi(), *_auth(), *_commands()]
+    return setting_faults() or [*_database(), *_urls(), *_asgi(), *_auth(), *_commands()]
 
 
-def basic_faults() -> list[CheckMessage]:
-    """Those with which the API cannot even be imported."""
-    return [*_apps(), *_setting()]
-
-
-def _apps() -> Iterator[CheckMessage]:
-    ours = {app.name for app in apps.get_app_configs() if app.label.startswith("agentseek")}
-    if missing := [name for name in APPS if name not in ours]:
-        yield Error(
-            f"These apps of AgentSeek are not installed: {', '.join(missing)}.",
-            "Add `*agentseek.APPS` to INSTALLED_APPS. Rename a package of yours with such a name.",
-            id="agentseek.E001",
-        )
-
-
-def _setting() -> Iterator[CheckMessage]:
+def setting_faults() -> list[CheckMessage]:
+    """With one of these, the API cannot even be imported."""
     try:
         project()
     except ConfigError as error:
         hint = 'CONFIG is the path of a langgraph.json, or its keys: {"graphs": {...}}.'
-        yield Error(f"The AGENTSEEK setting is wrong: {error}", hint, id="agentseek.E002")
+        return [Error(f"The AGENTSEEK setting is wrong: {error}", hint, id="agentseek.E001")]
+    return []
 
 
 def _database() -> Iterator[CheckMessage]:
     if not settings.USE_TZ:
-        yield Error("AgentSeek needs USE_TZ = True.", id="agentseek.E003")
+        yield Error("AgentSeek needs USE_TZ = True.", id="agentseek.E002")
     alias = options().database
     vendor = connections[alias].vendor if alias in connections else None
     if vendor not in ("postgresql", "sqlite"):
         message = f'AGENTSEEK["DATABASE"]: {alias!r} is no Postgres or SQLite entry of DATABASES.'
-        yield Error(message, id="agentseek.E004")
+        yield Error(message, id="agentseek.E003")
         return
     ours = [model for model in apps.get_models() if is_ours(model._meta.app_label)]
     if {route(x) for x in ours for route in (router.db_for_read, router.db_for_write)} != {alias}:
         yield Error(
             f"AgentSeek's queries are not all routed to the database {alias!r}.",
             'Put "agentseek.DatabaseRouter" first in DATABASE_ROUTERS.',
-            id="agentseek.E005",
+            id="agentseek.E004",
         )
     links = [link for model in ours for link in model._meta.get_fields(include_hidden=True)]
     for link in links if alias != DEFAULT_DB_ALIAS else ():
@@ -70,16 +57,16 @@ def _database() -> Iterator[CheckMessage]:
                 f"A foreign key cannot reach {link.model.__name__} in the database {alias!r}.",
                 "Keep the id in a UUIDField, or use one database.",
                 holder,
-                "agentseek.E006",
+                "agentseek.E005",
             )
     if vendor == "sqlite" and not options().embedded:
-        yield Error('AGENTSEEK["REDIS_URL"] needs Postgres, not SQLite.', id="agentseek.E007")
+        yield Error('AGENTSEEK["REDIS_URL"] needs Postgres, not SQLite.', id="agentseek.E006")
     mode = connections[alias].settings_dict["OPTIONS"].get("transaction_mode") or ""
     if vendor == "sqlite" and mode.upper() not in ("IMMEDIATE", "EXCLUSIVE"):
         yield Error(
             'With runs writing beside your views, SQLite would fail with "database is locked".',
             f'In DATABASES["{alias}"]["OPTIONS"], set "transaction_mode": "IMMEDIATE".',
-            id="agentseek.E008",
+            id="agentseek.E007",
         )
 
 
@@ -90,22 +77,22 @@ def _urls() -> Iterator[CheckMessage]:
         prefix = api_prefix()
     except NoReverseMatch:
         hint = 'Add path("agents/", include("agentseek.urls")), with any fixed prefix.'
-        yield Error("The URLconf does not include AgentSeek.", hint, id="agentseek.E009")
+        yield Error("The URLconf does not include AgentSeek.", hint, id="agentseek.E008")
         return
     if "agentseek" not in (first := resolve(f"{prefix}/ok")).app_names:
         message = f"The URL pattern {first.route!r} hides AgentSeek's routes."
-        yield Error(message, 'Move include("agentseek.urls") above it.', id="agentseek.E010")
+        yield Error(message, 'Move include("agentseek.urls") above it.', id="agentseek.E009")
     if project().http.mount_prefix.rstrip("/") not in ("", prefix):
         message = f"http.mount_prefix differs from where the URLconf includes the API, {prefix!r}."
-        yield Error(message, "Remove http.mount_prefix.", id="agentseek.E011")
+        yield Error(message, "Remove http.mount_prefix.", id="agentseek.E010")
 
 
 def _asgi() -> Iterator[CheckMessage]:
     if path := getattr(settings, "ASGI_APPLICATION", None):
         import_string(path)
-        if not getattr(sys.modules.get("agentseek.host.asgi"), "wrapped", None):
+        if not wrapped:
             hint = "In that module: application = agentseek.wrap_asgi(application)"
-            yield Error(f"{path} does not serve AgentSeek's routes.", hint, id="agentseek.E012")
+            yield Error(f"{path} does not serve AgentSeek's routes.", hint, id="agentseek.E011")
 
 
 def _auth() -> Iterator[CheckMessage]:
@@ -114,20 +101,20 @@ def _auth() -> Iterator[CheckMessage]:
     try:
         auth = project_auth()
     except ConfigError as error:
-        yield Error(str(error), id="agentseek.E013")
+        yield Error(str(error), id="agentseek.E012")
         return
     if auth is None:
         hint = 'In CONFIG, set "auth": {"path": "agentseek:session_auth"}, or name your own.'
         yield Warning("Anyone who can reach the site may use the API.", hint, id="agentseek.W001")
     elif options().dev and not settings.DEBUG:
         message = 'With AGENTSEEK["DEV"], anyone who sends Studio\'s header skips authentication.'
-        yield Error(message, "Set it only together with DEBUG.", id="agentseek.E014")
+        yield Error(message, "Set it only together with DEBUG.", id="agentseek.E013")
     if auth is getattr(sys.modules.get("agentseek.host.sessions"), "session_auth", NotImplemented):
         if not apps.is_installed("django.contrib.auth"):
-            yield Error("session_auth needs the app django.contrib.auth.", id="agentseek.E015")
+            yield Error("session_auth needs the app django.contrib.auth.", id="agentseek.E014")
         if project().auth.cache:
             message = "With auth.cache, session_auth would miss CSRF checks and sign-outs."
-            yield Error(message, "Remove auth.cache.", id="agentseek.E016")
+            yield Error(message, "Remove auth.cache.", id="agentseek.E015")
 
 
 def _commands() -> Iterator[CheckMessage]:

@@ -15,7 +15,7 @@ OWNER = "owner"
 def as_user(account: "AbstractBaseUser") -> User:
     """The user that handlers and graphs see. Its identity is the primary key, as text."""
     flags: dict[str, Any] = {x: getattr(account, x, False) for x in ("is_staff", "is_superuser")}
-    granted = getattr(account, "get_all_permissions", set)()
+    granted: set[str] = getattr(account, "get_all_permissions", set)()
     names = {"identity": str(account.pk), "display_name": account.get_username()}
     return User(names | flags | {"permissions": sorted(granted)})
 

@@ -33,7 +33,7 @@ class _Csrf(CsrfViewMiddleware):
 @session_auth.authenticate
 def _signed_in(scope: Scope) -> User:
     scheme = scope.get("scheme", "http").replace("ws", "http")
-    request: Any = ASGIRequest({**scope, "scheme": scheme}, BytesIO())  # type: ignore[arg-type]
+    request: Any = ASGIRequest({**scope, "scheme": scheme}, BytesIO())
     key = request.COOKIES.get(settings.SESSION_COOKIE_NAME)
     request.session = import_module(settings.SESSION_ENGINE).SessionStore(key)
     # Django does this after SECRET_KEY was rotated, and we send no cookie with the new key.

@@ -107,7 +107,7 @@ async def _respond(scope: Scope, receive: Receive) -> Any:
     if (body := await read_body(receive)) is None:
         return None
     try:
-        request: Any = ASGIRequest(scope, BytesIO())  # type: ignore[arg-type]
+        request: Any = ASGIRequest(scope, BytesIO())
     except (LookupError, ValueError) as error:
         raise RequestError(f"The request's headers cannot be read: {error}") from None
     # Every body is an object with defaults, so a client may leave it out.

@@ -22,7 +22,8 @@ import inspect, json
 from agentseek.api import api_patterns
 found = set()
 for pattern in api_patterns:
-    view = inspect.getclosurevars(pattern.callback).nonlocals.get("self") if inspect.isfunction(pattern.callback) else None
+    is_ninjas = inspect.isfunction(pattern.callback)
+    view = is_ninjas and inspect.getclosurevars(pattern.callback).nonlocals.get("self")
     methods = [m for operation in view.operations for m in operation.methods] if view else ["GET"]
     found |= {(method, f"/{pattern.pattern}") for method in methods}
 print(json.dumps(sorted(found)))

@@ -59,7 +59,7 @@ def test_each_form_of_user_reaches_the_graph(server, name, org, permissions):
 
 
 def test_a_client_cannot_tell_the_graph_that_it_is_someone_else(server):
-    claims = {x: "root" for x in ("user_id", "langgraph_auth_user", "langgraph_auth_user_id")}
+    claims = dict.fromkeys(("user_id", "langgraph_auth_user", "langgraph_auth_user_id"), "root")
     claims["langgraph_auth_permissions"] = ["root"]
     client = server.client(**bearer("ann"))
     for given in ({"config": {"configurable": claims}}, {"context": claims}):

@@ -11,6 +11,14 @@ from websockets.sync.client import connect
 from tests.host.support import MANAGE, Member, append, manage, start
 from tests.support.server import Deployment
 
+LATER = """
+from django.db import migrations
+
+class Migration(migrations.Migration):
+    dependencies = [("shop", "0001_initial")]
+    operations = [migrations.DeleteModel("Note")]
+"""
+
 
 @pytest.fixture(scope="module")
 def host(mode, services_for, tmp_path_factory):
@@ -18,6 +26,8 @@ def host(mode, services_for, tmp_path_factory):
         if mode == "cluster":
             append(project, "mysite/settings.py", 'INSTALLED_APPS += ["daphne", "channels"]')
         manage(project, "migrate")
+        # AgentSeek must neither apply a migration of the host's nor wait for it.
+        (project.folder / "shop/migrations/0002_later.py").write_text(LATER)
         worker = project.spawn([*MANAGE, "runworker"]) if mode == "cluster" else None
         start(project, "serve" if worker else "daphne")
         if worker:

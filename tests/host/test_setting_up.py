@@ -60,10 +60,14 @@ def test_without_the_wrapper_every_route_refuses_and_says_why(deploy):
         assert (answer.status_code, "wrap_asgi" in answer.json()["detail"]) == (503, True)
 
 
-def test_check_explains_missing_apps_and_a_bad_setting(deploy):
+def test_check_explains_a_bad_setting_and_a_missing_app(deploy):
     project = deploy("host")
-    append(project, SETTINGS, 'INSTALLED_APPS.remove("runs")\nAGENTSEEK["N_WORKERS"] = "many"')
-    assert faults(project) == {"E001", "E002"}
+    append(project, SETTINGS, 'AGENTSEEK["N_WORKERS"] = "many"')
+    assert "(agentseek.E001) The AGENTSEEK setting is wrong: N_WORKERS" in manage(
+        project, "check", status=1
+    )
+    append(project, SETTINGS, 'INSTALLED_APPS.remove("runs")')
+    assert "INSTALLED_APPS lacks AgentSeek's runs" in manage(project, "check", status=1)
 
 
 def test_check_explains_the_database_and_the_wrapper(deploy):
@@ -80,7 +84,7 @@ AGENTSEEK["CONFIG"]["http"]["mount_prefix"] = "/v1"
     append(project, "mysite/urls.py", 'urlpatterns.insert(0, path("<path:page>", notes))')
     link = 'models.ForeignKey("agentseek_threads.Thread", models.CASCADE)'
     append(project, "shop/models.py", f"class Link(models.Model): thread = {link}")
-    expected = "E003 E005 E006 E007 E008 E010 E011 E012 E014 E016 W002"
+    expected = "E002 E004 E005 E006 E007 E009 E010 E011 E013 E015 W002"
     assert faults(project) == set(expected.split())
 
 
@@ -88,4 +92,4 @@ def test_check_explains_an_unknown_alias_a_missing_include_and_an_open_api(deplo
     project = deploy("host", files={"mysite/urls.py": "urlpatterns = []"})
     wrong = 'AGENTSEEK["DATABASE"] = "nonesuch"\ndel AGENTSEEK["CONFIG"]["auth"], MIDDLEWARE[-1]'
     append(project, SETTINGS, wrong)
-    assert faults(project) == {"E004", "E009", "W001"}
+    assert faults(project) == {"E003", "E008", "W001"}

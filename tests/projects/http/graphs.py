@@ -1,4 +1,5 @@
 import asyncio
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypedDict
@@ -79,3 +80,8 @@ def name_its_type(state):
 
 echo, gated, caller = graph_of(describe), graph_of(wait_at_the_gate), graph_of(call_the_api)
 keeper = graph_of(pack, name_its_type)
+
+
+def noisy():
+    logging.getLogger("noisy").warning("Building the graph")
+    return echo

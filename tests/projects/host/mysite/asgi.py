@@ -6,5 +6,4 @@ import agentseek
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "mysite.settings")
 
-application = get_asgi_application()
-application = agentseek.wrap_asgi(application)
+application = agentseek.wrap_asgi(get_asgi_application())

@@ -43,5 +43,8 @@ def sqlite(name):
     return {"ENGINE": "django.db.backends.sqlite3", "NAME": BASE_DIR / name, "OPTIONS": options}
 
 
-DATABASES = {"default": dj_database_url.config(conn_max_age=None) or sqlite("site.sqlite3")}
+_url = os.environ.get("DATABASE_URL")
+DATABASES = {
+    "default": dj_database_url.parse(_url, conn_max_age=None) if _url else sqlite("site.sqlite3")
+}
 DATABASES["default"]["ATOMIC_REQUESTS"] = True
