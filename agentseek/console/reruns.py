@@ -23,6 +23,7 @@ from threads.models import Thread
 
 RETRYABLE = (RunStatus.ERROR, RunStatus.TIMEOUT, RunStatus.INTERRUPTED)
 RETRY_OF = "retry_of"
+_CHANGED = "The thread has changed since this page was loaded. Look at it again."
 
 
 def last_started(thread_id: UUID) -> Run | None:
@@ -33,47 +34,33 @@ def last_started(thread_id: UUID) -> Run | None:
 def check_unchanged(thread: Thread, revision: str | None) -> None:
     """An interrupt's id is not enough: a node that asks twice gives both questions the same one."""
     if str(thread.revision) != revision:
-        raise Conflict("The thread has changed since this page was loaded. Look at it again.")
+        raise Conflict(_CHANGED)
 
 
-def resume(thread_id: UUID, revision: str | None, answers: dict[str, Any] | None) -> Run:
+def resume(thread: Thread, answers: dict[str, Any] | None) -> Run:
     """Answer interrupts by id, or with None go on from a breakpoint."""
-    with atomic():
-        thread = _locked(thread_id)
-        check_unchanged(thread, revision)
-        return _start(thread, last_started(thread_id), command=answers and {"resume": answers})
+    return _start(thread, last_started(thread.pk), command=answers and {"resume": answers})
 
 
 def fork(thread_id: UUID, checkpoint_id: str, made_by: str) -> Run:
     """`made_by` is the id of the run that saved the checkpoint, if one did."""
-    with atomic():
-        thread, named = _locked(thread_id), id_search(made_by, "pk")
-        model = thread.runs.filter(named).first() if named else None
-        return _start(thread, model or last_started(thread_id), checkpoint_id=checkpoint_id)
+    thread, named = Thread.objects.light().find(thread_id), id_search(made_by, "pk")
+    model = thread.runs.filter(named).first() if named else None
+    return _start(thread, model or last_started(thread_id), checkpoint_id=checkpoint_id)
 
 
-def retry(run_id: UUID) -> Run:
+def retry(run: Run) -> Run:
     """Go on from where the run stopped. Only if it saved nothing is its input sent again."""
-    with atomic():
-        run = Run.objects.find(run_id)
-        if run.status not in RETRYABLE:
-            raise Conflict("Only a run that failed, timed out or was cancelled can be retried.")
-        thread = Thread.objects.light().select_for_update(no_key=True).find(run.thread_id)
-        is_stateless = run.kwargs["temporary"]
-        later = (Run.objects if is_stateless else thread.runs).filter(created_at__gt=run.created_at)
-        if later.filter(metadata__holds={RETRY_OF: str(run.pk)}).exists():
-            raise Conflict("The run has been retried already.")
-        if is_stateless:
-            return _start(None, run, retry_of=run, **_request_of(run))
-        if run.attempt and not _is_last_word(run):
-            raise Conflict(
-                "The thread has moved on since this run. Fork from its timeline instead."
-            )
-        return _start(thread, run, retry_of=run, **{} if _has_saved(run) else _request_of(run))
-
-
-def _locked(thread_id: UUID) -> Thread:
-    return Thread.objects.light().kept().select_for_update(no_key=True).find(thread_id)
+    if run.status not in RETRYABLE:
+        raise Conflict("Only a run that failed, timed out or was cancelled can be retried.")
+    thread, is_stateless = Thread.objects.light().find(run.thread_id), run.kwargs["temporary"]
+    later = (Run.objects if is_stateless else thread.runs).filter(created_at__gt=run.created_at)
+    if later.filter(metadata__holds={RETRY_OF: str(run.pk)}).exists():
+        raise Conflict("The run has been retried already.")
+    if run.attempt and not _is_last_word(run):
+        raise Conflict("The thread has moved on since this run. Fork from its timeline instead.")
+    request = _request_of(run) if is_stateless or not _has_saved(run) else {}
+    return _start(thread, run, is_retry=True, **request)
 
 
 def _is_last_word(run: Run) -> bool:
@@ -100,26 +87,30 @@ def _request_of(run: Run) -> dict[str, Any]:
     return {"input": run.kwargs["input"], "command": command, "checkpoint": checkpoint}
 
 
-def _start(
-    thread: Thread | None, model: Run | None, retry_of: Run | None = None, **request: Any
-) -> Run:
-    """With the thread locked. A thread that was copied or imported has no run to go by."""
+def _start(thread: Thread, model: Run | None, is_retry: bool = False, **request: Any) -> Run:
+    """Unless the thread has changed since it was read. A copied thread has no run to go by."""
     if model is not None:
         metadata = {name: value for name, value in model.metadata.items() if name != RETRY_OF}
-        metadata |= {RETRY_OF: str(retry_of.pk)} if retry_of else {}
+        metadata |= {RETRY_OF: str(model.pk)} if is_retry else {}
         request |= {"assistant_id": str(model.assistant_id), "metadata": metadata}
-    elif thread is not None and thread.graph_id:
+    elif thread.graph_id:
         assistant_id = str(thread.metadata.get("assistant_id") or thread.graph_id)[:255]
         request |= {"assistant_id": assistant_id, "context": thread.config.get("configurable")}
     else:
         raise Conflict("The thread has no graph yet.")
     body = RunCreate.model_validate(request | {"multitask_strategy": "reject"})
-    draft = Draft.of(_owner(model), thread.pk if thread else None, body)
+    draft = Draft.of(_owner(model), None if thread.discard_at else thread.pk, body)
     if model is not None:
         own = {name: draft.kwargs[name] for name in ("input", "command", "temporary")}
         config = {k: v for k, v in model.kwargs["config"].items() if k != "configurable"}
         draft.kwargs = model.kwargs | own | {"config": config}
-    return queue.enqueue([draft])[0]
+    with atomic():
+        [run] = queue.enqueue([draft])
+        # Afterwards, since the queue locks the assistant before the thread.
+        unchanged = Thread.objects.filter(pk=thread.pk, revision=thread.revision)
+        if not unchanged.update(revision=thread.revision + 1):
+            raise Conflict(_CHANGED)
+    return run
 
 
 def _owner(run: Run | None) -> Caller:

@@ -96,7 +96,7 @@ def cancel(run: Run, form: QueryDict) -> Done:
 
 
 def retry(run: Run, form: QueryDict) -> Done:
-    made = reruns.retry(run.pk)
+    made = reruns.retry(run)
     return Done(f"Retried as run {short(made.pk)}.", show=made)
 
 

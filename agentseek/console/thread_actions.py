@@ -32,14 +32,15 @@ def answer(thread: Thread, form: QueryDict) -> Done:
     if question is None:
         raise Conflict("That interrupt is not waiting. It may have been answered already.")
     value, told = question.answer(form)
-    run = reruns.resume(thread.pk, form.get("revision"), {question.id: value})
+    run = reruns.resume(thread, {question.id: value})
     return Done(f"Answered with {told}, as run {short(run.pk)}.")
 
 
 def go_on(thread: Thread, form: QueryDict) -> Done:
+    reruns.check_unchanged(thread, form.get("revision"))
     if thread.status != ThreadStatus.INTERRUPTED or thread.interrupts:
         raise Conflict("The thread is not paused between two steps.")
-    run = reruns.resume(thread.pk, form.get("revision"), None)
+    run = reruns.resume(thread, None)
     return Done(f"Continued as run {short(run.pk)}.")
 
 

@@ -48,7 +48,7 @@ def plain(markup):
 
 def text_of(page):
     """What a reader sees of a page, without the menu."""
-    return plain(page.text.partition("<main")[2])
+    return plain(page.text.partition("<main")[2].partition(">")[2])
 
 
 def rows_of(page):
@@ -69,14 +69,15 @@ class Site:
         self.deployment, self.url = deployment, f"{deployment.url}/admin/"
         self.api = deployment.client(authorization=ADA)
         self.sessions = json.loads(deployment.shell(_OPERATORS).splitlines()[-1])
-        self._http = httpx.Client(base_url=self.url, timeout=60)
 
     def request(self, method, path, user="root", data=None, has_token=True):
         """Follows redirects, so that the answer shows the admin's messages."""
         token = uuid4().hex
-        self._http.cookies = {"sessionid": self.sessions[user], "csrftoken": token}
+        cookies = {"sessionid": self.sessions[user], "csrftoken": token}
         headers = {"X-CSRFToken": token} if has_token else {}
-        return self._http.request(method, path, data=data, headers=headers, follow_redirects=True)
+        # Loading certificates for each of these plain HTTP clients would take most of the time.
+        with httpx.Client(base_url=self.url, cookies=cookies, timeout=60, verify=False) as http:
+            return http.request(method, path, data=data, headers=headers, follow_redirects=True)
 
     def get(self, path, user="root"):
         page = self.request("GET", path, user)

@@ -1,6 +1,8 @@
 """Answering interrupts."""
 
 import json
+import re
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -31,6 +33,8 @@ def test_each_tool_call_of_a_request_gets_its_own_decision(site):
 
 def test_parallel_interrupts_are_answered_one_at_a_time(site):
     thread, _ = site.ran("support_per_call", say("Refund A-1 and A-2"))
+    offered = re.findall(r'name="decision-0" value="(\w+)"', site.page(THREADS, thread).text)
+    assert offered == ["approve", "reject"] * 2
 
     answer(site, thread, **{"decision-0": "approve"})
     assert sum(map(len, site.settled(thread)["interrupts"].values())) == 1
@@ -63,6 +67,20 @@ def test_a_stale_form_does_not_answer_the_next_question(site):
     assert "Tell everyone?" in text_of(site.page(THREADS, thread))
     answer(site, thread, answer="not yet", format="text")
     assert site.settled(thread)["values"]["answers"] == [True, "not yet", None]
+
+
+def test_of_several_operators_who_answer_at_once_one_wins(site):
+    thread, _ = site.ran("survey", {"answers": []})
+    form = question_on(site.page(THREADS, thread)) | {"answer": "true"}
+
+    def send(_):
+        return site.request("POST", f"{THREADS}{thread}/do/answer/", data=form).status_code
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(send, range(4))) == [200] * 4
+
+    assert site.settled(thread)["status"] == "interrupted"
+    assert len(site.api.runs.list(thread)) == 2
 
 
 def test_an_answer_runs_with_the_asking_runs_assistant_context_and_owner(site):

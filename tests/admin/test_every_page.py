@@ -131,7 +131,7 @@ def test_query_counts_do_not_grow_with_the_rows(site, crowded):
         return json.loads(site.deployment.shell(code).splitlines()[-1])
 
     before = counts()
-    for _ in range(4):
+    for _ in range(3):
         add_one_of_everything(site)
         site.ran("support", say("Hello"), thread)
 

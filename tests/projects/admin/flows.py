@@ -5,7 +5,7 @@ import operator
 from pathlib import Path
 from typing import Annotated
 
-from langchain_core.language_models.chat_models import BaseChatModel
+from langchain_core.language_models.chat_models import BaseChatModel, agenerate_from_stream
 from langchain_core.messages import AIMessageChunk
 from langchain_core.outputs import ChatGenerationChunk
 from langgraph.channels import DeltaChannel
@@ -84,6 +84,9 @@ class Hesitant(BaseChatModel):
 
     def _generate(self, *args, **kwargs):
         raise NotImplementedError
+
+    async def _agenerate(self, messages, *args, **kwargs):
+        return await agenerate_from_stream(self._astream(messages))
 
     async def _astream(self, messages, *args, **kwargs):
         for token in ("The first ", "half, ", None, "and the second."):
