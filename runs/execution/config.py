@@ -7,6 +7,7 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 
 from agentseek.core.access import Caller
+from agentseek.core.secrets import is_credential
 from runs.models import Run
 
 _ABOUT_THE_SERVER = {
@@ -34,6 +35,10 @@ def graph_config(run: Run, caller: Caller) -> RunnableConfig:
         "metadata": {
             **config.get("metadata", {}),
             **run.metadata,
+            # LangChain copies into a trace whatever `configurable` has and the metadata lacks.
+            **dict.fromkeys(
+                [*credentials(run), *filter(is_credential, caller.headers)], "[hidden]"
+            ),
             **_ABOUT_THE_SERVER,
             **({"langgraph_api_url": url} if url else {}),
             "thread_id": str(run.thread_id),

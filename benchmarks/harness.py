@@ -1,0 +1,85 @@
+"""A deployment of `benchmarks/project` on services of its own, and a quick client for it."""
+
+import shutil
+import tempfile
+import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import ExitStack, asynccontextmanager, contextmanager
+from pathlib import Path
+from typing import Any
+
+import aiohttp
+import orjson
+
+from tests.support.server import Deployment
+from tests.support.services import Postgres, Redis, new_database
+
+PROJECT = Path(__file__).parent / "project"
+
+
+class WrongAnswer(Exception):
+    pass
+
+
+def check(is_right: bool, what: str) -> None:
+    if not is_right:
+        raise WrongAnswer(what)
+
+
+@contextmanager
+def deployed(embedded: bool = False) -> Iterator[Deployment]:
+    """One `serve` and one `runworker` on Postgres and Redis, or `serve` alone on SQLite."""
+    with ExitStack() as stack:
+        folder = stack.enter_context(tempfile.TemporaryDirectory())
+        shutil.copytree(PROJECT, folder, dirs_exist_ok=True)
+        variables = {"N_WORKERS": "600"}
+        if not embedded:
+            postgres, redis = Postgres(), Redis()
+            stack.callback(postgres.remove)
+            stack.callback(redis.stop)
+            variables |= {"DATABASE_URL": new_database(postgres.url), "REDIS_URL": redis.url}
+        yield stack.enter_context(Deployment(folder, **variables)).start()
+
+
+class Api:
+    """The SDK would spend more time on an event than the server does."""
+
+    def __init__(self, session: aiohttp.ClientSession) -> None:
+        self.session = session
+
+    async def call(self, path: str, body: Any = None) -> bytes:
+        method = "GET" if body is None else "POST"
+        async with self.session.request(method, path, json=body) as response:
+            check(response.status == 200, f"{path} gave {response.status}")
+            return await response.read()
+
+    async def thread(self, **metadata: str) -> str:
+        return orjson.loads(await self.call("/threads", {"metadata": metadata}))["thread_id"]
+
+    async def stream(
+        self, thread: str, graph: str, mode: str, **given: Any
+    ) -> list[tuple[float, Any]]:
+        """The arrival time and the data of each event of the mode."""
+        body = {"assistant_id": graph, "input": given, "stream_mode": [mode]}
+        body |= {"multitask_strategy": "enqueue", "stream_resumable": mode != "values"}
+        arrivals = []
+        async with self.session.post(f"/threads/{thread}/runs/stream", json=body) as response:
+            check(response.status == 200, f"a stream gave {response.status}")
+            async for chunk in response.content.iter_any():
+                arrivals.append((time.time(), chunk))
+        events, name, rest = [], b"", b""
+        for arrived, chunk in arrivals:
+            *lines, rest = (rest + chunk).split(b"\n")
+            for field, _, value in (line.partition(b":") for line in lines):
+                name = value.strip() if field == b"event" else name
+                check(name != b"error", "a run failed")
+                if field == b"data" and name.decode() == mode.removesuffix("-tuple"):
+                    events.append((arrived, orjson.loads(value)))
+        return events
+
+
+@asynccontextmanager
+async def connected(url: str) -> AsyncIterator[Api]:
+    connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=2)
+    async with aiohttp.ClientSession(url, connector=connector) as session:
+        yield Api(session)

@@ -1,0 +1,154 @@
+"""Many runs, while workers, servers and Redis are killed at random. Nothing may be lost.
+
+    python -m benchmarks.soak [--runs 2000] [--seed 1]
+
+It spares a worker that holds a run on its last attempt, since a third death ends a run by design.
+"""
+
+import argparse
+import random
+import tempfile
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from typing import Any
+from uuid import uuid4
+
+import httpx
+import psycopg
+
+from tests.support.following import follow
+from tests.support.server import Deployment
+from tests.support.services import Postgres, Redis, new_database
+
+STEPS, CLIENTS = 5, 60
+
+
+class Soak:
+    def __init__(self, deployment: Deployment, redis: Redis, seed: int) -> None:
+        self.deployment, self.redis, self.random = deployment, redis, random.Random(seed)
+        self.servers = [deployment.serve(wait=False) for _ in range(2)]
+        self.workers = [deployment.worker(wait=False) for _ in range(2)]
+        for process in [*self.servers, *self.workers]:
+            process.ready()
+        self.urls = [server.url for server in self.servers]
+        self.http = httpx.Client(timeout=30, limits=httpx.Limits(max_connections=None))
+        self.faults: Counter[str] = Counter()
+        self.is_over = threading.Event()
+
+    def wreak_havoc(self) -> None:
+        faults = [self.kill_worker, self.stop_worker, self.kill_server, self.kill_redis]
+        while not self.is_over.is_set():
+            for fault in self.random.sample(faults, len(faults)):
+                if not self.is_over.wait(self.random.uniform(0.5, 2)) and fault():
+                    self.faults[fault.__name__] += 1
+
+    def kill_worker(self) -> bool:
+        index = self.random.randrange(2)
+        with psycopg.connect(self.deployment.environment["DATABASE_URL"]) as connection:
+            query = "SELECT 1 FROM agentseek_runs_run WHERE ended_at IS NULL AND failures > 1"
+            if connection.execute(query).fetchone():
+                return False
+        self.workers[index].kill()
+        self.workers[index] = self.deployment.worker()
+        return True
+
+    def stop_worker(self) -> bool:
+        index = self.random.randrange(2)
+        self.workers[index].stop()
+        self.workers[index] = self.deployment.worker()
+        return True
+
+    def kill_server(self) -> bool:
+        index = self.random.randrange(2)
+        self.servers[index].kill()
+        self.servers[index] = self.deployment.serve(port=httpx.URL(self.urls[index]).port)
+        return True
+
+    def kill_redis(self) -> bool:
+        self.redis.stop()
+        time.sleep(self.random.uniform(0, 2))
+        self.redis.start()
+        return True
+
+    def ask(self, method: str, path: str, body: Any = None) -> Any:
+        """For requests that are safe to repeat."""
+        for tries in range(600):
+            try:
+                response = self.http.request(method, self.urls[tries % 2] + path, json=body)
+                return response.raise_for_status().json()
+            except httpx.TransportError:
+                time.sleep(0.1)
+        raise TimeoutError(path)
+
+    def start(self, thread: str, url: str) -> str:
+        """A create whose answer was lost may yet have worked, so the client looks first."""
+        body = {"assistant_id": "count", "input": {"steps": STEPS, "seconds": 0.1}}
+        body |= {"stream_mode": "values", "stream_resumable": True, "multitask_strategy": "reject"}
+        path = f"/threads/{thread}/runs"
+        for _ in range(600):
+            try:
+                return self.http.post(url + path, json=body).raise_for_status().json()["run_id"]
+            except httpx.TransportError:
+                time.sleep(0.2)
+                url = self.urls[url == self.urls[0]]
+                if runs := self.ask("GET", path):
+                    return runs[0]["run_id"]
+        raise TimeoutError(path)
+
+    def one_run(self, number: int) -> str:
+        """What came of it."""
+        thread, events = str(uuid4()), []
+        urls = self.urls[:: 1 if number % 2 else -1]
+        self.ask("POST", "/threads", {"thread_id": thread, "if_exists": "do_nothing"})
+        path = f"/threads/{thread}/runs/{self.start(thread, urls[0])}"
+        follow(self.http, urls, path, events)
+        status = self.ask("GET", path)["status"]
+        state = self.ask("GET", f"/threads/{thread}/state")["values"]
+        # A retry begins by repeating the state that it resumes from.
+        streamed = [
+            *dict.fromkeys(len(data["done"]) for _, name, data in events if name == "values")
+        ]
+        if status != "success":
+            return f"WRONG: ended as {status}"
+        if state["done"] != [*range(STEPS)]:
+            return "WRONG: state"
+        if [int(event[0]) for event in events] != [*range(len(events))]:
+            return "WRONG: a gap or a repeat in the ids"
+        if streamed != [*range(STEPS + 1)]:
+            return "WRONG: a step is missing from the stream"
+        attempts = sum(name == "metadata" for _, name, _ in events)
+        return "right" if attempts == 1 else "right, after a retry"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=2000)
+    parser.add_argument("--seed", type=int, default=1)
+    given = parser.parse_args()
+    with ExitStack() as stack:
+        postgres, redis = Postgres(), Redis()
+        stack.callback(postgres.remove)
+        stack.callback(redis.stop)
+        folder = stack.enter_context(tempfile.TemporaryDirectory())
+        services = {"DATABASE_URL": new_database(postgres.url), "REDIS_URL": redis.url}
+        soak = Soak(
+            stack.enter_context(Deployment(folder, "faults", **services)), redis, given.seed
+        )
+        started = time.monotonic()
+        with ThreadPoolExecutor(CLIENTS + 1) as pool:
+            havoc = pool.submit(soak.wreak_havoc)
+            try:
+                outcomes = Counter(pool.map(soak.one_run, range(given.runs)))
+            finally:
+                soak.is_over.set()
+            havoc.result()
+    print(f"{given.runs} runs in {time.monotonic() - started:.0f} s, with {dict(soak.faults)}")
+    print(dict(outcomes))
+    raise SystemExit(any(outcome.startswith("WRONG") for outcome in outcomes))
+
+
+if __name__ == "__main__":
+    main()

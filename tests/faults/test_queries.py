@@ -1,0 +1,60 @@
+"""What a run costs the database. Statements are most of its time, so their number is pinned."""
+
+import json
+
+COUNTING = """
+import asyncio, json, re
+from django.db.backends.signals import connection_created
+from agentseek.core.access import SERVER
+from agentseek.core.db.writer import Operation
+from agentseek.startup import prepare
+from runs import service
+from runs.execution.executor import Executor
+from runs.schemas import RunCreate
+from threads import service as threads
+from threads.schemas import ThreadCreate
+
+statements = []
+
+def note(execute, sql, *rest):
+    if table := re.search(r"agentseek_[a-z]+_(\\w+)", sql):
+        statements.append(f"{sql.split()[0]} {table[1]}")
+    return execute(sql, *rest)
+
+async def measure():
+    executor, counts = Executor(), {}
+    for steps in (1, 1, 11):
+        thread = await threads.create(SERVER, ThreadCreate())
+        body = RunCreate(assistant_id="count", input={"steps": steps})
+        statements.clear()
+        run, reader = await service.create_and_follow(await service.draft(SERVER, thread.pk, body))
+        await executor.offer(run.pk)
+        assert sum([len(frames) async for frames in reader.frames()]) == steps + 2
+        counts[steps] = list(statements)
+    print(json.dumps(counts))
+
+prepare(migrates=True)
+# On a slow machine, work that nobody waits for would be committed early and apart.
+Operation.linger = 60
+count = lambda connection, **_: connection.execute_wrappers.append(note)
+connection_created.connect(count)
+asyncio.run(measure())
+"""
+SAVING = ["SELECT thread", "INSERT checkpoint", "INSERT write", "INSERT event"]
+
+
+def test_a_streamed_run_takes_thirteen_statements_and_each_further_step_four(
+    deploy, mode, services_for
+):
+    database = {name: x for name, x in services_for(mode).items() if name == "DATABASE_URL"}
+    project = deploy("faults", files={"counting.py": COUNTING}, PYTHONPATH=".", **database)
+
+    counts = json.loads(project.shell("import counting").splitlines()[-1])
+
+    assert counts["1"] == [
+        *["SELECT assistant", "SELECT thread", "INSERT run", "UPDATE thread"],
+        *["UPDATE run", "WITH checkpoint"],
+        *SAVING,
+        *["UPDATE run", "SELECT run", "UPDATE thread"],
+    ]
+    assert len(counts["11"]) == len(counts["1"]) + 10 * len(SAVING)
