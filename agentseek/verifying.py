@@ -38,7 +38,7 @@ async def resuming(client: LangGraphClient, thread: str, show: Show) -> None:
 
 async def tokens(client: LangGraphClient, thread: str, show: Show) -> None:
     """A reply streams token by token"""
-    question = {"messages": [{"role": "user", "content": "hello"}]}
+    question: Any = {"messages": [{"role": "user", "content": "hello"}]}
     parts: Any = client.runs.stream(thread, "chat", input=question, stream_mode="messages-tuple")
     pieces = [part.data[0]["content"] async for part in parts if part.event == "messages"]
     show("|".join(filter(None, pieces)))
@@ -60,7 +60,7 @@ async def approval(client: LangGraphClient, thread: str, show: Show) -> None:
 async def second_message(client: LangGraphClient, thread: str, show: Show) -> None:
     """A second message during a run waits its turn"""
     runs = [
-        await client.runs.create(thread, "chat", input={"messages": [("user", text)]})
+        await client.runs.create(thread, "chat", input={"messages": [text]})
         for text in ("first", "second")
     ]
     statuses = [(await client.runs.get(thread, run["run_id"]))["status"] for run in runs]

@@ -101,7 +101,7 @@ async def cancel(
 
 
 async def cancel_many(caller: Caller, which: BulkCancel, action: str) -> None:
-    value = {"thread_id": which.thread_id, "action": action, "metadata": {}}
+    value: dict[str, object] = {"thread_id": which.thread_id, "action": action, "metadata": {}}
     runs = on_threads(Run.objects.all(), await caller.authorize("threads", "update", value))
     runs = runs.filter(thread_id=which.thread_id) if which.thread_id else runs
     if which.status:

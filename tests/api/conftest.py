@@ -3,11 +3,19 @@ import pytest
 from tests.api.support import Gate
 from tests.support.server import Deployment
 
+# tests/values imports the fixture, and pytest takes that for a second one.
+_running = {}
+
 
 @pytest.fixture(scope="session")
 def server(mode, services_for, tmp_path_factory):
+    if mode in _running:
+        yield _running[mode]
+        return
     with Deployment(tmp_path_factory.mktemp(mode), "main", **services_for(mode)) as deployment:
-        yield deployment.start()
+        _running[mode] = deployment.start()
+        yield deployment
+        del _running[mode]
 
 
 @pytest.fixture(scope="session")
