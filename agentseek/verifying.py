@@ -59,10 +59,8 @@ async def approval(client: LangGraphClient, thread: str, show: Show) -> None:
 
 async def second_message(client: LangGraphClient, thread: str, show: Show) -> None:
     """A second message during a run waits its turn"""
-    runs = [
-        await client.runs.create(thread, "chat", input={"messages": [text]})
-        for text in ("first", "second")
-    ]
+    inputs: list[Any] = [{"messages": [text]} for text in ("first", "second")]
+    runs = [await client.runs.create(thread, "chat", input=given) for given in inputs]
     statuses = [(await client.runs.get(thread, run["run_id"]))["status"] for run in runs]
     show(f"the two runs are {' and '.join(statuses)}")
     messages = (await client.runs.join(thread, runs[1]["run_id"]))["messages"]
