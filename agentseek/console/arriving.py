@@ -20,7 +20,8 @@ def arriving_message(run: Run) -> dict[str, Any] | None:
     """Its id and its text so far. None if the run logs no tokens, or is between two messages."""
     if (wanted := _token_event(run)) is None:
         return None
-    message_id, pieces = None, []
+    message_id = None
+    pieces: list[str] = []
     for frame in _newest_first(run):
         if frame.name in _STEP_ENDS:
             break

@@ -4,11 +4,15 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from difflib import SequenceMatcher
+from itertools import takewhile
 from typing import Any
 
 from agentseek.console.chat import gist, is_message, role_of
 from agentseek.console.markup import one_line
+from agentseek.console.redaction import redacted
 from agentseek.core.db.fields import same_json
+from agentseek.core.encoding import dumps
+from agentseek.core.secrets import is_credential
 
 ABSENT: Any = object()
 
@@ -26,6 +30,17 @@ class Change:
         return [(kind, _line(value)) for kind, value in sides if value is not ABSENT]
 
 
+def channel_changes(name: str, before: Any, after: Any) -> Iterator[Change]:
+    """Between two values of a state's channel, without their credentials."""
+    if isinstance(before, list) and isinstance(after, list) and not is_credential(name):
+        # Most of a conversation is as it was, and redacting that at each step would take seconds.
+        pairs = zip(before, after, strict=False)
+        shared = sum(1 for _ in takewhile(lambda x: dumps(x[0]) == dumps(x[1]), pairs))
+        return _list_changes(redacted(before[shared:]), redacted(after[shared:]), name, shared)
+    old, new = ({} if value is ABSENT else redacted({name: value}) for value in (before, after))
+    return changes(old, new)
+
+
 def changes(before: Any, after: Any, path: str = "") -> Iterator[Change]:
     """Between two pieces of JSON. Either may be ABSENT."""
     if before is ABSENT and after and isinstance(after, dict | list) and not is_message(after):
@@ -40,15 +55,19 @@ def changes(before: Any, after: Any, path: str = "") -> Iterator[Change]:
         yield Change(path, before, after)
 
 
-def _list_changes(before: list[Any], after: list[Any], path: str) -> Iterator[Change]:
+def _list_changes(
+    before: list[Any], after: list[Any], path: str, skipped: int = 0
+) -> Iterator[Change]:
     old, new = ([json.dumps(item, sort_keys=True) for item in side] for side in (before, after))
     for kind, start, end, new_start, new_end in SequenceMatcher(None, old, new).get_opcodes():
         if kind == "replace" and end - start == new_end - new_start:
             for was, now in zip(range(start, end), range(new_start, new_end), strict=True):
-                yield from changes(before[was], after[now], f"{path}[{now}]")
+                yield from changes(before[was], after[now], f"{path}[{skipped + now}]")
         elif kind != "equal":
-            yield from (Change(f"{path}[{i}]", before=before[i]) for i in range(start, end))
-            yield from (Change(f"{path}[{i}]", after=after[i]) for i in range(new_start, new_end))
+            for was in range(start, end):
+                yield Change(f"{path}[{skipped + was}]", before=before[was])
+            for now in range(new_start, new_end):
+                yield Change(f"{path}[{skipped + now}]", after=after[now])
 
 
 def _line(value: Any) -> str:

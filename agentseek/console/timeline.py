@@ -13,9 +13,8 @@ from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.checkpoint.serde.types import ERROR, INTERRUPT, RESUME, TASKS
 from langgraph.constants import START
 
-from agentseek.console.changes import ABSENT, Change, changes
+from agentseek.console.changes import ABSENT, Change, channel_changes
 from agentseek.console.markup import clock, duration, one_line, short_checkpoint, tree
-from agentseek.console.redaction import redacted
 from checkpoints.models import Checkpoint, Write
 from checkpoints.saver import DjangoSaver
 from checkpoints.serde import project_serde
@@ -152,18 +151,17 @@ class Step:
         old, old_versions = (was["channel_values"], was["channel_versions"]) if was else ({}, {})
         new = now["channel_values"]
         if self.source == "input" and START in new:
-            yield from changes(ABSENT, redacted(new[START]), "input")
+            yield from channel_changes("input", ABSENT, new[START])
         for name, version in now["channel_versions"].items():
             if not is_state(name) or version == old_versions.get(name):
                 continue
             wrote = [values[name] for _, values in self._tasks if name in values]
             if wrote and (name not in new or (name in old_versions and name not in old)):
                 # A DeltaChannel saves no value, only what was written to it.
-                for value in wrote:
-                    yield from (replace(x, path=name) for x in changes({}, redacted({name: value})))
+                added = (x for value in wrote for x in channel_changes(name, ABSENT, value))
+                yield from (replace(change, path=name) for change in added)
             else:
-                sides = [{name: values[name]} if name in values else {} for values in (old, new)]
-                yield from changes(*map(redacted, sides))
+                yield from channel_changes(name, old.get(name, ABSENT), new.get(name, ABSENT))
 
 
 def read_steps(thread_id: str, before: str = "") -> tuple[list[Step], bool]:

@@ -1,5 +1,6 @@
 """Understanding, cancelling and retrying runs."""
 
+import re
 from uuid import uuid4
 
 from tests.admin.support import RUNS, THREADS, rows_of, say, text_of
@@ -20,6 +21,18 @@ def test_a_failed_runs_page_has_its_input_node_attempt_and_events(site):
     assert 'updates {"plan": {"status": "planned"' in text
     assert "Attempts 1" in text
     assert f"Run {run[:8]} failed in publish" in text_of(site.page(THREADS, thread))
+
+
+def test_a_runs_events_come_in_pages_that_miss_none(site):
+    modes = ["values", "updates", "debug", "tasks", "checkpoints"]
+    options = {"stream_mode": modes, "stream_subgraphs": True, "stream_resumable": True}
+    thread, run = site.ran("report", {"topic": "x"}, **options)
+    streamed = list(site.api.runs.join_stream(thread, run, last_event_id="-1"))
+
+    pages = [site.get(f"{RUNS}{run}/change/?event={first}").text for first in (0, 50)]
+
+    assert 'href="?event=50"' in pages[0]
+    assert re.findall(r'id="as-event-(\d+)"', "".join(pages)) == [x.id for x in streamed]
 
 
 def test_a_retry_goes_on_from_the_failed_step_once_as_the_same_user(site):

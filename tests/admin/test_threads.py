@@ -9,9 +9,9 @@ from langgraph_sdk.errors import NotFoundError
 from tests.admin.support import CHECKPOINTS, RUNS, THREADS, WRITES, plain, rows_of, say, text_of
 
 
-def timeline(site, thread):
+def timeline(site, thread, before=""):
     """Each step's id and text, newest first."""
-    page = site.get(f"{THREADS}{thread}/timeline/")
+    page = site.get(f"{THREADS}{thread}/timeline/?before={before}")
     steps = re.findall(r'<li id="step-([^"]+)"[^>]*>(.*?)</li>', page.text, re.DOTALL)
     return {key: plain(html) for key, html in steps}
 
@@ -60,6 +60,18 @@ def test_the_timeline_names_each_node_and_what_it_changed(site):
     assert re.match(r'research / rank Subgraph .* sources\[1\] "\w+: forum" Writes', steps[1])
     assert re.match(r'plan .* log\[1\] "planned"', steps[5])
     assert "log[0]" not in steps[5]
+
+
+def test_a_long_timeline_comes_in_pages_that_miss_no_step(site):
+    thread = site.thread()
+    for topic in "abcd":
+        site.ran("report", {"topic": topic}, thread)
+
+    newer = timeline(site, thread)
+    older = timeline(site, thread, before=list(newer)[-1])
+
+    assert (len(newer), len(newer | older)) == (30, 4 * 9)
+    assert not any("branch" in text.partition("Fork")[0] for text in (newer | older).values())
 
 
 def test_the_timeline_understands_sends_and_channels_that_save_only_their_writes(site):
