@@ -17,7 +17,7 @@ from agentseek.core.options import options
 from agentseek.core.project import is_standalone, project
 from agentseek.host.checks import check_host
 from agentseek.store.store import prepare_store
-from agentseek.web.application import custom_routes, from_inside
+from agentseek.web.application import from_inside, from_outside
 from assistants.graphs import graphs
 from assistants.models import Assistant
 from checkpoints.serde import project_serde
@@ -36,7 +36,7 @@ def load_project() -> None:
     graphs()
     if project_auth():
         authenticator()
-    custom_routes()
+    from_outside()
 
 
 def prepare(migrates: bool) -> None:

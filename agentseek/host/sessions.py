@@ -20,9 +20,9 @@ session_auth = Auth()
 
 
 class _Csrf(CsrfViewMiddleware):
-    def check(self, request: HttpRequest, is_socket: bool) -> None:
-        # A browser's WebSocket can carry no token, but always names the page that opened it.
-        if is_socket and "origin" in request.headers and not self._origin_verified(request):  # type: ignore[attr-defined]
+    def check(self, request: HttpRequest) -> None:
+        # Django lets any GET through, and a WebSocket is one. It names the page that opened it.
+        if "origin" in request.headers and not self._origin_verified(request):  # type: ignore[attr-defined]
             self._reject(request, "The page's origin is not in CSRF_TRUSTED_ORIGINS.")
         self.process_view(request, self.check, (), {})  # type: ignore[arg-type]
 
@@ -41,8 +41,7 @@ def _signed_in(scope: Scope) -> User:
     account = get_user(request)
     if not account.is_authenticated:
         raise Unauthenticated("Sign in first.")
-    is_socket = request.headers.get("upgrade", "").lower() == "websocket"
-    _Csrf(lambda request: HttpResponse()).check(request, is_socket)
+    _Csrf(lambda request: HttpResponse()).check(request)
     return as_user(account)
 
 

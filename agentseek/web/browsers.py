@@ -66,7 +66,7 @@ def _default_cors() -> Cors:
     app = custom_app()
     for middleware in app.user_middleware if app else ():
         if middleware.cls is CORSMiddleware:
-            return Cors.model_validate(middleware.kwargs)
+            return Cors.model_construct(**middleware.kwargs)  # type: ignore[arg-type]
     # With auth, a page has nothing that any other client lacks: cookies are not let through.
     if project().auth.path:
         return Cors(allow_origins=["*"])

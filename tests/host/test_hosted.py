@@ -4,13 +4,17 @@ from uuid import uuid4
 
 import psycopg
 import pytest
-from langgraph_sdk.errors import NotFoundError, PermissionDeniedError
+from langgraph_sdk.errors import ConflictError, NotFoundError, PermissionDeniedError
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from tests.host.support import MANAGE, Member, append, manage, start
 from tests.support.server import Deployment
 
+CHANNELS_AND_LAX_CORS = """
+INSTALLED_APPS += ["daphne", "channels"]
+AGENTSEEK["CONFIG"]["http"]["cors"] = {"allow_origins": ["*"], "allow_credentials": True}
+"""
 LATER = """
 from django.db import migrations
 
@@ -24,7 +28,7 @@ class Migration(migrations.Migration):
 def host(mode, services_for, tmp_path_factory):
     with Deployment(tmp_path_factory.mktemp("host"), "host", **services_for(mode)) as project:
         if mode == "cluster":
-            append(project, "mysite/settings.py", 'INSTALLED_APPS += ["daphne", "channels"]')
+            append(project, "mysite/settings.py", CHANNELS_AND_LAX_CORS)
         manage(project, "migrate")
         # AgentSeek must neither apply a migration of the host's nor wait for it.
         (project.folder / "shop/migrations/0002_later.py").write_text(LATER)
@@ -67,7 +71,7 @@ def test_a_shared_task_in_a_node_belongs_to_the_hosts_celery_app(ann):
     assert ann.sdk.runs.wait(None, "notes", input={"text": "x"})["answer"]["celery"] == "mysite"
 
 
-def test_the_api_needs_a_session_and_to_change_anything_a_csrf_token(host, ann):
+def test_the_api_needs_a_session_and_to_change_anything_a_csrf_token(host, mode, ann):
     threads, cookie = "/api/agents/threads", {"cookie": ann.cookie}
     assert host.http().post(threads).status_code == 401
     untokened = host.http(**cookie).post(threads)
@@ -75,7 +79,7 @@ def test_the_api_needs_a_session_and_to_change_anything_a_csrf_token(host, ann):
     thread_id = host.http(**ann.headers).post(threads).json()["thread_id"]
     assert host.http(**cookie).get(f"{threads}/{thread_id}").status_code == 200
     foreign = host.http(**ann.headers, origin="https://elsewhere.example")
-    assert foreign.post(threads).status_code == 401
+    assert foreign.post(threads).status_code == (403 if mode == "cluster" else 401)
 
 
 def test_only_the_sites_own_pages_open_a_websocket_with_the_session(host, ann):
@@ -134,6 +138,15 @@ def test_one_call_erases_all_that_a_user_has_and_nothing_of_another(ann, bob):
     make_one_of_each(bob)
     assert ann.call("erase_user") == {"threads": 1, "assistants": 1, "crons": 1, "store_items": 1}
     assert (belongings(ann), belongings(bob)) == ([0, 0, 0, 0], [1, 1, 1, 1])
+
+
+def test_a_foreign_key_can_protect_a_thread_from_the_api_and_from_erasure(ann):
+    thread_id, _ = make_one_of_each(ann)
+    ann.site.post(f"/keep/{thread_id}").raise_for_status()
+    with pytest.raises(ConflictError):
+        ann.sdk.threads.delete(thread_id)
+    assert ann.call("erase_user")["refused"] == "Conflict"
+    assert belongings(ann) == [1, 1, 1, 1]
 
 
 def test_a_run_starts_with_the_callers_commit_and_never_after_a_rollback(ann):

@@ -28,6 +28,9 @@ def faults(project):
 def test_under_uvicorn_with_a_database_apart_and_a_late_migration(deploy):
     project = deploy("host")
     append(project, SETTINGS, APART + ROUTER)
+    for name in ("shop/models.py", "shop/migrations/0001_initial.py"):
+        file = project.folder / name
+        file.write_text(re.sub(r".*ForeignKey.*\n", "", file.read_text()))
     manage(project, "migrate")
     server = start(project, "uvicorn")
     assert "needs migrations" in server.log()
@@ -82,8 +85,6 @@ AGENTSEEK["CONFIG"]["http"]["mount_prefix"] = "/v1"
 """
     append(project, SETTINGS, APART + wrong)
     append(project, "mysite/urls.py", 'urlpatterns.insert(0, path("<path:page>", notes))')
-    link = 'models.ForeignKey("agentseek_threads.Thread", models.CASCADE)'
-    append(project, "shop/models.py", f"class Link(models.Model): thread = {link}")
     expected = "E002 E004 E005 E006 E007 E009 E010 E011 E013 E015 W002"
     assert faults(project) == set(expected.split())
 

@@ -1,6 +1,10 @@
 """`http.app`, and `get_client()` with no URL."""
 
+import json
+
 import pytest
+from websockets.exceptions import InvalidStatus
+from websockets.sync.client import connect
 
 from tests.support.server import Deployment
 
@@ -57,6 +61,21 @@ def test_custom_routes_ask_for_credentials_only_when_told_to(site):
     assert site.http().get("/state").status_code == (401 if site.is_strict else 200)
 
 
+def test_websockets_reach_the_app_and_the_api(site):
+    url, thread_id = (
+        site.url.replace("http", "ws"),
+        site.client(**ALICE).threads.create()["thread_id"],
+    )
+    with connect(f"{url}/socket", additional_headers=ALICE) as socket:
+        assert socket.recv() == "hello"
+    with connect(f"{url}/threads/{thread_id}/stream/events", additional_headers=ALICE) as socket:
+        wanted = {"channels": ["values"]}
+        socket.send(json.dumps({"id": 1, "method": "subscription.subscribe", "params": wanted}))
+        assert "subscription_id" in socket.recv()
+    with pytest.raises(InvalidStatus, match="403"):
+        connect(f"{url}/socket" if site.is_strict else f"{url}/threads/{thread_id}/stream/events")
+
+
 def test_a_custom_route_calls_the_api_as_its_user_or_else_as_the_server(site):
     made = site.http(**ALICE).post("/notes", json={"text": "hi"}).json()
     user = "alice" if site.is_strict else None
@@ -77,6 +96,13 @@ def test_its_lifespan_runs_on_the_loop_of_the_routes_and_of_the_graphs(site):
 def test_a_node_streams_another_run_through_get_client(site, how, tmp_path):
     given = {"ask": how, "answer": str(tmp_path / "gate")}
     assert site.client(**ALICE).runs.wait(None, "caller", input=given)["answer"] == "through"
+
+
+def test_a_client_in_a_node_keeps_its_timeout(site, tmp_path):
+    given = {"ask": "impatiently", "answer": str(tmp_path / "gate")}
+    with pytest.raises(Exception, match="ReadTimeout"):
+        site.client(**ALICE).runs.wait(None, "caller", input=given)
+    (tmp_path / "gate").touch()
 
 
 def test_a_node_calls_the_api_as_the_user_of_its_run(site):

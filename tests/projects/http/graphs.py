@@ -56,6 +56,10 @@ async def call_the_api(state):
     if how == "on another loop":
         work = open_the_gate_once_it_is_reached(get_client(), gate)
         return {"answer": await asyncio.to_thread(asyncio.run, work)}
+    if how == "impatiently":
+        # Below the SDK, which would go on reconnecting for a while.
+        run = {"assistant_id": "gated", "input": {"ask": gate}}
+        await get_client(timeout=0.2).http.client.post("/runs/wait", json=run)
     if how == "a custom route":
         return {"answer": await get_client().http.get("/state")}
     return {"answer": await get_client().threads.create()}

@@ -1,7 +1,7 @@
 import asyncio
 from contextlib import asynccontextmanager
 
-from fastapi import FastAPI, Request
+from fastapi import FastAPI, Request, WebSocket
 from graphs import opened
 from langgraph_sdk import get_client
 from pydantic import BaseModel
@@ -47,6 +47,13 @@ async def add_note(note: Note, request: Request):
     return {"thread": thread, "user": user and user.identity, "url": str(request.url_for("state"))}
 
 
+@app.websocket("/socket")
+async def socket(websocket: WebSocket):
+    await websocket.accept()
+    await websocket.send_text(websocket.state.greeting)
+    await websocket.close()
+
+
 @app.get("/info")
 @app.get("/ok")
 @app.get("/threads/search")
@@ -63,6 +70,6 @@ async def fail(app):
     yield
 
 
-own_cors = Middleware(CORSMiddleware, allow_origins=["https://app.example"], allow_credentials=True)
+own_cors = Middleware(CORSMiddleware, allow_origins="https://app.example", allow_credentials=True)
 plain = Starlette(routes=[Route("/hello", hello)], middleware=[own_cors])
 failing = Starlette(lifespan=asynccontextmanager(fail))

@@ -35,12 +35,17 @@ def call(request, name):
     return JsonResponse(result.as_json() if is_run else result, safe=False)
 
 
+def keep(request, thread_id):
+    return JsonResponse({"note": Note.objects.create(text="kept", thread_id=thread_id).pk})
+
+
 def notes(request):
     return JsonResponse(list(Note.objects.values_list("text", flat=True)), safe=False)
 
 
 urlpatterns = [
     path("sign-in/<email>", sign_in),
+    path("keep/<thread_id>", keep),
     path("call/<name>", call),
     path("api/agents/notes", notes),
     path("api/agents/", include("agentseek.urls")),

@@ -4,7 +4,7 @@ from django.contrib.auth.base_user import AbstractBaseUser
 from django.db import models
 from django.dispatch import receiver
 
-from agentseek import run_ended, run_paused
+from agentseek import Thread, run_ended, run_paused
 
 
 class Member(AbstractBaseUser):
@@ -15,6 +15,7 @@ class Member(AbstractBaseUser):
 
 class Note(models.Model):
     text = models.TextField()
+    thread = models.ForeignKey(Thread, models.PROTECT, null=True)
 
     def __str__(self):
         return self.text
