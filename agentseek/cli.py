@@ -1,10 +1,8 @@
 """The `agentseek-api` command: Django's command line, pointed at a `langgraph.json`."""
 
 import argparse
-import logging
 import os
 import sys
-import threading
 from importlib import import_module
 
 from django.core.exceptions import ImproperlyConfigured
@@ -33,13 +31,3 @@ def main() -> None:
         execute_from_command_line([sys.argv[0], *rest])
     except ImproperlyConfigured as error:
         sys.exit(f"Error: {error}")
-    if rest[:1] in (["serve"], ["dev"], ["runworker"]) and _is_a_node_still_running():
-        logging.shutdown()
-        os._exit(0)
-
-
-def _is_a_node_still_running() -> bool:
-    """A synchronous node cannot be stopped, and Python would wait for it. Its run has moved on."""
-    frames = sys._current_frames()
-    nodes = [x.ident or 0 for x in threading.enumerate() if x.name.startswith("agentseek-node")]
-    return any(node in frames and frames[node].f_code.co_name != "_worker" for node in nodes)

@@ -2,7 +2,7 @@
 
 import asyncio
 import threading
-from concurrent.futures import Future
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any
 from uuid import UUID
 
@@ -38,7 +38,9 @@ def work(migrates: bool) -> None:
     @app.task(name=TASK, shared=False)
     def execute_run(run_id: str) -> None:
         # It blocks until the run ends, so Celery hands a full worker no more.
-        asyncio.run_coroutine_threadsafe(executor.execute(UUID(run_id)), loop).result()
+        execution = asyncio.run_coroutine_threadsafe(executor.execute(UUID(run_id)), loop)
+        # Or until the drain gives up on it, as it does when the database is down.
+        wait([execution, life], return_when=FIRST_COMPLETED)
 
     def drain(**_: Any) -> None:
         loop.call_soon_threadsafe(is_stopping.set)

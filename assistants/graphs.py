@@ -1,5 +1,6 @@
 """Loading the project's graphs, and opening one with our saver and our store attached."""
 
+import asyncio
 import copy
 import inspect
 import logging
@@ -31,6 +32,8 @@ from agentseek.store.store import project_store
 logger = logging.getLogger("agentseek.graphs")
 
 Graph = Pregel[Any, Any, Any, Any]
+# Ending a run reads its state, so a factory that hangs must not hang that too.
+_READ_SECONDS = 30
 
 
 class FactoryError(RequestError):
@@ -103,7 +106,8 @@ async def open_graph(
     )
     async with AsyncExitStack() as stack:
         try:
-            made = await source.call(config, runtime, stack)
+            async with asyncio.timeout(None if purpose == "threads.create_run" else _READ_SECONDS):
+                made = await source.call(config, runtime, stack)
             if not isinstance(made, Pregel | StateGraph):
                 kind = type(made).__name__
                 raise TypeError(f"The factory of {graph_id!r} gave {kind}, not a graph.")

@@ -1,6 +1,7 @@
 import json
 import os
 import re
+from collections.abc import Collection
 from functools import lru_cache
 from typing import Any, Self
 from uuid import UUID, uuid5
@@ -89,6 +90,12 @@ class AssistantQuerySet(models.QuerySet["Assistant"]):
             WHERE assistant_id IN ({sql.marks(graphs)})"""
         found = {x.pk: x for x in sql.fetch(self.db, Assistant, statement, [x.hex for x in graphs])}
         return {key: found.get(key) or self.add_default(graph) for key, graph in graphs.items()}
+
+    def keep_from_deletion(self, ids: Collection[UUID]) -> None:
+        """Until the commit, so that a deletion cannot miss a new run. Others may do so too."""
+        statement = f"""SELECT 1 FROM {Assistant._meta.db_table}
+            WHERE assistant_id IN ({sql.marks(ids)}) {sql.locking(self.db, "FOR KEY SHARE")}"""
+        sql.execute(self.db, statement, [x.hex for x in ids])
 
     def add_default(self, graph_id: str) -> "Assistant":
         """A graph's own assistant, brought in line with `langgraph.json` and LANGGRAPH_CONFIG."""

@@ -62,9 +62,11 @@ def find_runnable(wanted: Sequence[tuple[UUID, Q]]) -> list[Assistant]:
     """For each id and its filter. Synchronous, in the transaction that creates their runs."""
     graphs = {key: graph_id for key, _ in wanted if (graph_id := graph_of_default(key))}
     found = Assistant.objects.defaults(graphs) if graphs else {}
-    # Locked, so that deleting one cannot miss its new run.
-    others = Assistant.objects.select_for_update(no_key=True)
-    return [found.get(key) or others.filter(allowed).find(key) for key, allowed in wanted]
+    if others := {key for key, _ in wanted} - found.keys():
+        Assistant.objects.keep_from_deletion(others)
+    return [
+        found.get(key) or Assistant.objects.filter(allowed).find(key) for key, allowed in wanted
+    ]
 
 
 async def get(caller: Caller, assistant_id: UUID) -> Assistant:

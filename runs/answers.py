@@ -66,7 +66,7 @@ class Answers:
         """When the run's turn has come. `state` is the thread's newest."""
         if lost := unanswerable & set(self.ids):
             raise UnknownInterruptError(
-                f"The node that raised interrupt {', '.join(sorted(lost))} is no longer in the graph."
+                f"The node that raised interrupt {min(lost)} is no longer in the graph."
             )
         waiting = [one.id for one in state.interrupts]
         if late := [one for one in self.ids if one not in waiting]:

@@ -106,7 +106,7 @@ def record_endings(alias: str, endings: Sequence[Ending], batches: Mapping[UUID,
 
 
 def advance_queues(alias: str, changes: Mapping[UUID, Mapping[str, Any]]) -> None:
-    """After runs have ended or gone: save these changes to their threads, and start what is next."""
+    """After runs have ended or gone: save these changes to their threads, and start the next."""
     now = timezone.now()
     rows = sql.execute(
         alias,

@@ -177,11 +177,12 @@ def take_away(tokens: Sequence[tuple[UUID, int]], reason: str) -> list[Run]:
 
 def _requeue(run: Run, reason: str) -> None:
     now = timezone.now()
+    is_too_often = reason == DATABASE_FAILED and run.count_outcomes(reason) >= MAX_FAILURES
     attempt = {"attempt": run.attempt, "worker": run.worker, "outcome": reason}
     attempt |= {"started_at": run.updated_at.isoformat(), "ended_at": now.isoformat()}
     Run.objects.filter(pk=run.pk).update(
         status=RunStatus.PENDING,
-        failures=run.failures + (reason == WORKER_LOST),
+        failures=run.failures + (reason == WORKER_LOST or is_too_often),
         event_count=log.count_logged(run),
         earlier_attempts=[*(run.earlier_attempts or ()), attempt],
         updated_at=now,

@@ -7,6 +7,7 @@ from django.db.models import Q
 from django.db.models.functions import Now
 from django.utils import timezone
 
+from agentseek.core.db.bridge import atomic
 from agentseek.core.db.fields import ExactJSONField, SearchableJSONField
 from agentseek.core.errors import NotFound
 from agentseek.core.options import options
@@ -162,6 +163,9 @@ class Run(models.Model):
         is_resumable = self.kwargs["resumable"]
         return timedelta(seconds=options().run_events_ttl_seconds) if is_resumable else BRIEF_LOG
 
+    def count_outcomes(self, outcome: str) -> int:
+        return sum(past["outcome"] == outcome for past in self.earlier_attempts or ())
+
     def as_json(self) -> dict[str, Any]:
         return {
             "run_id": self.pk,
@@ -208,8 +212,9 @@ class WorkerQuerySet(models.QuerySet["Worker"]):
 
     def renew(self, name: str, slots: int) -> None:
         expires_at = Now() + timedelta(seconds=options().lease_seconds)
-        if not self.filter(pk=name).update(expires_at=expires_at):
-            self.create(name=name, slots=slots, expires_at=expires_at)
+        with atomic():
+            if not self.filter(pk=name).update(expires_at=expires_at):
+                self.create(name=name, slots=slots, expires_at=expires_at)
 
 
 class Worker(models.Model):

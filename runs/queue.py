@@ -2,15 +2,15 @@
 
 from collections.abc import Collection, Sequence
 from datetime import timedelta
-from functools import partial
+from functools import cache, partial
 from typing import Any, Self
 from uuid import UUID
 
 from agentseek.core.db import sql
-from agentseek.core.db.bridge import atomic, on_commit
-from agentseek.core.db.writer import Operation
+from agentseek.core.db.bridge import Bridge, atomic, on_commit
+from agentseek.core.db.writer import Operation, Writer
 from agentseek.core.encoding import column_text
-from agentseek.core.errors import Conflict
+from agentseek.core.errors import Conflict, RequestError
 from agentseek.core.options import options
 from assistants import service as assistants
 from assistants.graphs import check_graph_id
@@ -31,47 +31,60 @@ _THREAD_FIELDS = (
 
 
 class Enqueue(Operation):
-    """Through the writer, so that the requests of one moment share their statements and commit."""
+    """The requests of one moment share their statements and their commit."""
 
-    stage = 80
-
-    def __init__(self, drafts: Sequence[Draft]) -> None:
-        self.drafts = drafts
+    def __init__(self, draft: Draft) -> None:
+        self.draft = draft
 
     @classmethod
     def apply(cls, alias: str, batch: list[Self]) -> None:
-        runs = iter(_enqueue([draft for operation in batch for draft in operation.drafts]))
-        for operation in batch:
-            operation.result = [next(runs) for _ in operation.drafts]
+        for operation, outcome in zip(batch, _enqueue([x.draft for x in batch]), strict=True):
+            if isinstance(outcome, Run):
+                operation.result = outcome
+            else:
+                operation.error = outcome
+
+
+@cache
+def creator() -> Writer:
+    """Not the graphs' writer: a create may wait for locks, and takes them in another order."""
+    return Writer(Bridge(options().database, width=1, name="creator"))
 
 
 def enqueue(drafts: Sequence[Draft]) -> list[Run]:
     """All of the runs or none. They are dispatched once the transaction has committed."""
     with atomic():
-        return _enqueue(drafts)
+        outcomes = _enqueue(drafts)
+        for refusal in outcomes:
+            if isinstance(refusal, RequestError):
+                raise refusal
+    return [run for run in outcomes if isinstance(run, Run)]
 
 
-def _enqueue(drafts: Sequence[Draft]) -> list[Run]:
+def _enqueue(drafts: Sequence[Draft]) -> list[Run | RequestError]:
+    """A refusal is returned if it has changed nothing, and raised if there is something to undo."""
     alias = options().database
     found = assistants.find_runnable([(x.assistant_id, x.assistant_filter) for x in drafts])
     if new := {x.thread_id: x.new_thread for x in reversed(drafts) if x.new_thread}:
         sql.insert_objects(alias, [new[key] for key in sorted(new)], "ON CONFLICT DO NOTHING")
     threads = _lock({draft.thread_id for draft in drafts})
-    runs: list[Run] = []
+    outcomes: list[Run | RequestError] = []
     unsaved: dict[UUID, tuple[Run, dict[str, Any]]] = {}
     for draft, assistant in zip(drafts, found, strict=True):
         if draft.thread_id in unsaved:
             # A thread's second run must find the first in the queue.
             _save(unsaved)
             unsaved, threads = {}, threads | _lock([draft.thread_id])
-        thread = threads.get(draft.thread_id)
-        allowed = Thread.objects.filter(draft.thread_filter) if draft.thread_filter else None
-        if thread is None or (allowed is not None and not allowed.filter(pk=thread.pk).exists()):
-            raise missing_thread(draft.thread_id)
-        unsaved[thread.pk] = _place(draft, assistant, thread)
-        runs.append(unsaved[thread.pk][0])
-    _save(unsaved)
-    return runs
+        try:
+            unsaved[draft.thread_id] = _place(draft, assistant, threads.get(draft.thread_id))
+            outcomes.append(unsaved[draft.thread_id][0])
+        except RequestError as refusal:
+            if draft.new_thread or draft.body.multitask_strategy in ("interrupt", "rollback"):
+                raise
+            outcomes.append(refusal)
+    if unsaved:
+        _save(unsaved)
+    return outcomes
 
 
 def _lock(thread_ids: Collection[UUID]) -> dict[UUID, Thread]:
@@ -83,8 +96,11 @@ def _lock(thread_ids: Collection[UUID]) -> dict[UUID, Thread]:
     return {thread.pk: thread for thread in found}
 
 
-def _place(draft: Draft, assistant: Assistant, thread: Thread) -> tuple[Run, dict[str, Any]]:
+def _place(draft: Draft, assistant: Assistant, thread: Thread | None) -> tuple[Run, dict[str, Any]]:
     """Make room for the run. Returns it, unsaved, with the changes to its thread."""
+    allowed = Thread.objects.filter(draft.thread_filter) if draft.thread_filter else None
+    if thread is None or (allowed is not None and not allowed.filter(pk=thread.pk).exists()):
+        raise missing_thread(draft.thread_id)
     check_graph_id(assistant.graph_id)
     run, config = draft.as_run(assistant)
     is_busy = thread.status == ThreadStatus.BUSY

@@ -1,9 +1,11 @@
 """Taking over from workers that have died. It is safe to run in every process at once."""
 
+import asyncio
 import logging
 import time
 from datetime import timedelta
 from pathlib import Path
+from uuid import UUID
 
 from django.db.models import Q
 from django.db.models.functions import Now
@@ -16,7 +18,7 @@ from agentseek.core.options import options
 from agentseek.core.project import data_folder, project
 from runs.ending import Ending, end_unheld
 from runs.leases import WORKER_LOST, take_away
-from runs.models import MAX_FAILURES, Run, RunStatus, Worker
+from runs.models import MAX_FAILURES, Run, RunQuerySet, RunStatus, Worker
 from threads.models import Thread
 from threads.state import read_state
 from threads.summary import Summary
@@ -34,50 +36,61 @@ class Reaper:
 
     def __init__(self) -> None:
         self._in_touch_since = self._last_contact = time.monotonic()
+        # For each attempt that looks dead: since when the database could have taken its renewal.
+        self._suspects: dict[tuple[UUID, int], float] = {}
 
     def reap(self) -> None:
-        lease = options().lease_seconds
-        running = Run.objects.filter(status=RunStatus.RUNNING)
-        dead = Q(worker__in=_known_dead())
+        lease, running = options().lease_seconds, Run.objects.filter(status=RunStatus.RUNNING)
+        tokens = running.values_list("pk", "attempt")
+        dead = list(tokens.filter(worker__in=names)) if (names := _known_dead()) else []
+        is_lapsed = ~Q(worker__in=Worker.objects.live().values("name"))
+        # A worker whose event loop is blocked renews its lease, but cannot obey a cancel.
+        is_deaf = Q(cancel_requested_at__lt=timezone.now() - timedelta(seconds=lease))
+        if lapsed := list(tokens.filter(is_lapsed | is_deaf)):
+            # A write, which waits or fails as the worker's renewal would have.
+            forget_dead_workers()
         now = time.monotonic()
         if now - self._last_contact > lease / 2:
             self._in_touch_since = now
+        self._last_contact = now
+        self._suspects = {token: self._suspects.get(token, now) for token in lapsed}
         # After an outage every lease has run out. Give the workers time to renew theirs.
         if now - self._in_touch_since >= lease / 2:
-            dead |= ~Q(worker__in=Worker.objects.live().values("name"))
-            # A worker whose event loop is blocked renews its lease, but cannot obey a cancel.
-            dead |= Q(cancel_requested_at__lt=timezone.now() - timedelta(seconds=lease))
-        tokens = list(running.filter(dead).values_list("pk", "attempt"))
-        is_fresh = time.monotonic() - now < lease / 2
-        self._last_contact = now
-        for run in take_away(tokens if is_fresh else [], WORKER_LOST):
+            grace = options().tick_seconds * 1.5
+            dead += [token for token, since in self._suspects.items() if now - since > grace]
+        for run in take_away(dead, WORKER_LOST):
             logger.warning("Worker %s lost run %s of thread %s", run.worker, run.pk, run.thread_id)
 
 
 def forget_dead_workers() -> None:
-    Worker.objects.filter(expires_at__lt=Now() - timedelta(minutes=10)).delete()
+    with atomic():
+        Worker.objects.filter(expires_at__lt=Now() - timedelta(minutes=10)).delete()
 
 
-async def close_abandoned() -> None:
-    """End the runs that were cancelled while no worker held them, or that keep killing theirs."""
-    for run in await db(lambda: list(Run.objects.abandoned()[:100])):
-        failure = None
-        if run.cancel_requested_at is None:
-            cause = "The run may be what kills it, for example by using up its memory."
-            message = f"The worker died {MAX_FAILURES} times during this run. {cause}"
-            failure = {"error": "WorkerLost", "message": message}
-        status = RunStatus.ERROR if failure else RunStatus.INTERRUPTED
-        await db(_close, Ending(run, status, await summarise(run, failure), failure))
+async def close_abandoned(runs: RunQuerySet) -> None:
+    """End those that were cancelled while no worker held them, or that keep killing theirs."""
+    await asyncio.gather(*map(_close_one, await db(lambda: list(runs.abandoned()[:100]))))
 
 
-async def summarise(run: Run, error: dict[str, str] | None) -> Summary | None:
-    try:
-        thread = await db(Thread.objects.light().find, run.thread_id)
-        thread.metadata["graph_id"] = run.graph_id
-        return Summary.of(await read_state(Caller.restore(run.secrets or {}), thread), error)
-    except Exception:
-        logger.exception("The state of thread %s cannot be read", run.thread_id)
-        return None
+async def _close_one(run: Run) -> None:
+    failure = None
+    if run.cancel_requested_at is None:
+        cause = "The run may be what kills it, for example by using up its memory."
+        message = f"The worker died {MAX_FAILURES} times during this run. {cause}"
+        failure = {"error": "WorkerLost", "message": message}
+    status = RunStatus.ERROR if failure else RunStatus.INTERRUPTED
+    thread = await db(Thread.objects.light().filter(pk=run.thread_id).first)
+    if thread is None:
+        return
+    thread.metadata["graph_id"] = run.graph_id
+    # In a task of its own, so that whatever a factory raises stays there.
+    reading = read_state(Caller.restore(run.secrets or {}), thread)
+    [state] = await asyncio.gather(reading, return_exceptions=True)
+    if isinstance(state, BaseException):
+        logger.error("The state of thread %s cannot be read: %r", run.thread_id, state)
+        await db(_close, Ending(run, status, None, failure, is_unreadable=bool(failure)))
+    else:
+        await db(_close, Ending(run, status, Summary.of(state, failure), failure))
 
 
 def _close(ending: Ending) -> None:

@@ -7,7 +7,6 @@ from django.db.models import Q
 
 from agentseek.core.access import Caller
 from agentseek.core.db.bridge import db
-from agentseek.core.db.writer import writer
 from agentseek.core.errors import NotFound
 from runs import queue, stopping
 from runs.drafts import Draft
@@ -27,8 +26,7 @@ async def draft(caller: Caller, thread_id: UUID | None, body: RunCreate) -> Draf
 
 
 async def create(wanted: Draft) -> Run:
-    [run] = await writer().write(queue.Enqueue([wanted]))
-    return run
+    return await queue.creator().write(queue.Enqueue(wanted))
 
 
 async def create_and_follow(wanted: Draft) -> tuple[Run, RunReader]:
@@ -114,7 +112,7 @@ async def stop(runs: RunQuerySet, action: str, reason: str = "requested") -> lis
     """Cancel runs that the caller is known to be allowed to."""
     found = await db(stopping.cancel, runs, action, reason)
     if any(run.status == "pending" and run.attempt for run in found):
-        await close_abandoned()
+        await close_abandoned(runs)
     return found
 
 

@@ -14,6 +14,7 @@ from agentseek.core.project import project
 from agentseek.store.store import sweep_expired
 from runs import retention
 from runs.crons import firing
+from runs.models import Run
 from runs.recovery import Reaper, close_abandoned, forget_dead_workers
 from runs.streaming import log
 from runs.streaming.poll import poll_watches
@@ -96,7 +97,8 @@ def chores() -> list[Chore]:
     tick, config = options().tick_seconds, project()
     ttl = config.checkpointer.ttl
     found = [
-        Chore("Recovering runs", tick, partial(_recover, Reaper())),
+        Chore("Recovering runs", tick, partial(db, Reaper().reap)),
+        Chore("Ending abandoned runs", tick, partial(close_abandoned, Run.objects.all())),
         Chore("Polling for streams", tick, poll_watches),
         Errands("Firing crons", tick, firing.take_due, firing.fire),
         Chore("Expiring event logs", tick * 5, _expire_logs),
@@ -119,11 +121,6 @@ async def in_batches(sweep: Callable[[int], int]) -> None:
     """Small transactions, so that no run waits long behind one."""
     while await db(sweep, _BATCH) == _BATCH:
         pass
-
-
-async def _recover(reaper: Reaper) -> None:
-    await db(reaper.reap)
-    await close_abandoned()
 
 
 async def _expire_logs() -> None:

@@ -7,6 +7,22 @@ import pytest
 from tests.support.server import Deployment
 from tests.support.services import Postgres, Redis, new_database
 
+# The tests of each of these folders share a deployment. Elsewhere those of a file do.
+SHARING = {name: name for name in ("admin", "api", "auth", "gateways", "protocol")} | {
+    "values": "api"
+}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Keep the tests that share processes in one pytest worker, so that those start once."""
+    for item in items:
+        if not item.get_closest_marker("xdist_group"):
+            folder = item.path.parent.name
+            mode = item.callspec.params.get("mode") if hasattr(item, "callspec") else None
+            shared = SHARING[folder] if mode and folder in SHARING else f"{folder}.{item.path.stem}"
+            item.add_marker(pytest.mark.xdist_group(f"{shared}.{mode}"))
+
 
 @pytest.fixture(scope="session")
 def postgres_server():

@@ -1,5 +1,9 @@
 """What the commands that start a process share."""
 
+import atexit
+import os
+import sys
+import threading
 from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError, CommandParser
@@ -23,10 +27,23 @@ class ProcessCommand(BaseCommand):
             help="apply no migrations at start",
         )
 
-    def execute(self, *args: Any, **options: Any) -> Any:
+    def execute(self, *args: Any, **options: Any) -> None:
         if options.get("config"):
             raise CommandError("Inside a Django project, set AGENTSEEK['CONFIG'], not --config.")
         try:
-            return super().execute(*args, **options)
+            super().execute(*args, **options)
         except ConfigError as error:
             raise CommandError(error) from None
+        if _is_still_busy():
+            atexit._run_exitfuncs()
+            os._exit(0)
+
+
+def _is_still_busy() -> bool:
+    """Python would wait for a synchronous node, or for a writer whose database is down.
+
+    Neither can be stopped, and their runs have been given up.
+    """
+    frames, pools = sys._current_frames(), ("agentseek-node", "agentseek-writer")
+    ours = [x.ident or 0 for x in threading.enumerate() if x.name.startswith(pools)]
+    return any(key in frames and frames[key].f_code.co_name != "_worker" for key in ours)

@@ -1,4 +1,4 @@
-"""Daphne, with back-pressure and with start and stop hooks. Install the reactor before importing."""
+"""Daphne, with back-pressure and a clean stop. Install the reactor before importing this."""
 
 import asyncio
 import socket

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import traceback
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -159,7 +160,7 @@ class Attempt:
             return Record(lease, Ending(run, RunStatus.ERROR, None, failure, failed(failure)))
         if isinstance(outcome, GraphDrained) and not lease.is_cancelled:
             return GiveBack(lease, HANDED_OVER)
-        may_retry = self._count(DATABASE_FAILED) < MAX_FAILURES
+        may_retry = run.count_outcomes(DATABASE_FAILED) < MAX_FAILURES
         if outcome is not None and is_passing(outcome) and may_retry:
             logger.warning("A node lost its database, so the run will be retried: %s", outcome)
             return GiveBack(lease, DATABASE_FAILED)
@@ -181,25 +182,25 @@ class Attempt:
         saver = DjangoSaver(serde=project_serde())
         try:
             async with open_graph(run.graph_id, "threads.read", self.config, saver) as graph:
-                state = await self._state(graph)
+                state = await self._state(graph, error)
                 summary, output = Summary.of(state, shown), output_of(graph, state)
-        except (Exception, SystemExit) as unreadable:
-            if error is None:
+        except BaseException as unreadable:
+            # Nothing of ours cancels this task, so even a CancelledError is the factory's own.
+            if status == RunStatus.SUCCESS:
                 return await self._ending(RunStatus.ERROR, unreadable)
-            return replace(ending, is_unreadable=True)
+            return replace(ending, is_unreadable=error is not None)
         if failure:
             failure["node"] = next((task.name for task in state.tasks if task.error), None)
         return replace(ending, summary=summary, result=ending.result or dumps(output))
 
-    async def _state(self, graph: Graph) -> StateSnapshot:
+    async def _state(self, graph: Graph, error: BaseException | None) -> StateSnapshot:
+        """An input or an update that the graph refuses is undone, or it would fail later runs."""
         place = at(self.run.thread_id)
-        try:
-            return await graph.aget_state(place)
-        except Exception:
-            # An input or an update that the graph refuses would fail every later run too.
-            if not self._saver.progress.has_finished_a_node:
-                await writer().write(Rewind(self.lease, wholly=self.run.attempt == 1))
-            return await state_of(graph, place)
-
-    def _count(self, outcome: str) -> int:
-        return sum(past["outcome"] == outcome for past in self.run.earlier_attempts or ())
+        # LangGraph notes this on an error in building a node's input, such as Pydantic's.
+        notes = getattr(error, "__notes__", ())
+        if not any(note.startswith("Before task") for note in notes):
+            with suppress(Exception):
+                return await graph.aget_state(place)
+        if not self._saver.progress.has_finished_a_node:
+            await writer().write(Rewind(self.lease, wholly=self.run.attempt == 1))
+        return await state_of(graph, place)

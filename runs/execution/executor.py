@@ -30,6 +30,7 @@ logger = logging.getLogger("agentseek.worker")
 
 # Beyond one for each run, for a node's parallel tasks and for LangChain's callbacks.
 _SPARE_THREADS = 64
+_LINED_UP = 10
 
 
 class Executor:
@@ -47,6 +48,7 @@ class Executor:
         self._lock = (
             FileLock(lock_file(self.name), thread_local=False) if options().embedded else None
         )
+        self._polled: set[UUID] = set()
         self._last_chance: UUID | None = None
         self._has_backlog = self._is_draining = False
         self._polling: asyncio.Task[None] | None = None
@@ -74,21 +76,26 @@ class Executor:
 
     async def poll(self) -> None:
         """Take the runs that no dispatch brought: the delayed, the requeued and the forgotten."""
-        room = options().n_workers - len(self._offered)
+        # Even when it is full it lines a few up, or a steady flow of new runs would starve them.
+        self._polled &= self._offered.keys()
+        waiting = len(self._polled - self._attempts.keys())
+        room = max(options().n_workers - len(self._offered), _LINED_UP - waiting)
         if room <= 0 or self._is_draining:
             return
-        due = Run.objects.claimable().values_list("pk", "failures")
-        rows = await db(lambda: list(due[:room]))
-        taken = 0
+        due = Run.objects.claimable()
+        if self._last_chance in self._offered:
+            due = due.filter(failures__lt=MAX_FAILURES - 1)
+        rows = await db(lambda: list(due.values_list("pk", "failures")[: room + waiting]))
         for run_id, failures in rows:
             if failures == MAX_FAILURES - 1:
                 # One at a time, so that a run that kills its worker does not doom its neighbours.
                 if self._last_chance in self._offered:
                     continue
                 self._last_chance = run_id
-            self.offer(run_id)
-            taken += 1
-        self._has_backlog = taken == room
+            if run_id not in self._offered:
+                self._polled.add(run_id)
+                self.offer(run_id)
+        self._has_backlog = len(rows) == room + waiting and len(self._polled) > waiting
 
     async def drain(self, seconds: float) -> None:
         """Hand every run back at its next step boundary, or in mid-node after this long."""

@@ -43,7 +43,7 @@ class RunReader(Watch):
                 return
 
     async def ended(self) -> bytes | None:
-        """Wait until the run has ended or is gone. Returns its result if that came with the news."""
+        """Wait until the run has ended or is gone. Returns its result if the news brought it."""
         while True:
             notice = await self.next()
             if notice.has_ended:

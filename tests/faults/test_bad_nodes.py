@@ -126,3 +126,12 @@ def test_a_run_that_takes_too_long_ends_as_a_timeout_and_can_be_continued(
     assert (victim.status(), victim.thread_status()) == ("timeout", "error")
     victim.open_gate()
     assert victim.client.runs.wait(victim.thread, "count")["done"] == list(range(STEPS))
+
+
+def test_a_factory_that_raises_a_cancellation_fails_its_run_once(project):
+    victim = Victim(project, "torn_factory")
+
+    [error] = victim.follower.finish().data("error")
+
+    assert (error["error"], victim.attempts()) == ("CancelledError", [1])
+    assert (victim.status(), victim.thread_status()) == ("error", "error")

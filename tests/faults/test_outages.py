@@ -1,8 +1,10 @@
 """Redis and Postgres that are wiped, stopped or hidden behind PgBouncer."""
 
 import shutil
+import sqlite3
 import subprocess
 import time
+from contextlib import closing
 
 import psycopg
 import pytest
@@ -140,3 +142,31 @@ def test_everything_works_behind_pgbouncer_in_transaction_mode(cluster, pgbounce
     assert client.threads.prune([copy], strategy="keep_latest") == {"pruned_count": 1}
     assert client.threads.count(values={"done": ONCE}) == 7
     assert "Traceback" not in project.logs()
+
+
+def test_a_write_lock_held_for_longer_than_the_lease_costs_no_attempt(deploy):
+    project = deploy("faults", LEASE_SECONDS=LEASE).start()
+    victim = Victim(project).at_gate()
+
+    with closing(sqlite3.connect(project.folder / ".agentseek/db.sqlite3", timeout=30)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        time.sleep(LEASE * 1.5)
+    time.sleep(LEASE)
+    victim.open_gate()
+
+    victim.assert_whole()
+    assert (victim.executed(), victim.attempts()) == (ONCE, [1])
+
+
+def test_a_worker_can_be_stopped_while_postgres_is_down(cluster, own_postgres):
+    project = cluster(DATABASE_URL=new_database(own_postgres.url), DRAIN_SECONDS=0).start()
+    victim = Victim(project).at_gate()
+
+    own_postgres.stop()
+    status = victim.holder().stop()
+    own_postgres.start()
+    victim.open_gate()
+    project.worker()
+
+    assert status == 0
+    victim.assert_whole()

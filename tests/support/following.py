@@ -1,4 +1,4 @@
-"""A client that follows a run as a browser would: it reconnects by `Last-Event-ID` until the end."""
+"""A client that follows a run as a browser would, reconnecting by `Last-Event-ID`."""
 
 import json
 import threading
@@ -20,7 +20,7 @@ def server_sent_events(lines):
 
 
 def follow(http, urls, path, events, patience=150):
-    """Add the run's events to `events`, trying the servers in turn. Returns how often it connected."""
+    """Add the run's events to `events`, trying each server in turn. Returns how many tries."""
     deadline, connections = time.monotonic() + patience, 0
     while time.monotonic() < deadline:
         url = urls[connections % len(urls)]

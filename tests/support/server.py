@@ -140,7 +140,7 @@ class Deployment:
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
-            timeout=150,
+            timeout=280,
         )
 
     def shell(self, code):

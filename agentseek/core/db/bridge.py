@@ -25,8 +25,8 @@ waits_out_outages: ContextVar[bool] = ContextVar("waits_out_outages", default=Fa
 RETRY_SECONDS = 0.25
 
 _TRUSTED_IDLE_SECONDS = 1.0
-# Connection lost, deadlock, out of resources, shut down, idle in a transaction, read-only standby.
-_PASSING_STATES = ("08", "40", "53", "57", "25P03", "25006")
+# Connection lost, deadlock, disk or slots full, shut down, idle in a transaction, read-only.
+_PASSING_STATES = ("08", "40", "53100", "53300", "57P", "25P03", "25006")
 # Reentrant, because a commit hook runs under the lock and may write too.
 _sqlite_locks: "defaultdict[str, threading.RLock]" = defaultdict(threading.RLock)
 
@@ -138,7 +138,8 @@ def atomic(alias: str | None = None) -> Iterator[None]:
 
 def on_commit(work: Callable[[], Any]) -> None:
     """Run it once the project database's current transaction has committed."""
-    django_transaction.on_commit(work, options().database, robust=True)
+    # Django names a hook that fails by its __qualname__, which a partial lacks.
+    django_transaction.on_commit(lambda: work(), options().database, robust=True)
 
 
 @cache

@@ -15,21 +15,16 @@ _ADVISORY_LOCK = int.from_bytes(b"agseek")
 
 def migrate(alias: str) -> None:
     with migration_lock(alias):
-        behind = _apps_behind(alias)
-        for labels in [[]] if behind and is_standalone() else [[label] for label in behind]:
-            call_command("migrate", *labels, database=alias, interactive=False, verbosity=0)
+        if pending_migrations(alias):
+            call_command("migrate", database=alias, interactive=False, verbosity=0)
 
 
 def pending_migrations(alias: str) -> bool:
-    return bool(_apps_behind(alias))
-
-
-def _apps_behind(alias: str) -> list[str]:
-    """Inside an existing Django project, its own apps are for it to migrate."""
+    """Inside an existing Django project, its own apps do not count."""
     executor = MigrationExecutor(connections[alias])
     leaves = executor.loader.graph.leaf_nodes()
     ours = [leaf for leaf in leaves if is_standalone() or leaf[0].startswith("agentseek_")]
-    return [leaf[0] for leaf in ours if executor.migration_plan([leaf])]
+    return bool(executor.migration_plan(ours))
 
 
 @contextmanager

@@ -88,3 +88,8 @@ count = alone(step).add_conditional_edges(
 )
 block, crash, stubborn, flood = map(alone, (blocking, crashing, ignoring, flooding))
 exit_async, exit_sync = alone(exiting), alone(lambda state: sys.exit(3))
+
+
+async def torn_factory():
+    """As a client library does when its connection fails in a cancel scope."""
+    raise asyncio.CancelledError
