@@ -155,7 +155,7 @@ def open_official(source: str, config: Serde) -> Iterator[OfficialDatabase]:
         from langgraph.checkpoint.postgres import PostgresSaver
         from langgraph.checkpoint.sqlite import SqliteSaver
     except ImportError:
-        advice = "pip install 'agentseek-django[import]'"
+        advice = "pip install '/path/to/agentseek[import]'"
         raise SourceError(f"Importing needs the official savers: {advice}") from None
     # Objects stay serialised, so one whose class cannot be imported here is still copied exactly.
     serde = serde_for(config, __unpack_ext_hook__=ormsgpack.Ext)
