@@ -37,7 +37,7 @@ def channel_changes(name: str, before: Any, after: Any) -> Iterator[Change]:
         pairs = zip(before, after, strict=False)
         shared = sum(1 for _ in takewhile(lambda x: dumps(x[0]) == dumps(x[1]), pairs))
         return _list_changes(redacted(before[shared:]), redacted(after[shared:]), name, shared)
-    old, new = ({} if value is ABSENT else redacted({name: value}) for value in (before, after))
+    old, new = (redacted({} if value is ABSENT else {name: value}) for value in (before, after))
     return changes(old, new)
 
 
