@@ -34,7 +34,7 @@ class Engine:
             await self.executor.start()
             # Before the first poll, which then takes over the runs of a killed predecessor.
             await db(Reaper().reap)
-            todo.append(Chore("Looking for runs", options().tick_seconds / 2, self.executor.poll))
+            todo.append(Chore("Looking for runs", options().tick_seconds, self.executor.poll))
         loop = asyncio.get_running_loop()
         self._tasks = [loop.create_task(chore.repeat(), context=Context()) for chore in todo]
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Self
+from typing import NamedTuple, Self
 from uuid import UUID
 
 from django.db import connections
@@ -14,6 +14,7 @@ from agentseek.core.db.bridge import atomic, on_commit
 from agentseek.core.db.writer import Fence, Operation, group_by
 from agentseek.core.options import options
 from checkpoints import upkeep
+from checkpoints.models import Checkpoint
 from runs.dispatch import dispatcher
 from runs.ending import Ending, last_batch, record_endings
 from runs.models import MAX_FAILURES, Run, RunStatus
@@ -74,8 +75,14 @@ class Lease(Fence):
         return lease
 
 
+class Claimed(NamedTuple):
+    run: Run
+    # Its thread has no checkpoint yet, which spares the graph its first read.
+    is_first: bool
+
+
 class Claim(Operation):
-    """Its result is the run, now ours, or None if it is not there for the taking."""
+    """Its result is `Claimed`, or None if the run is not there for the taking."""
 
     # Last, and skipping locked rows, so that it never waits while the batch holds threads' locks.
     stage = 90
@@ -94,13 +101,15 @@ class Claim(Operation):
                         AND status = 'pending' AND is_head AND cancel_requested_at IS NULL
                         AND failures < {MAX_FAILURES}
                     {sql.locking(alias, "FOR NO KEY UPDATE SKIP LOCKED")})
-                RETURNING {sql.columns(Run)}"""
+                RETURNING {sql.columns(Run)}, NOT EXISTS (
+                    SELECT 1 FROM {Checkpoint._meta.db_table} c
+                    WHERE c.thread_id = {sql.uuid_text(alias, f"{_RUNS}.thread_id")})"""
             ids = [claim.run_id.hex for claim in claims]
-            won = {
-                run.pk: run for run in sql.fetch(alias, Run, statement, [worker, now, now, *ids])
-            }
+            rows = sql.execute(alias, statement, [worker, now, now, *ids])
+            won = [Claimed(sql.as_object(alias, Run, row[:-1]), bool(row[-1])) for row in rows]
+            by_id = {claimed.run.pk: claimed for claimed in won}
             for claim in claims:
-                claim.result = won.pop(claim.run_id, None)
+                claim.result = by_id.pop(claim.run_id, None)
 
 
 class Record(Operation):
@@ -172,6 +181,9 @@ def take_away(tokens: Sequence[tuple[UUID, int]], reason: str) -> list[Run]:
             if is_locked and (run := held.select_for_update(no_key=True).first()):
                 _requeue(run, reason)
                 taken.append(run)
+                # A last attempt is left to the polls, which take one of those at a time.
+                if run.failures < MAX_FAILURES - 2:
+                    on_commit(partial(dispatcher().send, run.pk))
     return taken
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -48,7 +49,8 @@ class Chore:
                     _report(self.name, error)
                 is_failing = True
             with suppress(TimeoutError):
-                async with asyncio.timeout(self.seconds):
+                # On the same beat as the others: waking costs an idle process more than a query.
+                async with asyncio.timeout(self.seconds - time.monotonic() % self.seconds):
                     await self.alarm.wait()
 
 
@@ -98,7 +100,7 @@ def chores() -> list[Chore]:
     ttl = config.checkpointer.ttl
     found = [
         Chore("Recovering runs", tick, partial(db, Reaper().reap)),
-        Chore("Ending abandoned runs", tick, partial(close_abandoned, Run.objects.all())),
+        Chore("Ending abandoned runs", tick * 2, partial(close_abandoned, Run.objects.all())),
         Chore("Polling for streams", tick, poll_watches),
         Errands("Firing crons", tick, firing.take_due, firing.fire),
         Chore("Expiring event logs", tick * 5, _expire_logs),

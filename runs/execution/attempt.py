@@ -48,7 +48,7 @@ class RunTimeout(Exception):
 
 
 class Attempt:
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, is_first: bool) -> None:
         self.run = run
         self.caller = Caller.restore(run.secrets or {})
         self.config = graph_config(run, self.caller)
@@ -56,7 +56,7 @@ class Attempt:
         loop = asyncio.get_running_loop()
         self._stop: asyncio.Future[None] = loop.create_future()
         self.lease = Lease(run, lambda: loop.call_soon_threadsafe(self.stop))
-        self._saver = RunSaver(self.lease, {*credentials(run), *self.caller.headers})
+        self._saver = RunSaver(self.lease, {*credentials(run), *self.caller.headers}, is_first)
         self._recorder = Recorder(self.lease)
 
     def stop(self) -> None:

@@ -122,9 +122,10 @@ class Executor:
     async def _execute(self, run_id: UUID) -> None:
         try:
             async with self._slots:
-                run = None if self._is_draining else await writer().write(Claim(run_id, self.name))
-                if run is not None:
-                    self._attempts[run_id] = attempt = Attempt(run)
+                if self._is_draining:
+                    return
+                if claimed := await writer().write(Claim(run_id, self.name)):
+                    self._attempts[run_id] = attempt = Attempt(*claimed)
                     if self._is_draining:
                         attempt.control.request_drain()
                     await attempt.execute()

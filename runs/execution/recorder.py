@@ -6,7 +6,8 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
 
-from langgraph.checkpoint.base import Checkpoint
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import Checkpoint, CheckpointTuple
 from langgraph.pregel._loop import PregelLoop
 
 from agentseek.core.db.writer import Operation, writer
@@ -46,10 +47,17 @@ class Progress:
 class RunSaver(FencedSaver):
     """Each step waits for its checkpoint, so that a crash repeats only the unfinished node."""
 
-    def __init__(self, lease: Lease, private: Collection[str]) -> None:
+    def __init__(self, lease: Lease, private: Collection[str], is_first: bool) -> None:
         super().__init__(lease, private)
-        self.progress = Progress()
+        self.progress, self.is_first = Progress(), is_first
+        self.thread_id = str(lease.run.thread_id)
         self.saves_input_first = lease.run.kwargs["durability"] == "sync"
+
+    async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        is_own = config["configurable"].get("thread_id") == self.thread_id
+        if self.is_first and is_own and not self.written:
+            return None
+        return await super().aget_tuple(config)
 
     def must_wait(self, namespace: str, checkpoint: Checkpoint, source: str | None) -> bool:
         if namespace:

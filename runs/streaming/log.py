@@ -19,7 +19,7 @@ PAGE = 32
 
 def append(alias: str, batches: Sequence[Batch]) -> None:
     rows = [(batch.thread_id.hex, batch.run_id.hex, *batch[2:]) for batch in batches]
-    sql.insert(alias, Event._meta.db_table, _COLUMNS, rows)
+    sql.insert(alias, Event._meta.db_table, _COLUMNS, rows, "(thread_id, last_seq) DO NOTHING")
 
 
 def read(thread_id: UUID, after_seq: int, up_to_seq: int | None = None) -> list[Batch]:

@@ -17,8 +17,9 @@ from threads.schemas import ThreadCreate
 statements = []
 
 def note(execute, sql, *rest):
-    if table := re.search(r"agentseek_[a-z]+_(\\w+)", sql):
-        statements.append(f"{sql.split()[0]} {table[1]}")
+    for one in sql.split(";\\n"):
+        if table := re.search(r"agentseek_[a-z]+_(\\w+)", one):
+            statements.append(f"{one.split()[0]} {table[1]}")
     return execute(sql, *rest)
 
 async def measure():
@@ -43,7 +44,7 @@ asyncio.run(measure())
 SAVING = ["SELECT thread", "INSERT checkpoint", "INSERT write", "INSERT event"]
 
 
-def test_a_streamed_run_takes_thirteen_statements_and_each_further_step_four(
+def test_a_first_streamed_run_takes_twelve_statements_and_each_further_step_four(
     deploy, mode, services_for
 ):
     database = {name: x for name, x in services_for(mode).items() if name == "DATABASE_URL"}
@@ -53,7 +54,7 @@ def test_a_streamed_run_takes_thirteen_statements_and_each_further_step_four(
 
     assert counts["1"] == [
         *["SELECT assistant", "SELECT thread", "INSERT run", "UPDATE thread"],
-        *["UPDATE run", "WITH checkpoint"],
+        "UPDATE run",
         *SAVING,
         *["UPDATE run", "SELECT run", "UPDATE thread"],
     ]

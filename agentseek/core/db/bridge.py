@@ -23,6 +23,8 @@ T = TypeVar("T")
 # Set inside a run: its graph would rather wait for the database than fail. A request gets a 503.
 waits_out_outages: ContextVar[bool] = ContextVar("waits_out_outages", default=False)
 RETRY_SECONDS = 0.25
+# A frozen process must not hold its row locks for longer than its lease.
+IDLE_LIMIT = "SET LOCAL idle_in_transaction_session_timeout = '8s'"
 
 _TRUSTED_IDLE_SECONDS = 1.0
 # Connection lost, deadlock, disk or slots full, shut down, idle in a transaction, read-only.
@@ -131,8 +133,7 @@ def atomic(alias: str | None = None) -> Iterator[None]:
     else:
         with django_transaction.atomic(alias):
             with connection.cursor() as cursor:
-                # A frozen process must not hold its row locks for longer than its lease.
-                cursor.execute("SET LOCAL idle_in_transaction_session_timeout = '8s'")
+                cursor.execute(IDLE_LIMIT)
             yield
 
 

@@ -10,6 +10,8 @@ from uuid import UUID
 from django.db import connections
 from django.db.models import Model
 
+from agentseek.core.db.bundling import current_bundle
+
 M = TypeVar("M", bound=Model)
 Names = tuple[str, ...] | None
 
@@ -20,6 +22,10 @@ _MAX_PARAMETERS = 30_000
 def execute(alias: str, sql: str, parameters: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
     """Run one statement and return its rows, if it has any."""
     connection = connections[alias]
+    if bundle := current_bundle(connection):
+        bundle.add(sql, parameters)
+        is_silent = sql.startswith(("INSERT", "UPDATE")) and "RETURNING" not in sql
+        return [] if is_silent else bundle.send()
     with connection.cursor() as cursor:
         cursor.execute(sql, parameters)
         # On Postgres `description` builds an object for each column, and `rownumber` nothing.
@@ -31,13 +37,15 @@ def fetch(
     alias: str, model: type[M], sql: str, parameters: Sequence[Any], only: Names = None
 ) -> list[M]:
     """The objects from a statement that selects or returns `columns(model, only)`."""
-    connection = connections[alias]
+    return [as_object(alias, model, row, only) for row in execute(alias, sql, parameters)]
+
+
+def as_object(alias: str, model: type[M], row: Sequence[Any], only: Names = None) -> M:
+    connection, values = connections[alias], list(row)
     names, converters = _reading(model, only, alias)
-    rows = [list(row) for row in execute(alias, sql, parameters)]
-    for row in rows:
-        for index, convert, column in converters:
-            row[index] = convert(row[index], column, connection)
-    return [model.from_db(alias, names, row) for row in rows]
+    for index, convert, column in converters:
+        values[index] = convert(values[index], column, connection)
+    return model.from_db(alias, names, values)
 
 
 def insert(
@@ -90,6 +98,14 @@ def locking(alias: str, clause: str) -> str:
 def as_uuid(column: UUID | str) -> UUID:
     """SQLite gives a UUID as text."""
     return column if isinstance(column, UUID) else UUID(column)
+
+
+def uuid_text(alias: str, column: str) -> str:
+    """An expression for a UUID column as `str` writes it. SQLite keeps it without its hyphens."""
+    if connections[alias].vendor == "postgresql":
+        return f"{column}::text"
+    groups = ((1, 8), (9, 4), (13, 4), (17, 4), (21, 12))
+    return " || '-' || ".join(f"substr({column}, {start}, {size})" for start, size in groups)
 
 
 def marks(values: Sized) -> str:

@@ -11,7 +11,8 @@ from concurrent.futures import Future
 from functools import cache
 from typing import Any, ClassVar, Self, TypeVar
 
-from agentseek.core.db.bridge import RETRY_SECONDS, Bridge, atomic, drop_connection, is_passing
+from agentseek.core.db.bridge import RETRY_SECONDS, Bridge, drop_connection, is_passing
+from agentseek.core.db.bundling import bundled
 from agentseek.core.options import options
 
 logger = logging.getLogger("agentseek.writer")
@@ -55,7 +56,7 @@ class Operation:
     # Within a transaction, classes are applied in the order of their stages.
     stage: ClassVar[int] = 0
     # How long it may wait for company, if nobody waits for it.
-    linger: float = 0.01
+    linger: float = 0.03
     fence: Fence | None = None
     result: Any = None
     error: BaseException | None = None
@@ -168,7 +169,7 @@ class Writer:
 
     def _transact(self, batch: list[Operation]) -> list[tuple[type[Operation], list[Operation]]]:
         fences = {x.fence for x in batch if x.fence is not None and x.fence.error is None}
-        with atomic(self.bridge.alias):
+        with bundled(self.bridge.alias):
             for fence_kind, some in group_by(fences, lambda fence: fence.__class__).items():
                 for lost in set(some).difference(fence_kind.still_held(some)):
                     lost.broke(FenceLost())

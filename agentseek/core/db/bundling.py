@@ -1,0 +1,67 @@
+"""Sending a transaction's statements to Postgres in as few round trips as their results allow.
+
+A round trip costs more than most statements do: two wake-ups, and the GIL lost and won back.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from django.db import connections, transaction
+from psycopg.adapt import Transformer
+
+from agentseek.core.db.bridge import IDLE_LIMIT, atomic
+
+
+class Bundle:
+    """The statements that have not been sent yet, with their parameters already quoted."""
+
+    def __init__(self, connection: Any) -> None:
+        self._connection = connection
+        transformer = Transformer(connection.connection)
+        self._quote, self._encoding = transformer.as_literal, transformer.encoding
+        self._statements = [b"BEGIN", IDLE_LIMIT.encode()]
+
+    def add(self, sql: str, parameters: Sequence[Any] = ()) -> None:
+        # What psycopg does for Django, without its parsing the statement for placeholders.
+        quoted = [b"NULL" if value is None else self._quote(value) for value in parameters]
+        self._statements.append(sql.encode(self._encoding) % tuple(quoted))
+
+    def send(self) -> list[tuple[Any, ...]]:
+        """Returns the rows of the last statement."""
+        statements, self._statements = self._statements, []
+        with self._connection.cursor() as cursor:
+            cursor.execute(b";\n".join(statements).decode(self._encoding))
+            cursor.set_result(-1)
+            return [] if cursor.rownumber is None else cursor.fetchall()
+
+    def __call__(self, execute: Callable[..., Any], *query: Any) -> Any:
+        """As Django's wrapper of any other query, which must come after the waiting statements."""
+        if self._statements:
+            self.send()
+        return execute(*query)
+
+
+def current_bundle(connection: Any) -> Bundle | None:
+    return getattr(connection, "agentseek_bundle", None)
+
+
+@contextmanager
+def bundled(alias: str) -> Iterator[None]:
+    """As `atomic`, but the error of a statement without rows may come from a later one."""
+    connection: Any = connections[alias]
+    if connection.vendor != "postgresql":
+        with atomic(alias):
+            yield
+        return
+    with transaction.atomic(alias):
+        # The bundle brings its own BEGIN. Django's commit or rollback still ends what is open.
+        connection.connection.autocommit = True
+        connection.agentseek_bundle = bundle = Bundle(connection)
+        try:
+            with connection.execute_wrapper(bundle):
+                yield
+            bundle.add("COMMIT")
+            bundle.send()
+        finally:
+            connection.agentseek_bundle = None
