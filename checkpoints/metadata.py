@@ -37,7 +37,10 @@ def is_plain(value: Any) -> bool:
     if kind is str:
         return bool((value.isascii() and "\0" not in value) or column_text(value) == value)
     if kind is dict:
-        return all(type(k) is str and is_plain(k) and is_plain(v) for k, v in value.items())
+        # All of its text at once, since this runs for some twenty keys at every step.
+        texts = [*value, *[item for item in value.values() if type(item) is str]]
+        others = [item for item in value.values() if type(item) is not str]
+        return set(map(type, texts)) <= {str} and is_plain("".join(texts)) and is_plain(others)
     if kind is list:
         return all(map(is_plain, value))
     return value is None or kind is bool or (kind is int and abs(value) < 2**63)

@@ -80,6 +80,7 @@ class Save(Operation):
     """A checkpoint, or one task's writes. One class, so that a batch shares its statements."""
 
     stage = 10
+    is_step = True
 
     def __init__(self, codec: Codec, recent: Recent) -> None:
         self._codec, self._recent = codec, recent

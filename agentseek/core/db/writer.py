@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import math
 import threading
 import time
 from collections import defaultdict
@@ -13,15 +12,13 @@ from typing import Any, ClassVar, Self, TypeVar
 
 from agentseek.core.db.bridge import RETRY_SECONDS, Bridge, drop_connection, is_passing
 from agentseek.core.db.bundling import bundled
+from agentseek.core.db.pacing import Pace
 from agentseek.core.options import options
 
 logger = logging.getLogger("agentseek.writer")
 
 K = TypeVar("K")
 V = TypeVar("V")
-
-# Work that nobody waits for is committed at most this often, so that a stream of it shares commits.
-_SPACING_SECONDS = 0.01
 
 
 class FenceLost(Exception):
@@ -57,6 +54,8 @@ class Operation:
     stage: ClassVar[int] = 0
     # How long it may wait for company, if nobody waits for it.
     linger: float = 0.03
+    # Whether whoever waits for it may be back at once with more, as a graph is after a step.
+    is_step: ClassVar[bool] = False
     fence: Fence | None = None
     result: Any = None
     error: BaseException | None = None
@@ -87,21 +86,19 @@ class Writer:
         self._queue: list[Operation] = []
         self._changed = threading.Condition(threading.Lock())
         self._is_scheduled = False
-        # When the queue must be written, and the earliest time for work that nobody waits for.
-        self._due, self._rested = math.inf, 0.0
+        self._pace = Pace()
 
     def post(self, operation: Operation) -> None:
         """Queue it and return. A failure is told only to its fence."""
-        is_awaited = operation.waiter is not None
-        due = 0 if is_awaited else max(time.monotonic() + operation.linger, self._rested)
         with self._changed:
             self._queue.append(operation)
-            if due < self._due:
-                self._due = due
-                self._changed.notify()
+            due = self._pace.due
+            self._pace.add(operation.waiter is not None, time.monotonic() + operation.linger)
             if not self._is_scheduled:
                 self.bridge.submit(self._write_batch)
                 self._is_scheduled = True
+            elif self._pace.due < due:
+                self._changed.notify()
 
     def write(self, operation: Operation) -> "asyncio.Future[Any]":
         """Queue it now. The future gives its result once it and all before it are committed."""
@@ -117,20 +114,19 @@ class Writer:
 
     def _write_batch(self) -> None:
         with self._changed:
-            while (seconds := self._due - time.monotonic()) > 0:
+            while (seconds := self._pace.due - time.monotonic()) > 0:
                 self._changed.wait(seconds)
-            batch, self._queue, was_awaited, self._due = self._queue, [], not self._due, math.inf
+            batch, self._queue, waiting = self._queue, [], self._pace.begin()
         try:
             self._commit(batch)
         finally:
-            _release(batch)
+            returning = sum(x.waiter is not None and x.is_step for x in batch)
             with self._changed:
-                if not was_awaited:
-                    self._rested = time.monotonic() + _SPACING_SECONDS
-                    self._due = self._due and max(self._due, self._rested)
+                self._pace.end(time.monotonic(), returning, was_awaited=waiting > 0)
                 self._is_scheduled = bool(self._queue)
                 if self._is_scheduled:
                     self.bridge.submit(self._write_batch)
+            _release(batch)
 
     def _commit(self, batch: list[Operation]) -> None:
         tries = 0

@@ -1,0 +1,46 @@
+"""When the writer should commit. A commit costs far more than a row, so waiting can pay."""
+
+import math
+
+# Work that nobody waits for is committed at most this often, so that a stream of it shares commits.
+_SPACING_SECONDS = 0.01
+# How long each of those whom a commit released is given to come back, and all of them together.
+_RETURN_SECONDS, _GATHERING_SECONDS = 0.001, 0.008
+
+
+class Pace:
+    """Whoever a commit releases is mostly back at once with the next step.
+
+    Waiting for them keeps busy runs in one batch, where they would split into two that take turns.
+    A run that is alone never waits.
+    """
+
+    def __init__(self) -> None:
+        self._waiting = self._expected = 0
+        self._gathered_by = self._rested_by = 0.0
+        self._lingering_until = math.inf
+
+    @property
+    def due(self) -> float:
+        """The time at which to write what has been queued."""
+        unhurried = max(self._lingering_until, self._rested_by)
+        if not self._waiting:
+            return unhurried
+        return 0 if self._waiting >= self._expected else min(self._gathered_by, unhurried)
+
+    def add(self, is_awaited: bool, latest: float) -> None:
+        if is_awaited:
+            self._waiting += 1
+        else:
+            self._lingering_until = min(self._lingering_until, latest)
+
+    def begin(self) -> int:
+        """The queue is being written. Returns how many wait for it."""
+        waiting, self._waiting, self._lingering_until = self._waiting, 0, math.inf
+        return waiting
+
+    def end(self, now: float, returning: int, was_awaited: bool) -> None:
+        self._expected = self._waiting + returning
+        self._gathered_by = now + min(returning * _RETURN_SECONDS, _GATHERING_SECONDS)
+        if not was_awaited:
+            self._rested_by = now + _SPACING_SECONDS
