@@ -32,7 +32,7 @@ def last_started(thread_id: UUID) -> Run | None:
 
 
 def check_unchanged(thread: Thread, revision: str | None) -> None:
-    """An interrupt's id is not enough: a node that asks twice gives both questions the same one."""
+    """An interrupt's id is not enough, since a breakpoint has none."""
     if str(thread.revision) != revision:
         raise Conflict(_CHANGED)
 

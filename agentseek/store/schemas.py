@@ -4,6 +4,7 @@ import json
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
+import orjson
 from pydantic import AfterValidator, BaseModel, Field
 
 from agentseek.core.schemas import MAX_OFFSET, Body, Offset
@@ -11,10 +12,12 @@ from agentseek.core.schemas import MAX_OFFSET, Body, Offset
 
 def _check_returnable(value: dict[str, Any]) -> dict[str, Any]:
     try:
-        json.dumps(value, allow_nan=False, ensure_ascii=False).encode()
+        text = json.dumps(value, allow_nan=False, ensure_ascii=False).encode()
+        # The SDKs read it with orjson, which also refuses an integer beyond a float's range.
+        orjson.loads(text)
     except ValueError:
-        cause = "it holds NaN, infinity or half a surrogate pair, which a response could not carry"
-        raise ValueError(cause) from None
+        kinds = "NaN, infinity, an integer beyond a float's range or half a surrogate pair"
+        raise ValueError(f"it holds {kinds}, which a response could not carry") from None
     return value
 
 

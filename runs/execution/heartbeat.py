@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import sys
 import threading
 import time
@@ -31,7 +32,7 @@ class Heartbeat:
         self._wake, self._is_stopped = threading.Event(), False
         self._loop, self._loop_thread = asyncio.get_running_loop(), threading.get_ident()
         self._asked_loop_at: float | None = None
-        self._has_warned = False
+        self._has_warned, self._renewed_at = False, -math.inf
 
     async def start(self) -> None:
         await self._bridge.run(self._beat)
@@ -64,9 +65,13 @@ class Heartbeat:
     def _beat(self) -> None:
         if self._is_stopped:
             return
-        Worker.objects.renew(self._name, options().n_workers)
         # Taken before the query, so that each of these was claimed by the time of its answer.
-        leases = self._leases()
+        leases, now = self._leases(), time.monotonic()
+        if now - self._renewed_at > options().tick_seconds * 1.5:
+            Worker.objects.renew(self._name, options().n_workers)
+            self._renewed_at = now
+        elif not leases:
+            return
         mine = Run.objects.filter(status=RunStatus.RUNNING, worker=self._name)
         rows = mine.values_list("pk", "attempt", "cancel_requested_at")
         running = {(run_id, attempt): cancelled for run_id, attempt, cancelled in rows}

@@ -170,3 +170,16 @@ def test_a_worker_can_be_stopped_while_postgres_is_down(cluster, own_postgres):
 
     assert status == 0
     victim.assert_whole()
+
+
+def test_a_request_just_after_postgres_dropped_every_connection_succeeds(cluster):
+    project = cluster(LEASE_SECONDS=30).start()
+    Victim(project, input={"steps": STEPS}).assert_whole()
+
+    with psycopg.connect(project.environment["DATABASE_URL"]) as connection:
+        connection.execute(
+            "SELECT pg_terminate_backend(pid, 10000) FROM pg_stat_activity"
+            " WHERE datname = current_database() AND pid <> pg_backend_pid()"
+        )
+
+    Victim(project, input={"steps": STEPS}).assert_whole()

@@ -166,7 +166,7 @@ def test_an_item_expires_after_its_ttl_and_the_server_sweeps_it(server, user):
 
 def test_awkward_items_are_kept_exactly(user):
     admin, label = user("admin"), uuid4().hex
-    value = {"z\0": ["\0", 10**400, 1e22, -0.0], "a": None}
+    value = {"z\0": ["\0", 10**300, 1e22, -0.0], "a": None}
     longest = ([label, "é" * 495], "🎉" * 768)
 
     for namespace, key in (longest, ([label, " ?#&+\n"], ""), ([label], " %00\r\n")):
@@ -187,6 +187,7 @@ def test_bad_input_gets_422_and_changes_nothing(user):
         *({"namespace": x} for x in [*bad_labels, [], ["langgraph"], [label, "n" * 1024], "n"]),
         *({"key": x} for x in ("\0", "\ud800", "k" * 3073, None)),
         *({"value": x} for x in (None, [], {"a": float("nan")}, {"\ud800": 1}, {"a": [1e999]})),
+        {"value": {"a": 10**400}},
         *({"ttl": x} for x in (0, -1, float("nan"), 10**400)),
         {"index": True},
     ]

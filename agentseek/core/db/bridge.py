@@ -1,6 +1,7 @@
 """The one way from async code to the ORM: a few operating-system threads that own connections."""
 
 import asyncio
+import select
 import sqlite3
 import threading
 import time
@@ -26,7 +27,6 @@ RETRY_SECONDS = 0.25
 # A frozen process must not hold its row locks for longer than its lease.
 IDLE_LIMIT = "SET LOCAL idle_in_transaction_session_timeout = '8s'"
 
-_TRUSTED_IDLE_SECONDS = 1.0
 # Connection lost, deadlock, disk or slots full, shut down, idle in a transaction, read-only.
 _PASSING_STATES = ("08", "40", "53100", "53300", "57P", "25P03", "25006")
 # Reentrant, because a commit hook runs under the lock and may write too.
@@ -79,9 +79,7 @@ class Bridge:
 
     def _guarded(self, work: Callable[[], T]) -> T:
         local, connection = self._local, connections[self.alias]
-        # The server may have dropped an idle connection. A busy one is spared the round trip.
-        is_rested = time.monotonic() - getattr(local, "used_at", 0) > _TRUSTED_IDLE_SECONDS
-        if is_rested and connection.connection is not None and not connection.is_usable():
+        if connection.vendor == "postgresql" and _was_dropped(connection.connection):
             drop_connection(self.alias)
         local.busy = True
         try:
@@ -91,11 +89,20 @@ class Bridge:
                 drop_connection(self.alias)
             raise
         finally:
-            local.busy, local.used_at = False, time.monotonic()
+            local.busy = False
             connection.queries_log.clear()
             # A host project's pool is shared with its views, so we only borrow from it.
             if getattr(connection, "pool", None):
                 connection.close()
+
+
+def _was_dropped(connection: Any) -> bool:
+    """An idle connection has something to read only if the server has said goodbye."""
+    if connection is None or connection.closed:
+        return connection is not None
+    poll = select.poll()
+    poll.register(connection.fileno(), select.POLLIN)
+    return bool(poll.poll(0))
 
 
 def drop_connection(alias: str) -> None:

@@ -17,10 +17,10 @@ class Bundle:
     """The statements that have not been sent yet, with their parameters already quoted."""
 
     def __init__(self, connection: Any) -> None:
-        self._connection = connection
+        self.connection, self._cursor = connection.connection, connection.cursor()
         transformer = Transformer(connection.connection)
         self._quote, self._encoding = transformer.as_literal, transformer.encoding
-        self._statements = [b"BEGIN", IDLE_LIMIT.encode()]
+        self._statements: list[bytes] = []
 
     def add(self, sql: str, parameters: Sequence[Any] = ()) -> None:
         # What psycopg does for Django, without its parsing the statement for placeholders.
@@ -30,10 +30,12 @@ class Bundle:
     def send(self) -> list[tuple[Any, ...]]:
         """Returns the rows of the last statement."""
         statements, self._statements = self._statements, []
-        with self._connection.cursor() as cursor:
-            cursor.execute(b";\n".join(statements).decode(self._encoding))
-            cursor.set_result(-1)
-            return [] if cursor.rownumber is None else cursor.fetchall()
+        self._cursor.execute(b";\n".join(statements).decode(self._encoding))
+        self._cursor.set_result(-1)
+        return [] if self._cursor.rownumber is None else self._cursor.fetchall()
+
+    def begin(self) -> None:
+        self._statements = [b"BEGIN", IDLE_LIMIT.encode()]
 
     def __call__(self, execute: Callable[..., Any], *query: Any) -> Any:
         """As Django's wrapper of any other query, which must come after the waiting statements."""
@@ -43,7 +45,7 @@ class Bundle:
 
 
 def current_bundle(connection: Any) -> Bundle | None:
-    return getattr(connection, "agentseek_bundle", None)
+    return next((x for x in connection.execute_wrappers if isinstance(x, Bundle)), None)
 
 
 @contextmanager
@@ -57,11 +59,12 @@ def bundled(alias: str) -> Iterator[None]:
     with transaction.atomic(alias):
         # The bundle brings its own BEGIN. Django's commit or rollback still ends what is open.
         connection.connection.autocommit = True
-        connection.agentseek_bundle = bundle = Bundle(connection)
-        try:
-            with connection.execute_wrapper(bundle):
-                yield
-            bundle.add("COMMIT")
-            bundle.send()
-        finally:
-            connection.agentseek_bundle = None
+        # Kept with the connection, since making a cursor and its adapters is slow too.
+        bundle = getattr(connection, "agentseek_bundle", None)
+        if bundle is None or bundle.connection is not connection.connection:
+            connection.agentseek_bundle = bundle = Bundle(connection)
+        bundle.begin()
+        with connection.execute_wrapper(bundle):
+            yield
+        bundle.add("COMMIT")
+        bundle.send()

@@ -5,7 +5,7 @@ import math
 # Work that nobody waits for is committed at most this often, so that a stream of it shares commits.
 _SPACING_SECONDS = 0.01
 # How long each of those whom a commit released is given to come back, and all of them together.
-_RETURN_SECONDS, _GATHERING_SECONDS = 0.001, 0.008
+_RETURN_SECONDS, _GATHERING_SECONDS = 0.0015, 0.012
 
 
 class Pace:
