@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import sys
 
 from django.db import Error as DatabaseError
 from django.db import connections
@@ -66,3 +67,5 @@ def tune_interpreter() -> None:
     gc.collect()
     gc.freeze()
     gc.set_threshold(20_000, 20, 20)
+    # The writer must win the GIL back from a busy event loop after each round trip.
+    sys.setswitchinterval(0.0005)

@@ -93,23 +93,23 @@ class Claim(Operation):
     @classmethod
     def apply(cls, alias: str, batch: list[Self]) -> None:
         now = connections[alias].ops.adapt_datetimefield_value(timezone.now())
-        for worker, claims in group_by(batch, lambda claim: claim.worker).items():
-            statement = f"""UPDATE {_RUNS} SET status = 'running', attempt = attempt + 1,
-                    worker = %s, updated_at = %s, started_at = COALESCE(started_at, %s)
-                WHERE run_id IN (
-                    SELECT run_id FROM {_RUNS} WHERE run_id IN ({sql.marks(claims)})
-                        AND status = 'pending' AND is_head AND cancel_requested_at IS NULL
-                        AND failures < {MAX_FAILURES}
-                    {sql.locking(alias, "FOR NO KEY UPDATE SKIP LOCKED")})
-                RETURNING {sql.columns(Run)}, NOT EXISTS (
-                    SELECT 1 FROM {Checkpoint._meta.db_table} c
-                    WHERE c.thread_id = {sql.uuid_text(alias, f"{_RUNS}.thread_id")})"""
-            ids = [claim.run_id.hex for claim in claims]
-            rows = sql.execute(alias, statement, [worker, now, now, *ids])
-            won = [Claimed(sql.as_object(alias, Run, row[:-1]), bool(row[-1])) for row in rows]
-            by_id = {claimed.run.pk: claimed for claimed in won}
-            for claim in claims:
-                claim.result = by_id.pop(claim.run_id, None)
+        # A process has one executor, so they are all for the same worker.
+        statement = f"""UPDATE {_RUNS} SET status = 'running', attempt = attempt + 1,
+                worker = %s, updated_at = %s, started_at = COALESCE(started_at, %s)
+            WHERE run_id IN (
+                SELECT run_id FROM {_RUNS} WHERE run_id IN ({sql.marks(batch)})
+                    AND status = 'pending' AND is_head AND cancel_requested_at IS NULL
+                    AND failures < {MAX_FAILURES}
+                {sql.locking(alias, "FOR NO KEY UPDATE SKIP LOCKED")})
+            RETURNING {sql.columns(Run)}, NOT EXISTS (
+                SELECT 1 FROM {Checkpoint._meta.db_table} c
+                WHERE c.thread_id = {sql.uuid_text(alias, f"{_RUNS}.thread_id")})"""
+        ids = [claim.run_id.hex for claim in batch]
+        rows = sql.execute(alias, statement, [batch[0].worker, now, now, *ids], is_last=True)
+        won = [Claimed(sql.as_object(alias, Run, row[:-1]), bool(row[-1])) for row in rows]
+        by_id = {claimed.run.pk: claimed for claimed in won}
+        for claim in batch:
+            claim.result = by_id.pop(claim.run_id, None)
 
 
 class Record(Operation):

@@ -27,15 +27,17 @@ class Bundle:
         quoted = [b"NULL" if value is None else self._quote(value) for value in parameters]
         self._statements.append(sql.encode(self._encoding) % tuple(quoted))
 
-    def send(self) -> list[tuple[Any, ...]]:
-        """Returns the rows of the last statement."""
-        statements, self._statements = self._statements, []
+    def send(self, commits: bool = False) -> list[tuple[Any, ...]]:
+        """Returns the rows of the last statement that was added."""
+        statements, self._statements = self._statements + [b"COMMIT"] * commits, []
+        self.is_open = not commits
         self._cursor.execute(b";\n".join(statements).decode(self._encoding))
-        self._cursor.set_result(-1)
+        self._cursor.set_result(-min(1 + commits, len(statements)))
         return [] if self._cursor.rownumber is None else self._cursor.fetchall()
 
     def begin(self) -> None:
         self._statements = [b"BEGIN", IDLE_LIMIT.encode()]
+        self.is_open = True
 
     def __call__(self, execute: Callable[..., Any], *query: Any) -> Any:
         """As Django's wrapper of any other query, which must come after the waiting statements."""
@@ -66,5 +68,5 @@ def bundled(alias: str) -> Iterator[None]:
         bundle.begin()
         with connection.execute_wrapper(bundle):
             yield
-        bundle.add("COMMIT")
-        bundle.send()
+        if bundle.is_open:
+            bundle.send(commits=True)

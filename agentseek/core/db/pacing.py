@@ -2,8 +2,6 @@
 
 import math
 
-# Work that nobody waits for is committed at most this often, so that a stream of it shares commits.
-_SPACING_SECONDS = 0.01
 # How long each of those whom a commit released is given to come back, and all of them together.
 _RETURN_SECONDS, _GATHERING_SECONDS = 0.0015, 0.012
 
@@ -17,16 +15,17 @@ class Pace:
 
     def __init__(self) -> None:
         self._waiting = self._expected = 0
-        self._gathered_by = self._rested_by = 0.0
+        self._gathered_by = 0.0
         self._lingering_until = math.inf
 
     @property
     def due(self) -> float:
         """The time at which to write what has been queued."""
-        unhurried = max(self._lingering_until, self._rested_by)
         if not self._waiting:
-            return unhurried
-        return 0 if self._waiting >= self._expected else min(self._gathered_by, unhurried)
+            return self._lingering_until
+        if self._waiting >= self._expected:
+            return 0
+        return min(self._gathered_by, self._lingering_until)
 
     def add(self, is_awaited: bool, latest: float) -> None:
         if is_awaited:
@@ -34,13 +33,10 @@ class Pace:
         else:
             self._lingering_until = min(self._lingering_until, latest)
 
-    def begin(self) -> int:
-        """The queue is being written. Returns how many wait for it."""
-        waiting, self._waiting, self._lingering_until = self._waiting, 0, math.inf
-        return waiting
+    def begin(self) -> None:
+        """The queue is being written."""
+        self._waiting, self._lingering_until = 0, math.inf
 
-    def end(self, now: float, returning: int, was_awaited: bool) -> None:
+    def end(self, now: float, returning: int) -> None:
         self._expected = self._waiting + returning
         self._gathered_by = now + min(returning * _RETURN_SECONDS, _GATHERING_SECONDS)
-        if not was_awaited:
-            self._rested_by = now + _SPACING_SECONDS

@@ -19,13 +19,18 @@ Names = tuple[str, ...] | None
 _MAX_PARAMETERS = 30_000
 
 
-def execute(alias: str, sql: str, parameters: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
-    """Run one statement and return its rows, if it has any."""
+def execute(
+    alias: str, sql: str, parameters: Sequence[Any] = (), is_last: bool = False
+) -> list[tuple[Any, ...]]:
+    """Run one statement and return its rows, if it has any.
+
+    `is_last` promises that it ends the writer's transaction, so the commit can travel with it.
+    """
     connection = connections[alias]
     if bundle := current_bundle(connection):
         bundle.add(sql, parameters)
         is_silent = sql.startswith(("INSERT", "UPDATE")) and "RETURNING" not in sql
-        return [] if is_silent else bundle.send()
+        return [] if is_silent else bundle.send(commits=is_last)
     with connection.cursor() as cursor:
         cursor.execute(sql, parameters)
         # On Postgres `description` builds an object for each column, and `rownumber` nothing.

@@ -116,13 +116,14 @@ class Writer:
         with self._changed:
             while (seconds := self._pace.due - time.monotonic()) > 0:
                 self._changed.wait(seconds)
-            batch, self._queue, waiting = self._queue, [], self._pace.begin()
+            batch, self._queue = self._queue, []
+            self._pace.begin()
         try:
             self._commit(batch)
         finally:
             returning = sum(x.waiter is not None and x.is_step for x in batch)
             with self._changed:
-                self._pace.end(time.monotonic(), returning, was_awaited=waiting > 0)
+                self._pace.end(time.monotonic(), returning)
                 self._is_scheduled = bool(self._queue)
                 if self._is_scheduled:
                     self.bridge.submit(self._write_batch)
