@@ -8,6 +8,7 @@ A run with a wrong answer is counted as an error, and not as work done.
 
 import argparse
 import asyncio
+import math
 import statistics
 import time
 from collections import defaultdict
@@ -85,11 +86,11 @@ class Target:
         }
 
     async def search(self) -> Figures:
-        query = {"metadata": {"owner": f"{self.owner}-0"}, "limit": 20}
+        query = {"metadata": {"customer": f"{self.owner}-0"}, "limit": 20}
 
         async def fill(owner: int) -> None:
             for _ in range(100):
-                await self.api.thread(owner=f"{self.owner}-{owner}")
+                await self.api.thread(customer=f"{self.owner}-{owner}")
 
         async def find() -> None:
             check(len(orjson.loads(await self.api.call("/threads/search", query))) == 20, "no page")
@@ -140,7 +141,7 @@ class Target:
                 samples.append(seconds or time.monotonic() - started)
             if time.monotonic() > deadline:
                 break
-        return statistics.median(samples) * 1000
+        return statistics.median(samples or [math.nan]) * 1000
 
     async def _rate(self, users: int, size: int, work: Callable[[str, int], Any]) -> float:
         times: list[float] = []
