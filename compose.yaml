@@ -2,8 +2,8 @@
 x-agentseek: &agentseek
   build: .
   restart: unless-stopped
-  # Longer than DRAIN_SECONDS, so that a stopping process can hand its runs over.
-  stop_grace_period: 35s
+  # DRAIN_SECONDS and 15 more, so that a stopping process can hand its runs over.
+  stop_grace_period: 40s
   environment:
     DATABASE_URL: postgresql://agentseek:${POSTGRES_PASSWORD:?choose one, of letters and digits}@postgres/agentseek
     REDIS_URL: redis://redis/0

@@ -5,6 +5,7 @@ from functools import cache
 from importlib.metadata import version
 from typing import Any
 
+from django.core.exceptions import SuspiciousOperation
 from django.db import Error as DatabaseError
 from django.http import HttpRequest, HttpResponse
 from ninja import NinjaAPI, Router, Swagger
@@ -143,6 +144,8 @@ def _refused_by_ninja(request: HttpRequest, error: HttpError) -> HttpResponse:
 def _failed(request: HttpRequest, error: Exception) -> HttpResponse:
     if isinstance(error, RequestError):
         return reply_error(error)
+    if isinstance(error, SuspiciousOperation):
+        return reply({"detail": str(error)}, 400)
     if isinstance(error, DatabaseError) and is_passing(error):
         logger.warning("The database is unavailable: %s", error)
         return reply({"detail": "The database is unavailable."}, 503, {"Retry-After": "2"})

@@ -4,6 +4,7 @@ import argparse
 import os
 import sys
 from importlib import import_module
+from importlib.metadata import version
 
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management import execute_from_command_line, load_command_class
@@ -17,6 +18,9 @@ def main() -> None:
     early = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     early.add_argument("--config")
     known, rest = early.parse_known_args()
+    if rest[:1] == ["version"] or "--version" in rest:
+        print(version("agentseek-django"))
+        return
     if rest[:1] == ["init"]:
         # Without the settings, which would read a project that may be half written.
         load_command_class("agentseek", "init").run_from_argv([sys.argv[0], *rest])

@@ -11,6 +11,7 @@ from agentseek.core.db.urls import database_settings, sqlite_settings
 from agentseek.core.errors import ConfigError
 from agentseek.core.options import Options
 from agentseek.core.project import chosen_project, data_folder, use_project
+from agentseek.host import APPS
 
 
 def _variable(name: str) -> str:
@@ -38,7 +39,7 @@ if _config:
     apply_env(_config)
 
 BASE_DIR = _config.folder if _config else _file.parent
-_dev = bool(_variable("AGENTSEEK_DEV"))
+_dev = _variable("AGENTSEEK_DEV") == "1"
 _option_names = {name.upper() for name in Options.model_fields} - {"CONFIG", "DATABASE", "DEV"}
 AGENTSEEK = {
     "CONFIG": _file,
@@ -60,6 +61,8 @@ elif _config:
 
 if "REDIS_URL" in AGENTSEEK and not _variable("REDIS_URL").startswith(("redis://", "rediss://")):
     raise ConfigError("REDIS_URL: expected redis://host:port/number, or rediss:// for TLS")
+if "REDIS_URL" in AGENTSEEK and _config and "sqlite" in DATABASES["default"]["ENGINE"]:
+    raise ConfigError("REDIS_URL needs Postgres. Set DATABASE_URL to one, or unset REDIS_URL.")
 
 SECRET_KEY = _variable("SECRET_KEY") or (_kept_secret_key() if _config else secrets.token_hex())
 DEBUG = False
@@ -70,12 +73,7 @@ CSRF_TRUSTED_ORIGINS = _listed("CSRF_TRUSTED_ORIGINS")
 SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
 
 INSTALLED_APPS = [
-    "agentseek",
-    "agentseek.store",
-    "checkpoints",
-    "assistants",
-    "threads",
-    "runs",
+    *APPS,
     "django.contrib.admin",
     "django.contrib.auth",
     "django.contrib.contenttypes",

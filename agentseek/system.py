@@ -22,6 +22,7 @@ meta_router = Router(tags=["System"], auth=None)
 _HEALTH_SECONDS = 3
 
 
+@health_router.api_operation(["HEAD"], "/ok", include_in_schema=False)
 @health_router.get("/ok", response=dict[str, Any], url_name="ok")
 async def check_health(request: HttpRequest, check_db: bool = True) -> HttpResponse:
     """503 while the database does not answer. `check_db=0` asks only if the process is alive."""
@@ -39,7 +40,7 @@ async def check_health(request: HttpRequest, check_db: bool = True) -> HttpRespo
     return reply({"ok": True, "services": {"database": True}})
 
 
-@health_router.get("/", include_in_schema=False)
+@health_router.api_operation(["GET", "HEAD"], "/", include_in_schema=False)
 async def check_health_at_root(request: HttpRequest) -> HttpResponse:
     return await check_health(request)
 

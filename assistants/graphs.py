@@ -23,6 +23,7 @@ from langgraph.pregel import Pregel
 from langgraph_sdk.runtime import AccessContext, _ExecutionRuntime, _ReadRuntime
 from pydantic import BaseModel
 
+from agentseek.core.db.borrowers import factory_threads
 from agentseek.core.encoding import describe_error
 from agentseek.core.errors import Invalid, NotFound, RequestError
 from agentseek.core.imports import import_object
@@ -105,6 +106,8 @@ async def open_graph(
         else _ReadRuntime(access_context=purpose, **shared)
     )
     async with AsyncExitStack() as stack:
+        if purpose != "threads.create_run":  # A run has connections of its own.
+            stack.enter_context(factory_threads.lent())
         try:
             async with asyncio.timeout(None if purpose == "threads.create_run" else _READ_SECONDS):
                 made = await source.call(config, runtime, stack)

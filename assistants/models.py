@@ -12,7 +12,7 @@ from django.utils import timezone
 from agentseek.core.db import sql
 from agentseek.core.db.bridge import atomic
 from agentseek.core.db.fields import ExactJSONField, SearchableJSONField
-from agentseek.core.errors import ConfigError, NotFound
+from agentseek.core.errors import ConfigError, Conflict, NotFound
 from agentseek.core.project import project
 
 _GRAPH_NAMESPACE = UUID("6ba7b821-9dad-11d1-80b4-00c04fd430c8")
@@ -22,6 +22,11 @@ _VERSIONED = ("graph_id", "name", "description", "config", "context", "metadata"
 @lru_cache(maxsize=1024)
 def default_assistant_id(graph_id: str) -> UUID:
     return uuid5(_GRAPH_NAMESPACE, graph_id)
+
+
+def graph_of_default(assistant_id: UUID) -> str | None:
+    """The graph whose default assistant this is, if any."""
+    return next((x for x in project().graphs if default_assistant_id(x) == assistant_id), None)
 
 
 class Definition(models.Model):
@@ -76,12 +81,14 @@ class AssistantQuerySet(models.QuerySet["Assistant"]):
             newest = assistant.versions.aggregate(newest=models.Max("version"))["newest"]
             return assistant.become(assistant.versions.create(version=newest + 1, **definition))
 
-    def set_latest(self, assistant_id: UUID, version: int) -> "Assistant":
+    def set_latest(self, assistant_id: UUID, version: int, stamp: dict[str, Any]) -> "Assistant":
+        """The metadata does not go back with the rest, since it says who has access."""
         with atomic():
             assistant = self.select_for_update().find(assistant_id)
             chosen = assistant.versions.filter(version=version).first()
             if chosen is None:
                 raise NotFound(f"Assistant {assistant_id} has no version {version}.")
+            chosen.metadata = assistant.metadata | stamp
             return assistant.become(chosen)
 
     def defaults(self, graphs: dict[UUID, str]) -> dict[UUID, "Assistant"]:
@@ -103,9 +110,14 @@ class AssistantQuerySet(models.QuerySet["Assistant"]):
         if description := project().graphs[graph_id].description:
             declared["description"] = description
         if config := _declared_configs().get(graph_id):
-            declared |= {"config": config, "context": config.get("configurable", {})}
+            context = config.get("configurable", {})
+            declared |= {"config": mirrored(config, context), "context": context}
         identity = {"graph_id": graph_id, "name": graph_id, "metadata": {"created_by": "system"}}
         assistant, _ = self.add(default_assistant_id(graph_id), **identity, **declared)
+        if assistant.graph_id != graph_id:
+            # Someone took the id before the project had this graph. Nothing of theirs may stay.
+            self.filter(pk=assistant.pk).update(metadata={})
+            declared = {"description": None, "config": {}, "context": {}} | identity | declared
         if any(getattr(assistant, name) != value for name, value in declared.items()):
             return self.revise(assistant.pk, **declared)
         return assistant
@@ -125,6 +137,8 @@ class Assistant(Definition):
         return self.name
 
     def become(self, version: "AssistantVersion") -> Self:
+        if (own := graph_of_default(self.pk)) not in (None, version.graph_id):
+            raise Conflict(f"The default assistant of {own!r} keeps its graph. Create another.")
         for name, value in version.definition().items():
             setattr(self, name, value)
         self.version, self.updated_at = version.version, timezone.now()

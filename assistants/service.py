@@ -18,6 +18,7 @@ from assistants.models import (
     AssistantQuerySet,
     AssistantVersion,
     default_assistant_id,
+    graph_of_default,
     mirrored,
 )
 from assistants.schemas import (
@@ -39,11 +40,6 @@ def assistant_id_of(reference: str | UUID) -> UUID:
     except ValueError:
         known = ", ".join(project().graphs)
         raise Invalid(f"{reference!r} is neither a UUID nor one of the graphs: {known}.") from None
-
-
-def graph_of_default(assistant_id: UUID) -> str | None:
-    """The graph whose default assistant this is, if any."""
-    return next((x for x in project().graphs if default_assistant_id(x) == assistant_id), None)
 
 
 async def readable(caller: Caller, assistant_id: UUID) -> Q:
@@ -74,6 +70,12 @@ async def get(caller: Caller, assistant_id: UUID) -> Assistant:
     return await db(Assistant.objects.filter(allowed).find, assistant_id)
 
 
+async def get_runnable(caller: Caller, reference: str) -> Assistant:
+    assistant_id = assistant_id_of(reference)
+    allowed = await runnable(caller, assistant_id)
+    return await db(Assistant.objects.filter(allowed).find, assistant_id)
+
+
 async def create(caller: Caller, body: AssistantCreate) -> Assistant:
     assistant_id = body.assistant_id or uuid4()
     defaults: dict[str, Any] = {"name": "Untitled", "config": {}, "context": {}}
@@ -82,6 +84,9 @@ async def create(caller: Caller, body: AssistantCreate) -> Assistant:
     check_graph_id(body.graph_id)
     definition = _definition(value)
     definition["config"] = mirrored(definition["config"], definition["context"])
+    if graph_id := graph_of_default(assistant_id):
+        # Everyone's runs of that graph use this id, so it is taken even after a deletion.
+        await db(Assistant.objects.defaults, {assistant_id: graph_id})
     assistant, is_new = await db(Assistant.objects.add, assistant_id, **definition)
     if is_new:
         return assistant
@@ -102,8 +107,8 @@ async def update(caller: Caller, assistant_id: UUID, body: AssistantPatch) -> As
 
 async def set_latest(caller: Caller, assistant_id: UUID, version: int) -> Assistant:
     value = {"assistant_id": assistant_id, "version": version, "metadata": {}}
-    allowed = await caller.authorize("assistants", "update", value)
-    return await db(Assistant.objects.filter(allowed).set_latest, assistant_id, version)
+    assistants = Assistant.objects.filter(await caller.authorize("assistants", "update", value))
+    return await db(assistants.set_latest, assistant_id, version, stamped_metadata(value))
 
 
 async def search(caller: Caller, query: AssistantSearch) -> list[Assistant]:

@@ -171,6 +171,7 @@ def open_official(source: str, config: Serde) -> Iterator[OfficialDatabase]:
             else:
                 uri = f"{Path(where['NAME']).resolve().as_uri()}?mode=ro"
                 connection = stack.enter_context(closing(sqlite3.connect(uri, uri=True)))
+                connection.set_authorizer(_skip_pragmas)
                 saver = SqliteSaver(connection, serde=serde)
                 opened = OfficialDatabase(saver, connection, _SQLITE)
                 # On this connection it changes nothing, but it notes which columns there are.
@@ -179,6 +180,11 @@ def open_official(source: str, config: Serde) -> Iterator[OfficialDatabase]:
             cause = str(error).splitlines()[0]
             raise SourceError(f"Cannot read the source as an official saver's: {cause}") from None
         yield opened
+
+
+def _skip_pragmas(action: int, *_: str | None) -> int:
+    """The saver switches its file to WAL mode, which a read-only connection may not do."""
+    return sqlite3.SQLITE_IGNORE if action == sqlite3.SQLITE_PRAGMA else sqlite3.SQLITE_OK
 
 
 def _connect(where: dict[str, Any]) -> psycopg.Connection[Any]:

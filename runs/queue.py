@@ -110,7 +110,7 @@ def _place(draft: Draft, assistant: Assistant, thread: Thread | None) -> tuple[R
         run.answers = answers.stored()
     if is_busy and run.multitask_strategy in ("interrupt", "rollback"):
         stopping.cancel(thread.runs.all(), run.multitask_strategy, "superseded")
-        thread.refresh_from_db(fields=["event_seq", "updated_at"])
+        thread.refresh_from_db(fields=["metadata", "config", "event_seq", "updated_at"])
     _check_checkpoint(run)
 
     changes = {name: getattr(thread, name) for name in thread.touch()} | {"status": "busy"}

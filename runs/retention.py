@@ -9,7 +9,8 @@ from datetime import datetime, timedelta
 from uuid import UUID
 
 from django.db import transaction
-from django.db.models import Count, Exists, OuterRef
+from django.db.models import Count, Exists, OuterRef, ProtectedError, Q, RestrictedError
+from django.db.models.deletion import Collector
 from django.utils import timezone
 
 from agentseek.core.db.bridge import atomic, db
@@ -53,7 +54,8 @@ async def sweep_threads() -> None:
 def expire_threads(limit: int) -> tuple[int, int]:
     """How many threads were due for a look, and how many of those had expired."""
     now = timezone.now()
-    due = _resting().filter(expires_at__lte=now).order_by("expires_at")
+    may_expire = Q(ttl_strategy=TtlStrategy.KEEP_LATEST) | ~_has_cron()
+    due = _resting().filter(may_expire, expires_at__lte=now).order_by("expires_at")
     if not due.exists():
         return 0, 0
     with atomic():
@@ -89,9 +91,7 @@ def prune(unchanged_since: datetime, keep_latest: bool, dry_run: bool) -> Freed:
     """Delete old threads, or only their older checkpoints. Synchronous."""
     old = _resting().filter(updated_at__lt=unchanged_since)
     if not keep_latest:
-        # A monthly cron's thread looks abandoned, and the cron would go with it.
-        scheduled = Cron.objects.filter(thread=OuterRef("pk"), next_run_date__isnull=False)
-        old = old.filter(~Exists(scheduled))
+        old = old.filter(~_has_cron())
     freed, rest = Freed(), old
     while ids := list(rest.order_by("pk").values_list("pk", flat=True)[:_BATCH]):
         started = time.monotonic()
@@ -110,7 +110,7 @@ def _prune_threads(ids: Sequence[UUID], dry_run: bool, freed: Freed) -> None:
     runs = Counter(Run.objects.filter(thread_id__in=ids).values_list("thread_id", flat=True))
     checkpoints, size = _checkpoint_counts(ids), _checkpoint_bytes(ids)
     # Not deleted and rolled back, because a host project's signal handlers would not know.
-    spared = [] if dry_run else _delete(ids)
+    spared = _delete(ids, dry_run)
     gone = set(ids).difference(spared)
     freed.threads += len(gone)
     freed.runs += sum(runs[key] for key in gone)
@@ -129,17 +129,24 @@ def _prune_checkpoints(ids: Sequence[UUID], dry_run: bool, freed: Freed) -> None
     transaction.set_rollback(dry_run, options().database)
 
 
-def _delete(ids: Sequence[UUID]) -> list[UUID]:
+def _delete(ids: Sequence[UUID], dry_run: bool = False) -> list[UUID]:
     """Returns those that stay, because a host project's rows protect them."""
     try:
-        if ids:
+        if dry_run:
+            Collector(options().database).collect(_with_ids(ids).only("pk"))
+        elif ids:
             stopping.delete_threads(_with_ids(ids))
-    except Conflict:
+    except (Conflict, ProtectedError, RestrictedError):
         if len(ids) > 1:
-            return [spared for one in ids for spared in _delete([one])]
+            return [spared for one in ids for spared in _delete([one], dry_run)]
         logger.warning("Thread %s is kept, because other rows refer to it.", ids[0])
         return list(ids)
     return []
+
+
+def _has_cron() -> Exists:
+    """A monthly cron's thread looks abandoned, and the cron would go with it."""
+    return Exists(Cron.objects.filter(thread=OuterRef("pk"), next_run_date__isnull=False))
 
 
 def _resting() -> ThreadQuerySet:
@@ -151,7 +158,7 @@ def _with_ids(ids: Sequence[UUID]) -> ThreadQuerySet:
 
 
 def _checkpoint_counts(ids: Sequence[UUID]) -> Counter[str]:
-    saved = Checkpoint.objects.filter(thread_id__in=map(str, ids), is_remnant=False)
+    saved = Checkpoint.objects.filter(thread_id__in=map(str, ids))
     return Counter(dict(saved.order_by().values_list("thread_id").annotate(Count("pk"))))
 
 

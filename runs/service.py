@@ -1,13 +1,15 @@
 """What a caller can do with runs. Each function asks the auth handlers first."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from uuid import UUID
 
 from django.db.models import Q
+from langchain_core.utils.iter import batch_iterate
 
 from agentseek.core.access import Caller
 from agentseek.core.db.bridge import db
 from agentseek.core.errors import NotFound
+from assistants.models import Assistant
 from runs import queue, stopping
 from runs.drafts import Draft
 from runs.models import Run, RunQuerySet
@@ -15,7 +17,7 @@ from runs.recovery import close_abandoned
 from runs.schemas import BulkCancel, RunCreate
 from runs.streaming.readers import RunReader
 from threads import service as threads
-from threads.models import Thread, missing_thread
+from threads.models import Thread, ThreadQuerySet, missing_thread
 from threads.state import refresh_summary
 
 _THREADS_AT_ONCE = 100
@@ -102,10 +104,14 @@ async def cancel_many(caller: Caller, which: BulkCancel, action: str) -> None:
     value: dict[str, object] = {"thread_id": which.thread_id, "action": action, "metadata": {}}
     runs = on_threads(Run.objects.all(), await caller.authorize("threads", "update", value))
     runs = runs.filter(thread_id=which.thread_id) if which.thread_id else runs
-    if which.status:
-        await stop(runs if which.status == "all" else runs.filter(status=which.status), action)
-    elif not await stop(runs.filter(pk__in=which.run_ids), action):
-        raise NotFound("None of these runs is pending or running on this thread.")
+    if not which.status:
+        if not await stop(runs.filter(pk__in=which.run_ids), action):
+            raise NotFound("None of these runs is pending or running on this thread.")
+        return
+    runs = runs.active() if which.status == "all" else runs.filter(status=which.status)
+    busy = Thread.objects.filter(pk__in=runs.values("thread_id"))
+    for some in await _permitted_among(caller, "update", busy, action=action, metadata={}):
+        await stop(runs.filter(thread__in=some), action)
 
 
 async def stop(runs: RunQuerySet, action: str, reason: str = "requested") -> list[Run]:
@@ -130,21 +136,33 @@ async def delete_thread(caller: Caller, thread_id: UUID) -> None:
 
 async def prune_threads(caller: Caller, thread_ids: Sequence[UUID], strategy: str) -> int:
     """Returns how many were pruned. `keep_latest` passes over a busy thread."""
-    allowed = [
-        Q(pk=thread_id) & await threads.permitted(caller, "delete", thread_id)
-        for thread_id in dict.fromkeys(thread_ids)
-    ]
+    allowed = await _each_permitted(caller, "delete", dict.fromkeys(thread_ids))
     prune = stopping.delete_threads if strategy == "delete" else stopping.keep_latest
-    pruned = 0
-    for start in range(0, len(allowed), _THREADS_AT_ONCE):
-        some = Q(*allowed[start : start + _THREADS_AT_ONCE], _connector=Q.OR)
-        pruned += await db(prune, Thread.objects.kept().filter(some))
-    return pruned
+    return sum([await db(prune, some.kept()) for some in allowed])
 
 
 async def delete_assistant(caller: Caller, assistant_id: UUID, delete_threads: bool) -> None:
     allowed = await caller.authorize("assistants", "delete", {"assistant_id": assistant_id})
     doomed = None
     if delete_threads:
-        doomed = Thread.objects.filter(await threads.permitted(caller, "delete", None))
+        await db(Assistant.objects.filter(allowed).find, assistant_id)
+        doomed = await _permitted_among(caller, "delete", Thread.objects.last_run_by(assistant_id))
     await db(stopping.delete_assistant, assistant_id, allowed, doomed)
+
+
+async def _permitted_among(
+    caller: Caller, verb: str, found: ThreadQuerySet, **value: object
+) -> list[ThreadQuerySet]:
+    if caller.user is None:
+        return [found]
+    ids = await db(lambda: list(found.order_by("pk").values_list("pk", flat=True)))
+    return await _each_permitted(caller, verb, ids, **value)
+
+
+async def _each_permitted(
+    caller: Caller, verb: str, thread_ids: Iterable[UUID], **value: object
+) -> list[ThreadQuerySet]:
+    """The handler is asked about each thread, since it may decide by the id. One refusal raises."""
+    allowed = [Q(pk=x) & await threads.permitted(caller, verb, x, **value) for x in thread_ids]
+    batches = batch_iterate(_THREADS_AT_ONCE, allowed)
+    return [Thread.objects.filter(Q(*some, _connector=Q.OR)) for some in batches]

@@ -1,6 +1,6 @@
 """Cancelling, rolling back and deleting. All of this is synchronous, and checks no access."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import partial
 from typing import Any
 from uuid import UUID
@@ -75,13 +75,15 @@ def keep_latest(threads: ThreadQuerySet) -> int:
     return len(ids)
 
 
-def delete_assistant(assistant_id: UUID, allowed: Q, threads: ThreadQuerySet | None) -> None:
+def delete_assistant(
+    assistant_id: UUID, allowed: Q, threads: Iterable[ThreadQuerySet] | None
+) -> None:
     """Its pending and running runs go with it, and so do those of `threads` that it last ran on."""
     with atomic():
         assistant = Assistant.objects.filter(allowed).select_for_update().find(assistant_id)
         cancel(Run.objects.filter(assistant=assistant), "rollback")
-        if threads is not None:
-            delete_threads(threads.filter(metadata__holds={"assistant_id": str(assistant_id)}))
+        for some in threads or ():
+            delete_threads(some.last_run_by(assistant_id))
         assistant.delete()
 
 
@@ -90,6 +92,7 @@ def _interrupt(runs: Sequence[Run], reason: str) -> None:
     unasked.update(cancel_requested_at=timezone.now(), cancel_reason=reason)
     if untouched := [Ending(run, RunStatus.INTERRUPTED) for run in runs if not run.attempt]:
         end_unheld(options().database, untouched)
+        _restore_graphs([ending.run for ending in untouched])
     on_commit(partial(hub.alert, [run.pk for run in runs if run.attempt]))
 
 
@@ -123,7 +126,23 @@ def _erase(runs: Collection[Run]) -> None:
             upkeep.delete_for_runs(alias, serde, [str(run.pk)], str(run.thread_id))
     log.delete([(run.thread_id, run.pk) for run in runs])
     Run.objects.filter(pk__in=[run.pk for run in runs]).delete()
+    _restore_graphs(runs)
     _scrub()
+
+
+def _restore_graphs(withdrawn: Collection[Run]) -> None:
+    """Creating a run points its thread at its graph. Undo that for runs that left no trace."""
+    threads = Thread.objects.filter(pk__in={x.thread_id for x in withdrawn})
+    for thread in threads.only("metadata", "config", "baseline"):
+        base = thread.baseline or {"ids": {}, "config": {}}
+        runs = thread.runs.filter(Q(attempt__gt=0) | Q(status=RunStatus.PENDING))
+        runs = runs.filter(created_at__gt=base["since"]) if thread.baseline else runs
+        if last := runs.order_by("created_at").last():
+            ids = {"graph_id": last.graph_id, "assistant_id": str(last.assistant_id)}
+            thread.switch_graph(ids, {"configurable": last.kwargs["context"]})
+        else:
+            # With no graph to go back to it keeps this one, which may have edited its state.
+            thread.switch_graph(base["ids"] or thread.graph_ids, base["config"])
 
 
 def _scrub() -> None:

@@ -19,8 +19,8 @@ from threads.schemas import (
     ThreadCreate,
     ThreadFilter,
     ThreadOut,
-    ThreadPatch,
     ThreadSearch,
+    ThreadUpdate,
 )
 from threads.snapshots import checkpoint_json, state_json
 from threads.state import HEAD, read_history, read_state
@@ -54,8 +54,8 @@ async def get_thread(
 
 
 @router.patch("/threads/{thread_id}", response={200: ThreadOut, 204: None})
-async def update_thread(request: Request, thread_id: UUID, body: ThreadPatch) -> HttpResponse:
-    """Merge the metadata's top-level keys, and set the time to live."""
+async def update_thread(request: Request, thread_id: UUID, body: ThreadUpdate) -> HttpResponse:
+    """Merge the metadata's top-level keys, and set the time to live. Null restores the default."""
     thread = await service.update(request.auth, thread_id, body)
     is_minimal = "return=minimal" in request.headers.get("Prefer", "")
     return no_content() if is_minimal else reply(thread.as_json())

@@ -6,6 +6,8 @@ from datetime import datetime
 from enum import StrEnum
 from uuid import UUID, uuid5
 
+from django.db import connections
+
 from agentseek.core.access import Caller
 from agentseek.core.db.bridge import atomic
 from agentseek.core.db.writer import writer
@@ -54,10 +56,13 @@ class Importer:
     def __init__(self, source: OfficialDatabase, graph_id: str, runner: asyncio.Runner) -> None:
         self._source, self._graph_id, self._runner = source, graph_id, runner
         self._alias = options().database
+        # A dry run does not migrate, so the database may be empty.
+        tables = connections[self._alias].introspection.table_names()
+        self._present = Thread.objects if Thread._meta.db_table in tables else Thread.objects.none()
 
     def bring(self, old_id: str, dry_run: bool = False) -> Report:
         thread_id = new_thread_id(old_id)
-        if Thread.objects.filter(pk=thread_id).exists():
+        if self._present.filter(pk=thread_id).exists():
             return Report(Outcome.PRESENT)
         with self._source.snapshot():
             places = self._source.places(old_id)

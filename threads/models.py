@@ -16,6 +16,9 @@ from agentseek.core.db.packing import unpack
 from agentseek.core.errors import NotFound
 from agentseek.core.project import project
 
+# The metadata that each new run writes to its thread.
+_GRAPH_KEYS = ("graph_id", "assistant_id")
+
 
 class ThreadStatus(models.TextChoices):
     IDLE = "idle"
@@ -44,6 +47,9 @@ class ThreadQuerySet(models.QuerySet["Thread"]):
         """Without the copies of the state, which may be large."""
         return self.defer("packed_values", "searchable_values")
 
+    def last_run_by(self, assistant_id: UUID) -> Self:
+        return self.filter(metadata__holds={"assistant_id": str(assistant_id)})
+
     def lock(self) -> list[UUID]:
         """Lock these threads, as everyone does, in the order of their ids, and before any run."""
         return list(self.select_for_update(no_key=True).order_by("pk").values_list("pk", flat=True))
@@ -61,14 +67,21 @@ class ThreadQuerySet(models.QuerySet["Thread"]):
             return bool(sql.insert_objects(self.db, [thread], "ON CONFLICT DO NOTHING RETURNING 1"))
 
     def patch(
-        self, thread_id: UUID, metadata: dict[str, Any], ttl: tuple[float, str] | None = None
+        self,
+        thread_id: UUID,
+        metadata: dict[str, Any],
+        ttl: tuple[float | None, str] | None = None,
     ) -> "Thread":
         with atomic():
             thread = self.select_for_update(no_key=True).find(thread_id)
+            earlier_ids = thread.graph_ids
             thread.metadata |= metadata
             if ttl is not None:
                 thread.ttl_minutes, thread.ttl_strategy = ttl
-            thread.save(update_fields=["metadata", "ttl_minutes", "ttl_strategy", *thread.touch()])
+            fields = ["metadata", "baseline", "ttl_minutes", "ttl_strategy", *thread.touch()]
+            if thread.graph_ids != earlier_ids:
+                thread.set_baseline()
+            thread.save(update_fields=fields)
         return thread
 
 
@@ -80,6 +93,8 @@ class Thread(models.Model):
     metadata = SearchableJSONField(default=dict, blank=True)
     # The last run's config. A factory needs it to build the graph that reads the state.
     config = ExactJSONField(default=dict)
+    # The graph and config that it was last given by other means than a run, and when.
+    baseline = ExactJSONField(null=True)
 
     # A summary of the newest checkpoint, so that listing threads loads no graph.
     packed_values = models.BinaryField(null=True)
@@ -140,17 +155,22 @@ class Thread(models.Model):
         cls, thread_id: UUID, metadata: dict[str, Any], ttl: tuple[float, str] | None = None
     ) -> Self:
         """An unsaved thread. Without a `ttl` it gets the project's."""
-        default = project().checkpointer.ttl
         thread = cls(thread_id=thread_id, metadata=metadata)
-        thread.ttl_minutes, thread.ttl_strategy = ttl or (default.default_ttl, default.strategy)
+        thread.ttl_minutes, thread.ttl_strategy = ttl or default_ttl()
         thread.updated_at = thread.state_updated_at = thread.created_at
         thread.expires_at = thread.expiry
+        if thread.graph_id is not None:
+            thread.set_baseline()
         return thread
 
     @property
     def graph_id(self) -> str | None:
         graph_id = self.metadata.get("graph_id")
         return graph_id if isinstance(graph_id, str) else None
+
+    @property
+    def graph_ids(self) -> dict[str, Any]:
+        return {name: self.metadata[name] for name in _GRAPH_KEYS if name in self.metadata}
 
     @property
     def values(self) -> Any:
@@ -169,6 +189,18 @@ class Thread(models.Model):
         self.updated_at = max(timezone.now(), self.updated_at + timedelta(microseconds=1))
         self.expires_at = self.expiry
         return ["updated_at", "expires_at"]
+
+    def set_baseline(self) -> None:
+        """Without saving. This is what it goes back to if all later runs are withdrawn."""
+        since = self.updated_at.isoformat()
+        self.baseline = {"ids": self.graph_ids, "config": self.config, "since": since}
+
+    def switch_graph(self, ids: dict[str, Any], config: dict[str, Any]) -> None:
+        """With the row locked."""
+        others = {name: x for name, x in self.metadata.items() if name not in _GRAPH_KEYS}
+        if (ids, config) != (self.graph_ids, self.config):
+            self.metadata, self.config = others | ids, config
+            self.save(update_fields=["metadata", "config"])
 
     def as_json(self, select: Iterable[str] | None = None) -> dict[str, Any]:
         return {name: self._json_field(name) for name in select or _DEFAULT_FIELDS}
@@ -190,6 +222,11 @@ _DEFAULT_FIELDS = (
     *("thread_id", "status", "metadata", "config", "values", "interrupts", "error"),
     *("created_at", "updated_at", "state_updated_at"),
 )
+
+
+def default_ttl() -> tuple[float | None, str]:
+    default = project().checkpointer.ttl
+    return default.default_ttl, default.strategy
 
 
 def missing_thread(thread_id: UUID) -> NotFound:

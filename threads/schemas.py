@@ -3,7 +3,7 @@ from typing import Annotated, Any, Literal
 from uuid import UUID
 
 from langgraph.types import Command, Send
-from pydantic import BaseModel, BeforeValidator, Field
+from pydantic import BaseModel, BeforeValidator, Field, model_validator
 
 from agentseek.core.schemas import (
     Body,
@@ -92,6 +92,18 @@ class Superstep(Body):
 class ThreadPatch(Body):
     metadata: Metadata = {}
     ttl: Ttl | None = None
+
+
+class ThreadUpdate(ThreadPatch):
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_nulls(cls, data: Any) -> Any:
+        """A null `ttl` removes the thread's own. The Agent Protocol's state fields are refused."""
+        if not isinstance(data, dict):
+            return data
+        if data.get("values") or data.get("messages"):
+            raise ValueError("change `values` and `messages` with POST /threads/{thread_id}/state")
+        return {key: x for key, x in data.items() if x is not None or key == "ttl"}
 
 
 class ThreadCreate(ThreadPatch):

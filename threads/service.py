@@ -18,7 +18,7 @@ from agentseek.core.options import options
 from agentseek.core.schemas import stamped_metadata
 from checkpoints import upkeep
 from threads.editing import edit_state
-from threads.models import Thread, ThreadQuerySet, ThreadStatus
+from threads.models import Thread, ThreadQuerySet, ThreadStatus, default_ttl
 from threads.schemas import (
     SeedUpdate,
     StateUpdate,
@@ -49,8 +49,7 @@ async def draft(
     value = {"thread_id": thread_id, "metadata": dict(body.metadata), "if_exists": if_exists}
     value |= {"ttl": body.ttl.model_dump()} if body.ttl else {}
     allowed = await caller.authorize("threads", "create", value)
-    ttl = Ttl.model_validate(value["ttl"]).pair() if value.get("ttl") else None
-    return Thread.new(thread_id, stamped_metadata(value), ttl), allowed
+    return Thread.new(thread_id, stamped_metadata(value), _ttl_in(value)), allowed
 
 
 async def create(caller: Caller, body: ThreadCreate) -> Thread:
@@ -66,14 +65,18 @@ async def create(caller: Caller, body: ThreadCreate) -> Thread:
 
 async def update(caller: Caller, thread_id: UUID, body: ThreadPatch) -> Thread:
     value = {"thread_id": thread_id, "metadata": dict(body.metadata)}
-    threads = Thread.objects.kept().filter(await caller.authorize("threads", "update", value))
-    ttl = body.ttl.pair() if body.ttl else None
+    value |= (asked := body.model_dump(include={"ttl"} & body.model_fields_set))
+    allowed = await caller.authorize("threads", "update", value)
+    ttl = (_ttl_in(value) or default_ttl()) if "ttl" in value else None
+    if asked and ttl and ttl[0] is not None:
+        # A time to live is a deletion that comes later.
+        allowed &= await permitted(caller, "delete", thread_id)
+    threads = Thread.objects.kept().filter(allowed)
     return await db(threads.patch, thread_id, stamped_metadata(value), ttl)
 
 
 async def update_state(caller: Caller, thread_id: UUID, body: StateUpdate) -> RunnableConfig:
-    allowed = await permitted(caller, "update", thread_id, metadata={})
-    await db(Thread.objects.light().filter(allowed).find, thread_id)
+    await _check_editable(caller, thread_id)
     chosen = {"checkpoint_id": body.checkpoint.checkpoint_id or body.checkpoint_id}
     updates = [[GraphUpdate(body.values, body.as_node)]]
     return await edit_state(caller, thread_id, updates, body.checkpoint.model_copy(update=chosen))
@@ -113,6 +116,16 @@ async def storage(caller: Caller, thread_id: UUID) -> dict[str, Any]:
     return {"thread_id": thread_id, **await db(upkeep.storage, options().database, str(thread_id))}
 
 
+def _ttl_in(value: dict[str, Any]) -> tuple[float, str] | None:
+    """The time to live in an auth handler's `value`, as the handler left it."""
+    return Ttl.model_validate(value["ttl"]).pair() if value.get("ttl") else None
+
+
+async def _check_editable(caller: Caller, thread_id: UUID) -> None:
+    allowed = await permitted(caller, "update", thread_id, metadata={})
+    await db(Thread.objects.light().filter(allowed).find, thread_id)
+
+
 def _copy(source_id: UUID, made: Thread) -> bool:
     """Returns whether the source was busy, in which case its summary is behind."""
     with atomic():
@@ -121,6 +134,7 @@ def _copy(source_id: UUID, made: Thread) -> bool:
             setattr(made, name, getattr(source, name))
         made.status = made.resting_status = source.resting_status
         made.preview = source.preview
+        made.set_baseline()
         made.save(force_insert=True)
         upkeep.copy_thread(options().database, str(source_id), str(made.pk))
     return source.status == ThreadStatus.BUSY
@@ -137,6 +151,7 @@ async def _seed(caller: Caller, thread: Thread, body: ThreadCreate) -> Thread:
             upkeep.delete_threads(options().database, [str(thread.pk)])
 
     try:
+        await _check_editable(caller, thread.pk)
         updates = [[as_update(one) for one in step.updates] for step in body.supersteps]
         await edit_state(caller, thread.pk, updates)
     except Exception:
@@ -151,7 +166,7 @@ async def _matching(caller: Caller, query: ThreadFilter, limit: int, offset: int
     found = Thread.objects.kept().filter(await caller.authorize("threads", "search", value))
     if metadata := stamped_metadata(value):
         found = found.filter(metadata__holds=metadata)
-    if query.ids:
+    if query.ids is not None:
         found = found.filter(pk__in=query.ids)
     if query.status:
         found = found.filter(status=query.status)

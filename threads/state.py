@@ -1,21 +1,24 @@
 """Reading a thread's state through its graph. The caller has checked access already."""
 
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Collection
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any, cast
 from uuid import UUID
 
 from django.db import Error as DatabaseError
 from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
+from langgraph.checkpoint.serde.types import _DeltaSnapshot
 from langgraph.pregel._task_status import read_task_statuses
-from langgraph.types import StateSnapshot
+from langgraph.types import PregelTask, StateSnapshot
 from langgraph_sdk.runtime import AccessContext
 
 from agentseek.core.access import Caller
 from agentseek.core.db.bridge import db
-from agentseek.core.errors import NotFound
-from assistants.graphs import FactoryError, Graph, open_graph
+from agentseek.core.errors import NotFound, RequestError
+from agentseek.core.secrets import split_credentials
+from assistants import service as assistants
+from assistants.graphs import Factory, FactoryError, Graph, graphs, open_graph
 from checkpoints.saver import DjangoSaver
 from checkpoints.serde import project_serde
 from threads.models import Thread
@@ -24,6 +27,8 @@ from threads.snapshots import EMPTY
 from threads.summary import Summary
 
 HEAD = CheckpointRef()
+# LangGraph's channels that say which nodes are next.
+TRIGGER = "branch:to:"
 
 
 def at(thread_id: UUID, checkpoint: CheckpointRef = HEAD) -> RunnableConfig:
@@ -39,8 +44,10 @@ async def thread_graph(
 ) -> AsyncIterator[Graph]:
     """The graph that the thread's metadata names, built from its last run's config."""
     ids = {name: thread.metadata.get(name) for name in ("graph_id", "assistant_id")}
-    settings = thread.config.get("configurable", {})
-    own = ids | {"thread_id": str(thread.pk)} | caller.configurable()
+    # A thread keeps no credentials, and a factory may need its assistant's.
+    defaults, credentials = split_credentials(await _assistant_context(caller, thread))
+    settings = thread.config.get("configurable", defaults)
+    own = credentials | ids | {"thread_id": str(thread.pk)} | caller.configurable()
     saver = saver or DjangoSaver(serde=project_serde())
     graph_id = thread.graph_id or ""
     async with AsyncExitStack() as stack:
@@ -54,6 +61,19 @@ async def thread_graph(
             opening = open_graph(graph_id, purpose, {"configurable": own}, saver)
             graph = await stack.enter_async_context(opening)
         yield graph
+
+
+async def _assistant_context(caller: Caller, thread: Thread) -> dict[str, Any]:
+    """Of its assistant, or else of its graph's default one. Only a factory has a use for it."""
+    if thread.graph_id is None or not isinstance(graphs().get(thread.graph_id), Factory):
+        return {}
+    for reference in (thread.metadata.get("assistant_id"), thread.graph_id):
+        with suppress(RequestError):
+            # Clients write the metadata, so it may name an assistant that is not theirs to run.
+            assistant = await assistants.get_runnable(caller, str(reference))
+            if assistant.graph_id == thread.graph_id:
+                return assistant.context
+    return {}
 
 
 async def read_state(
@@ -101,7 +121,29 @@ async def state_of(graph: Graph, place: RunnableConfig, subgraphs: bool = False)
     if "checkpoint_id" not in place["configurable"]:
         # Read by its id, a checkpoint leaves out the writes that are waiting on it.
         return await state_of(graph, saved.config, subgraphs)
-    whole, shown = saved.checkpoint["channel_values"], graph.stream_channels_list
+    return _as_saved(saved, graph.stream_channels_list)
+
+
+async def _state_without_graph(thread_id: UUID) -> StateSnapshot:
+    """Enough for a summary. It lacks the values that only the graph's reducers can work out."""
+    if (saved := await DjangoSaver(serde=project_serde()).aget_tuple(at(thread_id))) is None:
+        return EMPTY
+    whole = saved.checkpoint["channel_values"]
+    shown = [
+        name
+        for name, value in whole.items()
+        if not name.startswith(("__", TRIGGER, "join:")) and not isinstance(value, _DeltaSnapshot)
+    ]
+    statuses = read_task_statuses(saved.pending_writes or ()).items()
+    triggers = (name for name in whole if name.startswith(TRIGGER) and whole[name] is None)
+    return _as_saved(saved, shown)._replace(
+        next=tuple(name.removeprefix(TRIGGER) for name in triggers),
+        tasks=tuple(PregelTask(key, "", (), None, x.pending_interrupts) for key, x in statuses),
+    )
+
+
+def _as_saved(saved: CheckpointTuple, shown: Collection[str]) -> StateSnapshot:
+    whole = saved.checkpoint["channel_values"]
     return EMPTY._replace(
         values={name: value for name, value in whole.items() if name in shown},
         config=saved.config,
@@ -115,11 +157,11 @@ async def refresh_summary(caller: Caller, thread_id: UUID) -> None:
     """Bring the thread's row in line with its checkpoints, after they changed outside a run."""
     while thread := await db(Thread.objects.light().filter(pk=thread_id).first):
         try:
-            summary = Summary.of(await read_state(caller, thread))
+            state = await read_state(caller, thread)
         except (NotFound, FactoryError):
-            # Its graph is gone. The old copy may hold text that was just deleted.
-            summary = Summary()
-        if await db(summary.save, thread_id, thread.revision):
+            # The old copy cannot stay: it may hold text that was just deleted.
+            state = await _state_without_graph(thread_id)
+        if await db(Summary.of(state).save, thread_id, thread.revision):
             return
 
 

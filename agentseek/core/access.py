@@ -11,6 +11,7 @@ from django.db.models import Q
 from langgraph_sdk import Auth
 from starlette.exceptions import HTTPException as StarletteHTTPException
 
+from agentseek.core.db.borrowers import auth_threads
 from agentseek.core.encoding import jsonable, searchable
 from agentseek.core.errors import Forbidden, RequestError
 from agentseek.core.imports import import_object
@@ -61,7 +62,7 @@ class Caller:
             resource=resource,  # type: ignore[arg-type]
             action=action,  # type: ignore[arg-type]
         )
-        with refusals(assertion_status=403):
+        with refusals(assertion_status=403), auth_threads.lent():
             verdict = await handlers[-1](ctx=context, value=value)
         if verdict is False:
             raise Forbidden(f"You may not do this ({resource}: {action}).")

@@ -1,9 +1,9 @@
 """Finding out who sent a request, with the project's `@auth.authenticate` handler."""
 
-import asyncio
 import inspect
 import json
 import logging
+import re
 import time
 import traceback
 from collections.abc import Callable, Mapping
@@ -12,13 +12,14 @@ from fnmatch import fnmatchcase
 from functools import cache
 from typing import Any
 
+from asgiref.sync import sync_to_async
 from starlette.datastructures import Headers
 from starlette.requests import Request
 from starlette.types import Message, Scope
 
 from agentseek.core.access import Caller, project_auth, refusals
 from agentseek.core.config import HeaderPatterns
-from agentseek.core.db.borrowers import as_a_request, own_connections
+from agentseek.core.db.borrowers import auth_threads
 from agentseek.core.db.bridge import is_passing
 from agentseek.core.errors import RequestError, Unauthenticated
 from agentseek.core.options import options
@@ -30,6 +31,10 @@ logger = logging.getLogger("agentseek.auth")
 
 # A request made inside the process carries its caller in its scope, where no client can put one.
 CALLER_KEY = "agentseek.caller"
+LOOPBACK_OR_STUDIO = (
+    r"https?://(([\w-]+\.)*localhost|127(\.\d{1,3}){3}|\[::1\])(:\d+)?"
+    r"|https://([a-z]+\.)?smith\.langchain\.com"
+)
 _PARAMETERS = {
     *("request", "scope", "path", "method", "path_params", "query_params"),
     *("headers", "authorization", "body"),
@@ -48,9 +53,7 @@ async def identify(scope: Scope, body: bytes, path_params: Mapping[str, Any]) ->
     if project_auth() is None:
         return Caller(None, passed_on)
     headers = Headers(scope=scope)
-    # Anyone can send this header, and we cannot check a LangSmith key. So only in development.
-    trusts_studio = options().dev and not config.auth.disable_studio_auth
-    if trusts_studio and headers.get("x-auth-scheme") == "langsmith":
+    if trusts_studio() and _is_from_studio(headers):
         return Caller(_STUDIO_USER, passed_on, is_studio=True)
     kept = config.auth.cache
     key = tuple(map(headers.get, kept.cache_keys)) if kept else ()
@@ -63,6 +66,17 @@ async def identify(scope: Scope, body: bytes, path_params: Mapping[str, Any]) ->
             if len(_known_users) > kept.max_size:
                 del _known_users[next(iter(_known_users))]
     return Caller(user, passed_on)
+
+
+def trusts_studio() -> bool:
+    """Anyone can send its header, and we cannot check a LangSmith key. So only in development."""
+    return options().dev and not project().auth.disable_studio_auth
+
+
+def _is_from_studio(headers: Headers) -> bool:
+    # `http.cors` may invite any page, in the belief that it still has to sign in.
+    is_foreign = "origin" in headers and not re.fullmatch(LOOPBACK_OR_STUDIO, headers["origin"])
+    return headers.get("x-auth-scheme") == "langsmith" and not is_foreign
 
 
 def chosen_headers(scope: Scope, patterns: HeaderPatterns) -> dict[str, str]:
@@ -106,12 +120,11 @@ async def _authenticate(scope: Scope, body: bytes, path_params: Mapping[str, Any
     handler, names = authenticator()
     arguments = _arguments(scope, body, path_params, names)
     try:
-        with refusals(assertion_status=401):
+        with refusals(assertion_status=401), auth_threads.lent():
             if inspect.iscoroutinefunction(handler):
-                async with own_connections():
-                    returned = await handler(**arguments)
+                returned = await handler(**arguments)
             else:
-                returned = await asyncio.to_thread(as_a_request, handler, **arguments)
+                returned = await sync_to_async(lambda: handler(**arguments))()
                 returned = await returned if inspect.isawaitable(returned) else returned
         user = User.of(returned) if returned else None
     except RequestError:
@@ -125,7 +138,7 @@ async def _authenticate(scope: Scope, body: bytes, path_params: Mapping[str, Any
         where = "".join(traceback.format_tb(error.__traceback__))
         logger.error("`authenticate` raised %s:\n%s", type(error).__name__, where)
         raise Unauthenticated("Authentication failed.") from None
-    if user is None:
+    if user is None or not user.is_authenticated:
         raise Unauthenticated("Authentication failed.")
     return user
 

@@ -221,6 +221,9 @@ def load_config(folder: str | os.PathLike[str] = ".") -> Config:
 def parse_config(data: Any, file: Path) -> Config:
     if not isinstance(data, dict):
         raise ConfigError(f'{file}: expected an object with a "graphs" key')
+    if isinstance(auth := data.get("auth"), dict) and auth and not auth.get("path"):
+        advice = 'Name your Auth, as in "./auth.py:auth", or remove `auth`.'
+        raise ConfigError(f"{file}: auth.path: without it, anyone would be let in. {advice}")
     data = _without_nulls(data)
     for key in _UNSUPPORTED:
         section, _, name = key.rpartition(".")

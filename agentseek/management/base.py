@@ -40,10 +40,11 @@ class ProcessCommand(BaseCommand):
 
 
 def _is_still_busy() -> bool:
-    """Python would wait for a synchronous node, or for a writer whose database is down.
+    """Python would wait for the project's synchronous code, or for a writer whose database is down.
 
-    Neither can be stopped, and their runs have been given up.
+    Neither can be stopped, and their runs and requests have been given up.
     """
-    frames, pools = sys._current_frames(), ("agentseek-node", "agentseek-writer")
+    frames = sys._current_frames()
+    pools = ("agentseek-node", "agentseek-writer", "agentseek-auth", "agentseek-factory")
     ours = [x.ident or 0 for x in threading.enumerate() if x.name.startswith(pools)]
     return any(key in frames and frames[key].f_code.co_name != "_worker" for key in ours)

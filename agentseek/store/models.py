@@ -1,6 +1,5 @@
 """The store's items, and the vectors by which semantic search finds them."""
 
-from collections.abc import Iterator, Sequence
 from datetime import UTC
 from hashlib import sha256
 from typing import Any, Self
@@ -9,6 +8,7 @@ from uuid import UUID
 from django.db import models
 from django.db.models import F, Q, Value
 from django.utils import timezone
+from langchain_core.utils.iter import batch_iterate
 
 from agentseek.core.db.bridge import atomic
 from agentseek.core.db.fields import ExactJSONField
@@ -25,10 +25,6 @@ def item_id(namespace: Namespace, key: str) -> UUID:
     """A digest, because a namespace and a key may not fit in an index entry."""
     name = to_path(namespace) + b"\0" + key.encode(errors="surrogatepass")
     return UUID(bytes=sha256(name).digest()[:16])
-
-
-def batches(rows: Sequence[Any]) -> Iterator[Sequence[Any]]:
-    return (rows[start : start + BATCH] for start in range(0, len(rows), BATCH))
 
 
 class ItemQuerySet(models.QuerySet["Item"]):
@@ -56,7 +52,7 @@ class ItemQuerySet(models.QuerySet["Item"]):
             # The lock keeps a concurrent put from adding vectors to an item that is going.
             locked = self.select_for_update(skip_locked=skip_locked)
             ids = list(locked.values_list("pk", flat=True)[:limit])
-            for some in batches(ids):
+            for some in batch_iterate(BATCH, ids):
                 Item.objects.using(self.db).filter(pk__in=some).only("pk").delete()
         return len(ids)
 

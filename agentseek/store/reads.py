@@ -5,10 +5,11 @@ from itertools import islice
 
 from django.db import connections
 from django.db.models import F
+from langchain_core.utils.iter import batch_iterate
 from langgraph.store import base
 
 from agentseek.store.filters import Condition
-from agentseek.store.models import BATCH, Item, ItemQuerySet, batches, item_id, items
+from agentseek.store.models import BATCH, Item, ItemQuerySet, item_id, items
 from agentseek.store.namespaces import (
     Namespace,
     fixed_start,
@@ -56,7 +57,7 @@ def _readable() -> ItemQuerySet:
 
 
 def _refresh(rows: list[Item]) -> None:
-    for some in batches([row.pk for row in rows if row.ttl is not None]):
+    for some in batch_iterate(BATCH, [row.pk for row in rows if row.ttl is not None]):
         items().filter(pk__in=some).refresh()
 
 

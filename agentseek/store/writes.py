@@ -9,6 +9,7 @@ from typing import Any
 from uuid import UUID
 
 from django.utils import timezone
+from langchain_core.utils.iter import batch_iterate
 from langgraph.store.base import PutOp
 from pydantic_core import to_jsonable_python
 
@@ -18,7 +19,7 @@ from agentseek.core.options import options
 from agentseek.store.embedder import Embedder
 from agentseek.store.errors import Refused
 from agentseek.store.filters import comparable
-from agentseek.store.models import BATCH, Embedding, Item, batches, item_id, items
+from agentseek.store.models import BATCH, Embedding, Item, item_id, items
 from agentseek.store.namespaces import to_path
 from agentseek.store.vectors import Vector
 
@@ -87,7 +88,7 @@ def apply_writes(writes: Iterable[Write], vectors: Mapping[str, Vector]) -> None
     ordered = sorted(writes, key=lambda write: write.id)
     with atomic():
         for is_delete, run in groupby(ordered, lambda write: write.item is None):
-            for some in batches(list(run)):
+            for some in batch_iterate(BATCH, run):
                 if is_delete:
                     items().filter(pk__in=[write.id for write in some]).order_by("pk").erase()
                 else:

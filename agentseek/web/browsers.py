@@ -7,16 +7,13 @@ from django.http.request import split_domain_port, validate_host
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from agentseek.core.authentication import LOOPBACK_OR_STUDIO, trusts_studio
 from agentseek.core.config import Cors
 from agentseek.core.custom_app import custom_app
 from agentseek.core.errors import Forbidden, RequestError
 from agentseek.core.project import project
 from agentseek.web.routes import refuse
 
-_LOOPBACK_OR_STUDIO = (
-    r"https?://(([\w-]+\.)*localhost|127(\.\d{1,3}){3}|\[::1\])(:\d+)?"
-    r"|https://([a-z]+\.)?smith\.langchain\.com"
-)
 # The SDKs cannot find a run, reconnect or page without these.
 _EXPOSED = (
     "content-location",
@@ -68,9 +65,9 @@ def _default_cors() -> Cors:
         if middleware.cls is CORSMiddleware:
             return Cors.model_construct(**middleware.kwargs)  # type: ignore[arg-type]
     # With auth, a page has nothing that any other client lacks: cookies are not let through.
-    if project().auth.path:
+    if project().auth.path and not trusts_studio():
         return Cors(allow_origins=["*"])
-    return Cors(allow_origin_regex=_LOOPBACK_OR_STUDIO)
+    return Cors(allow_origin_regex=LOOPBACK_OR_STUDIO)
 
 
 @lru_cache(maxsize=64)

@@ -38,6 +38,16 @@ class CustomRoutes:
     def has_route(self, scope: Scope) -> bool:
         return self._best_match(_mounted(scope)) is not Match.NONE
 
+    def claims_from_admin(self, scope: Scope) -> bool:
+        """Whether a route names this address. A catch-all, such as a mount at /, does not."""
+        prefix, asked = api_prefix(), _mounted(scope)
+        elsewhere = {**asked, "path": scope["path"].replace(f"{prefix}/admin", f"{prefix}/-", 1)}
+        return any(
+            route.matches(dict(asked))[0] is Match.FULL
+            and route.matches(dict(elsewhere))[0] is not Match.FULL
+            for route in self._app.routes
+        )
+
     async def _route(self, scope: Scope, receive: Receive, send: Send) -> None:
         """Stands in for the app's router, which its middleware calls."""
         if self._is_for_api(scope):

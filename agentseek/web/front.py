@@ -5,7 +5,7 @@ import asyncio
 from django.core.handlers.asgi import ASGIHandler
 from starlette.types import Receive, Scope, Send
 
-from agentseek.web.application import from_outside
+from agentseek.web.application import custom_routes, from_outside
 from agentseek.web.routes import api_prefix
 
 # Each takes an operating-system thread and a database connection of its own.
@@ -14,13 +14,17 @@ _ADMIN_REQUESTS = 8
 
 class Front:
     def __init__(self) -> None:
-        self._api = from_outside()
+        self._api, self._custom = from_outside(), custom_routes()
         self._admin, self._admin_slots = ASGIHandler(), asyncio.Semaphore(_ADMIN_REQUESTS)
         self._admin_path = f"{api_prefix()}/admin/"
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "http" and f"{scope['path']}/".startswith(self._admin_path):
+        if self._is_for_admin(scope):
             async with self._admin_slots:
                 await self._admin(scope, receive, send)  # type: ignore[arg-type]
         else:
             await self._api(scope, receive, send)
+
+    def _is_for_admin(self, scope: Scope) -> bool:
+        is_below = scope["type"] == "http" and f"{scope['path']}/".startswith(self._admin_path)
+        return is_below and not (self._custom and self._custom.claims_from_admin(scope))

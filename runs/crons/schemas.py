@@ -32,6 +32,13 @@ def _in_utc(moment: datetime) -> datetime:
         raise ValueError("the date is out of range") from None
 
 
+def _still_to_come(moment: datetime) -> datetime:
+    if moment <= datetime.now(UTC):
+        raise ValueError("that time has passed. To stop a cron now, set `enabled` to false")
+    return moment
+
+
+EndTime = Annotated[datetime, AfterValidator(_in_utc), AfterValidator(_still_to_come)]
 Schedule = Annotated[
     Name, AfterValidator(check_schedule), Field(description="Five fields, or six with seconds last")
 ]
@@ -39,7 +46,7 @@ Schedule = Annotated[
 
 class CronFields(RunOptions):
     timezone: Annotated[Name, AfterValidator(check_timezone)] | None = None
-    end_time: Annotated[datetime, AfterValidator(_in_utc)] | None = None
+    end_time: EndTime | None = None
     enabled: bool = True
     on_run_completed: OnRunCompleted = "delete"
 

@@ -127,6 +127,8 @@ def _check_targets(draft: Draft) -> None:
     with atomic():
         [assistant] = assistants.find_runnable([(draft.assistant_id, draft.assistant_filter)])
         check_graph_id(assistant.graph_id)
+        # For its refusals, such as of a breakpoint that names no node.
+        draft.as_run(assistant)
         if not draft.is_stateless:
             threads = Thread.objects.light().kept().filter(draft.thread_filter)
             threads.select_for_update(no_key=True).find(draft.thread_id)

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Collection
 from datetime import timedelta
 from typing import Any
+from uuid import UUID
 
 import httpx
 import orjson
@@ -67,13 +68,19 @@ def record(run: Run, status: str, values: bytes | None, error: dict[str, Any] | 
 def claim(in_hand: Collection[Delivery]) -> list[Delivery]:
     """Take those that are due. No receiver gets all the places, however slow it is."""
     load = Counter(delivery.receiver for delivery in in_hand)
-    full = [receiver for receiver, count in load.items() if count >= _AT_ONCE_PER_RECEIVER]
-    due = Delivery.objects.due().exclude(receiver__in=full).exclude(pk__in=[x.pk for x in in_hand])
-    chosen = []
-    for key, receiver in due.values_list("pk", "receiver")[: _AT_ONCE - len(in_hand)]:
-        load[receiver] += 1
-        if load[receiver] <= _AT_ONCE_PER_RECEIVER:
-            chosen.append(key)
+    due = Delivery.objects.due().exclude(pk__in=[delivery.pk for delivery in in_hand])
+    chosen: list[UUID] = []
+    # One receiver's backlog may fill a page, so look again behind it.
+    while room := _AT_ONCE - len(in_hand) - len(chosen):
+        full = [receiver for receiver, count in load.items() if count >= _AT_ONCE_PER_RECEIVER]
+        rest = due.exclude(receiver__in=full).exclude(pk__in=chosen)
+        page = list(rest.values_list("pk", "receiver")[:room])
+        for key, receiver in page:
+            load[receiver] += 1
+            if load[receiver] <= _AT_ONCE_PER_RECEIVER:
+                chosen.append(key)
+        if len(page) < room:
+            break
     if not chosen:
         return []
     with atomic():

@@ -7,7 +7,6 @@ import asyncio
 import os
 import re
 import socket
-from base64 import b64encode
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
 from ipaddress import ip_address
@@ -49,9 +48,6 @@ class Sender:
         url = self._policy.check(target)
         headers = httpx.Headers({"Content-Type": "application/json", "User-Agent": "AgentSeek"})
         headers.update({"Webhook-Id": call_id})
-        if url.userinfo:
-            pair = b64encode(f"{url.username}:{url.password}".encode()).decode()
-            headers["Authorization"] = f"Basic {pair}"
         headers.update(self._headers)
         async with asyncio.timeout(TIMEOUT_SECONDS):
             if url.is_relative_url:
@@ -79,6 +75,8 @@ class Sender:
             request = httpx.Request(
                 "POST", pinned, headers=headers, content=body, extensions=extensions
             )
+            if url.userinfo and "Authorization" not in headers:
+                request = next(httpx.BasicAuth(url.username, url.password).auth_flow(request))
             return await self._transport().handle_async_request(request)
 
         for address in first:

@@ -29,6 +29,15 @@ def test_any_value_is_an_answer(client, thread, resume):
     assert answer(client, thread, resume)["log"] == [f"pay:{resume}", "two"]
 
 
+def test_deleting_an_answer_opens_its_question_again(client, thread):
+    ask(client, thread)
+
+    client.runs.delete(thread, finish(client, thread, GRAPH, command={"resume": "yes"}))
+
+    assert waiting(client, thread) == ["Pay?"]
+    assert answer(client, thread, "no")["log"] == ["pay:no", "two"]
+
+
 def test_a_double_click_answers_one_question(client, thread, gate):
     ask(client, thread)
     options = {"command": {"resume": "yes"}, "context": gate.context}

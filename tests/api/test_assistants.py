@@ -42,7 +42,7 @@ def test_an_unknown_graph_is_refused_with_the_known_ones(client):
         )
 
 
-def test_going_back_to_a_version_restores_all_of_it(client):
+def test_going_back_to_a_version_restores_all_but_its_metadata(client):
     first = client.assistants.create("steps", context={"n": 1}, metadata={"a": 1}, name="old")
     key = first["assistant_id"]
     second = client.assistants.update(
@@ -53,7 +53,7 @@ def test_going_back_to_a_version_restores_all_of_it(client):
 
     back = client.assistants.set_latest(key, 1)
 
-    assert back | {"updated_at": None} == first | {"updated_at": None}
+    assert back | {"updated_at": None} == first | {"updated_at": None, "metadata": {"a": 1, "b": 2}}
     assert client.assistants.update(key, name="third")["version"] == 3
     with refused(404, "version 9"):
         client.assistants.set_latest(key, 9)

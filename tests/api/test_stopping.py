@@ -47,6 +47,49 @@ def test_a_rollback_leaves_the_thread_as_it_was(client, thread, gate, graph):
         client.runs.get(thread, run)
 
 
+def graph_of(client, thread):
+    shown = client.threads.get(thread)
+    return shown["metadata"], shown["config"]
+
+
+def put_off(client, thread, graph, **options):
+    options |= {"input": {}, "context": {"for": graph}, "after_seconds": 3600}
+    return client.runs.create(thread, graph, **options)["run_id"]
+
+
+@pytest.mark.parametrize("origin", ["run", "create", "patch", "copy"])
+def test_withdrawn_runs_give_the_thread_its_graph_back(client, origin):
+    thread = client.threads.create(graph_id="steps")["thread_id"]
+    if origin != "create":
+        finish(client, thread, context={"tone": "dry"})
+    if origin == "patch":
+        client.threads.update(thread, metadata={"graph_id": "fan"})
+    if origin == "copy":
+        thread = client.threads.copy(thread)["thread_id"]
+    before = graph_of(client, thread)
+    first, second, third = (put_off(client, thread, x) for x in ("echo", "probe", "chat"))
+
+    client.runs.cancel(thread, first)
+    assert graph_of(client, thread)[0]["graph_id"] == "chat"
+    client.runs.cancel(thread, third, action="rollback")
+    assert graph_of(client, thread)[0]["graph_id"] == "probe"
+    client.runs.cancel(thread, second)
+    assert graph_of(client, thread) == before
+    client.runs.delete(thread, finish(client, thread, "echo", input={}))
+    assert graph_of(client, thread) == before
+
+
+def test_a_run_that_displaces_its_twin_keeps_the_thread_on_its_graph(client, thread):
+    finish(client, thread)
+    put_off(client, thread, "echo")
+    switched = graph_of(client, thread)
+
+    put_off(client, thread, "echo", multitask_strategy="rollback")
+
+    assert graph_of(client, thread) == switched
+    client.threads.delete(thread)
+
+
 def test_deleting_a_run_deletes_its_checkpoints(client, thread):
     first, second = finish(client, thread), finish(client, thread)
 

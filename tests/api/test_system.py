@@ -15,6 +15,16 @@ def test_ok_reports_the_database_unless_told_not_to(http):
     assert http.get("/ok?check_db=0").json() == {"ok": True, "services": {}}
 
 
+def test_a_probe_may_use_head(http):
+    assert [http.head(path).status_code for path in ("/ok", "/", "/ok")] == [200] * 3
+
+
+def test_too_many_query_parameters_are_the_clients_fault(http):
+    response = http.get("/ok", params={f"p{number}": "" for number in range(1100)})
+
+    assert (response.status_code, "parameters" in response.json()["detail"]) == (400, True)
+
+
 def test_info_names_the_versions_and_what_is_offered(http):
     info = http.get("/info").json()
 

@@ -34,6 +34,25 @@ def test_a_time_to_live_is_shown_on_request(client):
     assert (ttl["ttl_minutes"], ttl["strategy"]) == (90, "keep_latest")
 
 
+def test_a_null_time_to_live_removes_it(client, http):
+    key = client.threads.create(ttl=60)["thread_id"]
+
+    http.patch(f"/threads/{key}", json={"ttl": None, "metadata": None}).raise_for_status()
+
+    assert client.threads.get(key, include=["ttl"])["ttl"] is None
+
+
+@pytest.mark.parametrize("state", [{"values": {"log": []}}, {"messages": [{"content": "Hi"}]}])
+def test_a_patch_of_the_state_is_sent_to_the_route_for_it(http, thread, state):
+    with refused(422, "/state"):
+        http.patch(f"/threads/{thread}", json=state).raise_for_status()
+
+
+def test_an_empty_list_of_ids_matches_no_thread(http, thread):
+    assert http.post("/threads/search", json={"ids": []}).json() == []
+    assert http.post("/threads/count", json={"ids": []}).json() == 0
+
+
 def test_a_search_filters_sorts_and_pages(client):
     mark = {"mark": unique()}
     new, failed, done = (client.threads.create(metadata=mark)["thread_id"] for _ in range(3))

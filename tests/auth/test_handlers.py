@@ -39,8 +39,9 @@ def test_authenticate_gets_each_parameter_by_name(server):
         (bearer("malformed"), 400, "That is no token."),
         (bearer("crash"), 401, "Authentication failed."),
         (bearer("nothing"), 401, "Authentication failed."),
+        (bearer("guest"), 401, "Authentication failed."),
     ],
-    ids=["no token", "Studio outside dev", "ValueError", "any other error", "None"],
+    ids=["no token", "Studio outside dev", "ValueError", "any other error", "None", "a guest"],
 )
 def test_a_refusal_has_the_handlers_status_and_words(server, headers, status, detail):
     answer = server.http(**headers).post("/threads")
@@ -163,4 +164,16 @@ def test_studio_skips_authentication_under_dev_unless_that_is_disabled(deploy, i
         assert studio.json()["metadata"] == {"made_by": "StudioUser"}
     assert project.client(authorization="ann").threads.create()["metadata"] == {"made_by": "User"}
     assert project.http().post("/threads").json() == {"detail": "No token."}
+    pages = ("https://smith.langchain.com", "https://else.example")
+    statuses = [project.http(**STUDIO, origin=x).post("/threads").status_code for x in pages]
+    assert statuses == ([401, 401] if is_disabled else [200, 403])
+    project.server.stop()
+
+
+def test_a_page_that_cors_invites_cannot_pass_for_studio(deploy):
+    config = {"auth": {"path": "./access.py:auth"}, "http": {"cors": {"allow_origins": ["*"]}}}
+    project = deploy("http", config)
+    project.serve(command="dev")
+    assert project.http(**STUDIO, origin="https://else.example").post("/threads").status_code == 401
+    assert "may skip authentication" not in project.logs()
     project.server.stop()

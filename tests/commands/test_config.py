@@ -56,6 +56,8 @@ def test_a_config_is_read_as_editors_save_it(load, encoding):
         ({"graphs": {"g" * 256: "./g.py:g"}}, "255"),
         ({"graphs": {"": "./g.py:g"}}, "graphs"),
         (GRAPHS | {"env": [".env"]}, "env: "),
+        (GRAPHS | {"auth": {"paht": "./auth.py:auth"}}, "auth.path: "),
+        (GRAPHS | {"auth": {"path": None}}, "auth.path: "),
         (GRAPHS | {"dependencies": "."}, "dependencies: "),
         (GRAPHS | {"http": {"mount_prefix": "api"}}, "http.mount_prefix: "),
         (GRAPHS | {"http": {"cors": {"allow_origin_regex": "("}}}, "cors.allow_origin_regex: "),

@@ -38,3 +38,12 @@ def test_a_first_start_that_fails_ends_dev(deploy):
     project = deploy(files=SMALL | {"graph.py": ""})
 
     assert "defines no 'graph'" in refusal(project.command("dev", *ANYWHERE))
+
+
+def test_dev_beyond_loopback_warns_that_studios_header_skips_auth(deploy):
+    """The port is out of range, so that nothing ever listens."""
+    project = deploy("http", {"auth": {"path": "./access.py:auth"}})
+
+    printed = refusal(project.command("dev", "--host", "0.0.0.0", "-p", "65536"))
+
+    assert "may skip authentication" in printed

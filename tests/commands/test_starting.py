@@ -1,5 +1,6 @@
 import socket
 import sys
+from importlib.metadata import version
 
 import pytest
 
@@ -14,6 +15,11 @@ def test_without_a_project_init_is_suggested_and_nothing_is_written(deploy, comm
 
     assert "agentseek-api init" in refusal(empty.command(command, *ANYWHERE))
     assert list(empty.folder.iterdir()) == []
+
+
+@pytest.mark.parametrize("asked", ["--version", "version"])
+def test_the_version_is_our_own(deploy, asked):
+    assert deploy().command(asked).stdout.strip() == version("agentseek-django")
 
 
 def test_a_worker_without_redis_says_what_to_set(deploy):
@@ -44,6 +50,7 @@ def test_a_bad_graph_stops_the_start_with_its_cause(deploy, files, saying):
         ("N_WORKERS", "many"),
         ("LOG_LEVEL", "loud"),
         ("REDIS_URL", "127.0.0.1"),
+        ("REDIS_URL", "redis://127.0.0.1:0"),
         ("DATABASE_URL", "nonsense"),
         ("LANGGRAPH_CONFIG", '{"g": {"configurable": 5}}'),
     ],
@@ -105,8 +112,9 @@ apply_env(config, {str(folder)!r})
 run_server(config)
 """
     project.url = f"http://127.0.0.1:{port}"
-    server = project.spawn([sys.executable, "-c", script], project.url).ready()
+    server = project.spawn([sys.executable, "-c", script], project.url, AGENTSEEK_DEV=0).ready()
 
     assert ask(project, "g", "WORD") == {"said": "first", "variables": {"WORD": "hello"}}
     assert all(f"{project.url}{path}\n" in server.log() for path in ("", "/docs", "/admin/"))
+    assert "password" not in server.log()
     assert server.stop() == 0

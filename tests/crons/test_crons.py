@@ -153,7 +153,7 @@ def test_a_new_context_replaces_the_old_configurable_and_its_credentials(site, a
 
 
 def test_an_end_time_stops_a_cron_and_null_removes_it(ann):
-    cron = ann.schedule(end_time=datetime.now(UTC) + timedelta(seconds=1))
+    cron = ann.schedule(end_time=datetime.now(UTC) + timedelta(minutes=1))
 
     assert ann.crons.update(cron, metadata={"a": 1})["next_run_date"] is None
     endless = ann.crons.update(cron, end_time=None)
@@ -179,6 +179,8 @@ def test_bad_input_is_refused_with_its_cause_and_changes_nothing(ann):
         ({"schedule": "0 0 31 4 *"}, 422, "never comes"),
         ({"timezone": "Mars/Olympus"}, 422, "time zone"),
         ({"end_time": "9999-12-31T23:59:59-10:00"}, 422, "out of range"),
+        ({"end_time": "2020-01-01T00:00:00Z"}, 422, "has passed"),
+        ({"interrupt_before": ["nope"]}, 422, "no node 'nope'"),
         ({"webhook": "/hook"}, 422, "relative URL"),
         ({"metadata": {"a": "\0"}}, 422, "NUL"),
         ({"context": {"a": 1}, "config": {"configurable": {"b": 2}}}, 400, "not both"),
@@ -214,8 +216,8 @@ def test_a_paused_cron_can_be_fired_once_and_resumed(site, ann):
 
 
 def test_years_of_missed_firings_are_made_up_once_unless_the_end_time_has_passed(site, ann):
-    missed = ann.schedule()
-    ended = ann.schedule(end_time=datetime.now(UTC) - timedelta(days=1))
+    missed, ended = ann.schedule(), ann.schedule()
+    site.inside("Cron.objects.filter(pk=cron).update(end_time=now() - timedelta(1))", cron=ended)
 
     site.inside(
         "Cron.objects.filter(pk__in=ids).update(next_run_date=now() - timedelta(days=9000))",

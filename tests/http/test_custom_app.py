@@ -37,6 +37,11 @@ def test_custom_routes_win_over_the_api_but_not_over_ok(site):
     assert http.get("/nowhere").status_code == 404
 
 
+def test_a_custom_route_below_admin_is_served_beside_the_admin(site):
+    assert site.http(**ALICE).get("/admin/reports").json() == {"custom": True}
+    assert "password" in site.http().get("/admin/login/").text
+
+
 def test_a_custom_route_takes_only_its_own_method(site):
     http = site.http(**ALICE)
     assert http.get("/threads/search").json() == {"custom": True}

@@ -149,6 +149,11 @@ def test_a_custom_apps_own_cors_middleware_stands_for_http_cors(bare):
     assert bare.http(origin=STUDIO).get("/hello").status_code == 403
 
 
+def test_a_custom_catch_all_does_not_hide_the_admin(bare):
+    assert bare.http().get("/other/login/").json() == {"custom": True}
+    assert "password" in bare.http().get("/admin/login/").text
+
+
 def test_only_the_allowed_hosts_are_served(tuned):
     assert tuned.http(host="eu.api.example").get("/ok").status_code == 200
     refused = tuned.http(host="else.example").get("/ok")

@@ -105,6 +105,17 @@ def test_a_busy_thread_is_spared_and_its_time_starts_again_when_its_run_ends(sit
     eventually(lambda: site.inside("Thread.objects.get().expires_at > now()"))
 
 
+def test_a_thread_does_not_expire_while_a_cron_is_scheduled_on_it(site, client):
+    scheduled, plain = (client.threads.create()["thread_id"] for _ in range(2))
+    cron = client.crons.create_for_thread(scheduled, "notes", schedule="0 9 29 2 *")
+
+    age(site, 400, scheduled, plain)
+    eventually(lambda: threads_of(client), {scheduled})
+    client.crons.delete(cron["cron_id"])
+
+    eventually(lambda: threads_of(client), set())
+
+
 ONE_SWEEP = """
 from unittest.mock import patch
 with patch("django.utils.timezone.now", return_value=now() + timedelta(days=400)):
@@ -214,6 +225,31 @@ def test_prune_deletes_old_threads_but_none_that_is_busy_or_scheduled(site, clie
     assert rows(site, old) == [0, 0, 0]
 
 
+ORDERS = """
+from django.db import models
+
+class Order(models.Model):
+    __module__ = "threads.models"
+    thread = models.ForeignKey(Thread, models.PROTECT, db_constraint=False)
+
+with connection.schema_editor() as editor:
+    editor.create_model(Order)
+"""
+
+
+def test_a_dry_run_does_not_count_a_thread_that_a_host_model_protects(site, client):
+    protected, plain = (client.threads.create()["thread_id"] for _ in range(2))
+    site.inside("Order.objects.create(thread_id=thread).pk", ORDERS, thread=protected)
+    age(site, 31, protected, plain)
+
+    forecast = prune(site, "--older-than", "30d", "--dry-run")
+    done = prune(site, "--older-than", "30d")
+
+    site.inside("connection.cursor().execute('DELETE FROM agentseek_threads_order') and None")
+    assert forecast.startswith("Would delete 1 thread ")
+    assert done == forecast.replace("Would delete", "Deleted")
+
+
 def test_prune_can_keep_the_latest_state_and_says_what_that_frees(site, client):
     old, young = used_thread(client), used_thread(client)
     age(site, 1, old)
@@ -224,7 +260,7 @@ def test_prune_can_keep_the_latest_state_and_says_what_that_frees(site, client):
     done = prune(site, *arguments)
 
     amount, unit = re.match(
-        r"Deleted 2 checkpoints of 1 thread, freeing (\S+) (\w+)", done
+        r"Deleted 2 checkpoints of 1 thread, freeing (\S+)\s(\w+)", done
     ).groups()
     freed = float(amount) * {"bytes": 1, "KB": 1024}[unit]
     assert freed == pytest.approx(before - stored(site, old), abs=52)

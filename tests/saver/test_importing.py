@@ -1,5 +1,6 @@
 import re
-from contextlib import contextmanager
+import sqlite3
+from contextlib import closing, contextmanager
 from pathlib import Path
 from uuid import UUID, uuid4
 
@@ -52,8 +53,7 @@ def test_a_thread_that_waits_under_an_official_saver_is_imported_and_answered(
     variables = {}
     if "://" in source:
         variables["DATABASE_URL"] = new_database(request.getfixturevalue("postgres_server"))
-    project = serving(**variables).start()
-    client = project.client()
+    project = serving(**variables)
 
     def run_import(*options):
         done = project.command("importcheckpoints", source, "--graph", "refunds", *options)
@@ -61,10 +61,11 @@ def test_a_thread_that_waits_under_an_official_saver_is_imported_and_answered(
         return done.stdout
 
     assert "2 to import" in run_import("--dry-run")
-    assert client.threads.count() == 0
+    assert "needs migrations" in project.command("prune", "--older-than", "1d").stdout
+    client = project.start().client()
     printed = run_import()
     assert "[3/3]" in printed and "2 imported" in printed and "1 of another graph" in printed
-    sizes = re.findall(r"Size \w+: ([\d.]+) ([KM])B", printed)
+    sizes = re.findall(r"Size \w+: ([\d.]+)\s([KM])B", printed)
     before, after = (float(number) * (1024 if unit == "M" else 1) for number, unit in sizes)
     assert after < before / 2
     assert client.threads.get(KEPT_ID)["status"] == "idle"
@@ -99,6 +100,9 @@ def test_what_cannot_be_imported_is_named_and_the_rest_arrives(serving, tmp_path
             served.chat.compile(saver).invoke(say("hello"), on(thread_id))
         with saver.cursor() as cursor:
             cursor.execute("UPDATE writes SET type = 'msgpack+aes' WHERE thread_id = 'damaged'")
+    # As a backup leaves it.
+    with closing(sqlite3.connect(source)) as connection:
+        connection.execute("PRAGMA journal_mode=DELETE")
 
     missing = project.command("importcheckpoints", "missing.sqlite", "--graph", "chat")
     unknown = project.command("importcheckpoints", source, "--graph", "nope")

@@ -125,6 +125,24 @@ def test_a_slow_receiver_delays_no_other_and_each_call_is_made_once(site, client
         assert sorted(x.body["run_id"] for x in slow.calls) == sorted(x["run_id"] for x in runs)
 
 
+BACKLOG = """
+from django.db import transaction
+with transaction.atomic():
+    Delivery.objects.bulk_create(
+        Delivery(run_id=key, thread_id=key, receiver=name, next_attempt_at=now() - timedelta(days))
+        for name, days in [("behind", 2)] * 150 + [("other", 1)]
+    )
+    claimed = [delivery.receiver for delivery in outbox.claim([])]
+    transaction.set_rollback(True)
+"""
+
+
+def test_one_receivers_backlog_hides_no_other_receivers_call(site):
+    claimed = site.inside("claimed", BACKLOG, key=uuid4())
+
+    assert (claimed.count("behind"), claimed.count("other")) == (8, 1)
+
+
 def test_a_relative_url_reaches_the_custom_app(site, client):
     name = uuid4().hex
 

@@ -36,6 +36,7 @@ class Migration(migrations.Migration):
                     agentseek.core.db.fields.SearchableJSONField(blank=True, default=dict),
                 ),
                 ("config", agentseek.core.db.fields.ExactJSONField(default=dict)),
+                ("baseline", agentseek.core.db.fields.ExactJSONField(null=True)),
                 ("packed_values", models.BinaryField(null=True)),
                 (
                     "searchable_values",

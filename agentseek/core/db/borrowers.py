@@ -1,9 +1,9 @@
 """Letting the project's own code use the ORM, with connections recycled as around a request."""
 
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, contextmanager
 from typing import ParamSpec, TypeVar
 
 from asgiref.sync import SyncToAsync, ThreadSensitiveContext, sync_to_async
@@ -61,3 +61,26 @@ async def own_connections() -> AsyncIterator[None]:
                 del SyncToAsync.context_to_thread_executor[context]
             else:
                 await sync_to_async(connections.close_all)()
+
+
+class SharedThreads(NodeThreads):
+    """For code that runs once a request, where a connection for each would have no bound."""
+
+    def __init__(self, width: int, name: str) -> None:
+        super().__init__(width, f"agentseek-{name}")
+        self._context = ThreadSensitiveContext()
+        SyncToAsync.context_to_thread_executor[self._context] = self
+
+    @contextmanager
+    def lent(self) -> Iterator[None]:
+        """Run the block's async ORM calls, and whatever else it gives `sync_to_async`."""
+        token = SyncToAsync.thread_sensitive_context.set(self._context)
+        try:
+            yield
+        finally:
+            SyncToAsync.thread_sensitive_context.reset(token)
+
+
+auth_threads = SharedThreads(8, "auth")
+# Apart, so that a factory that hangs locks nobody out.
+factory_threads = SharedThreads(4, "factory")

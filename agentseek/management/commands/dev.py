@@ -1,11 +1,15 @@
+import logging
 import os
 from typing import Any
 
 from django.core.management.base import CommandError
 
-from agentseek.core.project import is_standalone
+from agentseek.core.authentication import trusts_studio
+from agentseek.core.project import is_standalone, project
 from agentseek.management.commands import serve
 from agentseek.reloading import CHILD_MARK, supervise
+
+logger = logging.getLogger("agentseek")
 
 
 class Command(serve.Command):
@@ -15,6 +19,12 @@ class Command(serve.Command):
         if not is_standalone():
             raise CommandError("Inside a Django project, use its `runserver`, or `serve`.")
         if os.environ.pop(CHILD_MARK, None):
+            is_loopback = options["host"] in (None, "localhost", "127.0.0.1", "::1")
+            if project().auth.path and trusts_studio() and not is_loopback:
+                logger.warning(
+                    "Anyone who can reach this port may skip authentication with Studio's header. "
+                    "Set auth.disable_studio_auth, or use `serve`."
+                )
             super().handle(*args, **options)
         else:
             supervise()

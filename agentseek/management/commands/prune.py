@@ -64,6 +64,6 @@ class Command(BaseCommand):
             what = f"{checkpoints} of {threads}"
         else:
             what = f"{threads} with {_some(freed.runs, 'run')} and {checkpoints}"
-        size = filesizeformat(freed.checkpoint_bytes).replace("\N{NO-BREAK SPACE}", " ")
+        size = filesizeformat(freed.checkpoint_bytes)
         verb = "Would delete" if options["dry_run"] else "Deleted"
         self.stdout.write(f"{verb} {what}, freeing {size} of checkpoint data.")

@@ -42,6 +42,7 @@ async def authenticate(
     if name == "crash":
         raise KeyError(authorization)
     forms = {"text": "text", "object": Account("object", "acme"), "nothing": None}
+    forms["guest"] = {"identity": "guest", "is_authenticated": False}
     user = {"identity": name, "org": "acme", "token": authorization, "call": next(calls)}
     user |= {"permissions": ["read_all"] if name == "staff" else ["chat"]}
     return forms.get(name, user | {"filter": json.loads(headers.get(b"x-filter", b"null"))})

@@ -54,6 +54,7 @@ async def socket(websocket: WebSocket):
     await websocket.close()
 
 
+@app.get("/admin/reports")
 @app.get("/info")
 @app.get("/ok")
 @app.get("/threads/search")
@@ -71,5 +72,7 @@ async def fail(app):
 
 
 own_cors = Middleware(CORSMiddleware, allow_origins="https://app.example", allow_credentials=True)
-plain = Starlette(routes=[Route("/hello", hello)], middleware=[own_cors])
+plain = Starlette(
+    routes=[Route("/hello", hello), Route("/{any}/login/", hello)], middleware=[own_cors]
+)
 failing = Starlette(lifespan=asynccontextmanager(fail))

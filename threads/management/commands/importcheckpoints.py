@@ -10,6 +10,7 @@ from agentseek.core.errors import NotFound
 from agentseek.core.options import options
 from agentseek.core.project import project
 from assistants.graphs import check_graph_id, graphs
+from assistants.models import Assistant
 from checkpoints.official import OfficialDatabase, SourceError, open_official
 from threads.importing import Importer, Outcome, Report, new_thread_id
 
@@ -27,16 +28,19 @@ class Command(BaseCommand):
             check_graph_id(graph)
             with open_official(source, project().checkpointer.serde) as official:
                 graphs()
-                migrate(options().database)
+                if not dry_run:
+                    migrate(options().database)
+                    # A factory may need its context to read the threads.
+                    Assistant.objects.add_default(graph)
                 reports = self._bring_all(official, graph, dry_run)
         except (NotFound, SourceError) as error:
             raise CommandError(error) from None
         counts = Counter(report.outcome for report in reports)
         summary = ", ".join(f"{count} {outcome}" for outcome, count in counts.items())
         self.stdout.write(f"Threads: {summary or 'none in the source'}.")
-        self.stdout.write(f"Size before: {_size(sum(x.bytes_before for x in reports))}")
+        self.stdout.write(f"Size before: {filesizeformat(sum(x.bytes_before for x in reports))}")
         if not dry_run:
-            self.stdout.write(f"Size after: {_size(sum(x.bytes_after for x in reports))}")
+            self.stdout.write(f"Size after: {filesizeformat(sum(x.bytes_after for x in reports))}")
         if counts[Outcome.FAILED]:
             raise CommandError("Some threads failed. Mend the cause and run the command again.")
 
@@ -54,7 +58,3 @@ class Command(BaseCommand):
                 self.stdout.write(f"[{count}/{len(old_ids)}] {names} {report.outcome}{cause}")
                 self.stdout.flush()
         return reports
-
-
-def _size(count: int) -> str:
-    return filesizeformat(count).replace("\xa0", " ")
