@@ -59,6 +59,8 @@ def test_staff_approve_one_refund_and_reject_another_and_the_customer_can_do_nei
             CALL_THE_API, [f"threads/{threads[0]['thread_id']}/runs", yes]
         )
         assert (len(threads), status) == (2, 403)
+        doomed = {"thread_ids": [threads[0]["thread_id"]]}
+        assert customer.evaluate(CALL_THE_API, ["threads/prune", doomed])[0] == 403
 
         staff = signed_in(browser, f"{project.url}/admin/", "staff")
         staff.get_by_role("link", name="Approvals").first.click()

@@ -7,6 +7,8 @@ from langgraph.types import interrupt
 
 from desk.models import Order
 
+ALREADY_REFUNDED = "This order has been refunded already."
+
 
 class State(TypedDict, total=False):
     order_id: int
@@ -19,7 +21,7 @@ async def look_up(state, runtime):
     order = await own.filter(pk=state["order_id"]).afirst()
     if order is None:
         return {"reply": "You have no such order."}
-    return {"reply": "This order has been refunded already." if order.is_refunded else ""}
+    return {"reply": ALREADY_REFUNDED if order.is_refunded else ""}
 
 
 def refund(state):
@@ -35,7 +37,9 @@ def refund(state):
     [decision] = answer["decisions"]
     if decision["type"] != "approve":
         return {"reply": decision.get("message") or "We cannot refund this order."}
-    Order.objects.filter(pk=order.pk).update(is_refunded=True)
+    # Another ticket may have been approved meanwhile, and a crash can make a node run twice.
+    if not Order.objects.filter(pk=order.pk, is_refunded=False).update(is_refunded=True):
+        return {"reply": ALREADY_REFUNDED}
     return {"reply": f"We have refunded {order.price}."}
 
 
