@@ -109,6 +109,8 @@ TEMPLATES = [
 ]
 _prefix = _config.http.mount_prefix.rstrip("/") if _config else ""
 STATIC_URL = f"{_prefix}/admin/static/"
+# Cookies ignore ports, so the usual name would sign users out of another Django on this host.
+SESSION_COOKIE_NAME = "agentseek_session"
 WHITENOISE_USE_FINDERS = True
 USE_I18N = False
 TIME_ZONE = "UTC"
@@ -121,7 +123,10 @@ LOGGING = {
     "disable_existing_loggers": False,
     "filters": {"context": {"()": "agentseek.core.logs.ContextFilter"}},
     "formatters": {
-        "plain": {"format": "%(asctime)s %(levelname)s %(name)s%(context)s %(message)s"}
+        "plain": {
+            "class": "agentseek.core.logs.Formatter",
+            "format": "%(asctime)s %(levelname)s %(name)s%(context)s %(message)s",
+        }
     },
     "handlers": {
         "stderr": {"class": "logging.StreamHandler", "formatter": "plain", "filters": ["context"]}

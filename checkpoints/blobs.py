@@ -14,9 +14,7 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any, NamedTuple
 
-from django.db import connections
-
-from agentseek.core.db.sql import execute, insert, marks
+from agentseek.core.db.sql import execute, insert, locking, marks
 from checkpoints.codec import Codec
 from checkpoints.deltas import diff, patch
 from checkpoints.tables import BLOBS, among, chunks
@@ -131,7 +129,7 @@ def load(alias: str, codec: Codec, thread_id: str, blob_ids: Collection[int]) ->
 def lock_all(alias: str, thread_id: str) -> dict[int, int]:
     """Each blob of the thread and its base. Until the commit, nobody builds on any of them."""
     sql = f"SELECT blob_id, base_id FROM {BLOBS} WHERE thread_id = %s ORDER BY blob_id"
-    lock = _on_postgres(alias, "FOR UPDATE")
+    lock = locking(alias, "FOR UPDATE")
     bases: dict[int, int] = {}
     # A writer that we waited for may have added some.
     while (found := dict(execute(alias, f"{sql} {lock}", [thread_id]))) != bases:
@@ -171,10 +169,6 @@ def _base_number(number: int) -> int:
     return number - step
 
 
-def _on_postgres(alias: str, clause: str) -> str:
-    return clause if connections[alias].vendor == "postgresql" else ""
-
-
 def _hold(alias: str, keys: Iterable[tuple[str, int]]) -> dict[tuple[str, int], _Link]:
     held = {}
     for some in chunks(keys):
@@ -182,7 +176,7 @@ def _hold(alias: str, keys: Iterable[tuple[str, int]]) -> dict[tuple[str, int], 
             WITH wanted (thread_id, blob_id) AS (VALUES {", ".join(["(%s, %s)"] * len(some))})
             SELECT b.thread_id, b.blob_id, base_id, number, weight FROM wanted CROSS JOIN {BLOBS} b
             WHERE b.thread_id = wanted.thread_id AND b.blob_id = wanted.blob_id
-            {_on_postgres(alias, "FOR KEY SHARE OF b SKIP LOCKED")}"""
+            {locking(alias, "FOR KEY SHARE OF b SKIP LOCKED")}"""
         for thread_id, *link in execute(alias, sql, list(chain.from_iterable(some))):
             held[thread_id, link[0]] = _Link(*link)
     return held
@@ -193,7 +187,7 @@ def _hold_similar(alias: str, thread_id: str, channel: str, size: int) -> _Link 
     sql = f"""
         SELECT blob_id, base_id, number, weight FROM {BLOBS}
         WHERE thread_id = %s AND channel = %s AND size BETWEEN %s AND %s
-        ORDER BY blob_id DESC LIMIT 1 {_on_postgres(alias, "FOR KEY SHARE SKIP LOCKED")}"""
+        ORDER BY blob_id DESC LIMIT 1 {locking(alias, "FOR KEY SHARE SKIP LOCKED")}"""
     rows = execute(alias, sql, [thread_id, channel, size // 2, size * 2])
     return _Link(*rows[0]) if rows else None
 

@@ -144,7 +144,7 @@ class DjangoSaver(BaseCheckpointSaver[str]):
 
     # Writing
 
-    def checkpoint_operation(
+    def _checkpoint_operation(
         self,
         config: RunnableConfig,
         checkpoint: Checkpoint,
@@ -155,7 +155,7 @@ class DjangoSaver(BaseCheckpointSaver[str]):
         save = Save(Codec(self.serde), self._database.recent)
         return save.of_checkpoint(config, checkpoint, metadata, new_versions)
 
-    def writes_operation(
+    def _writes_operation(
         self,
         config: RunnableConfig,
         writes: Sequence[tuple[str, Any]],
@@ -173,7 +173,7 @@ class DjangoSaver(BaseCheckpointSaver[str]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        operation = self.checkpoint_operation(config, checkpoint, metadata, new_versions)
+        operation = self._checkpoint_operation(config, checkpoint, metadata, new_versions)
         return self._open().writer.write_sync(operation)
 
     async def aput(
@@ -183,7 +183,7 @@ class DjangoSaver(BaseCheckpointSaver[str]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        operation = self.checkpoint_operation(config, checkpoint, metadata, new_versions)
+        operation = self._checkpoint_operation(config, checkpoint, metadata, new_versions)
         return await self._open().writer.write(operation)
 
     def put_writes(
@@ -193,7 +193,7 @@ class DjangoSaver(BaseCheckpointSaver[str]):
         task_id: str,
         task_path: str = "",
     ) -> None:
-        self._open().writer.write_sync(self.writes_operation(config, writes, task_id, task_path))
+        self._open().writer.write_sync(self._writes_operation(config, writes, task_id, task_path))
 
     async def aput_writes(
         self,
@@ -202,7 +202,7 @@ class DjangoSaver(BaseCheckpointSaver[str]):
         task_id: str,
         task_path: str = "",
     ) -> None:
-        await self._open().writer.write(self.writes_operation(config, writes, task_id, task_path))
+        await self._open().writer.write(self._writes_operation(config, writes, task_id, task_path))
 
     def get_next_version(self, current: str | int | None, channel: None) -> str:
         """In the official savers' form, so that an imported thread's versions still compare."""

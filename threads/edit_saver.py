@@ -93,7 +93,7 @@ class EditSaver(FencedSaver):
         task_id: str,
         task_path: str = "",
     ) -> None:
-        self._held.append(self.writes_operation(config, writes, task_id, task_path))
+        self._held.append(self._writes_operation(config, writes, task_id, task_path))
 
 
 def _validate(graph: Graph, values: dict[str, Any], changed: Collection[str]) -> None:

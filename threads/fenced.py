@@ -62,7 +62,7 @@ class FencedSaver(DjangoSaver):
         task_path: str = "",
     ) -> None:
         self.written.add(config["configurable"].get("checkpoint_ns", ""))
-        writer().post(self._fenced(self.writes_operation(config, writes, task_id, task_path)))
+        writer().post(self._fenced(self._writes_operation(config, writes, task_id, task_path)))
 
     # A synchronous node that invokes a subgraph comes through these two.
 
@@ -84,7 +84,9 @@ class FencedSaver(DjangoSaver):
         task_id: str,
         task_path: str = "",
     ) -> None:
-        writer().write_sync(self._fenced(self.writes_operation(config, writes, task_id, task_path)))
+        writer().write_sync(
+            self._fenced(self._writes_operation(config, writes, task_id, task_path))
+        )
 
     def _checkpoint(
         self,
@@ -98,7 +100,7 @@ class FencedSaver(DjangoSaver):
         if self.private:
             shown = {name: x for name, x in configurable.items() if name not in self.private}
             config = {**config, "configurable": shown}
-        return self._fenced(self.checkpoint_operation(config, checkpoint, metadata, new_versions))
+        return self._fenced(self._checkpoint_operation(config, checkpoint, metadata, new_versions))
 
     def _fenced(self, operation: Operation) -> Operation:
         if self.fence.error is not None:

@@ -1,4 +1,4 @@
-"""Putting the run, the thread and chosen request headers on every log line."""
+"""The form of a log line, which names its run, its thread and chosen request headers."""
 
 import logging
 from collections.abc import Mapping
@@ -6,6 +6,7 @@ from contextvars import ContextVar
 from types import MappingProxyType
 
 log_context: ContextVar[Mapping[str, str]] = ContextVar("log_context", default=MappingProxyType({}))
+_CONTROLS = {x: f"\\x{x:02x}" for x in (*range(32), *range(127, 160)) if chr(x) not in "\t\n"}
 
 
 class ContextFilter(logging.Filter):
@@ -15,3 +16,10 @@ class ContextFilter(logging.Filter):
         pairs = " ".join(f"{name}={value}" for name, value in log_context.get().items())
         record.context = f" [{pairs}]" if pairs else ""
         return True
+
+
+class Formatter(logging.Formatter):
+    """Only a record's first line starts at the margin, so that users' text cannot pass for one."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        return "\n  ".join(super().format(record).translate(_CONTROLS).splitlines())

@@ -47,7 +47,7 @@ def run_events(
     # The JS SDK calls both kinds of message event "messages".
     wanted = {*modes, *_ALWAYS_SENT, *(["messages-tuple"] if "messages" in modes else [])}
     headers = {"Content-Location": path, "Location": f"{path}/stream"}
-    return LiveResponse(chunks(), headers=headers, on_close=_closer(reader, cancels))
+    return LiveResponse(chunks(), headers=headers, on_close=closer(reader, cancels))
 
 
 def run_result(
@@ -57,7 +57,7 @@ def run_result(
         yield await wait_for_result(caller, reader)
 
     headers = {"Content-Location": path, "Location": f"{path}/join"}
-    return LiveResponse(chunks(), "application/json", headers, _closer(reader, cancels))
+    return LiveResponse(chunks(), "application/json", headers, closer(reader, cancels))
 
 
 async def first_unseen(run: Run, last_event_id: str | None) -> int:
@@ -106,7 +106,7 @@ async def thread_events(
                     yield server_sent([(encode("state_update", data), reader.seq or 0)])
 
     headers = {"Location": f"/threads/{thread.pk}/stream?stream_modes={','.join(modes)}"}
-    return LiveResponse(chunks(), headers=headers, on_close=_closer(reader, None))
+    return LiveResponse(chunks(), headers=headers, on_close=closer(reader, None))
 
 
 def listed_modes(values: list[str], known: Collection[str]) -> list[str]:
@@ -122,7 +122,7 @@ def listed_modes(values: list[str], known: Collection[str]) -> list[str]:
     return modes
 
 
-def _closer(reader: Watch, cancels: RunQuerySet | None) -> OnClose:
+def closer(reader: Watch, cancels: RunQuerySet | None) -> OnClose:
     async def close(has_left: bool) -> None:
         reader.close()
         if has_left and cancels is not None:

@@ -15,7 +15,7 @@ from agentseek.core.errors import Invalid
 from agentseek.core.http import LiveResponse, Request, no_content, reply, selected
 from agentseek.core.schemas import MAX_OFFSET
 from runs import service
-from runs.api.following import first_unseen, listed_modes, run_events, run_path, run_result
+from runs.api.following import closer, first_unseen, listed_modes, run_events, run_path, run_result
 from runs.drafts import Draft
 from runs.models import Run, RunQuerySet
 from runs.results import wait_for_result
@@ -219,10 +219,8 @@ def agent_result(
         messages = {"messages": list(map(_agent_message, said))} if isinstance(said, list) else {}
         yield dumps({"run": shown, "values": values, **messages})
 
-    # It closes as our own `wait` does.
-    close = run_result(caller, reader, run_path(run), cancels).on_close
     headers = {"Content-Location": run_path(run), "Location": f"/runs/{run.pk}/wait"}
-    return LiveResponse(chunks(), "application/json", headers, close)
+    return LiveResponse(chunks(), "application/json", headers, closer(reader, cancels))
 
 
 def _agent_message(message: Any) -> dict[str, Any]:

@@ -73,7 +73,7 @@ class Site:
     def request(self, method, path, user="root", data=None, has_token=True):
         """Follows redirects, so that the answer shows the admin's messages."""
         token = uuid4().hex
-        cookies = {"sessionid": self.sessions[user], "csrftoken": token}
+        cookies = {"agentseek_session": self.sessions[user], "csrftoken": token}
         headers = {"X-CSRFToken": token} if has_token else {}
         # Loading certificates for each of these plain HTTP clients would take most of the time.
         with httpx.Client(base_url=self.url, cookies=cookies, timeout=60, verify=False) as http:

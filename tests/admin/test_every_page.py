@@ -26,7 +26,7 @@ from unittest.mock import patch
 from django.db.backends.utils import CursorWrapper
 from django.test import Client
 client, counts = Client(), []
-client.cookies["sessionid"] = {session!r}
+client.cookies["agentseek_session"] = {session!r}
 for path in {paths!r}:
     client.get("/admin/" + path)
     with patch.object(CursorWrapper, "execute", autospec=True,

@@ -129,3 +129,22 @@ def test_closing_ends_its_operating_system_threads_and_refuses_more_work(source)
 def test_a_url_of_another_database_is_refused():
     with pytest.raises(Exception, match="expected postgresql://"):
         DjangoSaver.from_conn_string("mysql://localhost/db")
+
+
+def test_a_saver_that_was_forked_says_so_and_a_new_one_works(tmp_path):
+    script = """
+        import os, warnings
+        warnings.simplefilter("ignore", DeprecationWarning)
+        count(inherited := DjangoSaver(sys.argv[1]))
+        if os.fork():
+            sys.exit(os.wait()[1])
+        for use in (save, count, save):
+            try:
+                use(inherited)
+            except RuntimeError as error:
+                print("forked" in str(error))
+        save(own := DjangoSaver(":memory:"))
+        print(count(own), flush=True)
+        os._exit(0)
+    """
+    assert run_script(script, arguments=[tmp_path / "db"]) == ["True", "True", "True", "1"]

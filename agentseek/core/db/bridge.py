@@ -1,6 +1,7 @@
 """The one way from async code to the ORM: a few operating-system threads that own connections."""
 
 import asyncio
+import os
 import select
 import sqlite3
 import threading
@@ -41,6 +42,7 @@ class Bridge:
         self._width = width
         self._executor = ThreadPoolExecutor(width, thread_name_prefix=f"agentseek-{name}")
         self._local = threading.local()
+        self._pid: int | None = None
 
     async def run(self, work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         while True:
@@ -63,6 +65,11 @@ class Bridge:
             time.sleep(RETRY_SECONDS)
 
     def submit(self, work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+        pid = os.getpid()
+        self._pid = self._pid or pid
+        if pid != self._pid:
+            # Its operating-system threads did not come along, so the work would wait for ever.
+            raise RuntimeError("This process was forked after AgentSeek had opened its database.")
         return self._executor.submit(self._guarded, lambda: work(*args, **kwargs))
 
     def close(self) -> None:
