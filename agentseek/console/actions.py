@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from django.contrib import messages
+from django.contrib.admin import AdminSite
 from django.contrib.admin.utils import model_ngettext
 from django.core.exceptions import PermissionDenied
 from django.db.models import Model, QuerySet
@@ -31,6 +32,7 @@ class Done:
     # The row to show next, if not the one that was acted on.
     show: Model | None = None
     download: HttpResponse | None = None
+    level: int = messages.SUCCESS
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,8 @@ class Caution:
 
     text: str
     counts: dict[type[Model], int] = field(default_factory=dict)
+    # The keys of the rows that a deletion would reach.
+    cascade: dict[type[Model], set[Any]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -62,7 +66,7 @@ def act_on_one(page: "ConsoleAdmin", request: HttpRequest, name: str, row: Model
     else:
         if done.download is not None:
             return done.download
-        messages.success(request, done.message)
+        messages.add_message(request, done.level, done.message)
         target = page.list_url(page.model) if name == DELETE else page.url(done.show or row)
     wanted = request.POST.get("next", "")
     is_ours = wanted.startswith("/") and url_has_allowed_host_and_scheme(wanted, None)
@@ -116,15 +120,12 @@ def _confirmation(
     action = page.offers[name]
     if action.caution is None:
         return None
-    caution, site = action.caution(rows), page.admin_site
+    caution = action.caution(rows)
     counts = {model: count for model, count in caution.counts.items() if count}
-    # As in Django's own view, a project's rows go only with the permission to delete them.
     forbidden = [
         model._meta.verbose_name_plural
-        for model in counts
-        if not model._meta.app_label.startswith("agentseek")
-        and site.is_registered(model)
-        and not site.get_model_admin(model).has_delete_permission(request)
+        for model, keys in caution.cascade.items()
+        if not _may_delete(page.admin_site, request, model, keys)
     ]
     if request.POST.get("post") and not forbidden:
         return None
@@ -142,3 +143,11 @@ def _confirmation(
         "back": page.url(rows[0]) if len(rows) == 1 else page.list_url(page.model),
     }
     return page.render(request, "confirm", context)
+
+
+def _may_delete(site: AdminSite, request: HttpRequest, model: type[Model], keys: set[Any]) -> bool:
+    """As in Django's own view, a project's rows go only with the permission to delete each."""
+    if model._meta.app_label.startswith("agentseek") or not site.is_registered(model):
+        return True
+    page, rows = site.get_model_admin(model), model._base_manager.in_bulk(keys)
+    return all(page.has_delete_permission(request, row) for row in rows.values())

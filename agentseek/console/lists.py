@@ -13,7 +13,7 @@ from django.contrib.admin.options import IncorrectLookupParameters
 from django.contrib.admin.views.main import PAGE_VAR, ChangeList
 from django.db.models import Q, QuerySet, TextField
 from django.db.models.functions import Cast
-from django.db.models.lookups import Contains
+from django.db.models.lookups import Contains, Regex
 from django.http import HttpRequest
 from django.utils import timezone
 
@@ -52,7 +52,11 @@ class QuickList(ChangeList):
         if not 1 <= self.page_num <= _LAST_PAGE:
             raise IncorrectLookupParameters
         size, start = self.list_per_page, (self.page_num - 1) * self.list_per_page
-        rows = list(self.queryset[start : start + size + 1])
+        try:
+            rows = list(self.queryset[start : start + size + 1])
+        except OverflowError:
+            # A date that leaves the calendar when it is converted to the database's time zone.
+            raise IncorrectLookupParameters from None
         has_more = len(rows) > size
         self.result_list = rows[:size]
         self.multi_page = has_more or start > 0
@@ -119,7 +123,11 @@ def metadata_search(term: str) -> Q:
         return Q(*(("metadata__holds", {key: x}) for x in _readings(text)), _connector=Q.OR)
     # SQLite keeps JSON with escapes, and Postgres prints it without.
     spellings = {json.dumps(term), json.dumps(term, ensure_ascii=False)}
-    return Q(*(Contains(Cast("metadata", TextField()), x) for x in spellings), _connector=Q.OR)
+    printed = Cast("metadata", TextField())
+    found = Q(*(Contains(printed, x) for x in spellings), _connector=Q.OR)
+    if re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", term):
+        found |= Q(Regex(printed, rf'(": ?|\[|, ?){re.escape(term)}[],}}]'))
+    return found
 
 
 def _readings(text: str) -> Iterator[Any]:

@@ -6,13 +6,18 @@ from typing import Any
 
 from django.http import QueryDict
 
-from agentseek.console.markup import one_line, tree
+from agentseek.console.markup import tree
 from agentseek.console.redaction import redacted, restored
 from agentseek.core.encoding import parse_body
 from agentseek.core.errors import Invalid
 from threads.models import Thread, ThreadStatus
 
 _DECISIONS = ("approve", "edit", "reject", "respond")
+
+
+def typed_text(form: QueryDict, name: str) -> str:
+    """A browser sends each line break of a text area as CRLF."""
+    return form.get(name, "").replace("\r\n", "\n").strip()
 
 
 def typed_json(text: str, what: str) -> Any:
@@ -45,7 +50,7 @@ class ToolRequest:
 
     def decision(self, form: QueryDict, number: int) -> dict[str, Any]:
         kind = form.get(f"decision-{number}")
-        message = form.get(f"{kind}-{number}", "").strip()
+        message = typed_text(form, f"{kind}-{number}")
         if kind not in self.allowed:
             raise Invalid(f"Choose a decision for {self.name}: {', '.join(self.allowed)}.")
         if kind == "edit":
@@ -87,18 +92,20 @@ class Question:
         return tree(self.schema) if self.schema else ""
 
     def answer(self, form: QueryDict) -> tuple[Any, str]:
-        """What the graph gets, and what the log says of it."""
+        """What the graph gets, and what the log says of it. That outlives the thread, so it
+        holds nothing that was typed.
+        """
         if requests := self.requests:
             decisions = [request.decision(form, number) for number, request in enumerate(requests)]
             told = ", ".join(
                 f"{x['type']} {y.name}" for x, y in zip(decisions, requests, strict=True)
             )
             return decisions[0] if self.is_per_call else {"decisions": decisions}, told
-        text = form.get("answer", "").replace("\r\n", "\n")
-        if not text.strip():
+        if not (text := typed_text(form, "answer")):
             raise Invalid("The answer is empty.")
-        value = text if form.get("format") == "text" else typed_json(text, "The answer")
-        return value, one_line(value)
+        if form.get("format") == "text":
+            return text, "text"
+        return typed_json(text, "The answer"), "JSON"
 
     def _decisions_in_schema(self) -> list[Any]:
         if not self.schema:

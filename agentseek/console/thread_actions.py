@@ -1,10 +1,14 @@
 """What an operator can do to a thread."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
+from uuid import UUID
 
 from asgiref.sync import async_to_sync
-from django.db.models import CASCADE, Model
+from django.contrib import messages
+from django.db.models import Model, ProtectedError, RestrictedError
+from django.db.models.deletion import Collector
 from django.http import HttpResponse, QueryDict
 from django.utils.http import content_disposition_header
 
@@ -16,7 +20,8 @@ from agentseek.console.redaction import redacted, redacted_settings
 from agentseek.console.timeline import id_of, place, saver
 from agentseek.core.access import SERVER
 from agentseek.core.encoding import column_text, dumps
-from agentseek.core.errors import Conflict
+from agentseek.core.errors import Conflict, RequestError
+from agentseek.core.options import options
 from checkpoints.models import Checkpoint, Write
 from runs import service as runs
 from threads import service as threads
@@ -56,7 +61,14 @@ def fork(thread: Thread, form: QueryDict) -> Done:
         update = StateUpdate(values=typed_json(text, "The update"), checkpoint_id=start)
         start = id_of(async_to_sync(threads.update_state)(SERVER, thread.pk, update))
         told += " with a changed state"
-    run = reruns.fork(thread.pk, start, found["run_id"])
+    try:
+        run = reruns.fork(thread.pk, start, found["run_id"])
+    except RequestError as refusal:
+        if not text:
+            raise
+        # The update has been committed, on a connection of its own.
+        changed = f"Changed the state, as checkpoint {short_checkpoint(start)}, but started no run."
+        return Done(column_text(f"{changed} {refusal}"), level=messages.WARNING)
     return Done(f"{told}, as run {short(run.pk)}.")
 
 
@@ -109,17 +121,32 @@ def _before_pruning(chosen: Sequence[Thread]) -> Caution:
 
 
 def _before_deleting(chosen: Sequence[Thread]) -> Caution:
-    ids = [thread.pk for thread in chosen]
-    counts: dict[type[Model], int] = {Thread: len(ids)}
-    relations: Sequence[Any] = Thread._meta.get_fields(include_hidden=True)
-    for relation in relations:
-        if getattr(relation, "on_delete", None) is CASCADE:
-            model = relation.related_model
-            rows = model._base_manager.filter(**{f"{relation.field.attname}__in": ids})
-            counts[model] = counts.get(model, 0) + rows.count()
+    cascade = _cascade([thread.pk for thread in chosen])
+    counts = {model: len(keys) for model, keys in cascade.items()}
+    if not (ids := [str(key) for key in cascade.get(Thread, ())]):
+        return Caution("Other rows refer to what you chose, so deleting it will be refused.")
     for saved in (Checkpoint, Write):
-        counts[saved] = saved.objects.filter(thread_id__in=map(str, ids)).count()
-    return Caution("Any run in progress is stopped, and all of this is deleted:", counts)
+        counts[saved] = saved.objects.filter(thread_id__in=ids).count()
+    return Caution("Any run in progress is stopped, and all of this is deleted:", counts, cascade)
+
+
+def _cascade(ids: Sequence[UUID]) -> dict[type[Model], set[Any]]:
+    """The keys of the rows that Django would delete. A protected thread takes none with it."""
+    collector = Collector(options().database)
+    found: dict[type[Model], set[Any]] = defaultdict(set)
+    try:
+        collector.collect(list(Thread.objects.filter(pk__in=ids).only("pk")))
+    except (ProtectedError, RestrictedError):
+        # The others are still deleted, one by one.
+        for thread_id in ids if len(ids) > 1 else ():
+            for model, keys in _cascade([thread_id]).items():
+                found[model] |= keys
+        return found
+    for model, row in collector.instances_with_model():
+        found[model].add(row.pk)
+    for rows in collector.fast_deletes:
+        found[rows.model].update(rows.values_list("pk", flat=True))
+    return found
 
 
 THREAD_ACTIONS = {

@@ -75,7 +75,7 @@ class ThreadAdmin(ConsoleAdmin):
     def labels(self, thread: Thread) -> str:
         own = {k: v for k, v in thread.metadata.items() if k not in ("graph_id", "assistant_id")}
         return format_html(
-            '<span class="as-clip as-quiet">{}</span>', one_line(own)[1:].rstrip("}")
+            '<span class="as-clip as-quiet">{}</span>', one_line(own)[1:].removesuffix("}")
         )
 
     @admin.display(ordering="updated_at")
@@ -86,9 +86,7 @@ class ThreadAdmin(ConsoleAdmin):
         return Thread.objects.kept().light()
 
     def matching(self, term: str) -> Q:
-        by_id = id_search(term, "thread_id")
-        # A number may as well be a ticket's, but looking for one as a value reads every row.
-        return by_id if by_id and not term.isdecimal() else by_id | metadata_search(term)
+        return id_search(term, "thread_id") | metadata_search(term)
 
     def buttons(self, row: Thread) -> list[str]:
         return ["copy", "export", "prune", "delete"]

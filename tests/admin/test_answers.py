@@ -22,11 +22,12 @@ def tool_results(site, thread):
 def test_each_tool_call_of_a_request_gets_its_own_decision(site):
     thread, _ = site.ran("support", say("Refund A-1 and A-2"))
 
-    answer(site, thread, **{"decision-0": "approve", "decision-1": "reject", "reject-1": "Too old"})
+    reason = {"reject-1": "Too\r\nold\r\n"}
+    answer(site, thread, **{"decision-0": "approve", "decision-1": "reject"}, **reason)
 
     approved, rejected = tool_results(site, thread)
     assert approved == "Refunded 189 on A-1"
-    assert rejected.endswith("Too old")
+    assert rejected.endswith("Too\nold")
     logged = "answer_thread Answered with approve refund_order, reject refund_order"
     assert logged in site.history(THREADS, thread)
 
@@ -67,6 +68,8 @@ def test_a_stale_form_does_not_answer_the_next_question(site):
     assert "Tell everyone?" in text_of(site.page(THREADS, thread))
     answer(site, thread, answer="not yet", format="text")
     assert site.settled(thread)["values"]["answers"] == [True, "not yet", None]
+    assert "Answered with text" in (history := site.history(THREADS, thread))
+    assert "not yet" not in history
 
 
 def test_of_several_operators_who_answer_at_once_one_wins(site):

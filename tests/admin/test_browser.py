@@ -70,6 +70,22 @@ def test_an_approval_is_edited_and_answered_from_the_inbox(site, page):
     assert "Refunded 50 on A-2" in site.settled(thread)["values"]["messages"][-1]["content"]
 
 
+def test_a_half_typed_answer_outlasts_a_redraw_but_not_its_question(site, page):
+    thread, _ = site.ran("survey", {"answers": []})
+    page.goto(f"{site.url}{THREADS}{thread}/change/")
+    field = page.get_by_label("Answer", exact=True)
+    field.press_sequentially("not y")
+
+    site.api.threads.update(thread, metadata={"note": "redrawn"})
+    expect(page.locator("#content")).to_contain_text("redrawn")
+    page.keyboard.type("et")
+    expect(field).to_have_value("not yet")
+
+    site.ran("survey", None, thread, command={"resume": "elsewhere"})
+    expect(page.locator(".as-question")).to_contain_text("Tell everyone?")
+    expect(field).to_have_value("")
+
+
 def test_a_failure_is_two_clicks_from_the_overview_to_its_retry(site, page):
     thread, run = site.failed()
 

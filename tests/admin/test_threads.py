@@ -35,6 +35,26 @@ def test_threads_are_found_by_id_metadata_status_graph_and_date(site):
     assert found(f"q={team[:-1]}") == []
 
 
+def test_a_value_is_found_although_it_is_a_number_or_looks_like_an_id(site):
+    order, number = str(uuid4()), uuid4().int % 10**12
+    thread = site.thread(order=order, ticket=number, parts=[number + 1])
+    site.thread(ticket=number * 10)
+
+    for term in (order, number, number + 1):
+        assert rows_of(site.get(f"{THREADS}?q={term}")) == [thread]
+
+
+def test_the_list_shows_nested_metadata_with_its_closing_brace(site):
+    thread = site.thread(the_nested={"a": 1})
+
+    assert '"the_nested": {"a": 1}' in text_of(site.get(f"{THREADS}?q={thread}"))
+
+
+@pytest.mark.parametrize("moment", ["0001-01-01T00:00:00%2B14:00", "9999-12-31T23:59:59-14:00"])
+def test_a_date_at_the_calendars_edge_breaks_no_list(site, moment):
+    assert site.request("GET", f"{RUNS}?created_at__gte={moment}").status_code == 200
+
+
 def test_a_long_conversation_shows_its_end_and_pages_back(site):
     messages = [{"role": "user", "content": f"line {number}."} for number in range(99)]
     thread, _ = site.ran("support", {"messages": messages})
@@ -116,6 +136,20 @@ def test_a_fork_from_another_threads_checkpoint_is_refused(site):
     done = site.act(THREADS, thread, "fork", "fork_thread", checkpoint=step)
 
     assert "has no checkpoint" in text_of(done)
+
+
+def test_a_fork_whose_run_is_refused_owns_up_to_its_update(site):
+    assistant = site.api.assistants.create("report")["assistant_id"]
+    thread, _ = site.ran(assistant, {"topic": "old"})
+    form = {"checkpoint": step_called(timeline(site, thread), "plan"), "values": '{"topic": "new"}'}
+    site.api.assistants.delete(assistant)
+
+    told = text_of(site.act(THREADS, thread, "fork", "fork_thread", **form))
+
+    assert site.api.threads.get(thread)["values"]["topic"] == "new"
+    assert "Nothing was done" not in told
+    assert "but started no run" in told
+    assert "Changed the state" in site.history(THREADS, thread)
 
 
 def test_a_copy_has_the_state_and_the_owner(site):

@@ -20,10 +20,29 @@ document.addEventListener("submit", (event) => {
   }
 });
 
+// By their question's id and text, since a node's next question has the same id. They are kept while
+// out of sight too: a question goes away for as long as another run is in progress.
+const answerForms = new Map();
+
+function keepAnswerForms(region) {
+  for (const form of region.querySelectorAll("form.as-answer")) {
+    const key = form.elements.interrupt.value + form.textContent;
+    const kept = answerForms.get(key) ?? form;
+    answerForms.set(key, kept);
+    if (kept === form) continue;
+    kept.elements.revision.value = form.elements.revision.value;
+    form.replaceWith(kept);
+  }
+}
+
 function redraw(region, html) {
+  const focused = document.activeElement;
+  keepAnswerForms(region);
   const opened = new Map([...region.querySelectorAll("details[id]")].map((x) => [x.id, x.open]));
   const scrolled = document.getElementById("as-chat")?.scrollTop;
   region.innerHTML = html;
+  keepAnswerForms(region);
+  focused?.focus({ preventScroll: true });
   for (const details of region.querySelectorAll("details[id]")) {
     details.open ||= opened.get(details.id) ?? false;
   }

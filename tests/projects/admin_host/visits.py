@@ -6,7 +6,7 @@ from uuid import uuid4
 from django.contrib.auth.models import Permission
 from django.core.management import call_command
 from django.test import Client
-from helpdesk.models import Agent, Ticket
+from helpdesk.models import Agent, Hold, Remark, Ticket
 
 import agentseek
 
@@ -14,7 +14,8 @@ for alias in dict.fromkeys(("default", os.environ["ALIAS"])):
     call_command("migrate", database=alias, run_syncdb=True, verbosity=0)
 call_command("check", fail_level="ERROR")
 operator = Agent.objects.create(username="operator", is_staff=True)
-operator.user_permissions.set(Permission.objects.exclude(codename="delete_ticket"))
+withheld = ("delete_ticket", "delete_remark")
+operator.user_permissions.set(Permission.objects.exclude(codename__in=withheld))
 (client := Client()).force_login(operator)
 
 
@@ -49,6 +50,17 @@ for site in ("backoffice", "operations"):
         ticket = Ticket.objects.create(thread_id=run.thread_id)
         assert "also delete tickets" in visit(f"{thread_page}delete/", {"post": "yes"})
         ticket.delete()
+    if site == "operations" and os.environ["ALIAS"] == "default":
+        Remark.objects.create(ticket=Ticket.objects.create(thread_id=run.thread_id))
+        assert "also delete remarks" in visit(f"{thread_page}delete/", {"post": "yes"})
+        held = agentseek.start_run("echo").thread_id
+        Hold.objects.create(ticket=Ticket.objects.create(thread_id=held))
+        threads = f"/{site}/agentseek_threads/thread/"
+        assert "will be refused" in visit(f"{threads}{held}/delete/")
+        both = {"action": "delete_selected", "_selected_action": [held, run.thread_id], "post": 1}
+        assert "also delete remarks" in visit(threads, both)
+        operator.user_permissions.add(Permission.objects.get(codename="delete_remark"))
+        assert "<li>1 remark</li>" in visit(f"{thread_page}delete/")
     assert "Deleted thread" in visit(f"{thread_page}delete/", {"post": "yes"})
     assert not agentseek.Thread.objects.filter(pk=run.thread_id).exists()
 

@@ -13,3 +13,17 @@ class Ticket(models.Model):
 
     def __str__(self):
         return f"Ticket {self.pk}"
+
+
+class Remark(models.Model):
+    ticket = models.ForeignKey(Ticket, models.CASCADE)
+
+    def __str__(self):
+        return f"Remark {self.pk}"
+
+
+class Hold(models.Model):
+    ticket = models.ForeignKey(Ticket, models.PROTECT)
+
+    def __str__(self):
+        return f"Hold {self.pk}"
