@@ -99,7 +99,8 @@ class Draft:
         """The unsaved run, with its settings laid over the assistant's, and the thread's config."""
         check_nodes(assistant.graph_id, self._named_nodes())
         own_config, caller = self.kwargs["config"], self.caller
-        settings = assistant.context | own_config.get("configurable", {}) | self.kwargs["context"]
+        own_context = own_config.get("configurable", {}) | self.kwargs["context"]
+        settings = assistant.context | own_context
         reserved = {*_PLACE, *caller.configurable()}
         # LangGraph reads its own machinery, such as the saver, from keys with this prefix.
         settings = {k: v for k, v in settings.items() if k not in reserved and k[:8] != "__pregel"}
@@ -115,6 +116,12 @@ class Draft:
             "run_id": str(self.run_id),
         }
         config = assistant.config | own_config | {"configurable": configurable}
+        kwargs = self.kwargs | {"config": config, "context": context}
+        taken = {
+            "config": sorted(assistant.config.keys() - {"configurable", *own_config}),
+            "context": sorted(context.keys() - own_context.keys()),
+        }
+        kwargs |= {"from_assistant": taken} if any(taken.values()) else {}
         secrets = caller.stored() | ({"configurable": credentials} if credentials else {})
         run = Run(
             run_id=self.run_id,
@@ -122,7 +129,7 @@ class Draft:
             assistant_id=assistant.pk,
             graph_id=assistant.graph_id,
             metadata=assistant.metadata | self.metadata | ids,
-            kwargs=self.kwargs | {"config": config, "context": context},
+            kwargs=kwargs,
             multitask_strategy=self.body.multitask_strategy,
             secrets=secrets or None,
             is_awaited=self.is_awaited,

@@ -86,6 +86,7 @@ def record_endings(alias: str, endings: Sequence[Ending], batches: Mapping[UUID,
             "is_head": False,
             "secrets": None,
             "failure": ending.failure,
+            "has_paused": ending.has_paused,
             "checkpoint_id": summary.checkpoint_id if summary else "",
             "event_count": batch.first_id + batch.size if batch else 0,
             "log_expires_at": log_expires_at,
@@ -101,7 +102,7 @@ def record_endings(alias: str, endings: Sequence[Ending], batches: Mapping[UUID,
         if run.kwargs["webhook"]:
             outbox.record(run, ending.status, summary.values if summary else None, ending.error)
     sql.update(alias, Run, runs)
-    on_commit(partial(announce, [(ending.run.pk, ending.has_paused) for ending in endings]))
+    on_commit(partial(announce, list(runs)))
     advance_queues(alias, threads)
 
 

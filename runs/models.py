@@ -42,6 +42,10 @@ class RunQuerySet(models.QuerySet["Run"]):
     def active(self) -> Self:
         return self.filter(status__in=ACTIVE)
 
+    def due(self) -> Self:
+        """Running or about to, unlike a run that has been put off."""
+        return self.active().filter(run_at__lte=timezone.now())
+
     def next_in_line(self) -> Self:
         """Pending, with no other run of its thread ahead of it."""
         return self.filter(status="pending", is_head=True)
@@ -98,6 +102,8 @@ class Run(models.Model):
 
     # `error`, `message`, `traceback` and `node`. Clients are shown the first two.
     failure = ExactJSONField(null=True)
+    # Whether it succeeded only as far as an interrupt or a breakpoint.
+    has_paused = models.BooleanField(default=False)
     # The thread's newest checkpoint when the run ended.
     checkpoint_id = models.CharField(max_length=64, blank=True)
 

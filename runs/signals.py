@@ -19,20 +19,19 @@ run_ended = Signal()
 _sender = NodeThreads(1, thread_name_prefix="agentseek-signals")
 
 
-def announce(ended: list[tuple[UUID, bool]]) -> None:
-    """Takes each run's id and whether it paused. It returns at once: the writer calls it."""
+def announce(ended: list[UUID]) -> None:
+    """It returns at once: the writer calls it."""
     if run_paused.receivers or run_ended.receivers:
         _sender.submit(_send, ended)
 
 
-def _send(ended: list[tuple[UUID, bool]]) -> None:
+def _send(ended: list[UUID]) -> None:
     # Not imported: a host may connect its receivers while the models are still loading.
     model = apps.get_model("agentseek_runs", "Run")
     try:
-        runs = model.objects.select_related("thread").in_bulk([run_id for run_id, _ in ended])
+        runs = model.objects.select_related("thread").in_bulk(ended)
     except Exception:
         logger.exception("No signal is sent for %d runs, which could not be read", len(ended))
         return
-    for run_id, has_paused in ended:
-        if run_id in runs:
-            (run_paused if has_paused else run_ended).send_robust(model, run=runs[run_id])
+    for run in filter(None, map(runs.get, ended)):
+        (run_paused if run.has_paused else run_ended).send_robust(model, run=run)

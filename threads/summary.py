@@ -13,6 +13,7 @@ from langgraph.types import StateSnapshot
 
 from agentseek.core.db.packing import pack
 from agentseek.core.encoding import column_text, dumps, jsonable, searchable
+from threads.messages import text_of
 from threads.models import Thread, ThreadStatus
 from threads.snapshots import interrupts_json
 
@@ -82,5 +83,5 @@ def preview_of(values: Any) -> str:
     if isinstance(last, BaseMessage):
         last = last.text
     elif isinstance(last, dict):
-        last = last.get("content")
+        last = text_of(last)
     return column_text(last[:_PREVIEW_LENGTH]) if isinstance(last, str) else ""

@@ -1,12 +1,13 @@
 """The inbox: every interrupt that waits for a person, oldest first."""
 
-from django.db.models import QuerySet
+from django.db.models import Exists, OuterRef, QuerySet
 from django.http import HttpRequest, HttpResponse
 
 from agentseek.console.base import SinglePage, menu_entry
 from agentseek.console.lists import capped_count, count_text, number_in
 from agentseek.console.markup import when
 from agentseek.console.questions import questions_of
+from runs.models import Run
 from threads.models import Thread, ThreadStatus
 
 Approvals = menu_entry("Approvals")
@@ -14,8 +15,13 @@ _THREADS_A_PAGE = 20
 
 
 def waiting_threads() -> QuerySet[Thread]:
-    paused = Thread.objects.kept().light().filter(status=ThreadStatus.INTERRUPTED)
-    return paused.exclude(interrupts={}).order_by("state_updated_at", "pk")
+    """Those that `is_paused` is true of, and that ask something."""
+    paused = Thread.objects.filter(
+        ~Exists(Run.objects.due().filter(thread=OuterRef("pk"))),
+        status__in=(ThreadStatus.INTERRUPTED, ThreadStatus.BUSY),
+        resting_status=ThreadStatus.INTERRUPTED,
+    )
+    return paused.kept().light().exclude(interrupts={}).order_by("state_updated_at", "pk")
 
 
 class ApprovalsAdmin(SinglePage):

@@ -4,10 +4,11 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from agentseek.console.chat import is_message, role_of, text_of
+from agentseek.console.chat import is_message, role_of
 from runs.models import Event, Run
 from runs.streaming.frames import Batch, Frame
 from runs.streaming.protocol import PREFIX
+from threads.messages import text_of
 
 # How far back the start of a message is looked for.
 _BATCHES = 2000

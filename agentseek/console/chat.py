@@ -6,6 +6,7 @@ from typing import Any
 from agentseek.console.markup import clipped, one_line, tree
 from agentseek.core.encoding import parse_body
 from agentseek.core.errors import Invalid
+from threads.messages import block_text, blocks_of, text_of
 
 _ROLES = {"human": "user", "ai": "assistant", "AIMessageChunk": "assistant", "developer": "system"}
 _STYLED = ("user", "assistant", "system", "tool")
@@ -18,10 +19,6 @@ def is_message(value: Any) -> bool:
 def role_of(message: dict[str, Any]) -> str:
     role = str(message.get("role") or message.get("type") or "message")
     return _ROLES.get(role, role)
-
-
-def text_of(message: dict[str, Any]) -> str:
-    return "".join(filter(None, map(_block_text, _blocks(message))))
 
 
 def gist(message: dict[str, Any]) -> str:
@@ -76,7 +73,7 @@ class Turn:
     @property
     def attachments(self) -> list[tuple[str, str]]:
         """Images, reasoning and the like, as data: showing an image would load it from its host."""
-        blocks = [block for block in _blocks(self.message) if _block_text(block) is None]
+        blocks = [block for block in blocks_of(self.message) if block_text(block) is None]
         kinds = [
             block.get("type", "data") if isinstance(block, dict) else "data" for block in blocks
         ]
@@ -108,17 +105,6 @@ def split_state(values: Any) -> tuple[list[Turn], Any]:
         unanswered |= {call.id: call for call in turn.calls if call.id}
         turns.append(turn)
     return turns, {name: value for name, value in values.items() if name != "messages"}
-
-
-def _blocks(message: dict[str, Any]) -> list[Any]:
-    content = message.get("content")
-    return content if isinstance(content, list) else [] if content is None else [content]
-
-
-def _block_text(block: Any) -> str | None:
-    is_text = isinstance(block, dict) and block.get("type") == "text"
-    text = block.get("text") if is_text else block
-    return text if isinstance(text, str) else None
 
 
 def _calls(message: dict[str, Any]) -> list[Call]:

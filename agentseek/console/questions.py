@@ -114,9 +114,16 @@ class Question:
         return [branch.get("properties", {}).get("type", {}).get("const") for branch in branches]
 
 
+def is_paused(thread: Thread) -> bool:
+    """A run that has been put off makes the thread busy, but it can still be answered."""
+    if thread.resting_status != ThreadStatus.INTERRUPTED:
+        return False
+    return thread.status != ThreadStatus.BUSY or not thread.runs.due().exists()
+
+
 def questions_of(thread: Thread) -> list[Question]:
     # A node that failed after its answer still lists the interrupt, but would ignore a new answer.
-    if thread.status != ThreadStatus.INTERRUPTED:
+    if not is_paused(thread):
         return []
     waiting = (one for some in thread.interrupts.values() for one in some)
     return [Question(one["id"], one["value"], one.get("response_schema")) for one in waiting]

@@ -1,7 +1,4 @@
-"""The runs that an operator starts: an answer, a retry and a fork.
-
-Each takes its assistant, its settings and its owner from an earlier run of the thread.
-"""
+"""The runs that an operator starts: an answer, a retry and a fork."""
 
 from typing import Any
 from uuid import UUID
@@ -16,13 +13,11 @@ from checkpoints import upkeep
 from checkpoints.models import Write
 from runs import queue
 from runs.answers import is_by_id
-from runs.drafts import Draft
+from runs.following_up import RETRY_OF, acting_runs, follow_up
 from runs.models import Run, RunStatus
-from runs.schemas import RunCreate
 from threads.models import Thread
 
 RETRYABLE = (RunStatus.ERROR, RunStatus.TIMEOUT, RunStatus.INTERRUPTED)
-RETRY_OF = "retry_of"
 _CHANGED = "The thread has changed since this page was loaded. Look at it again."
 
 
@@ -39,14 +34,14 @@ def check_unchanged(thread: Thread, revision: str | None) -> None:
 
 def resume(thread: Thread, answers: dict[str, Any] | None) -> Run:
     """Answer interrupts by id, or with None go on from a breakpoint."""
-    return _start(thread, last_started(thread.pk), command=answers and {"resume": answers})
+    return _start(thread, acting_runs(thread.pk).first(), command=answers and {"resume": answers})
 
 
 def fork(thread_id: UUID, checkpoint_id: str, made_by: str) -> Run:
     """`made_by` is the id of the run that saved the checkpoint, if one did."""
     thread, named = Thread.objects.light().find(thread_id), id_search(made_by, "pk")
     model = thread.runs.filter(named).first() if named else None
-    return _start(thread, model or last_started(thread_id), checkpoint_id=checkpoint_id)
+    return _start(thread, model or acting_runs(thread_id).first(), checkpoint_id=checkpoint_id)
 
 
 def retry(run: Run) -> Run:
@@ -60,7 +55,7 @@ def retry(run: Run) -> Run:
     if run.attempt and not _is_last_word(run):
         raise Conflict("The thread has moved on since this run. Fork from its timeline instead.")
     request = _request_of(run) if is_stateless or not _has_saved(run) else {}
-    return _start(thread, run, is_retry=True, **request)
+    return _start(thread, run, metadata={RETRY_OF: str(run.pk)}, **request)
 
 
 def _is_last_word(run: Run) -> bool:
@@ -87,26 +82,14 @@ def _request_of(run: Run) -> dict[str, Any]:
     return {"input": run.kwargs["input"], "command": command, "checkpoint": checkpoint}
 
 
-def _start(thread: Thread, model: Run | None, is_retry: bool = False, **request: Any) -> Run:
-    """Unless the thread has changed since it was read. A copied thread has no run to go by."""
-    if model is not None:
-        metadata = {name: value for name, value in model.metadata.items() if name != RETRY_OF}
-        metadata |= {RETRY_OF: str(model.pk)} if is_retry else {}
-        request |= {"assistant_id": str(model.assistant_id), "metadata": metadata}
-    elif thread.graph_id:
-        assistant_id = str(thread.metadata.get("assistant_id") or thread.graph_id)[:255]
-        request |= {"assistant_id": assistant_id, "context": thread.config.get("configurable")}
-    else:
-        raise Conflict("The thread has no graph yet.")
-    body = RunCreate.model_validate(request | {"multitask_strategy": "reject"})
-    draft = Draft.of(_owner(model), None if thread.discard_at else thread.pk, body)
-    if model is not None:
-        own = {name: draft.kwargs[name] for name in ("input", "command", "temporary")}
-        config = {k: v for k, v in model.kwargs["config"].items() if k != "configurable"}
-        draft.kwargs = model.kwargs | own | {"config": config}
+def _start(thread: Thread, earlier: Run | None, **request: Any) -> Run:
+    """Unless the thread has changed since it was read."""
+    draft = follow_up(_owner(earlier), thread, earlier, request)
     with atomic():
         [run] = queue.enqueue([draft])
         # Afterwards, since the queue locks the assistant before the thread.
+        if Run.objects.filter(thread_id=run.thread_id).due().exclude(pk=run.pk).exists():
+            raise Conflict("The thread already has a pending or running run.")
         unchanged = Thread.objects.filter(pk=thread.pk, revision=thread.revision)
         if not unchanged.update(revision=thread.revision + 1):
             raise Conflict(_CHANGED)

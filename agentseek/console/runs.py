@@ -38,6 +38,7 @@ from agentseek.core.encoding import jsonable
 from agentseek.core.errors import Conflict
 from assistants.models import Assistant
 from runs import service
+from runs.following_up import RETRY_OF
 from runs.models import Run, RunQuerySet, RunStatus, Worker
 from runs.streaming import log
 from runs.streaming.frames import END
@@ -162,7 +163,7 @@ class RunAdmin(ConsoleAdmin):
         settings = redacted_settings(row.kwargs)
         given = {name: settings.pop(name) for name in ("input", "command", "context")}
         name = Assistant.objects.filter(pk=row.assistant_id).values_list("name", flat=True).first()
-        origin = id_search(str(row.metadata.get(reruns.RETRY_OF)), "pk")
+        origin = id_search(str(row.metadata.get(RETRY_OF)), "pk")
         origin_id = origin and Run.objects.filter(origin).values_list("pk", flat=True).first()
         is_stateless = settings["temporary"]
         facts = {

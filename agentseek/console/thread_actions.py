@@ -15,7 +15,7 @@ from django.utils.http import content_disposition_header
 from agentseek.console import reruns
 from agentseek.console.actions import DELETE, Action, Caution, Done
 from agentseek.console.markup import short, short_checkpoint
-from agentseek.console.questions import questions_of, typed_json
+from agentseek.console.questions import is_paused, questions_of, typed_json
 from agentseek.console.redaction import redacted, redacted_settings
 from agentseek.console.timeline import id_of, place, saver
 from agentseek.core.access import SERVER
@@ -25,7 +25,7 @@ from agentseek.core.options import options
 from checkpoints.models import Checkpoint, Write
 from runs import service as runs
 from threads import service as threads
-from threads.models import Thread, ThreadStatus
+from threads.models import Thread
 from threads.schemas import StateUpdate
 from threads.snapshots import checkpoint_json
 from threads.state import missing_checkpoint
@@ -43,7 +43,7 @@ def answer(thread: Thread, form: QueryDict) -> Done:
 
 def go_on(thread: Thread, form: QueryDict) -> Done:
     reruns.check_unchanged(thread, form.get("revision"))
-    if thread.status != ThreadStatus.INTERRUPTED or thread.interrupts:
+    if not is_paused(thread) or thread.interrupts:
         raise Conflict("The thread is not paused between two steps.")
     run = reruns.resume(thread, None)
     return Done(f"Continued as run {short(run.pk)}.")

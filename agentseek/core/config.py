@@ -21,7 +21,7 @@ from pydantic import (
 )
 from pydantic import ValidationError as PydanticError
 
-from agentseek.core.errors import ConfigError
+from agentseek.core.errors import ConfigError, first_problem
 
 logger = logging.getLogger("agentseek")
 
@@ -233,9 +233,7 @@ def parse_config(data: Any, file: Path) -> Config:
     try:
         return Config.model_validate({**data, "file": file})
     except PydanticError as error:
-        first = error.errors()[0]
-        key = ".".join(map(str, first["loc"]))
-        raise ConfigError(f"{file}: {key}: {first['msg'].removeprefix('Value error, ')}") from None
+        raise ConfigError(f"{file}: {first_problem(error)}") from None
 
 
 def unknown_keys(section: BaseModel, prefix: str = "") -> list[str]:

@@ -1,6 +1,7 @@
 """Errors that a user can act on. The API answers each with its status and its message."""
 
 from django.core.exceptions import ImproperlyConfigured
+from pydantic import ValidationError
 
 
 class ConfigError(ImproperlyConfigured):
@@ -43,3 +44,9 @@ class TooLarge(RequestError):
 
 class Invalid(RequestError):
     status = 422
+
+
+def first_problem(error: ValidationError) -> str:
+    first = error.errors()[0]
+    where, what = ".".join(map(str, first["loc"])), first["msg"].removeprefix("Value error, ")
+    return f"{where}: {what}" if where else what

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 from django.db.models import Model, QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseBase, StreamingHttpResponse
+from pydantic import BaseModel
 
 from agentseek.core.access import Caller
 from agentseek.core.encoding import dumps
@@ -22,6 +23,12 @@ class Request(HttpRequest):
     """A request that has been let in."""
 
     auth: Caller
+
+
+def takes(model: type[BaseModel]) -> dict[str, Any]:
+    """Documents a body that the route parses itself."""
+    content = {"application/json": {"schema": model.model_json_schema()}}
+    return {"requestBody": {"required": True, "content": content}}
 
 
 def reply(data: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> HttpResponse:

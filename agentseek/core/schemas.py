@@ -2,13 +2,23 @@
 
 import math
 from decimal import Decimal
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import AfterValidator, BaseModel, Field, model_validator
+from pydantic import AfterValidator, BaseModel, Field, ValidationError, model_validator
 
 from agentseek.core.encoding import column_text, is_beyond_floats, mend_surrogates, searchable
+from agentseek.core.errors import Invalid, RequestError, first_problem
+
+M = TypeVar("M", bound=BaseModel)
 
 MAX_OFFSET = 2**31 - 1
+
+
+def validated(model: type[M], data: Any, refusal: type[RequestError] = Invalid) -> M:
+    try:
+        return model.model_validate(data)
+    except ValidationError as error:
+        raise refusal(first_problem(error)) from None
 
 
 def check_storable(value: Any) -> Any:

@@ -41,8 +41,7 @@ async def find_agent_card(request: Request, assistant_id: str | None = None) -> 
 @router.get("/a2a/{assistant_id}/.well-known/agent-card.json", response=dict[str, Any])
 async def get_agent_card(request: Request, assistant_id: str) -> HttpResponse:
     assistant = await _agent(request.auth, assistant_id)
-    path = reverse("agentseek:call_a2a", args=[assistant.pk])
-    url = f"{request.scheme}://{request.headers.get('Host', 'localhost')}{path}"
+    url = request.build_absolute_uri(reverse("agentseek:call_a2a", args=[assistant.pk]))
     description = assistant.description or f"The assistant {assistant.name}."
     about: dict[str, str] = {"name": assistant.name, "description": description}
     chats = takes_messages(await input_schema(request.auth, assistant))

@@ -1,5 +1,6 @@
 """An A2A task is a run and the runs that answer its questions. It has no row of its own."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 from uuid import UUID, uuid4, uuid5
@@ -7,6 +8,7 @@ from uuid import UUID, uuid4, uuid5
 from django.db import IntegrityError
 from django.db.models import Q
 from django.utils import timezone
+from langgraph.constants import END
 
 from agentseek.core.access import Caller
 from agentseek.core.db.bridge import db
@@ -22,7 +24,9 @@ from runs.models import Run, RunQuerySet, RunStatus
 from runs.results import output_of
 from runs.schemas import RunCreate
 from runs.streaming.readers import RunReader
-from threads.schemas import CheckpointRef
+from threads import service as threads
+from threads.messages import text_of
+from threads.schemas import CheckpointRef, StateUpdate
 from threads.state import at, state_of, thread_graph
 
 TASK_NOT_FOUND, TASK_NOT_CANCELABLE, UNSUPPORTED_OPERATION = -32001, -32002, -32004
@@ -77,7 +81,7 @@ class Task:
             if not is_newest:
                 then = CheckpointRef(checkpoint_id=run.checkpoint_id)
                 state = await state_of(graph, at(thread.pk, then))
-            if not state.next and not state.interrupts:
+            if not run.has_paused:
                 return cls(run, "completed", artifacts=_artifacts(output_of(graph, state)))
         if not is_newest and (answer := await db(thread.runs.filter(pk=_answer_id(run)).first)):
             return await cls.of(caller, answer)
@@ -125,10 +129,15 @@ async def send(
         context_id = message.context_id or str(uuid4())
         given = message.as_input(await input_schema(caller, assistant))
         body = RunCreate(input=given, if_not_exists="create", **options)
-        draft = await service.draft(caller, _thread_of(caller, assistant, context_id), body)
-        return await _start(
-            draft, {_TASK: f"{draft.thread_id}:{draft.run_id}", _CONTEXT: context_id}
-        )
+        draft = Draft.of(caller, _thread_of(caller, assistant, context_id), body)
+        # The same for a copy, which a client sends when it has lost our reply.
+        draft.run_id = uuid5(draft.thread_id, dumps([assistant.pk, message]).decode())
+        task_id = f"{draft.thread_id}:{draft.run_id}"
+        try:
+            return await _start(draft, {_TASK: task_id, _CONTEXT: context_id})
+        except IntegrityError:
+            task = await find(caller, assistant, task_id)
+            return task, task.follow()
 
     task = await find(caller, assistant, message.task_id)
     thread_id = task.run.thread_id
@@ -147,7 +156,7 @@ async def send(
     draft.run_id = _answer_id(task.run)
     marks = {_TASK: task.id, _CONTEXT: task.context_id, _MESSAGE: message.message_id}
     try:
-        return await _start(await draft.authorize(), marks)
+        return await _start(draft, marks)
     except IntegrityError:
         raise Conflict("Another message has just answered this question.") from None
 
@@ -157,7 +166,7 @@ async def cancel(caller: Caller, assistant: Assistant, task: Task) -> tuple[Task
     if task.is_over:
         raise RpcError(TASK_NOT_CANCELABLE, f"The task is already {task.state}.")
     allowed = await service.cancellable(caller, task.run.thread_id, task.run.pk)
-    # A run that waits for an answer has ended, so there is nothing to stop: the mark is all.
+    # A run that waits for an answer has ended, so there is nothing to stop.
     mark = {"cancel_requested_at": timezone.now(), "cancel_reason": "requested"}
     is_stopped = await service.stop(allowed, "interrupt")
     if not is_stopped and not await db(allowed.update, **mark):
@@ -165,21 +174,21 @@ async def cancel(caller: Caller, assistant: Assistant, task: Task) -> tuple[Task
     newest = await find(caller, assistant, task.id)
     if newest.run.pk != task.run.pk:
         return await cancel(caller, assistant, newest)
+    if task.state == INPUT_REQUIRED:
+        # LangGraph's way to drop what is left to do. A run that has just come does so itself.
+        with suppress(Conflict):
+            await threads.update_state(caller, task.run.thread_id, StateUpdate(as_node=END))
     return task, task.follow()
 
 
-def text_of(message: Any) -> str:
+def reply_in(message: Any) -> str:
     """The text of a message in JSON, if it is the model's."""
     kind = message.get("type", message.get("role")) if isinstance(message, dict) else None
-    content = message.get("content") if kind in ("ai", "AIMessageChunk", "assistant") else None
-    blocks = content if isinstance(content, list) else [content]
-    texts = [
-        x.get("text") if isinstance(x, dict) and x.get("type") == "text" else x for x in blocks
-    ]
-    return "".join(text for text in texts if isinstance(text, str))
+    return text_of(message) if kind in ("ai", "AIMessageChunk", "assistant") else ""
 
 
 async def _start(draft: Draft, marks: dict[str, str]) -> tuple[Task, RunReader]:
+    await draft.authorize()
     # After the auth handlers, which may have replaced the metadata.
     draft.metadata = draft.metadata | marks
     run, reader = await service.create_and_follow(draft)
@@ -212,7 +221,7 @@ def _artifacts(output: Any) -> dict[str, Any]:
             return {REPLY: output}
         return {"output": output if isinstance(output, dict) else {"value": output}}
     messages = output.get("messages")
-    text = text_of(jsonable(messages[-1])) if messages and isinstance(messages, list) else ""
+    text = reply_in(jsonable(messages[-1])) if messages and isinstance(messages, list) else ""
     rest = {name: value for name, value in output.items() if not (text and name == "messages")}
     return {name: part for name, part in ((REPLY, text), ("output", rest)) if part}
 

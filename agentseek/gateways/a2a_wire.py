@@ -8,7 +8,7 @@ from typing import Any
 
 from agentseek.core.access import Caller
 from agentseek.core.errors import Gone
-from agentseek.gateways.a2a_tasks import REPLY, Task, text_of
+from agentseek.gateways.a2a_tasks import REPLY, Task, reply_in
 from runs.streaming.readers import RunReader
 
 _WRAPPERS = {"task": "task", "status-update": "statusUpdate", "artifact-update": "artifactUpdate"}
@@ -107,7 +107,7 @@ async def _tokens(reader: RunReader) -> AsyncIterator[tuple[str, bool]]:
                     yield "", False
                 elif frame.name.partition("|")[0] == "messages":
                     message = json.loads(frame.data)[0]
-                    if not (text := text_of(message)):
+                    if not (text := reply_in(message)):
                         continue
                     if message.get("id") not in begun:
                         begun.append(message.get("id"))

@@ -9,8 +9,8 @@ from pydantic import ConfigDict, StrictInt, StrictStr, ValidationError
 from pydantic.alias_generators import to_camel
 
 from agentseek.core.encoding import dumps, mend_surrogates, parse_body
-from agentseek.core.errors import Invalid, RequestError
-from agentseek.core.http import LiveResponse, OnClose, Request, no_content, reply
+from agentseek.core.errors import Invalid, RequestError, first_problem
+from agentseek.core.http import LiveResponse, OnClose, Request, no_content, reply, takes
 from agentseek.core.schemas import Body
 from runs.streaming.frames import encode
 
@@ -85,12 +85,7 @@ class Call(Body):
 
 
 # For a route's `openapi_extra`. The route reads the body itself, to refuse it in JSON-RPC's terms.
-DOCUMENTED = {
-    "requestBody": {
-        "required": True,
-        "content": {"application/json": {"schema": Call.model_json_schema()}},
-    }
-}
+DOCUMENTED = takes(Call)
 
 
 async def serve(
@@ -124,9 +119,7 @@ def _validated(model: type[B], value: Any, code: int, status: int) -> B:
     try:
         return model.model_validate(value)
     except ValidationError as error:
-        problem = error.errors()[0]
-        where, what = ".".join(map(str, problem["loc"])), problem["msg"]
-        raise RpcError(code, f"{where}: {what.removeprefix('Value error, ')}", status) from None
+        raise RpcError(code, first_problem(error), status) from None
 
 
 def _envelope(call_id: int | str | None, **outcome: Any) -> dict[str, Any]:

@@ -80,6 +80,8 @@ def result_of(run: Run | None, values: Any) -> dict[str, Any]:
     if isinstance(values, dict) and INTERRUPT in values:
         asked = dumps([one["value"] for one in values[INTERRUPT]]).decode()
         return _failed(f"The graph stopped for an answer, which a tool call cannot give: {asked}")
+    if run.has_paused:
+        return _failed("The graph stopped at a breakpoint, from which a tool call cannot go on.")
     text = values if isinstance(values, str) else dumps(values).decode()
     structured = {"structuredContent": values} if isinstance(values, dict) else {}
     return {"content": [{"type": "text", "text": text}], "isError": False, **structured}

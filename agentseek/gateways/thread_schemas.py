@@ -1,19 +1,16 @@
 """What clients of the thread protocol (v2) send, and the form of a refusal."""
 
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self
 
 from langchain_protocol import ErrorCode
 from pydantic import AfterValidator, AliasChoices, BaseModel, Field, model_validator
-from pydantic import ValidationError as PydanticError
 
 from agentseek.core.errors import RequestError
-from agentseek.core.schemas import Body, GraphDict, GraphValue, Metadata, Name, Text
+from agentseek.core.schemas import Body, GraphDict, GraphValue, M, Metadata, Name, Text, validated
 from assistants.schemas import GraphConfig
 from runs.schemas import Breakpoints, MultitaskStrategy, Tracing
 from runs.streaming.protocol import MODES, custom_topic
 from threads.schemas import SendIn
-
-M = TypeVar("M", bound=BaseModel)
 
 CHANNELS = (*MODES, "lifecycle", "input")
 Count = Annotated[int, Field(ge=0, le=2**53, strict=True)]
@@ -35,12 +32,7 @@ def refusal(command_id: int | None, error: RequestError) -> dict[str, Any]:
 
 def parse(model: type[M], data: Any) -> M:
     """Unlike the rest of the API, this protocol answers a malformed request with 400."""
-    try:
-        return model.model_validate(data)
-    except PydanticError as error:
-        first = error.errors()[0]
-        where = ".".join(map(str, first["loc"])) or "The request"
-        raise RequestError(f"{where}: {first['msg'].removeprefix('Value error, ')}") from None
+    return validated(model, data, RequestError)
 
 
 def _topic(channel: str) -> str:

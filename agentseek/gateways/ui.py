@@ -7,7 +7,8 @@ import re
 from html import escape
 from urllib.parse import quote
 
-from django.http import HttpRequest, HttpResponse, HttpResponseNotModified
+from django.http import HttpRequest, HttpResponse
+from django.utils.cache import get_conditional_response
 from ninja import Router
 
 from agentseek.core.errors import NotFound
@@ -57,10 +58,9 @@ async def get_ui_asset(request: HttpRequest, name: str, file: str) -> HttpRespon
     if asset is None:
         raise NotFound(f"The UI {name!r} has no file {file!r}.")
     headers = {"ETag": asset.etag, "Cache-Control": "no-cache", "X-Content-Type-Options": "nosniff"}
-    if asset.etag in request.headers.get("If-None-Match", ""):
-        return HttpResponseNotModified(headers=headers)
     content_type = f"{mimetypes.guess_type(file)[0]}; charset=utf-8"
-    return HttpResponse(asset.content, content_type, headers=headers)
+    whole = HttpResponse(asset.content, content_type, headers=headers)
+    return get_conditional_response(request, asset.etag, response=whole) or whole
 
 
 async def _bundle(name: str) -> dict[str, Asset]:

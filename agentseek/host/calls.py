@@ -5,18 +5,19 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 from uuid import UUID, uuid4
 
 from django.db.models import Q
-from pydantic import ValidationError
+from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from agentseek.core.access import SERVER, Caller
 from agentseek.core.db.bridge import atomic
-from agentseek.core.encoding import jsonable
 from agentseek.core.errors import Conflict, Invalid
+from agentseek.core.schemas import validated
 from agentseek.host.owners import OWNER, as_user, user_namespace
 from agentseek.store.store import delete_namespace
 from assistants.models import Assistant
 from runs import queue, stopping
 from runs.crons.models import Cron
 from runs.drafts import Draft
+from runs.following_up import acting_runs, follow_up
 from runs.models import Run
 from runs.schemas import Breakpoints, MultitaskStrategy, RunCreate
 from runs.streaming.modes import StreamMode
@@ -55,7 +56,8 @@ def start_run(
     The graph sees `user`. A thread that does not exist yet is made, and belongs to that user.
     """
     fields = {"assistant_id": assistant, "input": input, "if_not_exists": "create"}
-    return _enqueue(_key(thread) if thread else uuid4(), user, fields, options)
+    body = validated(RunCreate, _request(fields, options))
+    return _enqueue(Draft.of(_caller(user), _key(thread) if thread else uuid4(), body))
 
 
 def resume_run(
@@ -67,19 +69,15 @@ def resume_run(
 ) -> Run:
     """Answer a paused thread's interrupt, or with no answer go on from its breakpoint.
 
-    The new run has the assistant and the context of the last one. Raises Conflict if no
+    The new run has the settings of the one that asked, under `options`. Raises Conflict if no
     question is open, so a second click answers nothing.
     """
     paused = Thread.objects.kept().light().find(_key(thread))
     if paused.graph_id is None or (answer is None and paused.status != "interrupted"):
         raise Conflict(f"Thread {paused.pk} is not paused.")
-    fields = {
-        "assistant_id": paused.metadata.get("assistant_id") or paused.graph_id,
-        "command": {"resume": answer},
-        "context": None if "config" in options else paused.config.get("configurable"),
-        "multitask_strategy": "reject" if answer is None else "enqueue",
-    }
-    return _enqueue(paused.pk, user, fields, options)
+    strategy = "reject" if answer is None else "enqueue"
+    request = _request({"command": {"resume": answer}, "multitask_strategy": strategy}, options)
+    return _enqueue(follow_up(_caller(user), paused, acting_runs(paused.pk).first(), request))
 
 
 def cancel_run(run: Run | UUID, *, rollback: bool = False) -> bool:
@@ -105,24 +103,32 @@ def erase_user(user: "AbstractBaseUser | str") -> dict[str, int]:
 
 
 def _key(row: Thread | Run | UUID) -> UUID:
-    return row.pk if isinstance(row, Thread | Run) else UUID(str(row))
+    try:
+        return row.pk if isinstance(row, Thread | Run) else UUID(str(row))
+    except ValueError:
+        raise Invalid(f"{row!r} is neither a thread, a run nor a UUID.") from None
 
 
-def _enqueue(
-    thread_id: UUID, user: "AbstractBaseUser | None", fields: dict[str, Any], options: RunOptions
-) -> Run:
+def _request(fields: dict[str, Any], options: RunOptions) -> dict[str, Any]:
     if unknown := options.keys() - RunOptions.__optional_keys__:
         raise TypeError(f"A run has no option {', '.join(sorted(unknown))}.")
     try:
-        body = RunCreate.model_validate(jsonable({**fields, **options}))
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise Invalid(f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+        return to_jsonable_python({**fields, **options})
+    except (PydanticSerializationError, ValueError) as error:
+        raise Invalid(f"A run is stored as JSON. {error}") from None
+
+
+def _caller(user: "AbstractBaseUser | None") -> Caller:
     if user is not None and not user.is_authenticated:
         raise Invalid("An anonymous user cannot own a run. Leave `user` out.")
-    if user is not None:
-        body.metadata = body.metadata | {OWNER: str(user.pk)}
-    caller = SERVER if user is None else Caller(as_user(user))
-    [run] = queue.enqueue([Draft.of(caller, thread_id, body)])
+    return SERVER if user is None else Caller(as_user(user))
+
+
+def _enqueue(draft: Draft) -> Run:
+    if user := draft.caller.user:
+        draft.metadata |= {OWNER: user.identity}
+        if draft.new_thread:
+            draft.new_thread.metadata |= {OWNER: user.identity}
+    [run] = queue.enqueue([draft])
     # Else Django would take the row for one that is still to be saved.
     return Run.objects.get(pk=run.pk)

@@ -62,7 +62,7 @@ def run_result(
 
 async def first_unseen(run: Run, last_event_id: str | None) -> int:
     """The id to replay from. With no id, or one that the run never gave, that is its start."""
-    after = _number(last_event_id) if last_event_id else -1
+    after = event_number(last_event_id) if last_event_id else -1
     # An ended run's last event is the one that no client sees.
     shown = await db(log.count_logged, run) if run.is_active else max(run.event_count - 1, 0)
     next_id = after + 1 if after < shown else 0
@@ -77,7 +77,7 @@ async def thread_events(
     caller: Caller, thread: Thread, last_event_id: str | None, modes: Collection[str]
 ) -> LiveResponse:
     """Every run's events, one run after another, with ids that count across the thread."""
-    asked = _number(last_event_id) if last_event_id else None
+    asked = event_number(last_event_id) if last_event_id else None
     reader = ThreadReader(thread.pk)
     try:
         newest = await reader.skip_the_past()
@@ -136,7 +136,7 @@ def _mode_of(frame: Frame) -> str:
     return "messages-tuple" if name == "messages" else name.partition("/")[0]
 
 
-def _number(last_event_id: str) -> int:
+def event_number(last_event_id: str) -> int:
     try:
         return -1 if last_event_id == "-" else max(int(last_event_id), -1)
     except ValueError:

@@ -195,6 +195,7 @@ class Migration(migrations.Migration):
                 ("event_count", models.PositiveBigIntegerField(default=0)),
                 ("log_expires_at", models.DateTimeField(blank=True, null=True)),
                 ("failure", agentseek.core.db.fields.ExactJSONField(null=True)),
+                ("has_paused", models.BooleanField(default=False)),
                 ("checkpoint_id", models.CharField(blank=True, max_length=64)),
                 ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
                 ("updated_at", models.DateTimeField(default=django.utils.timezone.now)),

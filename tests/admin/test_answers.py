@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.admin.support import INBOX, THREADS, question_on, say, text_of
+from tests.support.services import eventually
 
 
 def answer(site, thread, question=None, **form):
@@ -70,6 +71,18 @@ def test_a_stale_form_does_not_answer_the_next_question(site):
     assert site.settled(thread)["values"]["answers"] == [True, "not yet", None]
     assert "Answered with text" in (history := site.history(THREADS, thread))
     assert "not yet" not in history
+
+
+def test_a_question_can_be_answered_while_a_later_run_is_put_off(site):
+    thread, _ = site.ran("survey", {"answers": []})
+    later = site.api.runs.create(thread, "report", input={}, after_seconds=3600)["run_id"]
+
+    assert thread in site.get(INBOX).text
+    answer(site, thread, answer="true")
+
+    eventually(lambda: "Tell everyone?" in text_of(site.page(THREADS, thread)))
+    assert site.api.runs.get(thread, later)["status"] == "pending"
+    site.api.threads.delete(thread)
 
 
 def test_of_several_operators_who_answer_at_once_one_wins(site):

@@ -47,6 +47,18 @@ def test_a_retry_goes_on_from_the_failed_step_once_as_the_same_user(site):
     assert "retried already" in retry(site, run)
 
 
+def test_a_retry_has_the_assistants_corrected_settings_under_its_own(site):
+    made = site.api.assistants.create("unbuildable", context={"cue": "never", "tone": "old"})
+    assistant = made["assistant_id"]
+    thread, run = site.ran(assistant, {"topic": "x"}, context={"tone": "own"})
+    site.cue(cue := uuid4().hex)
+    site.api.assistants.update(assistant, context={"cue": cue, "tone": "new"})
+
+    retry(site, run)
+
+    assert site.settled(thread)["values"]["seen"]["tone"] == "own"
+
+
 def test_a_retry_sends_the_input_of_a_run_that_saved_nothing(site):
     cue = uuid4().hex
     thread, run = site.ran("unbuildable", {"topic": "x", "log": ["asked"]}, context={"cue": cue})

@@ -237,6 +237,29 @@ def test_a_cancelled_question_takes_no_answer(http):
     assert post(http, "asks_twice", "yes", taskId=task["id"])["code"] == -32004
 
 
+def test_a_cancelled_question_is_gone_from_its_thread_and_stays_cancelled_after_a_prune(http):
+    task = post(http, "asks_twice", "go")
+
+    rpc(http, "/a2a/asks_twice", "CancelTask", id=task["id"])
+
+    thread = http.get(f"/threads/{task['contextId']}").json()
+    assert (thread["status"], thread["interrupts"]) == ("idle", {})
+    pruning = {"thread_ids": [task["contextId"]], "strategy": "keep_latest"}
+    http.post("/threads/prune", json=pruning).raise_for_status()
+    assert get(http, "asks_twice", task)["status"]["state"] == "TASK_STATE_CANCELED"
+
+
+def test_a_first_message_that_is_sent_again_starts_one_task(http):
+    same = {"contextId": "resent", "messageId": "1"}
+    with ThreadPoolExecutor(4) as pool:
+        tasks = list(pool.map(lambda _: post(http, "chat", "hi", **same), range(4)))
+    tasks.append(post(http, "chat", "hi", **same))
+
+    assert {(x["id"], reply_of(x)) for x in tasks} == {(tasks[0]["id"], "You said: hi")}
+    assert len(runs_of(http)) == 1
+    assert reply_of(post(http, "chat", "other words", **same)) == "You said: other words"
+
+
 def test_several_questions_are_answered_by_their_ids(http):
     task = post(http, "asks_together", {"data": {}})
     ids = {one["value"]["side"]: one["id"] for one in questions_of(task)}

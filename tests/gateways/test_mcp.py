@@ -57,6 +57,7 @@ async def test_the_official_client_lists_and_calls_tools(server, user, era, path
 
 async def test_a_run_that_does_not_finish_is_a_failed_tool_that_says_why(server, user):
     causes = {"failing": "boom", "unbuildable": "no key", "asks_twice": "First?", "double": "quant"}
+    causes |= {"pauses": "breakpoint"}
     async with connected(server, user) as client:
         for name, cause in causes.items():
             result = await client.call_tool(name, says("hi"))

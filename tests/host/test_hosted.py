@@ -169,6 +169,17 @@ def test_a_run_is_resumed_once_with_its_context_and_signals_tell_of_both_runs(an
         assert again["refused"] == "Conflict"
 
 
+def test_a_resume_lays_its_options_over_those_of_the_run_that_asked(ann):
+    given = {"context": {"tone": "dry"}, "metadata": {"ticket": 7}, "stream_mode": ["updates"]}
+    ann.join(first := ann.call("start_run", assistant="asks", input={}, **given))
+
+    second = ann.call("resume_run", thread=first["thread_id"], answer=1, config={"tags": ["late"]})
+
+    assert ann.join(second)["answer"] == [1, {"tone": "dry"}]
+    kept = (second["metadata"]["ticket"], second["kwargs"]["stream_mode"])
+    assert (*kept, second["kwargs"]["config"]["tags"]) == (7, ["updates"], ["late"])
+
+
 def test_a_run_goes_on_from_a_breakpoint_without_an_answer(ann):
     given = {"input": {"text": str(uuid4())}, "interrupt_before": ["read"]}
     first = ann.call("start_run", assistant="notes", **given)
@@ -191,8 +202,10 @@ def test_a_running_run_is_cancelled(ann, tmp_path):
         ({"assistant": str(uuid4())}, "NotFound", "assistant"),
         ({"assistant": "asks", "after_seconds": -1}, "Invalid", "after_seconds"),
         ({"assistant": "asks", "contxt": {}}, "TypeError", "contxt"),
+        ({"assistant": "asks", "thread": "ticket-7"}, "Invalid", "ticket-7"),
+        ({"assistant": "asks", "input": "a model instance"}, "Invalid", "Note"),
     ],
-    ids=["graph", "assistant", "value", "option"],
+    ids=["graph", "assistant", "value", "option", "id", "object"],
 )
 def test_a_bad_call_names_its_cause(ann, given, refused, cause):
     answer = ann.call("start_run", **given)

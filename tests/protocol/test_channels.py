@@ -172,6 +172,15 @@ def test_since_replays_exactly_what_follows_any_event(thread):
     assert [x["seq"] for x in events] == sorted({x["seq"] for x in events})
 
 
+def test_last_event_id_resumes_as_since_does(thread):
+    thread.start("steps")
+    events = thread.watch("values")
+
+    thread.http.headers["Last-Event-ID"] = str(events[1]["seq"])
+
+    assert [x["event_id"] for x in thread.watch("values")] == [x["event_id"] for x in events[2:]]
+
+
 def test_values_are_those_of_the_threads_state_whatever_the_schemas_class(thread):
     thread.start("typed", {"name": "ada"})
 

@@ -25,6 +25,7 @@ def call(request, name):
     given = json.loads(request.body)
     rolls_back = given.pop("then_roll_back", False)
     given |= {} if name == "cancel_run" else {"user": request.user}
+    given |= {"input": Note()} if given.get("input") == "a model instance" else {}
     try:
         result = getattr(agentseek, name)(**given)
     except (agentseek.Conflict, agentseek.Invalid, agentseek.NotFound, TypeError) as error:
