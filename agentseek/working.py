@@ -2,7 +2,9 @@
 
 import asyncio
 import threading
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from collections.abc import Callable
+from concurrent.futures import Future
+from functools import partial
 from typing import Any
 from uuid import UUID
 
@@ -14,7 +16,7 @@ from agentseek.core.options import options
 from agentseek.core.project import project
 from agentseek.lifetime import running
 from agentseek.startup import prepare, tune_interpreter
-from runs.celery import TASK, celery_app
+from runs.celery import celery_app, register_task
 from runs.execution.executor import Executor
 from runs.execution.surroundings import GraphLoop
 
@@ -35,12 +37,10 @@ def work(migrates: bool) -> None:
     life = asyncio.run_coroutine_threadsafe(_live(started, is_stopping), loop)
     executor, app = started.result(), celery_app()
 
-    @app.task(name=TASK, shared=False)
-    def execute_run(run_id: str) -> None:
-        # It blocks until the run ends, so Celery hands a full worker no more.
-        execution = asyncio.run_coroutine_threadsafe(executor.execute(UUID(run_id)), loop)
-        # Or until the drain gives up on it, as it does when the database is down.
-        wait([execution, life], return_when=FIRST_COMPLETED)
+    def offer(run_id: UUID, acknowledge: Callable[[], object]) -> None:
+        executor.offer(run_id).add_done_callback(lambda _: acknowledge())
+
+    register_task(partial(loop.call_soon_threadsafe, offer))
 
     def drain(**_: Any) -> None:
         loop.call_soon_threadsafe(is_stopping.set)

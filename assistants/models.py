@@ -102,7 +102,7 @@ class AssistantQuerySet(models.QuerySet["Assistant"]):
         """Until the commit, so that a deletion cannot miss a new run. Others may do so too."""
         statement = f"""SELECT 1 FROM {Assistant._meta.db_table}
             WHERE assistant_id IN ({sql.marks(ids)}) {sql.locking(self.db, "FOR KEY SHARE")}"""
-        sql.execute(self.db, statement, [x.hex for x in ids])
+        sql.defer(self.db, statement, [x.hex for x in ids])
 
     def add_default(self, graph_id: str) -> "Assistant":
         """A graph's own assistant, brought in line with `langgraph.json` and LANGGRAPH_CONFIG."""

@@ -1,6 +1,6 @@
 """What a caller can do with assistants. Each function asks the auth handlers first."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 from uuid import UUID, uuid4
 
@@ -54,12 +54,16 @@ async def runnable(caller: Caller, assistant_id: UUID) -> Q:
     return await readable(caller, assistant_id)
 
 
+def hold(ids: Iterable[UUID]) -> None:
+    """Before any thread is locked. A graph's default assistant needs no lock: it comes back."""
+    if others := {key for key in ids if not graph_of_default(key)}:
+        Assistant.objects.keep_from_deletion(others)
+
+
 def find_runnable(wanted: Sequence[tuple[UUID, Q]]) -> list[Assistant]:
-    """For each id and its filter. Synchronous, in the transaction that creates their runs."""
+    """For each id and its filter. Synchronous, in a transaction that has called `hold`."""
     graphs = {key: graph_id for key, _ in wanted if (graph_id := graph_of_default(key))}
     found = Assistant.objects.defaults(graphs) if graphs else {}
-    if others := {key for key, _ in wanted} - found.keys():
-        Assistant.objects.keep_from_deletion(others)
     return [
         found.get(key) or Assistant.objects.filter(allowed).find(key) for key, allowed in wanted
     ]

@@ -43,7 +43,7 @@ class CeleryDispatcher:
             self._queue.put_nowait(run_id)
 
     def _publish(self) -> None:
-        from runs.celery import TASK, celery_app
+        from runs.celery import celery_app, send_task
 
         app = celery_app()
         while True:
@@ -51,9 +51,9 @@ class CeleryDispatcher:
                 with app.connection_for_write() as connection:
                     connection.ensure_connection(max_retries=0)
                     # Redis has nothing to declare: a queue is a list that appears when pushed to.
-                    sending = {"producer": app.amqp.Producer(connection), "declare": []}
+                    producer = app.amqp.Producer(connection, routing_key=options().celery_queue)
                     while run_id := self._queue.get():
-                        app.send_task(TASK, [run_id.hex], ignore_result=True, **sending)
+                        send_task(producer, run_id)
             except Exception as error:
                 logger.warning("Redis is unavailable, so workers poll for runs: %s", error)
                 time.sleep(2)

@@ -6,10 +6,12 @@ from functools import partial
 from typing import Any
 from uuid import UUID
 
+from django.db import connections
 from django.utils import timezone
 
 from agentseek.core.db import sql
 from agentseek.core.db.bridge import on_commit
+from agentseek.core.db.bundling import Rows
 from agentseek.core.db.packing import pack
 from agentseek.core.encoding import dumps
 from runs.dispatch import dispatcher
@@ -23,6 +25,10 @@ from threads.models import Thread, ThreadStatus
 from threads.summary import Summary
 
 _RUNS, _THREADS = Run._meta.db_table, Thread._meta.db_table
+_OF_THREAD = f"FROM {_RUNS} r WHERE r.thread_id = {_THREADS}.thread_id"
+_HAS_HEAD = f"EXISTS (SELECT 1 {_OF_THREAD} AND r.is_head)"
+_STATUS = f"""CASE WHEN {_HAS_HEAD} OR EXISTS (SELECT 1 {_OF_THREAD} AND r.status = 'pending')
+    THEN 'busy' ELSE COALESCE({{}}, resting_status) END"""
 
 
 @dataclass(frozen=True)
@@ -109,33 +115,22 @@ def record_endings(alias: str, endings: Sequence[Ending], batches: Mapping[UUID,
 def advance_queues(alias: str, changes: Mapping[UUID, Mapping[str, Any]]) -> None:
     """After runs have ended or gone: save these changes to their threads, and start the next."""
     now = timezone.now()
-    rows = sql.execute(
-        alias,
-        f"""SELECT t.thread_id, t.resting_status, t.event_seq, t.revision,
-            EXISTS (SELECT 1 FROM {_RUNS} r WHERE r.thread_id = t.thread_id AND r.is_head),
-            (SELECT r.run_id FROM {_RUNS} r WHERE r.thread_id = t.thread_id
-                AND r.status = 'pending' ORDER BY r.run_at LIMIT 1)
-        FROM {_THREADS} t WHERE t.thread_id IN ({sql.marks(changes)})""",
-        [thread_id.hex for thread_id in changes],
-    )
-    threads, heads = {}, {}
-    for key, resting_status, event_seq, revision, has_head, next_run in rows:
-        own = changes[sql.as_uuid(key)]
-        resting_status = own.get("resting_status", resting_status)
-        status = "busy" if has_head or next_run else resting_status
-        threads[sql.as_uuid(key)] = {
-            **own,
-            "status": status,
-            "updated_at": now,
-            "revision": revision + 1,
-        }
-        if next_run and not has_head:
-            seq_base = own.get("event_seq", event_seq)
-            heads[sql.as_uuid(next_run)] = {"is_head": True, "seq_base": seq_base}
-    sql.update(alias, Thread, threads)
-    if heads:
-        sql.update(alias, Run, heads)
-        for run_id in Run.objects.filter(pk__in=heads, run_at__lte=now).values_list(
-            "pk", flat=True
-        ):
-            on_commit(partial(dispatcher().send, run_id))
+    threads = {
+        thread_id: {**own, "status": own.get("resting_status"), "updated_at": now, "revision": 1}
+        for thread_id, own in changes.items()
+    }
+    sql.update(alias, Thread, threads, status=_STATUS, revision="revision + {}")
+    statement = f"""UPDATE {_RUNS} SET is_head = true,
+            seq_base = (SELECT event_seq FROM {_THREADS} t WHERE t.thread_id = {_RUNS}.thread_id)
+        WHERE run_id IN (
+            SELECT (SELECT r.run_id {_OF_THREAD} AND r.status = 'pending' ORDER BY r.run_at LIMIT 1)
+            FROM {_THREADS} WHERE thread_id IN ({sql.marks(changes)}) AND NOT {_HAS_HEAD})
+        RETURNING run_id, run_at <= %s"""
+    due_by = connections[alias].ops.adapt_datetimefield_value(now)
+    sql.defer(alias, statement, [*(thread_id.hex for thread_id in changes), due_by], _dispatch)
+
+
+def _dispatch(heads: Rows) -> None:
+    for run_id, is_due in heads:
+        if is_due:
+            on_commit(partial(dispatcher().send, sql.as_uuid(run_id)))

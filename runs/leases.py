@@ -1,6 +1,6 @@
 """Holding a run: claiming it, writing for it behind the fence, and giving it back."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Sequence, Sized
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple, Self
@@ -11,6 +11,7 @@ from django.utils import timezone
 
 from agentseek.core.db import sql
 from agentseek.core.db.bridge import atomic, on_commit
+from agentseek.core.db.bundling import Rows, current_bundle
 from agentseek.core.db.writer import Fence, Operation, group_by
 from agentseek.core.options import options
 from checkpoints import upkeep
@@ -38,16 +39,20 @@ class Lease(Fence):
         self.is_cancelled = False
 
     @classmethod
+    def insist(cls, fences: list[Self]) -> bool:
+        alias, known = options().database, {lease.token: lease.is_cancelled for lease in fences}
+        if bundle := current_bundle(connections[alias]):
+            # An attempt only rises and a cancel is never withdrawn, so totals show any change.
+            totals = f"""SELECT count(*) = %s AND sum(attempt) = %s AND count(cancelled_at) = %s
+                FROM ({_locking(alias, known)}) AS runs WHERE status = 'running'"""
+            expected = len(known), sum(attempt for _, attempt in known), sum(known.values())
+            bundle.expect(totals, [*expected, *(run_id.hex for run_id, _ in known)])
+        return bundle is not None
+
+    @classmethod
     def still_held(cls, fences: list[Self]) -> Collection[Self]:
         alias = options().database
-        rows = sql.execute(
-            alias,
-            f"""SELECT r.run_id, r.attempt, r.status, r.cancel_requested_at IS NOT NULL
-            FROM {_THREADS} t JOIN {_RUNS} r ON r.thread_id = t.thread_id
-            WHERE r.run_id IN ({sql.marks(fences)})
-            ORDER BY t.thread_id {sql.locking(alias, "FOR NO KEY UPDATE OF t, r")}""",
-            [lease.run.pk.hex for lease in fences],
-        )
+        rows = sql.execute(alias, _locking(alias, fences), [x.run.pk.hex for x in fences])
         running = {(sql.as_uuid(row[0]), row[1]): row[3] for row in rows if row[2] == "running"}
         held = [lease for lease in fences if lease.token in running]
         for lease in held:
@@ -105,7 +110,11 @@ class Claim(Operation):
                 SELECT 1 FROM {Checkpoint._meta.db_table} c
                 WHERE c.thread_id = {sql.uuid_text(alias, f"{_RUNS}.thread_id")})"""
         ids = [claim.run_id.hex for claim in batch]
-        rows = sql.execute(alias, statement, [batch[0].worker, now, now, *ids], is_last=True)
+        values = [batch[0].worker, now, now, *ids]
+        sql.defer(alias, statement, values, partial(cls._hand_out, alias, batch))
+
+    @classmethod
+    def _hand_out(cls, alias: str, batch: list[Self], rows: Rows) -> None:
         won = [Claimed(sql.as_object(alias, Run, row[:-1]), bool(row[-1])) for row in rows]
         by_id = {claimed.run.pk: claimed for claimed in won}
         for claim in batch:
@@ -185,6 +194,13 @@ def take_away(tokens: Sequence[tuple[UUID, int]], reason: str) -> list[Run]:
                 if run.failures < MAX_FAILURES - 2:
                     on_commit(partial(dispatcher().send, run.pk))
     return taken
+
+
+def _locking(alias: str, runs: Sized) -> str:
+    return f"""SELECT r.run_id, r.attempt, r.status, r.cancel_requested_at AS cancelled_at
+        FROM {_THREADS} t JOIN {_RUNS} r ON r.thread_id = t.thread_id
+        WHERE r.run_id IN ({sql.marks(runs)})
+        ORDER BY t.thread_id {sql.locking(alias, "FOR NO KEY UPDATE OF t, r")}"""
 
 
 def _requeue(run: Run, reason: str) -> None:

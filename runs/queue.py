@@ -8,6 +8,7 @@ from uuid import UUID
 
 from agentseek.core.db import sql
 from agentseek.core.db.bridge import Bridge, atomic, on_commit
+from agentseek.core.db.bundling import Rows
 from agentseek.core.db.writer import Operation, Writer
 from agentseek.core.encoding import column_text
 from agentseek.core.errors import Conflict, RequestError
@@ -64,17 +65,21 @@ def enqueue(drafts: Sequence[Draft]) -> list[Run]:
 def _enqueue(drafts: Sequence[Draft]) -> list[Run | RequestError]:
     """A refusal is returned if it has changed nothing, and raised if there is something to undo."""
     alias = options().database
-    found = assistants.find_runnable([(x.assistant_id, x.assistant_filter) for x in drafts])
+    assistants.hold(draft.assistant_id for draft in drafts)
     if new := {x.thread_id: x.new_thread for x in reversed(drafts) if x.new_thread}:
         sql.insert_objects(alias, [new[key] for key in sorted(new)], "ON CONFLICT DO NOTHING")
-    threads = _lock({draft.thread_id for draft in drafts})
+    threads: dict[UUID, Thread] = {}
+    sql.defer(alias, *_locking({x.thread_id for x in drafts}), partial(_keep, threads))
+    # This query takes the deferred one along.
+    found = assistants.find_runnable([(x.assistant_id, x.assistant_filter) for x in drafts])
     outcomes: list[Run | RequestError] = []
     unsaved: dict[UUID, tuple[Run, dict[str, Any]]] = {}
     for draft, assistant in zip(drafts, found, strict=True):
         if draft.thread_id in unsaved:
             # A thread's second run must find the first in the queue.
             _save(unsaved)
-            unsaved, threads = {}, threads | _lock([draft.thread_id])
+            unsaved = {}
+            _keep(threads, sql.execute(alias, *_locking([draft.thread_id])))
         try:
             unsaved[draft.thread_id] = _place(draft, assistant, threads.get(draft.thread_id))
             outcomes.append(unsaved[draft.thread_id][0])
@@ -87,13 +92,17 @@ def _enqueue(drafts: Sequence[Draft]) -> list[Run | RequestError]:
     return outcomes
 
 
-def _lock(thread_ids: Collection[UUID]) -> dict[UUID, Thread]:
+def _locking(thread_ids: Collection[UUID]) -> tuple[str, list[str]]:
     alias = options().database
     statement = f"""SELECT {sql.columns(Thread, _THREAD_FIELDS)} FROM {Thread._meta.db_table}
         WHERE thread_id IN ({sql.marks(thread_ids)}) AND discard_at IS NULL
         ORDER BY thread_id {sql.locking(alias, "FOR NO KEY UPDATE")}"""
-    found = sql.fetch(alias, Thread, statement, [x.hex for x in thread_ids], _THREAD_FIELDS)
-    return {thread.pk: thread for thread in found}
+    return statement, [thread_id.hex for thread_id in thread_ids]
+
+
+def _keep(threads: dict[UUID, Thread], rows: Rows) -> None:
+    found = (sql.as_object(options().database, Thread, row, _THREAD_FIELDS) for row in rows)
+    threads.update({thread.pk: thread for thread in found})
 
 
 def _place(draft: Draft, assistant: Assistant, thread: Thread | None) -> tuple[Run, dict[str, Any]]:

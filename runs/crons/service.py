@@ -125,6 +125,7 @@ def _add(cron: Cron, first_run: Draft) -> None:
 def _check_targets(draft: Draft) -> None:
     """Find the assistant and the thread as queueing the run would, and lock them likewise."""
     with atomic():
+        assistants.hold([draft.assistant_id])
         [assistant] = assistants.find_runnable([(draft.assistant_id, draft.assistant_filter)])
         check_graph_id(assistant.graph_id)
         # For its refusals, such as of a breakpoint that names no node.

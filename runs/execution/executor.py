@@ -70,10 +70,6 @@ class Executor:
             self._offered[run_id] = self._loop.create_task(self._execute(run_id), context=Context())
         return self._offered[run_id]
 
-    async def execute(self, run_id: UUID) -> None:
-        if run_id not in self._offered:
-            await self.offer(run_id)
-
     async def poll(self) -> None:
         """Take the runs that no dispatch brought: the delayed, the requeued and the forgotten."""
         # Even when it is full it lines a few up, or a steady flow of new runs would starve them.

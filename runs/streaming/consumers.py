@@ -1,6 +1,7 @@
 """Sending a `LiveResponse`: a Channels consumer that hears the client leave."""
 
 import asyncio
+import time
 from typing import Any
 
 from channels.generic.http import AsyncHttpConsumer
@@ -24,8 +25,10 @@ class LiveConsumer(AsyncHttpConsumer):
         has_left, pause = False, self.response.heartbeat_seconds
         try:
             while not (sending.done() or leaving.done()):
+                # On a whole second, so that many idle streams share one waking of the process.
+                beat = pause - time.monotonic() % 1
                 done, _ = await asyncio.wait(
-                    (sending, leaving), timeout=pause, return_when="FIRST_COMPLETED"
+                    (sending, leaving), timeout=beat, return_when="FIRST_COMPLETED"
                 )
                 if not done and not self.is_complete:
                     await self.send_body(self.response.heartbeat, more_body=True)

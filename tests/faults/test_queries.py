@@ -14,9 +14,10 @@ from runs.schemas import RunCreate
 from threads import service as threads
 from threads.schemas import ThreadCreate
 
-statements = []
+statements, trips = [], []
 
 def note(execute, sql, *rest):
+    trips.append(sql)
     for one in sql.split(";\\n"):
         if table := re.search(r"agentseek_[a-z]+_(\\w+)", one):
             statements.append(f"{one.split()[0]} {table[1]}")
@@ -27,11 +28,11 @@ async def measure():
     for steps in (1, 1, 11):
         thread = await threads.create(SERVER, ThreadCreate())
         body = RunCreate(assistant_id="count", input={"steps": steps})
-        statements.clear()
+        statements.clear(), trips.clear()
         run, reader = await service.create_and_follow(await service.draft(SERVER, thread.pk, body))
         await executor.offer(run.pk)
         assert sum([len(frames) async for frames in reader.frames()]) == steps + 2
-        counts[steps] = list(statements)
+        counts[steps], counts[f"trips {steps}"] = list(statements), len(trips)
     print(json.dumps(counts))
 
 prepare(migrates=True)
@@ -53,9 +54,11 @@ def test_a_first_streamed_run_takes_twelve_statements_and_each_further_step_four
     counts = json.loads(project.shell("import counting").splitlines()[-1])
 
     assert counts["1"] == [
-        *["SELECT assistant", "SELECT thread", "INSERT run", "UPDATE thread"],
+        *["SELECT thread", "SELECT assistant", "INSERT run", "UPDATE thread"],
         "UPDATE run",
         *SAVING,
-        *["UPDATE run", "SELECT run", "UPDATE thread"],
+        *["UPDATE run", "UPDATE thread", "UPDATE run"],
     ]
     assert len(counts["11"]) == len(counts["1"]) + 10 * len(SAVING)
+    if database:
+        assert (counts["trips 1"], counts["trips 11"]) == (4, 14)

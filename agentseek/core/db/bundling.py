@@ -12,6 +12,12 @@ from psycopg.adapt import Transformer
 
 from agentseek.core.db.bridge import IDLE_LIMIT, atomic
 
+Rows = list[tuple[Any, ...]]
+OnRows = Callable[[Rows], object]
+
+# Postgres logs it as part of an error.
+_UNEXPECTED = "AgentSeek will look again, no harm done"
+
 
 class Bundle:
     """The statements that have not been sent yet, with their parameters already quoted."""
@@ -21,28 +27,42 @@ class Bundle:
         transformer = Transformer(connection.connection)
         self._quote, self._encoding = transformer.as_literal, transformer.encoding
         self._statements: list[bytes] = []
+        # Who wants the rows, by the statement's position.
+        self._readers: dict[int, OnRows] = {}
 
-    def add(self, sql: str, parameters: Sequence[Any] = ()) -> None:
+    def add(self, sql: str, parameters: Sequence[Any], then: OnRows | None = None) -> None:
         # What psycopg does for Django, without its parsing the statement for placeholders.
         quoted = [b"NULL" if value is None else self._quote(value) for value in parameters]
         self._statements.append(sql.encode(self._encoding) % tuple(quoted))
+        if then:
+            self._readers[len(self._statements) - 1] = then
 
-    def send(self, commits: bool = False) -> list[tuple[Any, ...]]:
-        """Returns the rows of the last statement that was added."""
-        statements, self._statements = self._statements + [b"COMMIT"] * commits, []
-        self.is_open = not commits
-        self._cursor.execute(b";\n".join(statements).decode(self._encoding))
-        self._cursor.set_result(-min(1 + commits, len(statements)))
-        return [] if self._cursor.rownumber is None else self._cursor.fetchall()
+    def expect(self, query: str, parameters: Sequence[Any]) -> None:
+        """Unless the query gives true, the transaction fails."""
+        # Plain SQL has no RAISE, so this casts a text that is no boolean.
+        failing = f"(CASE WHEN holds THEN 'true' ELSE '{_UNEXPECTED}' END)::boolean"
+        self.add(f"SELECT {failing} FROM ({query}) AS expected (holds)", parameters)
+
+    def send(self) -> None:
+        statements, readers = self._statements, self._readers
+        self._statements, self._readers = [], {}
+        if statements:
+            self._cursor.execute(b";\n".join(statements).decode(self._encoding))
+        for position, then in readers.items():
+            self._cursor.set_result(position)
+            then([] if self._cursor.rownumber is None else self._cursor.fetchall())
+
+    def commit(self) -> None:
+        self._statements.append(b"COMMIT")
+        self.send()
 
     def begin(self) -> None:
         self._statements = [b"BEGIN", IDLE_LIMIT.encode()]
-        self.is_open = True
+        self._readers = {}
 
     def __call__(self, execute: Callable[..., Any], *query: Any) -> Any:
         """As Django's wrapper of any other query, which must come after the waiting statements."""
-        if self._statements:
-            self.send()
+        self.send()
         return execute(*query)
 
 
@@ -68,5 +88,4 @@ def bundled(alias: str) -> Iterator[None]:
         bundle.begin()
         with connection.execute_wrapper(bundle):
             yield
-        if bundle.is_open:
-            bundle.send(commits=True)
+        bundle.commit()

@@ -10,7 +10,7 @@ from uuid import UUID
 from django.db import connections
 from django.db.models import Model
 
-from agentseek.core.db.bundling import current_bundle
+from agentseek.core.db.bundling import OnRows, Rows, current_bundle
 
 M = TypeVar("M", bound=Model)
 Names = tuple[str, ...] | None
@@ -19,23 +19,35 @@ Names = tuple[str, ...] | None
 _MAX_PARAMETERS = 30_000
 
 
-def execute(
-    alias: str, sql: str, parameters: Sequence[Any] = (), is_last: bool = False
-) -> list[tuple[Any, ...]]:
-    """Run one statement and return its rows, if it has any.
-
-    `is_last` promises that it ends the writer's transaction, so the commit can travel with it.
-    """
+def execute(alias: str, sql: str, parameters: Sequence[Any] = ()) -> Rows:
+    """Run one statement and return its rows, if it has any."""
     connection = connections[alias]
     if bundle := current_bundle(connection):
-        bundle.add(sql, parameters)
-        is_silent = sql.startswith(("INSERT", "UPDATE")) and "RETURNING" not in sql
-        return [] if is_silent else bundle.send(commits=is_last)
+        rows: Rows = []
+        if sql.startswith(("INSERT", "UPDATE")) and "RETURNING" not in sql:
+            bundle.add(sql, parameters)
+        else:
+            bundle.add(sql, parameters, rows.extend)
+            bundle.send()
+        return rows
     with connection.cursor() as cursor:
         cursor.execute(sql, parameters)
         # On Postgres `description` builds an object for each column, and `rownumber` nothing.
         has_rows = connection.vendor == "sqlite" or cursor.rownumber is not None
         return cursor.fetchall() if has_rows else []
+
+
+def defer(alias: str, sql: str, parameters: Sequence[Any], then: OnRows | None = None) -> None:
+    """As `execute`, but it may travel with the next query or with the commit.
+
+    So `then`, which gets its rows, must neither query nor refuse anything.
+    """
+    if bundle := current_bundle(connections[alias]):
+        bundle.add(sql, parameters, then)
+        return
+    rows = execute(alias, sql, parameters)
+    if then:
+        then(rows)
 
 
 def fetch(
@@ -75,15 +87,20 @@ def insert_objects(alias: str, objects: Sequence[Model], suffix: str = "") -> li
     return _insert(alias, model._meta.db_table, columns(model), rows, suffix)
 
 
-def update(alias: str, model: type[Model], changes: Mapping[Any, Mapping[str, Any]]) -> None:
-    """Give each row, named by its primary key, its own new values: a statement for each shape."""
+def update(
+    alias: str, model: type[Model], changes: Mapping[Any, Mapping[str, Any]], **formulas: str
+) -> None:
+    """Give each row, named by its primary key, its own new values: a statement for each shape.
+
+    A formula is SQL for a field's new value, in which `{}` stands for the one in `changes`.
+    """
     connection, key = connections[alias], model._meta.pk
     by_shape: defaultdict[tuple[str, ...], list[list[Any]]] = defaultdict(list)
     for pk, values in changes.items():
         by_shape[tuple(values)].append([pk, *values.values()])
     for names, rows in by_shape.items():
         fields = [key, *map(model._meta.get_field, names)]
-        statement = _updating(model, names, alias)
+        statement = _updating(model, names, alias, **formulas)
         prepared = [
             [_prepared(*pair, connection) for pair in zip(fields, row, strict=True)] for row in rows
         ]
@@ -138,7 +155,9 @@ def _with_values(
 
 
 @cache
-def _updating(model: type[Model], names: tuple[str, ...], alias: str) -> tuple[str, str]:
+def _updating(
+    model: type[Model], names: tuple[str, ...], alias: str, **formulas: str
+) -> tuple[str, str]:
     connection, meta = connections[alias], model._meta
     fields: list[Any] = [meta.pk, *map(meta.get_field, names)]
     # Both databases call the columns of VALUES column1, column2 and so on.
@@ -146,7 +165,10 @@ def _updating(model: type[Model], names: tuple[str, ...], alias: str) -> tuple[s
     if connection.vendor == "postgresql":
         pairs = zip(sources, fields, strict=True)
         sources = [f"{source}::{field.db_type(connection)}" for source, field in pairs]
-    sets = ", ".join(f'"{f.column}" = {x}' for f, x in zip(fields[1:], sources[1:], strict=True))
+    sets = ", ".join(
+        f'"{field.column}" = {formulas.get(field.name, "{}").format(source)}'
+        for field, source in zip(fields[1:], sources[1:], strict=True)
+    )
     where = f'{meta.db_table}."{meta.pk.column}" = {sources[0]}'
     return f"UPDATE {meta.db_table} SET {sets} FROM (VALUES", f") AS v WHERE {where}"
 

@@ -10,6 +10,8 @@ from concurrent.futures import Future
 from functools import cache
 from typing import Any, ClassVar, Self, TypeVar
 
+from django.db import DatabaseError
+
 from agentseek.core.db.bridge import RETRY_SECONDS, Bridge, drop_connection, is_passing
 from agentseek.core.db.bundling import bundled
 from agentseek.core.db.pacing import Pace
@@ -38,6 +40,14 @@ class Fence:
     def still_held(cls, fences: list[Self]) -> Collection[Self]:
         """Those that hold, locked so that they go on holding until the commit."""
         raise NotImplementedError
+
+    @classmethod
+    def insist(cls, fences: list[Self]) -> bool:
+        """Lock them all, or else make the transaction fail, without waiting to hear which.
+
+        That spares a round trip. False means that it cannot be done, so `still_held` is asked.
+        """
+        return False
 
     def broke(self, error: BaseException) -> None:
         """Called once, on the writer's operating-system thread."""
@@ -130,12 +140,16 @@ class Writer:
             _release(batch)
 
     def _commit(self, batch: list[Operation]) -> None:
-        tries = 0
+        tries, is_hopeful = 0, True
         while batch:
             try:
-                kinds = self._transact(batch)
+                kinds = self._transact(batch, is_hopeful)
             except Exception as error:
                 if not is_passing(error):
+                    if is_hopeful and isinstance(error, DatabaseError):
+                        # Perhaps a fence has changed. The next try asks which.
+                        is_hopeful = False
+                        continue
                     self._isolate(batch, error)
                     return
                 if not tries:
@@ -164,10 +178,14 @@ class Writer:
             self._queue = kinds.get(True, [])
         return kinds.get(False, [])
 
-    def _transact(self, batch: list[Operation]) -> list[tuple[type[Operation], list[Operation]]]:
+    def _transact(
+        self, batch: list[Operation], is_hopeful: bool
+    ) -> list[tuple[type[Operation], list[Operation]]]:
         fences = {x.fence for x in batch if x.fence is not None and x.fence.error is None}
         with bundled(self.bridge.alias):
             for fence_kind, some in group_by(fences, lambda fence: fence.__class__).items():
+                if is_hopeful and fence_kind.insist(some):
+                    continue
                 for lost in set(some).difference(fence_kind.still_held(some)):
                     lost.broke(FenceLost())
             for operation in batch:
