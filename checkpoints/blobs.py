@@ -128,11 +128,11 @@ def load(alias: str, codec: Codec, thread_id: str, blob_ids: Collection[int]) ->
 
 def lock_all(alias: str, thread_id: str) -> dict[int, int]:
     """Each blob of the thread and its base. Until the commit, nobody builds on any of them."""
-    sql = f"SELECT blob_id, base_id FROM {BLOBS} WHERE thread_id = %s ORDER BY blob_id"
-    lock = locking(alias, "FOR UPDATE")
+    sql = f"""SELECT blob_id, base_id FROM {BLOBS} WHERE thread_id = %s
+        ORDER BY blob_id {locking(alias, "FOR UPDATE")}"""
     bases: dict[int, int] = {}
     # A writer that we waited for may have added some.
-    while (found := dict(execute(alias, f"{sql} {lock}", [thread_id]))) != bases:
+    while (found := {row[0]: row[1] for row in execute(alias, sql, [thread_id])}) != bases:
         bases = found
     return bases
 
