@@ -39,8 +39,9 @@ async def load_ui_component(request: Request, name: str, body: Component) -> Htt
     # With no scheme the page's own is used, which is right behind a proxy that ends TLS.
     base = f"{'https:' if request.is_secure() else ''}//{request.get_host()}{quote(request.path)}"
     exported = "__LGUI_" + re.sub("[^a-zA-Z0-9]", "_", name)
-    # The client fills in the placeholder.
-    render = escape(f'{exported}.render({json.dumps(body.name)}, "{{{{shadowRootId}}}}")')
+    # The client fills in the placeholder. It may unmount the component while the script loads.
+    arguments = f'{json.dumps(body.name)}, "{{{{shadowRootId}}}}"'
+    render = escape(f"this.isConnected && {exported}.render({arguments})")
     urls = [escape(f"{base}/{quote(file)}") for file in await _bundle(name)]
     tags = [f'<link rel="stylesheet" href="{url}">' for url in urls if url.endswith(".css")]
     tags += [f'<script src="{x}" onload="{render}"></script>' for x in urls if x.endswith(".js")]

@@ -138,7 +138,7 @@ def owner(server):
 
 def test_without_credentials_only_the_open_routes_answer(server, owner):
     answered = {route for route, status, _ in owner.walk(server, {}, ()) if status != 401}
-    assert answered == {f"GET {path}" for path in OPEN}
+    assert answered == {"HEAD /", "HEAD /ok", *(f"GET {path}" for path in OPEN)}
 
 
 def test_a_handler_that_denies_all_is_asked_by_every_route(server, owner):

@@ -151,7 +151,8 @@ def test_a_components_name_stays_text_and_unknown_names_are_404(shop):
     [(link, _), (script, attributes)] = tags(http.post("/ui/shop", json={"name": name}).text)
 
     assert (link, script) == ("link", "script")
-    assert attributes["onload"] == f'__LGUI_shop.render({json.dumps(name)}, "{{{{shadowRootId}}}}")'
+    render = f'__LGUI_shop.render({json.dumps(name)}, "{{{{shadowRootId}}}}")'
+    assert attributes["onload"] == f"this.isConnected && {render}"
     assert http.post("/ui/other", json={"name": "receipt"}).status_code == 404
     for file in ("other.js", "..%2F..%2Fsources.sha256"):
         assert http.get(f"/ui/shop/{file}").status_code == 404
