@@ -17,11 +17,8 @@ import psycopg
 from benchmarks.harness import Api, check, connected, deployed
 from tests.support.server import Deployment
 
-# The sweeps' times, and any table that one of their queries would scan whole.
 _SWEEPS = """
-import re, statistics, timeit
-from django.db import connection
-from django.test.utils import CaptureQueriesContext
+import statistics, timeit
 from runs.models import Run
 from runs.recovery import Reaper
 from runs.streaming import log
@@ -30,16 +27,7 @@ def sweep():
     Reaper().reap(), log.expire(200), list(Run.objects.abandoned()[:100])
     list(Run.objects.claimable().values_list("pk")[:100])
 
-with CaptureQueriesContext(connection) as queries:
-    sweep()
-scans = set()
-for query in [x["sql"] for x in queries if x["sql"].startswith("SELECT")]:
-    with connection.cursor() as cursor:
-        cursor.execute("EXPLAIN " + query)
-        plan = str(cursor.fetchall())
-    scans.update(re.findall(r"Seq Scan on agentseek_[a-z]+_(thread|run|event)", plan))
-print(f"sweep {statistics.median(timeit.repeat(sweep, number=1, repeat=30)) * 1000:.1f} ms,",
-      "full scans:", ", ".join(scans) or "none")
+print(f"sweep {statistics.median(timeit.repeat(sweep, number=1, repeat=30)) * 1000:.1f} ms")
 """
 
 
@@ -66,6 +54,16 @@ def clone(
     connection.execute(f"INSERT INTO {table} SELECT {values} FROM {source}")
 
 
+async def full_scans(deployment: Deployment) -> int:
+    """How often Postgres has read all threads or all runs, for any query at all."""
+    # An idle connection takes up to ten seconds to report its counts.
+    await asyncio.sleep(11)
+    query = "SELECT sum(seq_scan) FROM pg_stat_user_tables WHERE relname ~ '_(thread|run)$'"
+    with psycopg.connect(deployment.environment["DATABASE_URL"]) as connection:
+        [(count,)] = connection.execute(query)
+    return int(count)
+
+
 async def tables(api: Api, deployment: Deployment) -> None:
     pattern = await api.thread()
     await one_run(api, pattern)
@@ -89,11 +87,12 @@ async def tables(api: Api, deployment: Deployment) -> None:
             clone(connection, table, source, shared | own)
             connection.execute("VACUUM ANALYZE")
             connection.execute("CHECKPOINT")
-        have = size
+        have, before = size, await full_scans(deployment)
         run = await median_ms(partial(one_run, api, await api.thread()))
         search = await median_ms(partial(api.call, "/threads/search", query))
         sweep = await asyncio.to_thread(deployment.shell, _SWEEPS)
         print(f"{size:,} threads with ten runs each: run {run}, search {search}, {sweep}")
+        print("Full scans meanwhile:", await full_scans(deployment) - before)
 
 
 async def queues(api: Api, deployment: Deployment) -> None:
