@@ -98,13 +98,14 @@ class Claim(Operation):
     @classmethod
     def apply(cls, alias: str, batch: list[Self]) -> None:
         now = connections[alias].ops.adapt_datetimefield_value(timezone.now())
-        # A process has one executor, so they are all for the same worker.
+        # A process has one executor, so they are all for the same worker. The CASE keeps Postgres
+        # off the indexes of pending runs, which it expects to be empty and would read whole.
         statement = f"""UPDATE {_RUNS} SET status = 'running', attempt = attempt + 1,
                 worker = %s, updated_at = %s, started_at = COALESCE(started_at, %s)
             WHERE run_id IN (
                 SELECT run_id FROM {_RUNS} WHERE run_id IN ({sql.marks(batch)})
-                    AND status = 'pending' AND is_head AND cancel_requested_at IS NULL
-                    AND failures < {MAX_FAILURES}
+                    AND CASE WHEN status = 'pending' THEN is_head END
+                    AND cancel_requested_at IS NULL AND failures < {MAX_FAILURES}
                 {sql.locking(alias, "FOR NO KEY UPDATE SKIP LOCKED")})
             RETURNING {sql.columns(Run)}, NOT EXISTS (
                 SELECT 1 FROM {Checkpoint._meta.db_table} c

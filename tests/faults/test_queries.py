@@ -62,3 +62,46 @@ def test_a_first_streamed_run_takes_twelve_statements_and_each_further_step_four
     assert len(counts["11"]) == len(counts["1"]) + 10 * len(SAVING)
     if database:
         assert (counts["trips 1"], counts["trips 11"]) == (4, 14)
+
+
+BACKLOG = """
+from django.db import connection, transaction
+from agentseek.core.access import SERVER
+from agentseek.startup import prepare
+from runs import queue
+from runs.drafts import Draft
+from runs.leases import Claim
+from runs.models import Run
+from runs.schemas import RunCreate
+
+def add(count):
+    body = RunCreate(assistant_id="count", after_seconds=3600)
+    return queue.enqueue([Draft.of(SERVER, None, body) for _ in range(count)])
+
+def rows_read():
+    cursor.execute('''SELECT sum(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class
+        WHERE relname ~ '^agentseek_runs?_' ''')
+    return cursor.fetchone()[0]
+
+prepare(migrates=True)
+cursor = connection.cursor()
+cursor.execute("ALTER TABLE agentseek_runs_run SET (autovacuum_enabled = false)")
+add(300)
+Run.objects.update(status="success", is_head=False)
+cursor.execute("VACUUM ANALYZE")
+claim = Claim(add(300)[0].pk, "worker")
+with transaction.atomic():
+    before = rows_read()
+    Claim.apply("default", [claim])
+    print(claim.result.run.status, rows_read() - before)
+"""
+
+
+def test_a_claim_reads_no_backlog_that_came_after_postgres_last_counted(deploy, postgres_url):
+    files = {"backlog.py": BACKLOG}
+    project = deploy("faults", files=files, PYTHONPATH=".", DATABASE_URL=postgres_url)
+
+    status, rows = project.shell("import backlog").splitlines()[-1].split()
+
+    assert status == "running"
+    assert 0 < int(rows) < 10
