@@ -50,11 +50,9 @@ def defer(alias: str, sql: str, parameters: Sequence[Any], then: OnRows | None =
         then(rows)
 
 
-def fetch(
-    alias: str, model: type[M], sql: str, parameters: Sequence[Any], only: Names = None
-) -> list[M]:
-    """The objects from a statement that selects or returns `columns(model, only)`."""
-    return [as_object(alias, model, row, only) for row in execute(alias, sql, parameters)]
+def fetch(alias: str, model: type[M], sql: str, parameters: Sequence[Any]) -> list[M]:
+    """The objects from a statement that selects or returns `columns(model)`."""
+    return [as_object(alias, model, row) for row in execute(alias, sql, parameters)]
 
 
 def as_object(alias: str, model: type[M], row: Sequence[Any], only: Names = None) -> M:
