@@ -7,6 +7,7 @@ from agentseek.core.db.bridge import db
 from agentseek.core.options import options
 from runs.dispatch import dispatcher
 from runs.execution.executor import Executor
+from runs.models import Run
 from runs.recovery import Reaper
 from runs.sweeper import Chore, chores
 
@@ -27,14 +28,13 @@ class Engine:
     async def start(self) -> None:
         # Connects now, since a process's first dispatch would otherwise be slow.
         dispatcher()
-        todo = chores()
+        todo = chores(*self._polling())
         if self._relay:
             self._relay.start(self._serves)
         if self.executor:
             await self.executor.start()
             # Before the first poll, which then takes over the runs of a killed predecessor.
             await db(Reaper().reap)
-            todo.append(Chore("Looking for runs", options().tick_seconds, self.executor.poll))
         loop = asyncio.get_running_loop()
         self._tasks = [loop.create_task(chore.repeat(), context=Context()) for chore in todo]
 
@@ -50,3 +50,9 @@ class Engine:
         """While stopping: do not wait for step boundaries."""
         if self.executor:
             self.executor.stop_graphs()
+
+    def _polling(self) -> list[Chore]:
+        if self.executor is None:
+            return []
+        tick = options().tick_seconds
+        return [Chore("Taking runs", tick, self.executor.poll, [Run.objects.claimable])]

@@ -1,4 +1,4 @@
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any, Self
 from uuid import UUID
 
@@ -50,8 +50,8 @@ class RunQuerySet(models.QuerySet["Run"]):
         """Pending, with no other run of its thread ahead of it."""
         return self.filter(status="pending", is_head=True)
 
-    def claimable(self) -> Self:
-        due = self.next_in_line().filter(run_at__lte=timezone.now())
+    def claimable(self, now: datetime | None = None) -> Self:
+        due = self.next_in_line().filter(run_at__lte=now or timezone.now())
         return due.filter(cancel_requested_at=None, failures__lt=MAX_FAILURES).order_by("run_at")
 
     def abandoned(self) -> Self:

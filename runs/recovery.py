@@ -18,6 +18,7 @@ from agentseek.core.options import options
 from agentseek.core.project import data_folder, project
 from runs.ending import Ending, end_unheld
 from runs.leases import WORKER_LOST, take_away
+from runs.lookout import Cue
 from runs.models import MAX_FAILURES, Run, RunQuerySet, RunStatus, Worker
 from threads.models import Thread
 from threads.state import read_state
@@ -38,6 +39,13 @@ class Reaper:
         self._in_touch_since = self._last_contact = time.monotonic()
         # For each attempt that looks dead: since when the database could have taken its renewal.
         self._suspects: dict[tuple[UUID, int], float] = {}
+
+    @staticmethod
+    def cues() -> list[Cue]:
+        running = Run.objects.filter(status=RunStatus.RUNNING).order_by("created_at")
+        lapsed = Worker.objects.filter(expires_at__lte=Now())
+        # An embedded worker leaves a lock file to clear away.
+        return [lambda _: running, lambda _: lapsed] if options().embedded else [lambda _: running]
 
     def reap(self) -> None:
         lease, running = options().lease_seconds, Run.objects.filter(status=RunStatus.RUNNING)

@@ -76,11 +76,15 @@ def expire_threads(limit: int) -> tuple[int, int]:
     return len(threads), len(doomed) + len(trimmed)
 
 
+def discarded(now: datetime) -> ThreadQuerySet:
+    return Thread.objects.filter(discard_at__lte=now).order_by("discard_at")
+
+
 def discard_threads(limit: int) -> int:
     """The threads of stateless runs, once nobody can be reading their logs."""
     now = timezone.now()
     being_read = Run.objects.filter(log_expires_at__gt=now, thread=OuterRef("pk"))
-    due = Thread.objects.filter(~Exists(being_read), discard_at__lte=now)
+    due = discarded(now).filter(~Exists(being_read))
     if ids := list(due.values_list("pk", flat=True)[:limit]):
         with atomic():
             _with_ids(_delete(ids)).update(discard_at=now + _REPRIEVE)

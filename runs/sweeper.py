@@ -2,24 +2,28 @@
 
 import asyncio
 import logging
-import time
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import count
 from typing import Generic, TypeVar
 
+from agentseek.core.beats import until_beat
 from agentseek.core.db.bridge import db, is_passing
 from agentseek.core.options import options
 from agentseek.core.project import project
 from agentseek.store.store import sweep_expired
 from runs import retention
 from runs.crons import firing
+from runs.crons.models import Cron
+from runs.lookout import Cue, Lookout
 from runs.models import Run
 from runs.recovery import Reaper, close_abandoned, forget_dead_workers
 from runs.streaming import log
 from runs.streaming.poll import poll_watches
 from runs.webhooks import outbox
+from runs.webhooks.models import Delivery
 from runs.webhooks.sending import Sender
 
 logger = logging.getLogger("agentseek.sweeper")
@@ -34,6 +38,8 @@ class Chore:
     name: str
     seconds: float
     work: Callable[[], Awaitable[object]]
+    # With any, it skips each turn at which none of them has a row.
+    cues: Sequence[Cue] = ()
     # Setting it cuts the pause short.
     alarm: asyncio.Event = field(default_factory=asyncio.Event)
 
@@ -49,8 +55,7 @@ class Chore:
                     _report(self.name, error)
                 is_failing = True
             with suppress(TimeoutError):
-                # On the same beat as the others: waking costs an idle process more than a query.
-                async with asyncio.timeout(self.seconds - time.monotonic() % self.seconds):
+                async with asyncio.timeout(None if self.cues else until_beat(self.seconds)):
                     await self.alarm.wait()
 
 
@@ -66,8 +71,9 @@ class Errands(Chore, Generic[T]):
         seconds: float,
         take: Callable[[Collection[T]], list[T]],
         handle: Callable[[T], Awaitable[None]],
+        cue: Cue,
     ) -> None:
-        super().__init__(name, seconds, self._hand_out)
+        super().__init__(name, seconds, self._hand_out, [cue])
         self._take, self._handle = take, handle
         self._tasks: dict[T, asyncio.Task[None]] = {}
 
@@ -94,29 +100,44 @@ class Errands(Chore, Generic[T]):
             del self._tasks[row]
 
 
-def chores() -> list[Chore]:
+def chores(*more: Chore) -> list[Chore]:
     """Call it on the event loop. Raises ConfigError if the `webhooks` block cannot be obeyed."""
-    tick, config = options().tick_seconds, project()
-    ttl = config.checkpointer.ttl
+    tick, config, reaper = options().tick_seconds, project(), Reaper()
+    ttl, close = config.checkpointer.ttl, partial(close_abandoned, Run.objects.all())
     found = [
-        Chore("Recovering runs", tick, partial(db, Reaper().reap)),
-        Chore("Ending abandoned runs", tick * 2, partial(close_abandoned, Run.objects.all())),
+        *more,
+        Chore("Recovering runs", tick, partial(db, reaper.reap), reaper.cues()),
+        Chore("Ending abandoned runs", tick * 2, close, [lambda _: Run.objects.abandoned()]),
         Chore("Polling for streams", tick, poll_watches),
-        Errands("Firing crons", tick, firing.take_due, firing.fire),
-        Chore("Expiring event logs", tick * 5, _expire_logs),
+        Errands("Firing crons", tick, firing.take_due, firing.fire, Cron.objects.due),
+        Chore("Expiring event logs", tick * 5, _expire_logs, [log.expired, retention.discarded]),
         Chore("Expiring threads", ttl.sweep_interval_minutes * 60, retention.sweep_threads),
         Chore("Purging webhook deliveries", tick * 30, partial(in_batches, outbox.purge)),
         Chore("Forgetting dead workers", 600, partial(db, forget_dead_workers)),
     ]
     if not config.http.disable_webhooks:
         deliver = partial(outbox.deliver, Sender(config))
-        found.append(courier := Errands("Delivering webhooks", tick, outbox.claim, deliver))
+        courier = Errands("Delivering webhooks", tick, outbox.claim, deliver, Delivery.objects.due)
         outbox.wake = partial(asyncio.get_running_loop().call_soon_threadsafe, courier.alarm.set)
+        found.append(courier)
     if minutes := config.store.ttl.sweep_interval_minutes:
         found.append(
             Chore("Expiring store items", minutes * 60, partial(in_batches, sweep_expired))
         )
-    return found
+    return [*found, _calling(found, tick)]
+
+
+def _calling(others: Sequence[Chore], tick: float) -> Chore:
+    """The chore that wakes those with cues."""
+    lookout, turns = Lookout([cue for chore in others for cue in chore.cues]), count()
+
+    async def call() -> None:
+        seen, turn = await db(lookout.look), next(turns)
+        for chore in others:
+            if seen.intersection(chore.cues) and turn % round(chore.seconds / tick) == 0:
+                chore.alarm.set()
+
+    return Chore("Looking for work", tick, call)
 
 
 async def in_batches(sweep: Callable[[int], int]) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 from daphne.server import Server
 from starlette.types import ASGIApp
 from twisted.internet import reactor as _reactor
+from twisted.internet import tcp
 
 from agentseek.core.options import options
 
@@ -28,6 +29,31 @@ class _Valve:
         self.is_open.set()
 
     stopProducing = resumeProducing
+
+
+class _EagerConnection(tcp.Server):
+    """Writes as soon as the loop is free, and asks to hear of room only if the socket had none.
+
+    Twisted always asks first, which costs more than the write does.
+    """
+
+    _has_unsent = _is_due = False
+
+    def startWriting(self) -> None:
+        self._has_unsent = True
+        if not self._is_due:
+            self._is_due = True
+            reactor._asyncioEventloop.call_soon(self._write_now)
+
+    def stopWriting(self) -> None:
+        self._has_unsent = False
+        super().stopWriting()
+
+    def _write_now(self) -> None:
+        self._is_due = False
+        # A reason to close comes up again in the reactor's own attempt, which acts on it.
+        if self._has_unsent and (self.doWrite() or self._has_unsent):
+            super().startWriting()
 
 
 class PacedServer(Server):
@@ -54,6 +80,7 @@ class PacedServer(Server):
         listener = self._listener
         listener.listen(4096)
         self._port = reactor.adoptStreamPort(listener.fileno(), listener.family, self.http_factory)
+        self._port.transport = _EagerConnection
         listener.close()
 
     def stop_listening(self) -> None:

@@ -23,8 +23,8 @@ class CronQuerySet(models.QuerySet["Cron"]):
         except Cron.DoesNotExist:
             raise missing_cron(cron_id) from None
 
-    def due(self) -> Self:
-        return self.filter(next_run_date__lte=now()).order_by("next_run_date")
+    def due(self, moment: datetime | None = None) -> Self:
+        return self.filter(next_run_date__lte=moment or now()).order_by("next_run_date")
 
     def set_enabled(self, enabled: bool) -> int:
         """Pause or resume them, and say how many changed. What a pause missed is not made up."""

@@ -1,11 +1,11 @@
 """Sending a `LiveResponse`: a Channels consumer that hears the client leave."""
 
 import asyncio
-import time
 from typing import Any
 
 from channels.generic.http import AsyncHttpConsumer
 
+from agentseek.core.beats import until_beat
 from agentseek.core.http import LiveResponse, asgi_headers
 
 
@@ -22,23 +22,16 @@ class LiveConsumer(AsyncHttpConsumer):
         # operating-system thread for each message. The hub does that once for the process.
         self.scope, self.base_send = scope, send
         sending, leaving = asyncio.create_task(self.handle()), asyncio.ensure_future(receive())
-        has_left, pause = False, self.response.heartbeat_seconds
+        beating, has_left = asyncio.create_task(self._beat()), False
         try:
-            while not (sending.done() or leaving.done()):
-                # On a whole second, so that many idle streams share one waking of the process.
-                beat = pause - time.monotonic() % 1
-                done, _ = await asyncio.wait(
-                    (sending, leaving), timeout=beat, return_when="FIRST_COMPLETED"
-                )
-                if not done and not self.is_complete:
-                    await self.send_body(self.response.heartbeat, more_body=True)
-            has_left = not sending.done() and not self.is_complete
-            if sending.done():
-                sending.result()
+            done, _ = await asyncio.wait((sending, leaving, beating), return_when="FIRST_COMPLETED")
+            has_left = done == {leaving} and not self.is_complete
+            for task in done - {leaving}:
+                task.result()
         finally:
             # A server that shuts down cancels us. That is not the client leaving.
-            sending.cancel()
-            leaving.cancel()
+            for task in (sending, leaving, beating):
+                task.cancel()
             await asyncio.wait([sending])
             await self.response.chunks.aclose()
             if self.response.on_close:
@@ -52,3 +45,11 @@ class LiveConsumer(AsyncHttpConsumer):
             await self.send_body(chunk, more_body=True)
         self.is_complete = True
         await self.send_body(b"")
+
+    async def _beat(self) -> None:
+        beat = {"type": "http.response.body", "body": self.response.heartbeat, "more_body": True}
+        while True:
+            # On a whole second, which many idle streams share.
+            await asyncio.sleep(self.response.heartbeat_seconds - 1 + until_beat(1))
+            if not self.is_complete:
+                await self.base_send(beat.copy())

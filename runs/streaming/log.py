@@ -1,6 +1,7 @@
 """The event log's rows. All of this is synchronous."""
 
 from collections.abc import Sequence
+from datetime import datetime
 from uuid import UUID
 
 from django.db.models import OuterRef, Subquery
@@ -9,7 +10,7 @@ from django.utils import timezone
 
 from agentseek.core.db import sql
 from agentseek.core.db.bridge import atomic
-from runs.models import Event, Run
+from runs.models import Event, Run, RunQuerySet
 from runs.streaming.frames import Batch
 
 _COLUMNS = ("thread_id", "run_id", "first_id", "count", "last_seq", "data")
@@ -57,9 +58,13 @@ def delete(runs: Sequence[tuple[UUID, UUID]]) -> None:
     Event.objects.filter(thread_id__in=thread_ids, run_id__in=run_ids).delete()
 
 
+def expired(now: datetime) -> RunQuerySet:
+    return Run.objects.filter(log_expires_at__lte=now).order_by("log_expires_at")
+
+
 def expire(limit: int) -> int:
     """Delete up to this many logs whose time is up, and say how many."""
-    due = Run.objects.filter(log_expires_at__lte=timezone.now()).order_by("log_expires_at")
+    due = expired(timezone.now())
     if not due.exists():
         return 0
     with atomic():

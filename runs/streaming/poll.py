@@ -6,8 +6,10 @@ from uuid import UUID
 from django.utils import timezone
 from langchain_core.utils.iter import batch_iterate
 
+from agentseek.core.db import sql
 from agentseek.core.db.bridge import db
-from runs.models import ACTIVE, BRIEF_LOG, Run
+from agentseek.core.options import options
+from runs.models import ACTIVE, BRIEF_LOG, Event, Run
 from runs.streaming.hub import Watch, hub
 from runs.streaming.log import newest_seq
 from threads.models import Thread
@@ -36,10 +38,7 @@ def _behind(watches: list[Watch]) -> list[Watch]:
         }
     threads: dict[UUID, tuple[int, int]] = {}
     for ids in batch_iterate(_CHUNK, {watch.thread_id for watch in watches if not watch.run_id}):
-        found = Thread.objects.filter(pk__in=ids).annotate(newest=newest_seq())
-        threads |= {
-            pk: (seq, rev) for pk, seq, rev in found.values_list("pk", "newest", "revision")
-        }
+        threads |= _positions(ids)
     for ids in batch_iterate(
         _CHUNK, {x.run_id for x in watches if x.run_id and x.run_id not in logged}
     ):
@@ -53,6 +52,16 @@ def _behind(watches: list[Watch]) -> list[Watch]:
         return revision != watch.revision or (watch.seq is not None and seq > watch.seq)
 
     return list(filter(is_behind, watches))
+
+
+def _positions(thread_ids: list[UUID]) -> dict[UUID, tuple[int, int]]:
+    """Each thread's last `seq` and its revision. Plain SQL: most idle streams are of threads."""
+    statement = f"""SELECT thread_id, revision, (
+            SELECT last_seq FROM {Event._meta.db_table} e WHERE e.thread_id = t.thread_id
+            ORDER BY last_seq DESC LIMIT 1)
+        FROM {Thread._meta.db_table} t WHERE thread_id IN ({sql.marks(thread_ids)})"""
+    rows = sql.execute(options().database, statement, [key.hex for key in thread_ids])
+    return {sql.as_uuid(key): (seq or 0, revision) for key, revision, seq in rows}
 
 
 def _keep_logs(run_ids: list[UUID]) -> None:

@@ -1,3 +1,4 @@
+from datetime import datetime
 from typing import Self
 from uuid import uuid4
 
@@ -15,8 +16,8 @@ class DeliveryStatus(models.TextChoices):
 
 
 class DeliveryQuerySet(models.QuerySet["Delivery"]):
-    def due(self) -> Self:
-        return self.filter(next_attempt_at__lte=timezone.now()).order_by("next_attempt_at")
+    def due(self, now: datetime | None = None) -> Self:
+        return self.filter(next_attempt_at__lte=now or timezone.now()).order_by("next_attempt_at")
 
     def light(self) -> Self:
         return self.defer("payload", "secrets")

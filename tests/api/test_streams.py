@@ -1,3 +1,6 @@
+import socket
+from itertools import islice
+
 import pytest
 from langgraph_sdk import get_sync_client
 
@@ -197,6 +200,25 @@ def test_a_thread_stream_carries_new_runs_and_ends_with_its_thread(client, http,
 
     assert [part.event for part in seen] == ["metadata", "custom", "metadata"] * 2
     assert [data["run_id"] for data in data_of(seen, "metadata")[::2]] == runs
+
+
+def test_a_quiet_stream_beats_again_and_again(http, thread):
+    with http.stream("GET", f"/threads/{thread}/stream") as response:
+        assert list(islice(response.iter_lines(), 4)) == [": heartbeat", ""] * 2
+
+
+@pytest.mark.parametrize("size", [10, 8_000_000])
+def test_a_connection_that_is_to_close_gets_its_whole_answer_first(server, client, size):
+    thread = client.threads.create(metadata={"text": "x" * size + "end"})["thread_id"]
+    request = f"GET /threads/{thread} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n"
+
+    with socket.create_connection(("127.0.0.1", server.port), timeout=60) as connection:
+        connection.sendall(request.encode())
+        answer = connection.makefile("rb").read()
+    client.threads.delete(thread)
+
+    assert b"x" * size + b"end" in answer
+    assert answer.endswith(b"}")
 
 
 def test_a_thread_stream_replays_from_the_start_or_from_an_id(client, thread):

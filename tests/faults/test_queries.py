@@ -64,6 +64,51 @@ def test_a_first_streamed_run_takes_twelve_statements_and_each_further_step_four
         assert (counts["trips 1"], counts["trips 11"]) == (4, 14)
 
 
+IDLING = """
+import asyncio, json, re
+from django.db.backends.signals import connection_created
+from agentseek.startup import prepare
+from runs.engine import Engine
+
+asked = []
+
+def note(execute, sql, *rest):
+    asked.append(sorted(set(re.findall(r"agentseek_[a-z]+_(\\w+)", sql))))
+    return execute(sql, *rest)
+
+async def twenty_looks():
+    asked.clear()
+    while sum("cron" in tables for tables in asked) < 20:
+        await asyncio.sleep(0.05)
+
+async def measure():
+    await Engine(serves=True).start()
+    # Every chore takes a first turn whatever there is.
+    await twenty_looks()
+    await twenty_looks()
+    print(json.dumps(asked))
+
+prepare(migrates=True)
+count = lambda connection, **_: connection.execute_wrappers.append(note)
+connection_created.connect(count)
+asyncio.run(measure())
+"""
+
+
+def test_an_idle_process_asks_for_all_its_work_in_one_statement(deploy, mode, services_for):
+    variables = {name: x for name, x in services_for(mode).items() if name == "DATABASE_URL"}
+    variables |= {"PYTHONPATH": ".", "LEASE_SECONDS": "1"}
+    project = deploy("faults", files={"idling.py": IDLING}, **variables)
+
+    asked = json.loads(project.shell("import idling").splitlines()[-1])
+
+    about_crons = {" ".join(tables) for tables in asked if "cron" in tables}
+    assert about_crons == {"cron delivery run thread worker"}
+    # Renewing the lease reads the worker's runs, every second tick at most.
+    assert asked.count(["run"]) <= asked.count(["worker"])
+    assert ["thread"] not in asked
+
+
 BACKLOG = """
 from django.db import connection, transaction
 from agentseek.core.access import SERVER
