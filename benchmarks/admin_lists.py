@@ -113,7 +113,9 @@ def main() -> int:
             stack.callback(own.remove)
             postgres = own.url
         url, folder = new_database(postgres), stack.enter_context(tempfile.TemporaryDirectory())
-        server = stack.enter_context(Deployment(folder, "admin", DATABASE_URL=url)).start()
+        server = stack.enter_context(
+            Deployment(folder, "admin", forks=False, DATABASE_URL=url)
+        ).start()
         converse(server)
         with psycopg.connect(url, autocommit=True) as database:
             multiply(database, arguments.threads)

@@ -38,7 +38,7 @@ def deployed(embedded: bool = False) -> Iterator[Deployment]:
             stack.callback(postgres.remove)
             stack.callback(redis.stop)
             variables |= {"DATABASE_URL": new_database(postgres.url), "REDIS_URL": redis.url}
-        yield stack.enter_context(Deployment(folder, **variables)).start()
+        yield stack.enter_context(Deployment(folder, forks=False, **variables)).start()
 
 
 class Api:

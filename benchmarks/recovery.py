@@ -58,7 +58,7 @@ def main() -> None:
 
         def deploy(**variables: str) -> Deployment:
             folder = stack.enter_context(tempfile.TemporaryDirectory())
-            return stack.enter_context(Deployment(folder, "faults", **variables))
+            return stack.enter_context(Deployment(folder, "faults", forks=False, **variables))
 
         postgres, redis = Postgres(), Redis()
         stack.callback(postgres.remove)

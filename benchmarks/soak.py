@@ -135,7 +135,9 @@ def main() -> None:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         services = {"DATABASE_URL": new_database(postgres.url), "REDIS_URL": redis.url}
         soak = Soak(
-            stack.enter_context(Deployment(folder, "faults", **services)), redis, given.seed
+            stack.enter_context(Deployment(folder, "faults", forks=False, **services)),
+            redis,
+            given.seed,
         )
         started = time.monotonic()
         with ThreadPoolExecutor(CLIENTS + 1) as pool:

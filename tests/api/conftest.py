@@ -12,7 +12,8 @@ def server(mode, services_for, tmp_path_factory):
     if mode in _running:
         yield _running[mode]
         return
-    with Deployment(tmp_path_factory.mktemp(mode), "main", **services_for(mode)) as deployment:
+    folder = tmp_path_factory.mktemp(mode)
+    with Deployment(folder, "main", forks=False, **services_for(mode)) as deployment:
         _running[mode] = deployment.start()
         yield deployment
         del _running[mode]

@@ -1,26 +1,16 @@
 """Running a host project through its own manage.py and servers."""
 
-import subprocess
 import sys
 
 import httpx
 from langgraph_sdk import get_sync_client
 
+from tests.support.server import MANAGE
 from tests.support.services import eventually, free_port
-
-MANAGE = [sys.executable, "manage.py"]
 
 
 def manage(project, *arguments, status=0):
-    done = subprocess.run(
-        [*MANAGE, *arguments],
-        cwd=project.folder,
-        env=project.environment,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        timeout=150,
-    )
+    done = project.run([*MANAGE, *arguments])
     assert done.returncode == status, done.stdout
     return done.stdout
 

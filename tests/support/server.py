@@ -8,15 +8,18 @@ import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 
 import httpx
 from langgraph_sdk import get_client, get_sync_client
 
 from agentseek.core.config import VARIABLES
+from tests.support.forking import Fork
 from tests.support.services import eventually, free_port
 
 PROJECTS = Path(__file__).parents[1] / "projects"
 COMMAND = [sys.executable, "-P", "-m", "agentseek"]
+MANAGE = [sys.executable, "manage.py"]
 
 
 def clean_environment(**variables):
@@ -29,18 +32,21 @@ def clean_environment(**variables):
 class Process:
     """A `serve`, `dev` or `runworker`. What it prints is in `log()`."""
 
-    def __init__(self, command, folder, environment, log_file, url=None):
+    def __init__(self, command, folder, environment, log_file, url=None, forks=False):
         self.log_file, self.url = log_file, url
         with log_file.open("wb") as output:
-            self.popen = subprocess.Popen(
-                command,
-                cwd=folder,
-                env=environment,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=subprocess.STDOUT,
-                start_new_session=True,
-            )
+            if forks and (command[: len(COMMAND)] == COMMAND or command[:2] == MANAGE):
+                self.popen = Fork(command[1:], folder, environment, log_file)
+            else:
+                self.popen = subprocess.Popen(
+                    command,
+                    cwd=folder,
+                    env=environment,
+                    stdin=subprocess.DEVNULL,
+                    stdout=output,
+                    stderr=subprocess.STDOUT,
+                    start_new_session=True,
+                )
         self.pid = self.popen.pid
 
     def log(self):
@@ -69,7 +75,9 @@ class Process:
         return self.popen.wait(60)
 
     def kill(self):
-        if self.popen.returncode is None:
+        if self.popen.poll() is None:
+            # A fork may not have made its group yet.
+            self.popen.kill()
             with suppress(ProcessLookupError):
                 os.killpg(self.pid, signal.SIGKILL)
         self.popen.wait()
@@ -80,10 +88,13 @@ class Deployment:
 
     `project` names a folder of tests/projects to copy. `config` is laid over its langgraph.json,
     `files` are written beside it, and the other keywords are environment variables.
+
+    Its processes are forks: see `tests.support.forking`. With `forks=False` they are started as a
+    user's are, for a test of what a library reads as it is imported, or of time or memory.
     """
 
-    def __init__(self, folder, project=None, config=None, files=None, **variables):
-        self.folder, self.processes = Path(folder), []
+    def __init__(self, folder, project=None, config=None, files=None, forks=True, **variables):
+        self.folder, self.processes, self.forks = Path(folder), [], forks
         self.environment = clean_environment(**variables)
         self.folder.mkdir(parents=True, exist_ok=True)
         if project:
@@ -106,9 +117,12 @@ class Deployment:
 
     def spawn(self, command, url=None, **variables):
         log_file = self.folder / f"process-{len(self.processes)}.log"
-        environment = self.environment | {name: str(x) for name, x in variables.items()}
-        self.processes.append(Process(command, self.folder, environment, log_file, url))
+        self.processes.append(self._start(command, log_file, url, variables))
         return self.processes[-1]
+
+    def _start(self, command, log_file, url, variables):
+        environment = self.environment | {name: str(x) for name, x in variables.items()}
+        return Process(command, self.folder, environment, log_file, url, self.forks)
 
     def serve(self, *arguments, port=None, command="serve", wait=True, **variables):
         """Start a server. It becomes the one that `url`, `client()` and `http()` talk to."""
@@ -130,18 +144,17 @@ class Deployment:
             process.ready()
         return self
 
+    def run(self, command, **variables):
+        """Run a command to its end. Both of its outputs are in `stdout`."""
+        with NamedTemporaryFile() as output:
+            process = self._start(command, Path(output.name), None, variables)
+            try:
+                return subprocess.CompletedProcess(command, process.popen.wait(280), process.log())
+            finally:
+                process.kill()
+
     def command(self, *arguments, **variables):
-        """Run `agentseek-api ...` to its end. Both of its outputs are in `stdout`."""
-        return subprocess.run(
-            [*COMMAND, *arguments],
-            cwd=self.folder,
-            env=self.environment | {name: str(x) for name, x in variables.items()},
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            timeout=280,
-        )
+        return self.run([*COMMAND, *arguments], **variables)
 
     def shell(self, code):
         """Run Python with the project's Django set up, and return what it printed."""
