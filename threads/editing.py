@@ -27,12 +27,18 @@ async def edit_state(
     thread_id: UUID,
     supersteps: Sequence[Sequence[StateUpdate]],
     checkpoint: CheckpointRef = HEAD,
+    revision: int | None = None,
 ) -> RunnableConfig:
-    """Apply the updates, and return the new checkpoint. Racing edits apply one after another."""
+    """Apply the updates, and return the new checkpoint. Racing edits apply one after another.
+
+    With `revision`, it is a Conflict if the thread's state is no longer that one.
+    """
     for tries in count(1):
         thread = await db(Thread.objects.light().kept().find, thread_id)
         if thread.status == ThreadStatus.BUSY:
             raise Conflict("The thread has a pending or running run. Wait for it, or cancel it.")
+        if revision not in (None, thread.revision):
+            raise Conflict("The thread's state has changed.")
         if thread.graph_id is None:
             raise RequestError("The thread has no graph yet. Run one, or set metadata.graph_id.")
         if checkpoint.checkpoint_id:

@@ -75,11 +75,14 @@ async def update(caller: Caller, thread_id: UUID, body: ThreadPatch) -> Thread:
     return await db(threads.patch, thread_id, stamped_metadata(value), ttl)
 
 
-async def update_state(caller: Caller, thread_id: UUID, body: StateUpdate) -> RunnableConfig:
+async def update_state(
+    caller: Caller, thread_id: UUID, body: StateUpdate, revision: int | None = None
+) -> RunnableConfig:
     await _check_editable(caller, thread_id)
     chosen = {"checkpoint_id": body.checkpoint.checkpoint_id or body.checkpoint_id}
     updates = [[GraphUpdate(body.values, body.as_node)]]
-    return await edit_state(caller, thread_id, updates, body.checkpoint.model_copy(update=chosen))
+    checkpoint = body.checkpoint.model_copy(update=chosen)
+    return await edit_state(caller, thread_id, updates, checkpoint, revision)
 
 
 async def search(caller: Caller, query: ThreadSearch) -> list[dict[str, Any]]:

@@ -49,6 +49,8 @@ class Task:
     artifacts: dict[str, Any] = field(default_factory=dict)
     # The ids of the interrupts that it waits on.
     asked: list[str] = field(default_factory=list)
+    # Of its thread, while it waits for an answer.
+    revision: int | None = None
 
     @property
     def id(self) -> str:
@@ -91,11 +93,12 @@ class Task:
             return cls(run, "canceled", ["The conversation went on outside this task."])
         if not state.interrupts:
             pause = f"Paused before {', '.join(state.next)}. Any message on this task continues it."
-            return cls(run, INPUT_REQUIRED, [pause])
+            return cls(run, INPUT_REQUIRED, [pause], revision=thread.revision)
         questions = [{"id": one.id, "value": one.value} for one in state.interrupts]
         texts = [one.value for one in state.interrupts if isinstance(one.value, str)]
         asked = [one.id for one in state.interrupts]
-        return cls(run, INPUT_REQUIRED, [*texts, {"interrupts": questions}], asked=asked)
+        says = [*texts, {"interrupts": questions}]
+        return cls(run, INPUT_REQUIRED, says, asked=asked, revision=thread.revision)
 
     async def reread(self, caller: Caller) -> Self:
         if run := await db(Run.objects.light().filter(pk=self.run.pk).first):
@@ -175,9 +178,10 @@ async def cancel(caller: Caller, assistant: Assistant, task: Task) -> tuple[Task
     if newest.run.pk != task.run.pk:
         return await cancel(caller, assistant, newest)
     if task.state == INPUT_REQUIRED:
-        # LangGraph's way to drop what is left to do. A run that has just come does so itself.
+        # LangGraph's way to drop what is left to do. A run that has come since does so itself.
+        dropping = StateUpdate(as_node=END)
         with suppress(Conflict):
-            await threads.update_state(caller, task.run.thread_id, StateUpdate(as_node=END))
+            await threads.update_state(caller, task.run.thread_id, dropping, task.revision)
     return task, task.follow()
 
 

@@ -249,6 +249,35 @@ def test_a_cancelled_question_is_gone_from_its_thread_and_stays_cancelled_after_
     assert get(http, "asks_twice", task)["status"]["state"] == "TASK_STATE_CANCELED"
 
 
+LATE_CANCEL = """
+import asyncio, httpx
+from agentseek.core.access import SERVER
+from agentseek.gateways import a2a_tasks
+from agentseek.startup import load_project
+from assistants.service import get_runnable
+
+async def cancel_late():
+    assistant = await get_runnable(SERVER, "asks_twice")
+    task = await a2a_tasks.find(SERVER, assistant, {task!r})
+    body = dict(assistant_id="asks_twice", input=dict(messages=["again"]))
+    httpx.post({url!r}, json=body, headers={user!r}, timeout=60).raise_for_status()
+    await a2a_tasks.cancel(SERVER, assistant, task)
+
+load_project()
+asyncio.run(cancel_late())
+"""
+
+
+def test_a_cancel_spares_the_question_of_a_run_that_came_between(server, http, user):
+    task = post(http, "asks_twice", "go")
+    thread = f"{server.url}/threads/{task['contextId']}"
+
+    server.shell(LATE_CANCEL.format(task=task["id"], url=f"{thread}/runs/wait", user=user))
+
+    assert http.get(thread).json()["status"] == "interrupted"
+    assert get(http, "asks_twice", task)["status"]["state"] == "TASK_STATE_CANCELED"
+
+
 def test_a_first_message_that_is_sent_again_starts_one_task(http):
     same = {"contextId": "resent", "messageId": "1"}
     with ThreadPoolExecutor(4) as pool:
