@@ -70,8 +70,8 @@ def _enqueue(drafts: Sequence[Draft]) -> list[Run | RequestError]:
         sql.insert_objects(alias, [new[key] for key in sorted(new)], "ON CONFLICT DO NOTHING")
     threads: dict[UUID, Thread] = {}
     sql.defer(alias, *_locking({x.thread_id for x in drafts}), partial(_keep, threads))
-    # This query takes the deferred one along.
     found = assistants.find_runnable([(x.assistant_id, x.assistant_filter) for x in drafts])
+    sql.catch_up(alias)
     outcomes: list[Run | RequestError] = []
     unsaved: dict[UUID, tuple[Run, dict[str, Any]]] = {}
     for draft, assistant in zip(drafts, found, strict=True):

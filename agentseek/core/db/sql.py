@@ -50,6 +50,12 @@ def defer(alias: str, sql: str, parameters: Sequence[Any], then: OnRows | None =
         then(rows)
 
 
+def catch_up(alias: str) -> None:
+    """Send what has been deferred, unless a query has taken it along."""
+    if bundle := current_bundle(connections[alias]):
+        bundle.send()
+
+
 def fetch(alias: str, model: type[M], sql: str, parameters: Sequence[Any]) -> list[M]:
     """The objects from a statement that selects or returns `columns(model)`."""
     return [as_object(alias, model, row) for row in execute(alias, sql, parameters)]
