@@ -1,3 +1,4 @@
+import gc
 import os
 from contextlib import ExitStack
 from uuid import uuid4
@@ -11,6 +12,12 @@ from tests.support.services import Postgres, Redis, new_database
 SHARING = {name: name for name in ("admin", "api", "auth", "gateways", "protocol")} | {
     "values": "api"
 }
+
+
+def pytest_collection_finish():
+    # Else each full collection walks every module that the tests import.
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.hookimpl(tryfirst=True)

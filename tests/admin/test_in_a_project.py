@@ -1,6 +1,5 @@
 """The pages inside a Django project that has its own admin sites, users and transactions."""
 
-import subprocess
 import sys
 
 import pytest
@@ -10,13 +9,8 @@ import pytest
 def test_the_pages_join_a_projects_admin_and_leave_its_index_alone(deploy, alias):
     project = deploy("admin_host", ALIAS=alias, DJANGO_SETTINGS_MODULE="helpdesk.settings")
 
-    done = subprocess.run(
-        [sys.executable, "-m", "django", "shell", "--no-imports", "-c", "import visits"],
-        cwd=project.folder,
-        env=project.environment,
-        capture_output=True,
-        text=True,
-        timeout=150,
+    done = project.run(
+        [sys.executable, "-m", "django", "shell", "--no-imports", "-c", "import visits"]
     )
 
-    assert "The visit is over." in done.stdout, done.stderr
+    assert "The visit is over." in done.stdout, done.stdout

@@ -3,7 +3,8 @@
 import os
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
-from multiprocessing import get_context
+
+from tests.support.forking import forks
 
 _IMPORTS = """
 import asyncio
@@ -32,7 +33,7 @@ _names = {}
 def inside_of(deployment):
     """Gives `evaluate(expression, **variables)`. `statements=` are executed before it."""
     arguments = (str(deployment.folder), deployment.environment)
-    with ProcessPoolExecutor(1, get_context("spawn"), _set_up, arguments) as process:
+    with ProcessPoolExecutor(1, forks, _set_up, arguments) as process:
         # So that it starts while the deployment does.
         process.submit(int)
 

@@ -5,8 +5,9 @@ import sys
 import httpx
 from langgraph_sdk import get_sync_client
 
-from tests.support.server import MANAGE
 from tests.support.services import eventually, free_port
+
+MANAGE = [sys.executable, "manage.py"]
 
 
 def manage(project, *arguments, status=0):

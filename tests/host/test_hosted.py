@@ -8,8 +8,8 @@ from langgraph_sdk.errors import ConflictError, NotFoundError, PermissionDeniedE
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
-from tests.host.support import Member, append, manage, start
-from tests.support.server import MANAGE, Deployment
+from tests.host.support import MANAGE, Member, append, manage, start
+from tests.support.server import Deployment
 
 CHANNELS_AND_LAX_CORS = """
 INSTALLED_APPS += ["daphne", "channels"]

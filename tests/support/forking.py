@@ -10,18 +10,12 @@ import runpy
 import subprocess
 import sys
 
-_LIBRARIES = [
-    *("langchain_core.language_models.fake_chat_models", "langgraph.graph", "langgraph.prebuilt"),
-    *("langgraph_sdk", "langsmith.run_helpers", "psycopg", "redis.asyncio", "celery.app.base"),
-    *("django.contrib.admin", "django.core.management", "django.db.migrations"),
-    *("twisted.internet.asyncioreactor", "twisted.web.http", "starlette.applications", "filelock"),
-]
-_context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload([*_LIBRARIES, __name__])
+forks = multiprocessing.get_context("forkserver")
+forks.set_forkserver_preload(["tests.support.libraries", __name__])
 
 
-class Fork(_context.Process):
-    """`python -P -m module ...` or `python script ...`, with the methods of a `Popen`."""
+class Fork(forks.Process):
+    """`python [-P] -m module`, `python -c code` or `python script`, with the look of a `Popen`."""
 
     def __init__(self, arguments, folder, environment, log_file):
         super().__init__(target=_run, args=(arguments, folder, environment, log_file))
@@ -50,9 +44,17 @@ def _run(arguments, folder, environment, log_file):
         os.dup2(output.fileno(), 1)
         os.dup2(output.fileno(), 2)
     sys.path[:0] = filter(None, environment.get("PYTHONPATH", "").split(os.pathsep))
-    if arguments[:2] == ["-P", "-m"]:
-        sys.argv = arguments[2:]
-        runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
+    if arguments[0] == "-P":
+        del arguments[0]
     else:
-        sys.argv, sys.path = arguments, [str(folder), *sys.path]
-        runpy.run_path(sys.argv[0], run_name="__main__")
+        sys.path.insert(0, str(folder))
+    match arguments:
+        case ["-m", *rest]:
+            sys.argv = rest
+            runpy.run_module(rest[0], run_name="__main__", alter_sys=True)
+        case ["-c", code, *rest]:
+            sys.argv = ["-c", *rest]
+            exec(code, {"__name__": "__main__"})
+        case _:
+            sys.argv = arguments
+            runpy.run_path(arguments[0], run_name="__main__")

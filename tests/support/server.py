@@ -19,7 +19,6 @@ from tests.support.services import eventually, free_port
 
 PROJECTS = Path(__file__).parents[1] / "projects"
 COMMAND = [sys.executable, "-P", "-m", "agentseek"]
-MANAGE = [sys.executable, "manage.py"]
 
 
 def clean_environment(**variables):
@@ -35,7 +34,7 @@ class Process:
     def __init__(self, command, folder, environment, log_file, url=None, forks=False):
         self.log_file, self.url = log_file, url
         with log_file.open("wb") as output:
-            if forks and (command[: len(COMMAND)] == COMMAND or command[:2] == MANAGE):
+            if forks and command[0] == sys.executable:
                 self.popen = Fork(command[1:], folder, environment, log_file)
             else:
                 self.popen = subprocess.Popen(
