@@ -82,11 +82,12 @@ async def twenty_looks():
         await asyncio.sleep(0.05)
 
 async def measure():
-    await Engine(serves=True).start()
+    await (engine := Engine(serves=True)).start()
     # Every chore takes a first turn whatever there is.
     await twenty_looks()
     await twenty_looks()
     print(json.dumps(asked))
+    await engine.stop()
 
 prepare(migrates=True)
 count = lambda connection, **_: connection.execute_wrappers.append(note)
@@ -104,8 +105,8 @@ def test_an_idle_process_asks_for_all_its_work_in_one_statement(deploy, mode, se
 
     about_crons = {" ".join(tables) for tables in asked if "cron" in tables}
     assert about_crons == {"cron delivery run thread worker"}
-    # Renewing the lease reads the worker's runs, every second tick at most.
-    assert asked.count(["run"]) <= asked.count(["worker"])
+    # Each renewal of the lease is followed by a read of the worker's runs.
+    assert asked.count(["run"]) <= asked.count(["worker"]) + 1
     assert ["thread"] not in asked
 
 

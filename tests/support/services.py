@@ -95,7 +95,9 @@ class Postgres:
         self.process.wait()
 
     def remove(self):
-        self.stop()
+        # At once: a clean stop would first sync every test's database.
+        self.process.send_signal(signal.SIGQUIT)
+        self.process.wait()
         shutil.rmtree(self.folder)
 
 
