@@ -27,8 +27,10 @@ from threads.summary import Summary
 _RUNS, _THREADS = Run._meta.db_table, Thread._meta.db_table
 _OF_THREAD = f"FROM {_RUNS} r WHERE r.thread_id = {_THREADS}.thread_id"
 _HAS_HEAD = f"EXISTS (SELECT 1 {_OF_THREAD} AND r.is_head)"
-_STATUS = f"""CASE WHEN {_HAS_HEAD} OR EXISTS (SELECT 1 {_OF_THREAD} AND r.status = 'pending')
-    THEN 'busy' ELSE COALESCE({{}}, resting_status) END"""
+# As `RunQuerySet.active`.
+_ACTIVE = f"{_OF_THREAD} AND r.ended_at IS NULL"
+_STATUS = f"""CASE WHEN EXISTS (SELECT 1 {_ACTIVE}) THEN 'busy'
+    ELSE COALESCE({{}}, resting_status) END"""
 
 
 @dataclass(frozen=True)
@@ -123,7 +125,7 @@ def advance_queues(alias: str, changes: Mapping[UUID, Mapping[str, Any]]) -> Non
     statement = f"""UPDATE {_RUNS} SET is_head = true,
             seq_base = (SELECT event_seq FROM {_THREADS} t WHERE t.thread_id = {_RUNS}.thread_id)
         WHERE run_id IN (
-            SELECT (SELECT r.run_id {_OF_THREAD} AND r.status = 'pending' ORDER BY r.run_at LIMIT 1)
+            SELECT (SELECT r.run_id {_ACTIVE} ORDER BY r.run_at LIMIT 1)
             FROM {_THREADS} WHERE thread_id IN ({sql.marks(changes)}) AND NOT {_HAS_HEAD})
         RETURNING run_id, run_at <= %s"""
     due_by = connections[alias].ops.adapt_datetimefield_value(now)

@@ -43,8 +43,10 @@ class Lease(Fence):
         alias, known = options().database, {lease.token: lease.is_cancelled for lease in fences}
         if bundle := current_bundle(connections[alias]):
             # An attempt only rises and a cancel is never withdrawn, so totals show any change.
-            totals = f"""SELECT count(*) = %s AND sum(attempt) = %s AND count(cancelled_at) = %s
-                FROM ({_locking(alias, known)}) AS runs WHERE status = 'running'"""
+            # With the status in a WHERE, Postgres might search all running runs for these.
+            totals = f"""SELECT count(*) FILTER (WHERE status = 'running') = %s
+                AND sum(attempt) = %s AND count(cancelled_at) = %s
+                FROM ({_locking(alias, known)}) AS runs"""
             expected = len(known), sum(attempt for _, attempt in known), sum(known.values())
             bundle.expect(totals, [*expected, *(run_id.hex for run_id, _ in known)])
         return bundle is not None

@@ -40,7 +40,8 @@ class RunQuerySet(models.QuerySet["Run"]):
             raise NotFound(f"There is no run {run_id} here.") from None
 
     def active(self) -> Self:
-        return self.filter(status__in=ACTIVE)
+        # Not by status: Postgres, expecting few, would search all pending runs for one thread's.
+        return self.filter(ended_at=None)
 
     def due(self) -> Self:
         """Running or about to, unlike a run that has been put off."""
@@ -129,8 +130,8 @@ class Run(models.Model):
             models.Index(fields=["status", "created_at"], name="agentseek_run_status"),
             models.Index(
                 fields=["thread", "run_at"],
-                condition=Q(status="pending"),
-                name="agentseek_run_waiting",
+                condition=Q(ended_at__isnull=True),
+                name="agentseek_run_active",
             ),
             models.Index(
                 fields=["run_at"],

@@ -231,9 +231,9 @@ class Migration(migrations.Migration):
                     models.Index(fields=["created_at"], name="agentseek_run_created"),
                     models.Index(fields=["status", "created_at"], name="agentseek_run_status"),
                     models.Index(
-                        condition=models.Q(("status", "pending")),
+                        condition=models.Q(("ended_at__isnull", True)),
                         fields=["thread", "run_at"],
-                        name="agentseek_run_waiting",
+                        name="agentseek_run_active",
                     ),
                     models.Index(
                         condition=models.Q(("is_head", True), ("status", "pending")),

@@ -10,7 +10,7 @@ from django.db import Error
 from agentseek.core.db.bridge import db, is_passing
 from agentseek.core.db.packing import unpack
 from agentseek.core.errors import Gone
-from runs.models import Run
+from runs.models import ACTIVE, Run
 from runs.streaming import log
 from runs.streaming.frames import END, Batch, Frame
 from runs.streaming.hub import Watch
@@ -49,8 +49,8 @@ class RunReader(Watch):
             if notice.has_ended:
                 return notice.result and unpack(notice.result)
             if notice.batch is None:
-                is_active = Run.objects.active().filter(pk=self.run_id).exists
-                if not await _patiently(is_active):
+                statuses = Run.objects.filter(pk=self.run_id).values_list("status", flat=True)
+                if await _patiently(statuses.first) not in ACTIVE:
                     return None
 
     async def _batches(self) -> AsyncIterator[Batch]:

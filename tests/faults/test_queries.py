@@ -112,10 +112,12 @@ def test_an_idle_process_asks_for_all_its_work_in_one_statement(deploy, mode, se
 
 BACKLOG = """
 from django.db import connection, transaction
+from django.utils.timezone import now
 from agentseek.core.access import SERVER
 from agentseek.startup import prepare
 from runs import queue
 from runs.drafts import Draft
+from runs.ending import Ending, end_unheld
 from runs.leases import Claim
 from runs.models import Run
 from runs.schemas import RunCreate
@@ -133,21 +135,31 @@ prepare(migrates=True)
 cursor = connection.cursor()
 cursor.execute("ALTER TABLE agentseek_runs_run SET (autovacuum_enabled = false)")
 add(300)
-Run.objects.update(status="success", is_head=False)
+# Many ended runs to a thread, and enough of them that no plan reads the table.
+cursor.execute("SELECT * FROM agentseek_runs_run LIMIT 0")
+others = ", ".join(f'"{column.name}"' for column in cursor.description if column.name != "run_id")
+Run.objects.update(status="success", is_head=False, ended_at=now())
+cursor.execute(f'''INSERT INTO agentseek_runs_run (run_id, {others})
+    SELECT gen_random_uuid(), {others} FROM agentseek_runs_run, generate_series(1, 30)''')
 cursor.execute("VACUUM ANALYZE")
 claim = Claim(add(300)[0].pk, "worker")
 with transaction.atomic():
     before = rows_read()
     Claim.apply("default", [claim])
-    print(claim.result.run.status, rows_read() - before)
+    run = claim.result.run
+    assert run.thread.runs.active().count() == 1
+    end_unheld("default", [Ending(run, "success")])
+    read = rows_read() - before
+    print(Run.objects.get(pk=run.pk).status, read)
+    transaction.set_rollback(True)
 """
 
 
-def test_a_claim_reads_no_backlog_that_came_after_postgres_last_counted(deploy, postgres_url):
+def test_a_run_reads_no_backlog_that_came_after_postgres_last_counted(deploy, postgres_url):
     files = {"backlog.py": BACKLOG}
     project = deploy("faults", files=files, PYTHONPATH=".", DATABASE_URL=postgres_url)
 
     status, rows = project.shell("import backlog").splitlines()[-1].split()
 
-    assert status == "running"
-    assert 0 < int(rows) < 10
+    assert status == "success"
+    assert 0 < int(rows) < 30
