@@ -25,6 +25,8 @@ def memory(deployment: Deployment) -> str:
 
 async def at_rest(deployment: Deployment, seconds: float = 10) -> str:
     processes = [psutil.Process(process.pid) for process in deployment.processes]
+    # Starting, or opening the streams, is not yet rest.
+    await asyncio.sleep(3)
     for process in processes:
         process.cpu_percent()
     await asyncio.sleep(seconds)
@@ -53,7 +55,6 @@ async def measure(deployment: Deployment, runs: int) -> None:
         await sleepers
 
         streams = [await api.session.get(f"/threads/{thread}/stream") for thread in threads]
-        await asyncio.sleep(2)
         print("2,000 idle streams:", await at_rest(deployment))
         for stream in streams:
             stream.close()
