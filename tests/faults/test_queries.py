@@ -147,6 +147,7 @@ with transaction.atomic():
     before = rows_read()
     Claim.apply("default", [claim])
     run = claim.result.run
+    print(run.status, rows_read() - before)
     assert run.thread.runs.active().count() == 1
     end_unheld("default", [Ending(run, "success")])
     read = rows_read() - before
@@ -159,7 +160,11 @@ def test_a_run_reads_no_backlog_that_came_after_postgres_last_counted(deploy, po
     files = {"backlog.py": BACKLOG}
     project = deploy("faults", files=files, PYTHONPATH=".", DATABASE_URL=postgres_url)
 
-    status, rows = project.shell("import backlog").splitlines()[-1].split()
+    claimed, ended = project.shell("import backlog").splitlines()[-2:]
 
+    status, rows = claimed.split()
+    assert status == "running"
+    assert 0 < int(rows) < 10
+    status, rows = ended.split()
     assert status == "success"
     assert 0 < int(rows) < 30
