@@ -47,9 +47,8 @@ class LiveConsumer(AsyncHttpConsumer):
         await self.send_body(b"")
 
     async def _beat(self) -> None:
-        beat = {"type": "http.response.body", "body": self.response.heartbeat, "more_body": True}
         while True:
             # On a whole second, which many idle streams share.
             await asyncio.sleep(self.response.heartbeat_seconds - 1 + until_beat(1))
             if not self.is_complete:
-                await self.base_send(beat.copy())
+                await self.send_body(self.response.heartbeat, more_body=True)
