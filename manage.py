@@ -1,7 +1,7 @@
 #!/usr/bin/env python
 """The same as the `agentseek-api` command."""
 
-from agentseek.cli import main
+from agentseek.process.cli import main
 
 if __name__ == "__main__":
     main()

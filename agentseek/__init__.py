@@ -6,15 +6,25 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from agentseek.console import register as register_admin
     from agentseek.core.config import apply_env, load_config
-    from agentseek.core.errors import Conflict, Invalid, NotFound
-    from agentseek.host import APPS, wrap_asgi
-    from agentseek.host.calls import cancel_run, erase_user, resume_run, start_run
+    from agentseek.core.errors import Conflict, Gone, Invalid, LimitExceeded, NotFound, Suspended
+    from agentseek.host import APPS
     from agentseek.host.owners import user_namespace
+    from agentseek.host.python_api import (
+        cancel_run,
+        delete_thread,
+        erase_user,
+        resume_run,
+        set_limits,
+        start_run,
+        suspend_tenant,
+    )
     from agentseek.host.router import DatabaseRouter
     from agentseek.host.sessions import session_auth
-    from agentseek.launch import run_server
+    from agentseek.process.launch import run_server, wrap_asgi
     from checkpoints.saver import DjangoSaver
     from runs.models import Run
+    from runs.once.calls import once
+    from runs.once.naming import OnceError, idempotency_key
     from runs.signals import run_ended, run_paused
     from threads.models import Thread
 
@@ -24,23 +34,32 @@ _HOMES = {
     "Conflict": "agentseek.core.errors",
     "DatabaseRouter": "agentseek.host.router",
     "DjangoSaver": "checkpoints.saver",
+    "Gone": "agentseek.core.errors",
     "Invalid": "agentseek.core.errors",
+    "LimitExceeded": "agentseek.core.errors",
     "NotFound": "agentseek.core.errors",
+    "OnceError": "runs.once.naming",
     "Run": "runs.models",
+    "Suspended": "agentseek.core.errors",
     "Thread": "threads.models",
     "apply_env": "agentseek.core.config",
-    "cancel_run": "agentseek.host.calls",
-    "erase_user": "agentseek.host.calls",
+    "cancel_run": "agentseek.host.python_api",
+    "delete_thread": "agentseek.host.python_api",
+    "erase_user": "agentseek.host.python_api",
+    "idempotency_key": "runs.once.naming",
     "load_config": "agentseek.core.config",
+    "once": "runs.once.calls",
     "register_admin": "agentseek.console:register",
-    "resume_run": "agentseek.host.calls",
+    "resume_run": "agentseek.host.python_api",
     "run_ended": "runs.signals",
     "run_paused": "runs.signals",
-    "run_server": "agentseek.launch",
+    "run_server": "agentseek.process.launch",
     "session_auth": "agentseek.host.sessions",
-    "start_run": "agentseek.host.calls",
+    "set_limits": "agentseek.host.python_api",
+    "start_run": "agentseek.host.python_api",
+    "suspend_tenant": "agentseek.host.python_api",
     "user_namespace": "agentseek.host.owners",
-    "wrap_asgi": "agentseek.host",
+    "wrap_asgi": "agentseek.process.launch",
 }
 
 __all__ = [
@@ -48,21 +67,30 @@ __all__ = [
     "Conflict",
     "DatabaseRouter",
     "DjangoSaver",
+    "Gone",
     "Invalid",
+    "LimitExceeded",
     "NotFound",
+    "OnceError",
     "Run",
+    "Suspended",
     "Thread",
     "apply_env",
     "cancel_run",
+    "delete_thread",
     "erase_user",
+    "idempotency_key",
     "load_config",
+    "once",
     "register_admin",
     "resume_run",
     "run_ended",
     "run_paused",
     "run_server",
     "session_auth",
+    "set_limits",
     "start_run",
+    "suspend_tenant",
     "user_namespace",
     "wrap_asgi",
 ]

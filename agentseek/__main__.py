@@ -1,3 +1,3 @@
-from agentseek.cli import main
+from agentseek.process.cli import main
 
 main()

@@ -6,16 +6,17 @@ import secrets
 
 from filelock import FileLock
 
+from agentseek.core import licensed
 from agentseek.core.config import apply_env, config_file, load_config
 from agentseek.core.db.urls import database_settings, sqlite_settings
 from agentseek.core.errors import ConfigError
-from agentseek.core.options import Options
+from agentseek.core.options import Options, parse_options
 from agentseek.core.project import chosen_project, data_folder, use_project
 from agentseek.host import APPS
 
 
 def _variable(name: str) -> str:
-    return os.environ.get(name, "").strip()
+    return _stand_ins[name][1] if name in _stand_ins else os.environ.get(name, "").strip()
 
 
 def _listed(name: str) -> list[str]:
@@ -31,12 +32,17 @@ def _kept_secret_key() -> str:
         return file.read_text().strip()
 
 
+# For a variable of ours that is not set: the name and the value of the licensed server's.
+_stand_ins: dict[str, tuple[str, str]] = {}
 _file = config_file(_variable("AGENTSEEK_CONFIG") or ".")
 # Commands such as `init` and `help` work where there is no project, and leave nothing behind.
 _config = chosen_project() or (load_config(_file) if _file.exists() else None)
 if _config:
-    use_project(_config)
     apply_env(_config)
+    _stand_ins = licensed.stand_ins(_config)
+    _config = licensed.with_http_variables(_config)
+    use_project(_config)
+_sources = {ours: name for ours, (name, _) in _stand_ins.items()}
 
 BASE_DIR = _config.folder if _config else _file.parent
 _dev = _variable("AGENTSEEK_DEV") == "1"
@@ -55,14 +61,14 @@ if _url := _variable("DATABASE_URL"):
     try:
         DATABASES = {"default": database_settings(_url, BASE_DIR)}
     except ConfigError as error:
-        raise ConfigError(f"DATABASE_URL: {error}") from None
+        raise ConfigError(f"{_sources.get('DATABASE_URL', 'DATABASE_URL')}: {error}") from None
 elif _config:
     DATABASES = {"default": sqlite_settings(data_folder(BASE_DIR) / "db.sqlite3")}
 
-if "REDIS_URL" in AGENTSEEK and not _variable("REDIS_URL").startswith(("redis://", "rediss://")):
-    raise ConfigError("REDIS_URL: expected redis://host:port/number, or rediss:// for TLS")
+parse_options(AGENTSEEK, _sources)
 if "REDIS_URL" in AGENTSEEK and _config and "sqlite" in DATABASES["default"]["ENGINE"]:
-    raise ConfigError("REDIS_URL needs Postgres. Set DATABASE_URL to one, or unset REDIS_URL.")
+    _name = _sources.get("REDIS_URL", "REDIS_URL")
+    raise ConfigError(f"{_name} needs Postgres. Set DATABASE_URL to one, or unset {_name}.")
 
 SECRET_KEY = _variable("SECRET_KEY") or (_kept_secret_key() if _config else secrets.token_hex())
 DEBUG = False

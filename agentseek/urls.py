@@ -1,7 +1,7 @@
 """The API's URLs, for `include("agentseek.urls")`. They give it its place, and names to reverse.
 
 The ASGI wrapper answers them. Django's own handler would skip the Host and Origin checks, and
-start no engine, so through it they all refuse.
+start no runtime, so through it they all refuse.
 """
 
 from typing import Any
@@ -18,6 +18,7 @@ from agentseek.host.checks import setting_faults
 @csrf_exempt
 def _unwrapped(request: HttpRequest, **_: Any) -> HttpResponse:
     advice = "Serve the site over ASGI, with `application = agentseek.wrap_asgi(application)`."
+    advice += " In a test, use `agentseek.testing.client()`."
     return reply({"detail": f"This request did not pass AgentSeek's wrapper. {advice}"}, 503)
 
 
@@ -25,6 +26,6 @@ app_name = "agentseek"
 urlpatterns: list[URLPattern] = []
 # Else `manage.py check` would end in a traceback here, before it had explained the fault.
 if is_standalone() or not setting_faults():
-    from agentseek.api import api_patterns
+    from agentseek.web.api import api_patterns
 
     urlpatterns += [URLPattern(x.pattern, _unwrapped, name=x.name) for x in api_patterns]

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
+from functools import partial
 from typing import Any
 
 from langchain_core.utils.pydantic import create_model_v2
@@ -10,6 +11,7 @@ from langgraph.channels import BaseChannel
 from langgraph.pregel import Pregel
 
 from agentseek.core.access import Caller
+from agentseek.core.compat.pydantic import standard_typed_dicts
 from agentseek.core.errors import NotFound
 from assistants.graphs import Graph, open_graph
 from assistants.models import Assistant
@@ -52,14 +54,15 @@ def _open(caller: Caller, assistant: Assistant) -> AbstractAsyncContextManager[G
 
 
 def _schemas_of(graph: Graph) -> dict[str, Any]:
-    context = _or_none(graph.get_context_jsonschema)
-    return {
-        "input_schema": _or_none(graph.get_input_jsonschema),
-        "output_schema": _or_none(graph.get_output_jsonschema),
-        "state_schema": _or_none(lambda: _state_schema(graph)),
-        "config_schema": context,
-        "context_schema": context,
-    }
+    with standard_typed_dicts():
+        context = _or_none(graph.get_context_jsonschema)
+        return {
+            "input_schema": _or_none(graph.get_input_jsonschema),
+            "output_schema": _or_none(graph.get_output_jsonschema),
+            "state_schema": _or_none(lambda: _state_schema(graph)),
+            "config_schema": context,
+            "context_schema": context,
+        }
 
 
 def _state_schema(graph: Graph) -> dict[str, Any]:
@@ -67,11 +70,13 @@ def _state_schema(graph: Graph) -> dict[str, Any]:
     for name in graph.stream_channels_list:
         if isinstance(channel := graph.channels[name], BaseChannel):
             field = {name: (channel.UpdateType, None)}
-            is_described = _or_none(
-                create_model_v2(name, field_definitions=field).model_json_schema
-            )
+            is_described = _or_none(partial(_model_schema, name, field))
             fields |= field if is_described else {name: (Any, None)}
-    return create_model_v2(graph.get_name("State"), field_definitions=fields).model_json_schema()
+    return _model_schema(graph.get_name("State"), fields)
+
+
+def _model_schema(name: str, fields: dict[str, Any]) -> dict[str, Any]:
+    return create_model_v2(name, field_definitions=fields).model_json_schema()
 
 
 def _or_none(schema: Callable[[], dict[str, Any] | None]) -> dict[str, Any] | None:

@@ -2,16 +2,13 @@
 
 import asyncio
 import copy
-import inspect
 import logging
-from collections.abc import AsyncIterator, Callable, Collection
+from collections.abc import AsyncIterator, Collection
 from contextlib import (
-    AbstractAsyncContextManager,
-    AbstractContextManager,
     AsyncExitStack,
     asynccontextmanager,
 )
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import fields, is_dataclass
 from functools import cache, lru_cache
 from typing import Any
 
@@ -20,15 +17,19 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.graph import END, START, StateGraph
 from langgraph.pregel import Pregel
-from langgraph_sdk.runtime import AccessContext, _ExecutionRuntime, _ReadRuntime
 from pydantic import BaseModel
 
-from agentseek.core.db.borrowers import factory_threads
+from agentseek.core.compat.parts import NotInstalled
+from agentseek.core.compat.pregel import ambient_config
+from agentseek.core.compat.sdk import AccessContext, server_runtime
+from agentseek.core.db.thread_pools import factory_threads
 from agentseek.core.encoding import describe_error
 from agentseek.core.errors import Invalid, NotFound, RequestError
 from agentseek.core.imports import import_object
 from agentseek.core.project import project
 from agentseek.store.store import project_store
+from assistants.factories import Factory
+from assistants.graph_config import factory_config
 
 logger = logging.getLogger("agentseek.graphs")
 
@@ -39,26 +40,6 @@ _READ_SECONDS = 30
 
 class FactoryError(RequestError):
     """Outside a run, a factory gave no graph. Most often it refused a client's context."""
-
-
-@dataclass(frozen=True)
-class Factory:
-    build: Callable[..., Any]
-    # For each parameter that it takes: its name, if it has to be passed by name, and what it gets.
-    parameters: tuple[tuple[str | None, str], ...]
-
-    async def call(self, config: RunnableConfig, runtime: Any, stack: AsyncExitStack) -> Any:
-        given = {"config": config, "runtime": runtime}
-        args = [given[what] for name, what in self.parameters if name is None]
-        kwargs = {name: given[what] for name, what in self.parameters if name is not None}
-        made = self.build(*args, **kwargs)
-        if inspect.isawaitable(made):
-            made = await made
-        if isinstance(made, AbstractAsyncContextManager):
-            return await stack.enter_async_context(made)
-        if isinstance(made, AbstractContextManager):
-            return stack.enter_context(made)
-        return made
 
 
 @cache
@@ -99,18 +80,15 @@ async def open_graph(
         yield _attach(source, saver)
         return
     user = config["configurable"].get("langgraph_auth_user")
-    shared: dict[str, Any] = {"user": user, "store": project_store()}
-    runtime = (
-        _ExecutionRuntime(access_context=purpose, context=context, **shared)
-        if purpose == "threads.create_run"
-        else _ReadRuntime(access_context=purpose, **shared)
-    )
+    runtime = source.takes_runtime and server_runtime(purpose, user, project_store(), context)
+    config = factory_config(config, is_for_execution=purpose == "threads.create_run")
     async with AsyncExitStack() as stack:
         if purpose != "threads.create_run":  # A run has connections of its own.
-            stack.enter_context(factory_threads.lent())
+            stack.enter_context(factory_threads.activated())
         try:
             async with asyncio.timeout(None if purpose == "threads.create_run" else _READ_SECONDS):
-                made = await source.call(config, runtime, stack)
+                with ambient_config(config, project_store(), context):
+                    made = await source.call(config, runtime, stack)
             if not isinstance(made, Pregel | StateGraph):
                 kind = type(made).__name__
                 raise TypeError(f"The factory of {graph_id!r} gave {kind}, not a graph.")
@@ -147,26 +125,9 @@ def _load(graph_id: str, spec: str) -> Graph | Factory:
             return _compiled(graph_id, found)
         if not callable(found):
             raise TypeError(f"it is {type(found).__name__}, not a graph or a factory of graphs")
-        return Factory(found, _factory_parameters(found))
-    except (TypeError, ValueError) as error:
+        return Factory.of(found)
+    except (TypeError, ValueError, NotInstalled) as error:
         raise config.error(key, f"{spec}: {error}") from error
-
-
-def _factory_parameters(build: Callable[..., Any]) -> tuple[tuple[str | None, str], ...]:
-    taken: dict[str, str | None] = {}
-    for parameter in inspect.signature(build).parameters.values():
-        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
-            continue
-        # The annotation is read as text, since it is often imported for type checkers alone.
-        annotation = str(parameter.annotation)
-        what = "runtime" if "Runtime" in annotation else "config"
-        is_asked_for = what == "runtime" or "config" in f"{annotation} {parameter.name}".lower()
-        is_required = parameter.default is parameter.empty
-        if what in taken and is_required:
-            raise TypeError("a factory may take a RunnableConfig, a ServerRuntime, or one of each")
-        if what not in taken and (is_required or is_asked_for):
-            taken[what] = None if parameter.kind is parameter.POSITIONAL_ONLY else parameter.name
-    return tuple((name, what) for what, name in taken.items())
 
 
 def _compiled(graph_id: str, graph: Graph | StateGraph[Any]) -> Graph:

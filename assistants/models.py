@@ -1,7 +1,6 @@
 import json
 import os
 import re
-from collections.abc import Collection
 from functools import lru_cache
 from typing import Any, Self
 from uuid import UUID, uuid5
@@ -9,9 +8,11 @@ from uuid import UUID, uuid5
 from django.db import models
 from django.utils import timezone
 
-from agentseek.core.db import sql
 from agentseek.core.db.bridge import atomic
-from agentseek.core.db.fields import ExactJSONField, SearchableJSONField
+from agentseek.core.db.fields import ExactJSONField
+from agentseek.core.db.metadata_field import MetadataField
+from agentseek.core.db.sealed_fields import customer_of_row, sealed_changes
+from agentseek.core.encryption.waiting import for_customer
 from agentseek.core.errors import ConfigError, Conflict, NotFound
 from agentseek.core.project import project
 
@@ -37,7 +38,7 @@ class Definition(models.Model):
     description = models.TextField(null=True, blank=True)  # noqa: DJ001 (the API tells null from "")
     config = ExactJSONField(default=dict)
     context = ExactJSONField(default=dict)
-    metadata = SearchableJSONField(default=dict, blank=True)
+    metadata = MetadataField(default=dict, blank=True)
     version = models.PositiveIntegerField(default=1)
     created_at = models.DateTimeField(default=timezone.now)
 
@@ -79,7 +80,8 @@ class AssistantQuerySet(models.QuerySet["Assistant"]):
             definition["metadata"] = assistant.metadata | changes.get("metadata", {})
             definition["config"] = mirrored(definition["config"], definition["context"])
             newest = assistant.versions.aggregate(newest=models.Max("version"))["newest"]
-            return assistant.become(assistant.versions.create(version=newest + 1, **definition))
+            numbers = {"version": newest + 1, "based_on": assistant.version}
+            return assistant.become(assistant.versions.create(**numbers, **definition))
 
     def set_latest(self, assistant_id: UUID, version: int, stamp: dict[str, Any]) -> "Assistant":
         """The metadata does not go back with the rest, since it says who has access."""
@@ -91,19 +93,6 @@ class AssistantQuerySet(models.QuerySet["Assistant"]):
             chosen.metadata = assistant.metadata | stamp
             return assistant.become(chosen)
 
-    def defaults(self, graphs: dict[UUID, str]) -> dict[UUID, "Assistant"]:
-        """These graphs' own. One that was deleted comes back, as it would at a restart."""
-        statement = f"""SELECT {sql.columns(Assistant)} FROM {Assistant._meta.db_table}
-            WHERE assistant_id IN ({sql.marks(graphs)})"""
-        found = {x.pk: x for x in sql.fetch(self.db, Assistant, statement, [x.hex for x in graphs])}
-        return {key: found.get(key) or self.add_default(graph) for key, graph in graphs.items()}
-
-    def keep_from_deletion(self, ids: Collection[UUID]) -> None:
-        """Until the commit, so that a deletion cannot miss a new run. Others may do so too."""
-        statement = f"""SELECT 1 FROM {Assistant._meta.db_table}
-            WHERE assistant_id IN ({sql.marks(ids)}) {sql.locking(self.db, "FOR KEY SHARE")}"""
-        sql.defer(self.db, statement, [x.hex for x in ids])
-
     def add_default(self, graph_id: str) -> "Assistant":
         """A graph's own assistant, brought in line with `langgraph.json` and LANGGRAPH_CONFIG."""
         declared: dict[str, Any] = {}
@@ -114,18 +103,28 @@ class AssistantQuerySet(models.QuerySet["Assistant"]):
             declared |= {"config": mirrored(config, context), "context": context}
         identity = {"graph_id": graph_id, "name": graph_id, "metadata": {"created_by": "system"}}
         assistant, _ = self.add(default_assistant_id(graph_id), **identity, **declared)
+        applied = assistant.declared or {}
+        # Only what is newly declared, or each start would undo a rollback.
+        wanted = {name: value for name, value in declared.items() if applied.get(name) != value}
+        wanted |= {"context": declared["context"]} if "config" in wanted else {}
         if assistant.graph_id != graph_id:
             # Someone took the id before the project had this graph. Nothing of theirs may stay.
             self.filter(pk=assistant.pk).update(metadata={})
-            declared = {"description": None, "config": {}, "context": {}} | identity | declared
-        if any(getattr(assistant, name) != value for name, value in declared.items()):
-            return self.revise(assistant.pk, **declared)
+            wanted = {"description": None, "config": {}, "context": {}} | identity | declared
+        if any(getattr(assistant, name) != value for name, value in wanted.items()):
+            assistant = self.revise(assistant.pk, **wanted)
+        if applied != declared:
+            with atomic():
+                changes = sealed_changes(Assistant, assistant.pk, {"declared": declared})
+                self.filter(pk=assistant.pk).update(**changes)
         return assistant
 
 
 class Assistant(Definition):
     assistant_id = models.UUIDField(primary_key=True)
     updated_at = models.DateTimeField(default=timezone.now)
+    # For a graph's default assistant: what the project declared at the last start.
+    declared = ExactJSONField(null=True)
 
     objects = AssistantQuerySet.as_manager()
 
@@ -135,6 +134,16 @@ class Assistant(Definition):
 
     def __str__(self) -> str:
         return self.name
+
+    def save(self, *args: Any, **kwargs: Any) -> None:
+        with for_customer(self.customer):
+            super().save(*args, **kwargs)
+
+    @property
+    def customer(self) -> bytes | None:
+        """Whose data key seals it. Everybody runs a default assistant, so that is nobody's."""
+        customer = customer_of_row(self)
+        return None if customer and graph_of_default(self.pk) else customer
 
     def become(self, version: "AssistantVersion") -> Self:
         if (own := graph_of_default(self.pk)) not in (None, version.graph_id):
@@ -152,6 +161,9 @@ class Assistant(Definition):
 
 class AssistantVersion(Definition):
     assistant = models.ForeignKey(Assistant, models.CASCADE, "versions", db_index=False)
+    # The version that was edited to make it. After a rollback that is not the one before it.
+    based_on = models.PositiveIntegerField(null=True, blank=True)
+    sealed_for = "assistant"
 
     class Meta:
         constraints = [
@@ -160,6 +172,10 @@ class AssistantVersion(Definition):
 
     def __str__(self) -> str:
         return f"{self.name}, version {self.version}"
+
+    def save(self, *args: Any, **kwargs: Any) -> None:
+        with for_customer(self.assistant.customer):
+            super().save(*args, **kwargs)
 
     def as_json(self) -> dict[str, Any]:
         own = {"version": self.version, "created_at": self.created_at}

@@ -17,6 +17,7 @@ from agentseek.core.schemas import (
     Text,
     check_storable,
 )
+from assistants.graph_config import without_server_keys
 
 
 class GraphConfig(Body):
@@ -41,9 +42,11 @@ _NOT_FOR_CLIENTS = ("callbacks", "run_id")
 
 def context_of(config: dict[str, Any], context: dict[str, Any] | None) -> dict[str, Any]:
     """Whichever of `context` and `config.configurable` was given."""
-    if context and config.get("configurable") and context != config["configurable"]:
+    context = without_server_keys(context or {})
+    configurable = without_server_keys(config.get("configurable") or {})
+    if context and configurable and context != configurable:
         raise RequestError("Give either `context` or `config.configurable`, not both.")
-    return context or config.get("configurable") or {}
+    return context or configurable
 
 
 def _storable(config: GraphConfig) -> GraphConfig:

@@ -1,6 +1,5 @@
 """What a caller can do with assistants. Each function asks the auth handlers first."""
 
-from collections.abc import Iterable, Sequence
 from typing import Any
 from uuid import UUID, uuid4
 
@@ -54,21 +53,6 @@ async def runnable(caller: Caller, assistant_id: UUID) -> Q:
     return await readable(caller, assistant_id)
 
 
-def hold(ids: Iterable[UUID]) -> None:
-    """Before any thread is locked. A graph's default assistant needs no lock: it comes back."""
-    if others := {key for key in ids if not graph_of_default(key)}:
-        Assistant.objects.keep_from_deletion(others)
-
-
-def find_runnable(wanted: Sequence[tuple[UUID, Q]]) -> list[Assistant]:
-    """For each id and its filter. Synchronous, in a transaction that has called `hold`."""
-    graphs = {key: graph_id for key, _ in wanted if (graph_id := graph_of_default(key))}
-    found = Assistant.objects.defaults(graphs) if graphs else {}
-    return [
-        found.get(key) or Assistant.objects.filter(allowed).find(key) for key, allowed in wanted
-    ]
-
-
 async def get(caller: Caller, assistant_id: UUID) -> Assistant:
     allowed = await readable(caller, assistant_id)
     return await db(Assistant.objects.filter(allowed).find, assistant_id)
@@ -88,9 +72,10 @@ async def create(caller: Caller, body: AssistantCreate) -> Assistant:
     check_graph_id(body.graph_id)
     definition = _definition(value)
     definition["config"] = mirrored(definition["config"], definition["context"])
-    if graph_id := graph_of_default(assistant_id):
+    graph_id = graph_of_default(assistant_id)
+    if graph_id and not await db(Assistant.objects.filter(pk=assistant_id).exists):
         # Everyone's runs of that graph use this id, so it is taken even after a deletion.
-        await db(Assistant.objects.defaults, {assistant_id: graph_id})
+        await db(Assistant.objects.add_default, graph_id)
     assistant, is_new = await db(Assistant.objects.add, assistant_id, **definition)
     if is_new:
         return assistant
@@ -129,6 +114,7 @@ async def versions(
     caller: Caller, assistant_id: UUID, query: VersionSearch
 ) -> list[AssistantVersion]:
     assistant = await get(caller, assistant_id)
+    await caller.review_metadata("assistant", query.metadata)
     found = assistant.versions.filter(metadata__holds=query.metadata).order_by("-version")
     return await db(page_of, found, query)
 

@@ -41,6 +41,7 @@ PAGES = {
     "Assistants": "agentseek_assistants/assistant/",
     "Crons": "agentseek_runs/cron/",
     "Store items": "agentseek_store/item/",
+    "Store items by a part of a value": "agentseek_store/item/?q=espresso",
     "Webhook deliveries": "agentseek_runs/delivery/",
     "Workers": "agentseek_runs/worker/",
     "Checkpoints": "agentseek_checkpoints/checkpoint/",
@@ -120,7 +121,7 @@ def main() -> int:
         with psycopg.connect(url, autocommit=True) as database:
             multiply(database, arguments.threads)
         session = server.shell(SIGN_IN).splitlines()[-1]
-        http = stack.enter_context(server.http(cookie=f"sessionid={session}"))
+        http = stack.enter_context(server.http(cookie=f"agentseek_session={session}"))
         times = {name: median_ms(http, path) for name, path in PAGES.items()}
     print(f"| Page, with {arguments.threads:,} threads | Median ms |\n|---|---:|")
     print("\n".join(f"| {name} | {ms:.0f} |" for name, ms in times.items()))

@@ -16,15 +16,19 @@ from benchmarks.harness import Api, check, connected, deployed
 from tests.support.server import Deployment
 
 
+def processes_of(deployment: Deployment) -> list[psutil.Process]:
+    """The server, the executing process and its supervisor."""
+    serve, supervisor = (psutil.Process(process.pid) for process in deployment.processes)
+    return [serve, *supervisor.children(), supervisor]
+
+
 def memory(deployment: Deployment) -> str:
-    sizes = [
-        psutil.Process(process.pid).memory_info().rss / 1e6 for process in deployment.processes
-    ]
-    return f"serve {sizes[0]:.0f} MB, worker {sizes[1]:.0f} MB"
+    sizes = [process.memory_info().rss / 1e6 for process in processes_of(deployment)]
+    return "serve {:.0f} MB, worker {:.0f} MB, supervisor {:.0f} MB".format(*sizes)
 
 
 async def at_rest(deployment: Deployment, seconds: float = 10) -> str:
-    processes = [psutil.Process(process.pid) for process in deployment.processes]
+    processes = processes_of(deployment)[:2]
     # Starting, or opening the streams, is not yet rest.
     await asyncio.sleep(3)
     for process in processes:

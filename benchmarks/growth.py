@@ -20,11 +20,11 @@ from tests.support.server import Deployment
 _SWEEPS = """
 import statistics, timeit
 from runs.models import Run
-from runs.recovery import Reaper
+from runs.worker.reaper import Reaper
 from runs.streaming import log
 
 def sweep():
-    Reaper().reap(), log.expire(200), list(Run.objects.abandoned()[:100])
+    Reaper().reap(), log.expire(200), list(Run.objects.orphaned()[:100])
     list(Run.objects.claimable().values_list("pk")[:100])
 
 print(f"sweep {statistics.median(timeit.repeat(sweep, number=1, repeat=30)) * 1000:.1f} ms")

@@ -4,12 +4,13 @@ import shutil
 import tempfile
 import time
 from collections.abc import AsyncIterator, Iterator
-from contextlib import ExitStack, asynccontextmanager, contextmanager
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import aiohttp
 import orjson
+import psutil
 
 from tests.support.server import Deployment
 from tests.support.services import Postgres, Redis, new_database
@@ -27,18 +28,33 @@ def check(is_right: bool, what: str) -> None:
 
 
 @contextmanager
-def deployed(embedded: bool = False) -> Iterator[Deployment]:
+def deployed(embedded: bool = False, project: Path = PROJECT, **more: str) -> Iterator[Deployment]:
     """One `serve` and one `runworker` on Postgres and Redis, or `serve` alone on SQLite."""
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
-        shutil.copytree(PROJECT, folder, dirs_exist_ok=True)
-        variables = {"N_WORKERS": "600"}
+        shutil.copytree(project, folder, dirs_exist_ok=True)
+        variables, services = {"N_WORKERS": "600"}, {}
         if not embedded:
             postgres, redis = Postgres(), Redis()
             stack.callback(postgres.remove)
             stack.callback(redis.stop)
             variables |= {"DATABASE_URL": new_database(postgres.url), "REDIS_URL": redis.url}
-        yield stack.enter_context(Deployment(folder, forks=False, **variables)).start()
+            services = {"Postgres": postgres.process.pid, "Redis": redis.process.pid}
+        deployment = stack.enter_context(Deployment(folder, forks=False, **variables | more))
+        deployment.services = services
+        yield deployment.start()
+
+
+def cpu_seconds(pid: int, with_children: bool = True) -> float:
+    process = psutil.Process(pid)
+    if not with_children:
+        return sum(process.cpu_times()[:2])
+    total = 0.0
+    # The parent last: a child that has just ended is counted in its times.
+    for each in [*process.children(recursive=True), process]:
+        with suppress(psutil.NoSuchProcess):
+            total += sum(each.cpu_times()[:4])
+    return total
 
 
 class Api:
@@ -57,10 +73,10 @@ class Api:
         return orjson.loads(await self.call("/threads", {"metadata": metadata}))["thread_id"]
 
     async def stream(
-        self, thread: str, graph: str, mode: str, **given: Any
+        self, thread: str, graph: str, mode: str, *other_modes: str, **given: Any
     ) -> list[tuple[float, Any]]:
-        """The arrival time and the data of each event of the mode."""
-        body = {"assistant_id": graph, "input": given, "stream_mode": [mode]}
+        """The arrival time and the data of each event of the first mode."""
+        body = {"assistant_id": graph, "input": given, "stream_mode": [mode, *other_modes]}
         body |= {"multitask_strategy": "enqueue", "stream_resumable": mode != "values"}
         arrivals = []
         async with self.session.post(f"/threads/{thread}/runs/stream", json=body) as response:

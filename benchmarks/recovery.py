@@ -3,13 +3,14 @@
 python -m benchmarks.recovery
 """
 
+import os
 import signal
 import tempfile
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
 
-from tests.faults.victim import GATE, STEPS, Victim
+from tests.runs.faults.victim import GATE, STEPS, Victim
 from tests.support.server import Deployment
 from tests.support.services import Postgres, Redis, eventually, new_database
 
@@ -29,8 +30,17 @@ def embedded(project: Deployment) -> None:
 
 def cluster(project: Deployment, postgres: Postgres, redis: Redis) -> None:
     victim = Victim(project.start(workers=3)).at_gate()
+    os.kill(victim.journal()[-1][1], signal.SIGKILL)
+    report("Executing process killed: to resumed", lambda: len(victim.journal()) > GATE + 1)
+    victim.open_gate()
+    victim.assert_whole()
+
+    # Another run, since one that is lost twice waits for a spare process to start.
+    victim = Victim(project).at_gate()
     victim.holder().kill()
-    report("Worker killed: to resumed", lambda: len(victim.journal()) > GATE + 1)
+    report(
+        "Worker killed with its supervisor: to resumed", lambda: len(victim.journal()) > GATE + 1
+    )
     victim.holder().signal(signal.SIGTERM)
     victim.holder().wait_for("Handing over")
     victim.open_gate()

@@ -1,12 +1,16 @@
-"""Many runs, while workers, servers and Redis are killed at random. Nothing may be lost.
+"""Many runs, while workers, servers and Redis are killed or frozen at random. Nothing may be lost.
 
     python -m benchmarks.soak [--runs 2000] [--seed 1]
 
 It spares a worker that holds a run on its last attempt, since a third death ends a run by design.
+Beside each run, an order is paid, and must be paid once: see `benchmarks.payments`.
+Afterwards it times small runs beside bad neighbours: see `benchmarks.neighbours`.
 """
 
 import argparse
+import os
 import random
+import signal
 import tempfile
 import threading
 import time
@@ -19,11 +23,13 @@ from uuid import uuid4
 import httpx
 import psycopg
 
+from benchmarks.neighbours import Neighbours
+from benchmarks.payments import Payments
 from tests.support.following import follow
 from tests.support.server import Deployment
 from tests.support.services import Postgres, Redis, new_database
 
-STEPS, CLIENTS = 5, 60
+STEPS, CLIENTS, FROZEN_SECONDS = 5, 60, 15
 
 
 class Soak:
@@ -40,17 +46,31 @@ class Soak:
 
     def wreak_havoc(self) -> None:
         faults = [self.kill_worker, self.stop_worker, self.kill_server, self.kill_redis]
+        faults.append(self.freeze_worker)
         while not self.is_over.is_set():
             for fault in self.random.sample(faults, len(faults)):
                 if not self.is_over.wait(self.random.uniform(0.5, 2)) and fault():
                     self.faults[fault.__name__] += 1
 
-    def kill_worker(self) -> bool:
-        index = self.random.randrange(2)
+    def has_last_attempts(self) -> bool:
         with psycopg.connect(self.deployment.environment["DATABASE_URL"]) as connection:
             query = "SELECT 1 FROM agentseek_runs_run WHERE ended_at IS NULL AND failures > 1"
-            if connection.execute(query).fetchone():
-                return False
+            return bool(connection.execute(query).fetchone())
+
+    def freeze_worker(self) -> bool:
+        """With its processes, until its runs have been taken over."""
+        if self.has_last_attempts():
+            return False
+        group = self.random.choice(self.workers).pid
+        os.killpg(group, signal.SIGSTOP)
+        time.sleep(FROZEN_SECONDS)
+        os.killpg(group, signal.SIGCONT)
+        return True
+
+    def kill_worker(self) -> bool:
+        if self.has_last_attempts():
+            return False
+        index = self.random.randrange(2)
         self.workers[index].kill()
         self.workers[index] = self.deployment.worker()
         return True
@@ -139,17 +159,22 @@ def main() -> None:
             redis,
             given.seed,
         )
+        payments = Payments(soak.http, soak.urls, services["DATABASE_URL"], given.seed)
         started = time.monotonic()
-        with ThreadPoolExecutor(CLIENTS + 1) as pool:
+        with ThreadPoolExecutor(CLIENTS + 1) as pool, ThreadPoolExecutor(CLIENTS // 2) as payers:
             havoc = pool.submit(soak.wreak_havoc)
             try:
+                orders = payers.map(payments.order, range(given.runs))
                 outcomes = Counter(pool.map(soak.one_run, range(given.runs)))
+                results = list(orders)
             finally:
                 soak.is_over.set()
             havoc.result()
-    print(f"{given.runs} runs in {time.monotonic() - started:.0f} s, with {dict(soak.faults)}")
-    print(dict(outcomes))
-    raise SystemExit(any(outcome.startswith("WRONG") for outcome in outcomes))
+        outcomes += payments.audit(results)
+        print(f"{given.runs} runs in {time.monotonic() - started:.0f} s, with {dict(soak.faults)}")
+        print(dict(outcomes), flush=True)
+        are_quick = Neighbours(soak.deployment).measure()
+    raise SystemExit(not are_quick or any(outcome.startswith("WRONG") for outcome in outcomes))
 
 
 if __name__ == "__main__":

@@ -9,15 +9,18 @@ locked blob as gone, and stores its value whole under a new id.
 import threading
 import time
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any, NamedTuple
 
-from agentseek.core.db.sql import execute, insert, locking, marks
+from django.db import connections
+
+from agentseek.core.db.pipeline import current_pipeline
+from agentseek.core.db.sql import among, execute, insert, locking
 from checkpoints.codec import Codec
 from checkpoints.deltas import diff, patch
-from checkpoints.tables import BLOBS, among, chunks
+from checkpoints.tables import BLOBS, blob_rows, chunks
 
 _RADIX = 16
 # A chain starts again once reading it would fetch this many times the value's size.
@@ -46,6 +49,8 @@ class Value:
     kind: str
     data: bytes
     blob_id: int = 0
+    # Its place in its chain, if that is known without asking.
+    link: "_Link | None" = None
 
 
 class Wanted(NamedTuple):
@@ -81,14 +86,9 @@ def _new_id() -> int:
 
 def store(alias: str, wanted: Sequence[Wanted]) -> None:
     """Make each value's `blob_id` name a blob that lasts at least until this transaction ends."""
+    pairs = ((x.thread_id, v) for x in wanted for v in (x.value, x.previous))
     held = _hold(
-        alias,
-        {
-            (x.thread_id, v.blob_id)
-            for x in wanted
-            for v in (x.value, x.previous)
-            if v and v.blob_id
-        },
+        alias, {(thread_id, v.blob_id): v.link for thread_id, v in pairs if v and v.blob_id}
     )
     rows: list[tuple[Any, ...]] = []
 
@@ -108,31 +108,31 @@ def store(alias: str, wanted: Sequence[Wanted]) -> None:
         if base and (base_data is None or number % _RADIX == 0):
             flush()
             links = _fetch(alias, thread_id, [base.blob_id])
+            base = links[base.blob_id]
             while base.base_id and base.number > _base_number(number):
                 base = links[base.base_id]
-            base_data = _rebuild(codec, links, {base.blob_id})[base.blob_id].data
-        data = codec.seal(diff(base_data or b"", value.data))
+            base_data = _rebuild(codec, thread_id, links, {base.blob_id})[base.blob_id].data
+        data = codec.seal(thread_id, diff(base_data or b"", value.data))
         if base and base.weight + len(data) > _HEAVIEST * len(value.data):
-            base, number, data = None, 0, codec.seal(diff(b"", value.data))
+            base, number, data = None, 0, codec.seal(thread_id, diff(b"", value.data))
         value.blob_id = _new_id()
         base_id, weight = (base.blob_id, base.weight) if base else (0, 0)
         link = _Link(value.blob_id, base_id, number, weight + len(data))
-        held[thread_id, link.blob_id] = link
+        held[thread_id, link.blob_id] = value.link = link
         rows.append((thread_id, *link[:4], len(value.data), channel, value.kind, data))
     flush()
 
 
 def load(alias: str, codec: Codec, thread_id: str, blob_ids: Collection[int]) -> dict[int, Value]:
-    return _rebuild(codec, _fetch(alias, thread_id, blob_ids), set(blob_ids))
+    return _rebuild(codec, thread_id, _fetch(alias, thread_id, blob_ids), set(blob_ids))
 
 
 def lock_all(alias: str, thread_id: str) -> dict[int, int]:
     """Each blob of the thread and its base. Until the commit, nobody builds on any of them."""
-    sql = f"""SELECT blob_id, base_id FROM {BLOBS} WHERE thread_id = %s
-        ORDER BY blob_id {locking(alias, "FOR UPDATE")}"""
+    locked = blob_rows(alias).filter(thread_id=thread_id).order_by("blob_id").select_for_update()
     bases: dict[int, int] = {}
     # A writer that we waited for may have added some.
-    while (found := {row[0]: row[1] for row in execute(alias, sql, [thread_id])}) != bases:
+    while (found := dict(locked.values_list("blob_id", "base_id"))) != bases:
         bases = found
     return bases
 
@@ -141,25 +141,39 @@ def collect(
     alias: str, codec: Codec, thread_id: str, bases: dict[int, int], used: set[int]
 ) -> None:
     """Delete the unused among the locked blobs, and encode anew those that were built on them."""
-    unused = bases.keys() - used
+    rows, unused = blob_rows(alias).filter(thread_id=thread_id), bases.keys() - used
     orphans = {blob_id: base for blob_id, base in bases.items() if base in unused}
     orphans = {blob_id: base for blob_id, base in orphans.items() if blob_id in used}
     for blob_id, base_id in orphans.items():
         while base_id in unused:
             base_id = bases[base_id]
         links = _fetch(alias, thread_id, [blob_id])
-        values = _rebuild(codec, links, {blob_id, base_id} - {0})
-        data = codec.seal(diff(values[base_id].data if base_id else b"", values[blob_id].data))
+        values = _rebuild(codec, thread_id, links, {blob_id, base_id} - {0})
+        delta = diff(values[base_id].data if base_id else b"", values[blob_id].data)
+        data = codec.seal(thread_id, delta, replacing=links[blob_id].data)
         weight = len(data) + (links[base_id].weight if base_id else 0)
-        execute(
-            alias,
-            f"UPDATE {BLOBS} SET base_id = %s, weight = %s, data = %s"
-            " WHERE thread_id = %s AND blob_id = %s",
-            [base_id, weight, data, thread_id, blob_id],
-        )
+        rows.filter(blob_id=blob_id).update(base_id=base_id, weight=weight, data=data)
     for some in chunks(unused):
-        sql = f"DELETE FROM {BLOBS} WHERE thread_id = %s AND blob_id IN ({marks(some)})"
-        execute(alias, sql, [thread_id, *some])
+        rows.filter(blob_id__in=some).delete()
+
+
+def trim(alias: str, thread_id: str, find_used: Callable[[], set[int]]) -> None:
+    """Delete the blobs that no used one is built on. Unlike `collect`, it holds up no writer."""
+    rows = blob_rows(alias).filter(thread_id=thread_id)
+
+    def unneeded() -> set[int]:
+        bases = dict(rows.values_list("blob_id", "base_id"))
+        for blob_id in find_used():
+            while blob_id in bases:
+                blob_id = bases.pop(blob_id)
+        return set(bases)
+
+    if found := unneeded():
+        for some in chunks(sorted(found)):
+            list(rows.filter(blob_id__in=some).select_for_update().values_list("blob_id"))
+        # A writer that we waited for may have built on one of them.
+        for some in chunks(found & unneeded()):
+            rows.filter(blob_id__in=some).delete()
 
 
 def _base_number(number: int) -> int:
@@ -169,15 +183,23 @@ def _base_number(number: int) -> int:
     return number - step
 
 
-def _hold(alias: str, keys: Iterable[tuple[str, int]]) -> dict[tuple[str, int], _Link]:
-    held = {}
-    for some in chunks(keys):
+def _hold(alias: str, links: dict[tuple[str, int], _Link | None]) -> dict[tuple[str, int], _Link]:
+    """If all the links are known, the step spares a round trip by expecting them to be there."""
+    held = {key: link for key, link in links.items() if link}
+    pipeline = current_pipeline(connections[alias])
+    expects = pipeline and pipeline.may_expect and len(held) == len(links)
+    held = held if expects else {}
+    for some in chunks(links):
         sql = f"""
             WITH wanted (thread_id, blob_id) AS (VALUES {", ".join(["(%s, %s)"] * len(some))})
             SELECT b.thread_id, b.blob_id, base_id, number, weight FROM wanted CROSS JOIN {BLOBS} b
             WHERE b.thread_id = wanted.thread_id AND b.blob_id = wanted.blob_id
             {locking(alias, "FOR KEY SHARE OF b SKIP LOCKED")}"""
-        for thread_id, *link in execute(alias, sql, list(chain.from_iterable(some))):
+        parameters = list(chain.from_iterable(some))
+        if pipeline and expects:
+            pipeline.expect(f"SELECT count(*) = {len(some)} FROM ({sql}) AS held", parameters)
+            continue
+        for thread_id, *link in execute(alias, sql, parameters):
             held[thread_id, link[0]] = _Link(*link)
     return held
 
@@ -210,7 +232,9 @@ def _fetch(alias: str, thread_id: str, blob_ids: Iterable[int]) -> dict[int, _Li
     return links
 
 
-def _rebuild(codec: Codec, links: dict[int, _Link], blob_ids: set[int]) -> dict[int, Value]:
+def _rebuild(
+    codec: Codec, thread_id: str, links: dict[int, _Link], blob_ids: set[int]
+) -> dict[int, Value]:
     needed: dict[int, _Link] = {}
     for blob_id in blob_ids:
         while blob_id and blob_id not in needed:
@@ -222,7 +246,8 @@ def _rebuild(codec: Codec, links: dict[int, _Link], blob_ids: set[int]) -> dict[
     values: dict[int, Value] = {}
     for link in sorted(needed.values(), key=lambda link: link.number):
         base = values[link.base_id].data if link.base_id else b""
-        values[link.blob_id] = Value(link.kind, patch(base, codec.unseal(link.data)), link.blob_id)
+        data = patch(base, codec.unseal(thread_id, link.data))
+        values[link.blob_id] = Value(link.kind, data, link.blob_id, link._replace(data=b""))
         dependants[link.base_id] -= 1
         if not dependants[link.base_id] and link.base_id not in blob_ids:
             values.pop(link.base_id, None)

@@ -16,15 +16,19 @@ from django.apps import apps
 from django.conf import ENVIRONMENT_VARIABLE, settings
 from django.db import connections
 from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db.migrations import CreateModel
 from django.db.migrations.recorder import MigrationRecorder
 from django.db.migrations.state import ProjectState
 
 # Importing it gives each new SQLite connection the function that filters on metadata.
 import agentseek.core.db.fields  # noqa: F401
+from agentseek.core.compat.sqlite import check_sqlite
 from agentseek.core.db.bridge import Bridge, bridge
 from agentseek.core.db.migrate import migration_lock
 from agentseek.core.db.urls import database_settings, sqlite_settings
 from agentseek.core.db.writer import Operation, Writer, writer
+from agentseek.core.encryption.keyring import Keyring
+from agentseek.core.encryption.project import own_keyrings
 from agentseek.core.errors import ConfigError
 from agentseek.core.options import options
 from checkpoints import migrations
@@ -53,9 +57,10 @@ class Database:
 class OwnDatabase(Database):
     """Connections under an alias that nothing else uses."""
 
-    def __init__(self, config: dict[str, Any]) -> None:
+    def __init__(self, config: dict[str, Any], keyring: Keyring | None = None) -> None:
         alias = f"agentseek_saver_{uuid4().hex}"
         _set_alias(alias, config)
+        own_keyrings[alias] = keyring or Keyring()
         self._forget = weakref.finalize(self, _set_alias, alias, None)
         self._forget.atexit = False
         self._closing = threading.Lock()
@@ -80,26 +85,27 @@ class OwnDatabase(Database):
                     self._disconnect()
 
     def _disconnect(self) -> None:
-        for each in {self.bridge, self.writer.bridge}:
-            each.close()
+        self.writer.close()
+        if self.bridge is not self.writer.bridge:
+            self.bridge.close()
         self._forget()
 
 
-def open_database(source: str | os.PathLike[str]) -> Database:
+def open_database(source: str | os.PathLike[str], keyring: Keyring | None = None) -> Database:
     """`:memory:`, the path of a SQLite file, or a URL."""
     text = os.fspath(source)
     if not text:
         raise ValueError('Expected ":memory:", the path of a file, or a Postgres URL.')
     if "://" in text:
-        return OwnDatabase(database_settings(text, Path.cwd()))
+        return OwnDatabase(database_settings(text, Path.cwd()), keyring)
     if text == MEMORY:
-        return OwnDatabase(sqlite_settings(MEMORY))
+        return OwnDatabase(sqlite_settings(MEMORY), keyring)
     file = Path(text).expanduser().resolve()
     file.parent.mkdir(parents=True, exist_ok=True)
-    return OwnDatabase(sqlite_settings(file))
+    return OwnDatabase(sqlite_settings(file), keyring)
 
 
-def borrow_database(source: str | BaseDatabaseWrapper) -> Database:
+def borrow_database(source: str | BaseDatabaseWrapper, keyring: Keyring | None = None) -> Database:
     """The same database as a connection of Django's, through connections of our own."""
     connection = connections[source] if isinstance(source, str) else source
     if connection.vendor not in ("sqlite", "postgresql"):
@@ -115,12 +121,14 @@ def borrow_database(source: str | BaseDatabaseWrapper) -> Database:
     if connection.vendor == "sqlite":
         own = {"timeout": 30, **own, "transaction_mode": "IMMEDIATE"}
         own["init_command"] = f"PRAGMA secure_delete=ON;{own.get('init_command', '')}"
-    return OwnDatabase(config | {"OPTIONS": own, "AUTOCOMMIT": True})
+    return OwnDatabase(config | {"OPTIONS": own, "AUTOCOMMIT": True}, keyring)
 
 
-def default_database() -> Database:
+def default_database(keyring: Keyring | None = None) -> Database:
     """The project's inside Django, and otherwise a new one in memory."""
-    return _project_database() if _is_in_project() else open_database(MEMORY)
+    if not _is_in_project():
+        return open_database(MEMORY, keyring)
+    return borrow_database(options().database, keyring) if keyring else _project_database()
 
 
 def _is_in_project() -> bool:
@@ -147,12 +155,15 @@ def _set_alias(alias: str, config: dict[str, Any] | None) -> None:
         known = {name: x for name, x in connections.settings.copy().items() if name != alias}
         if config is not None:
             known[alias] = connections.configure_settings({"default": config})["default"]
+        else:
+            own_keyrings.pop(alias, None)
         connections.settings = known
 
 
 def _create_tables(alias: str) -> None:
     """Apply this app's migrations alone, whether or not the app is installed."""
     label, connection = CheckpointsConfig.label, connections[alias]
+    check_sqlite(alias)
     with migration_lock(alias):
         recorder, state = MigrationRecorder(connection), ProjectState()
         applied = recorder.applied_migrations()
@@ -164,11 +175,11 @@ def _create_tables(alias: str) -> None:
                 continue
             recorder.ensure_schema()
             with connection.schema_editor() as editor:
-                if migration.initial:
+                if all(isinstance(step, CreateModel) for step in migration.operations):
                     # Unlike `apply`, this does not ask a project's routers about our alias.
                     state = migration.mutate_state(state)
-                    for model in state.apps.get_models():
-                        editor.create_model(model)
+                    for step in migration.operations:
+                        editor.create_model(state.apps.get_model(label, step.name))
                 else:
                     state = migration.apply(state, editor)
                 recorder.record_applied(label, name)

@@ -6,8 +6,22 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import EXCLUDED_METADATA_KEYS
 
-from agentseek.core.encoding import column_text
+from agentseek.core.encoding import column_text, searchable
 from agentseek.core.secrets import split_credentials
+
+# With a key, the rest is sealed: it repeats the run's context.
+READABLE = (
+    *("source", "step", "parents", "counters_since_delta_snapshot"),
+    *("run_id", "graph_id", "assistant_id"),
+)
+
+
+def split_readable(metadata: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """What stays in the JSON column, and what is sealed. The second wins where both have a key."""
+    readable = {name: metadata[name] for name in READABLE if name in metadata}
+    exact = readable if is_plain(readable) else {k: x for k, x in readable.items() if is_plain(x)}
+    secret = {name: value for name, value in metadata.items() if name not in exact}
+    return (readable if exact is readable else searchable(readable)), secret
 
 
 def full_metadata(config: RunnableConfig, metadata: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The saver's tables. It reaches them by plain statements, so it needs no installed app."""
+"""The saver's tables. Each names its app, so that the saver works where that is not installed."""
 
 from django.db import models
 
@@ -34,6 +34,7 @@ class Checkpoint(models.Model):
     objects = CheckpointManager()
 
     class Meta:
+        app_label = "agentseek_checkpoints"
         constraints = [
             models.UniqueConstraint(
                 fields=["thread_id", "scope", "checkpoint_id"], name="agentseek_checkpoint_key"
@@ -66,6 +67,7 @@ class Write(models.Model):
     is_remnant = models.BooleanField(db_default=False)
 
     class Meta:
+        app_label = "agentseek_checkpoints"
         constraints = [
             models.UniqueConstraint(
                 fields=["thread_id", "scope", "checkpoint_id", "task_id", "idx", "run_id"],
@@ -95,5 +97,37 @@ class Blob(models.Model):
     kind = models.TextField()
     data = models.BinaryField()
 
+    class Meta:
+        app_label = "agentseek_checkpoints"
+
     def __str__(self) -> str:
         return f"{self.channel} {self.blob_id}"
+
+
+class TranscriptRow(models.Model):
+    """One message of a `TranscriptChannel`. The row with `seq` 0 stands for the transcript."""
+
+    thread_id = KeyField()
+    scope = KeyField()
+    transcript_id = KeyField()
+    seq = models.IntegerField()
+    # In row 0 of a fork: the transcript whose first `fork_seq` entries it shares.
+    parent_id = KeyField(default="")
+    fork_seq = models.IntegerField(default=0)
+    channel = models.TextField()
+    # As JSON, since a client chooses it, and a text column refuses some characters.
+    message_id = models.TextField(default="")
+    kind = models.TextField(default="")
+    value = models.BinaryField(default=b"")
+
+    class Meta:
+        app_label = "agentseek_checkpoints"
+        constraints = [
+            models.UniqueConstraint(
+                fields=["thread_id", "scope", "transcript_id", "seq"],
+                name="agentseek_transcript_key",
+            )
+        ]
+
+    def __str__(self) -> str:
+        return f"Entry {self.seq} of transcript {self.transcript_id}"

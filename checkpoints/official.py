@@ -1,8 +1,8 @@
 """Reading a database of LangGraph's official SQLite or Postgres saver, and copying its threads."""
 
 import sqlite3
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -11,6 +11,8 @@ import ormsgpack
 import psycopg
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
+from langgraph.checkpoint.serde.base import SerializerProtocol
+from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from psycopg.rows import dict_row, tuple_row
 
 from agentseek.core.config import Serde
@@ -18,10 +20,10 @@ from agentseek.core.db.urls import database_settings
 from agentseek.core.db.writer import Fence, Operation, Writer
 from agentseek.core.secrets import split_credentials
 from checkpoints.codec import Codec
+from checkpoints.operations import Save
 from checkpoints.recent import Recent
 from checkpoints.serde import serde_for
 from checkpoints.tables import Place
-from checkpoints.writing import Save
 
 # Queued operations hold their values whole, so a long thread waits for its commits this often.
 _CHECKPOINTS_PER_COMMIT = 25
@@ -98,7 +100,7 @@ class OfficialDatabase:
 
     def copy(self, places: list[Place], thread_id: str, writer: Writer) -> None:
         """Save these checkpoints under another thread id. Doing it again does no harm."""
-        codec, recent, fence = Codec(self._saver.serde), Recent(), _Together()
+        codec, recent, fence = Codec(self._saver.serde, writer.bridge.alias), Recent(), _Together()
         try:
             for count, place in enumerate(places, 1):
                 for operation in self._operations(place, thread_id, codec, recent):
@@ -135,6 +137,32 @@ class OfficialDatabase:
         return cursor.execute(sql.replace("?", self._dialect.mark), parameters)
 
 
+class _Decrypting(SerializerProtocol):
+    """Reads what `EncryptedSerializer.from_pycryptodome_aes` wrote. It encrypts nothing."""
+
+    def __init__(self, serde: SerializerProtocol, keys: Sequence[bytes]) -> None:
+        self._serde, self._keys = serde, keys
+
+    def dumps_typed(self, obj: Any) -> tuple[str, bytes]:
+        return self._serde.dumps_typed(obj)
+
+    def loads_typed(self, data: tuple[str, bytes]) -> Any:
+        kind, _, cipher = data[0].partition("+")
+        return self._serde.loads_typed((kind, self._decrypted(*data)) if cipher else data)
+
+    def _decrypted(self, kind: str, data: bytes) -> bytes:
+        if not kind.endswith("+aes"):
+            raise SourceError(f"It is encrypted as {kind}, and only LangGraph's AES can be read.")
+        for key in self._keys:
+            with suppress(ValueError):
+                cipher = EncryptedSerializer.from_pycryptodome_aes(key=key).cipher
+                return cipher.decrypt("aes", bytes(data))
+        raise SourceError(
+            f"It is encrypted as {kind}, and neither LANGGRAPH_AES_KEY nor any of"
+            " LANGGRAPH_AES_FALLBACK_KEYS opens it."
+        )
+
+
 class _Together(Fence):
     """It is never lost. It tells of the first failure, and stops the operations after it."""
 
@@ -149,8 +177,13 @@ class _Together(Fence):
 
 
 @contextmanager
-def open_official(source: str, config: Serde) -> Iterator[OfficialDatabase]:
-    """A SQLite file or a Postgres URL, on a connection that cannot write."""
+def open_official(
+    source: str, config: Serde, keys: Sequence[bytes] = ()
+) -> Iterator[OfficialDatabase]:
+    """A SQLite file or a Postgres URL, on a connection that cannot write.
+
+    `keys` are tried on the values that an `EncryptedSerializer` wrote.
+    """
     try:
         from langgraph.checkpoint.postgres import PostgresSaver
         from langgraph.checkpoint.sqlite import SqliteSaver
@@ -158,7 +191,7 @@ def open_official(source: str, config: Serde) -> Iterator[OfficialDatabase]:
         advice = "pip install '/path/to/agentseek[import]'"
         raise SourceError(f"Importing needs the official savers: {advice}") from None
     # Objects stay serialised, so one whose class cannot be imported here is still copied exactly.
-    serde = serde_for(config, __unpack_ext_hook__=ormsgpack.Ext)
+    serde = _Decrypting(serde_for(config, __unpack_ext_hook__=ormsgpack.Ext), keys)
     where = database_settings(source, Path.cwd()) if "://" in source else {"NAME": source}
     connection: Any
     with ExitStack() as stack:

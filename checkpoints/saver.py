@@ -5,7 +5,8 @@ import os
 import random
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Concatenate, NoReturn, ParamSpec, Self, TypeVar
+from functools import partial
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from django.db.backends.base.base import BaseDatabaseWrapper
 from langchain_core.runnables import RunnableConfig
@@ -15,24 +16,28 @@ from langgraph.checkpoint.base import (
     Checkpoint,
     CheckpointMetadata,
     CheckpointTuple,
-    DeltaChannelHistory,
 )
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
+from agentseek.core.compat.checkpoint import DeltaChannelHistory
 from agentseek.core.db.bridge import atomic
-from agentseek.core.db.writer import Operation
+from agentseek.core.db.dialects import erase_old_pages
 from agentseek.core.encoding import column_text
-from checkpoints import upkeep
-from checkpoints.codec import NO_TRANSCRIPTS, Codec
+from agentseek.core.encryption.keyring import Keyring, parse_key
+from agentseek.core.encryption.waiting import current_customer, with_keys
+from checkpoints import maintenance, transcripts
+from checkpoints.blobs import BlobGone
+from checkpoints.codec import Codec
 from checkpoints.database import Database, borrow_database, default_database, open_database
-from checkpoints.reading import Reader, Selection, despite_deletions
+from checkpoints.operations import Save
+from checkpoints.reader import CheckpointRow, Reader, Selection, retry_if_deleted
 from checkpoints.sizes import Stats, stats
 from checkpoints.tables import Place, thread_key
-from checkpoints.writing import Save
 
 P = ParamSpec("P")
 T = TypeVar("T")
 Page = list[CheckpointTuple]
+Keys = str | bytes | Sequence[str | bytes] | None
 
 _PAGE = 100
 
@@ -43,31 +48,46 @@ class DjangoSaver(BaseCheckpointSaver[str]):
     `path` is `":memory:"`, a file or a Postgres URL. Without it the saver uses the project's
     database inside Django, and a private one in memory outside. Any operating-system thread and
     any event loop may use it.
+
+    `key` encrypts what is stored. Of several keys, the first seals and the others only open. On
+    the project's database, a saver without one uses the project's.
     """
+
+    _customer: bytes | None = None
 
     def __init__(
         self,
         path: str | os.PathLike[str] | Database | None = None,
         serde: SerializerProtocol | None = None,
+        *,
+        key: Keys = None,
     ) -> None:
         super().__init__(serde=serde)
         if path is None:
-            path = default_database()
-        self._database = path if isinstance(path, Database) else open_database(path)
+            path = default_database(_keyring(key))
+        self._database = path if isinstance(path, Database) else open_database(path, _keyring(key))
 
     @classmethod
     def from_conn_string(
-        cls, conn_string: str | os.PathLike[str], serde: SerializerProtocol | None = None
+        cls,
+        conn_string: str | os.PathLike[str],
+        serde: SerializerProtocol | None = None,
+        *,
+        key: Keys = None,
     ) -> Self:
         """Open `":memory:"`, a file or a Postgres URL, and create or migrate the tables."""
-        return cls(open_database(conn_string), serde)
+        return cls(open_database(conn_string, _keyring(key)), serde)
 
     @classmethod
     def from_database(
-        cls, database: str | BaseDatabaseWrapper, serde: SerializerProtocol | None = None
+        cls,
+        database: str | BaseDatabaseWrapper,
+        serde: SerializerProtocol | None = None,
+        *,
+        key: Keys = None,
     ) -> Self:
         """Use the database of a Django alias or connection, but never its transaction."""
-        return cls(borrow_database(database), serde)
+        return cls(borrow_database(database, _keyring(key)), serde)
 
     def close(self) -> None:
         """Finish what is queued, and close the connections that this saver opened."""
@@ -92,6 +112,16 @@ class DjangoSaver(BaseCheckpointSaver[str]):
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         return await self._run(self._read, Reader.checkpoint, Place.of(config))
+
+    async def _aget_row(self, row: CheckpointRow) -> CheckpointTuple | None:
+        """`aget_tuple`, for the newest checkpoint if its row has been read ahead."""
+        if not any(row.blob_ids.values()):
+            return await with_keys(partial(self._read, Reader.checkpoint_in, row))
+        try:
+            return await self._run(self._read, Reader.checkpoint_in, row)
+        except BlobGone:
+            newest = row.place._replace(checkpoint_id="")
+            return await self._run(self._read, Reader.checkpoint, newest)
 
     def list(
         self,
@@ -132,11 +162,11 @@ class DjangoSaver(BaseCheckpointSaver[str]):
             return {}
         return await self._run(self._read, Reader.delta_history, Place.of(config), channels)
 
-    def get_transcript(self, **_: Any) -> NoReturn:
-        raise NotImplementedError(NO_TRANSCRIPTS)
+    def get_transcript(self, *, config: RunnableConfig, ref: Any) -> Any:
+        return self._call(self._transcript, Place.of(config), ref)
 
-    async def aget_transcript(self, **_: Any) -> NoReturn:
-        raise NotImplementedError(NO_TRANSCRIPTS)
+    async def aget_transcript(self, *, config: RunnableConfig, ref: Any) -> Any:
+        return await self._run(self._transcript, Place.of(config), ref)
 
     def get_stats(self) -> Stats:
         """Counts and stored bytes, over every thread."""
@@ -150,9 +180,9 @@ class DjangoSaver(BaseCheckpointSaver[str]):
         checkpoint: Checkpoint,
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
-    ) -> Operation:
+    ) -> Save:
         """`put`, serialised but not queued. Its `result` is the new checkpoint's config already."""
-        save = Save(Codec(self.serde), self._database.recent)
+        save = Save(self._codec(), self._database.recent)
         return save.of_checkpoint(config, checkpoint, metadata, new_versions)
 
     def _writes_operation(
@@ -161,9 +191,9 @@ class DjangoSaver(BaseCheckpointSaver[str]):
         writes: Sequence[tuple[str, Any]],
         task_id: str,
         task_path: str = "",
-    ) -> Operation:
+    ) -> Save:
         """`put_writes`, serialised but not queued."""
-        save = Save(Codec(self.serde), self._database.recent)
+        save = Save(self._codec(), self._database.recent)
         return save.of_writes(config, enumerate(writes), task_id, task_path)
 
     def put(
@@ -224,10 +254,10 @@ class DjangoSaver(BaseCheckpointSaver[str]):
         await self._run(self._prune, [thread_id], "delete")
 
     def delete_for_runs(self, run_ids: Sequence[str]) -> None:
-        self._call(self._delete, upkeep.delete_for_runs, self.serde, _ids(run_ids, str))
+        self._call(self._delete, maintenance.delete_for_runs, self.serde, _ids(run_ids, str))
 
     async def adelete_for_runs(self, run_ids: Sequence[str]) -> None:
-        await self._run(self._delete, upkeep.delete_for_runs, self.serde, _ids(run_ids, str))
+        await self._run(self._delete, maintenance.delete_for_runs, self.serde, _ids(run_ids, str))
 
     def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
         self._call(self._prune, thread_ids, strategy)
@@ -240,7 +270,7 @@ class DjangoSaver(BaseCheckpointSaver[str]):
     ) -> bool:
         """Delete one checkpoint and its writes. False if there was none."""
         place = Place(thread_key(thread_id), checkpoint_ns, str(checkpoint_id))
-        return self._call(self._delete, upkeep.delete_checkpoint, self.serde, place)
+        return self._call(self._delete, maintenance.delete_checkpoint, self.serde, place)
 
     # Reaching the database
 
@@ -249,6 +279,9 @@ class DjangoSaver(BaseCheckpointSaver[str]):
             raise RuntimeError("This DjangoSaver is closed.")
         return self._database
 
+    def _codec(self) -> Codec:
+        return Codec(self.serde, self._open().alias, self._customer)
+
     def _call(self, work: Callable[..., T], *args: Any) -> T:
         return self._open().bridge.call(work, *args)
 
@@ -256,19 +289,25 @@ class DjangoSaver(BaseCheckpointSaver[str]):
         return await self._open().bridge.run(work, *args)
 
     def _read(self, method: Callable[..., Any], *args: Any) -> Any:
-        reader = Reader(self._database.alias, Codec(self.serde), self._database.recent)
-        return despite_deletions(method, reader, *args)
+        codec = self._codec()
+        # A graph reads before it writes, and the writer cannot wait for a key.
+        codec.keyring.prefetch(self._customer or current_customer.get())
+        reader = Reader(self._database.alias, codec, self._database.recent)
+        return retry_if_deleted(method, reader, *args)
+
+    def _transcript(self, place: Place, pointer: Any) -> Any:
+        return transcripts.read(self._database.alias, self._codec(), place, pointer)
 
     def _copy(self, source: str, target: str) -> None:
         with atomic(self._database.alias):
-            upkeep.copy_thread(self._database.alias, thread_key(source), thread_key(target))
+            maintenance.copy_thread(self._database.alias, thread_key(source), thread_key(target))
 
     def _prune(self, thread_ids: Sequence[str], strategy: str) -> None:
         keys = _ids(thread_ids, thread_key)
         if strategy == "delete":
-            self._delete(upkeep.delete_threads, keys)
+            self._delete(maintenance.delete_threads, keys)
         elif strategy == "keep_latest":
-            self._delete(upkeep.keep_latest, self.serde, keys)
+            self._delete(maintenance.keep_latest, self.serde, keys)
         else:
             raise ValueError(f'The strategy is "keep_latest" or "delete", not {strategy!r}.')
 
@@ -277,8 +316,16 @@ class DjangoSaver(BaseCheckpointSaver[str]):
     ) -> T:
         with atomic(self._database.alias):
             result = work(self._database.alias, *args, **kwargs)
-        upkeep.scrub(self._database.alias)
+        erase_old_pages(self._database.alias)
         return result
+
+
+def _keyring(key: Keys) -> Keyring | None:
+    if key is None:
+        return None
+    if not (secrets := [parse_key(x) for x in ([key] if isinstance(key, str | bytes) else key)]):
+        raise ValueError("`key` is an empty list.")
+    return Keyring(secrets[0], secrets[1:])
 
 
 def _ids(ids: Sequence[str], key: Callable[[Any], str]) -> list[str]:

@@ -11,6 +11,8 @@ from langgraph.checkpoint.serde.jsonplus import EXT_CONSTRUCTOR_POS_ARGS, JsonPl
 from langgraph.types import Send
 from pydantic import BaseModel
 
+from agentseek.core.compat.checkpoint import MSGPACK_ALLOWLIST
+from agentseek.core.compat.parts import NotInstalled
 from agentseek.core.config import Serde
 from agentseek.core.encoding import SURROGATE
 from agentseek.core.project import project
@@ -60,10 +62,17 @@ def serde_for(config: Serde, **extra: Any) -> JsonPlusSerializer:
     for name in {"allowed_json_modules", "allowed_msgpack_modules"} & config.model_fields_set:
         modules = getattr(config, name)
         lists[name] = [tuple(x) for x in modules] if isinstance(modules, list) else modules
-    serde = TolerantSerializer(pickle_fallback=config.pickle_fallback, **lists, **extra)
-    return serde.with_msgpack_allowlist([_INT])
+    if MSGPACK_ALLOWLIST.is_installed:
+        serde = TolerantSerializer(pickle_fallback=config.pickle_fallback, **lists, **extra)
+        return serde.with_msgpack_allowlist([_INT])
+    if lists.pop("allowed_msgpack_modules", True) is not True:
+        MSGPACK_ALLOWLIST.require()
+    return TolerantSerializer(pickle_fallback=config.pickle_fallback, **lists, **extra)
 
 
 @cache
 def project_serde() -> JsonPlusSerializer:
-    return serde_for(project().checkpointer.serde)
+    try:
+        return serde_for(project().checkpointer.serde)
+    except NotInstalled as error:
+        raise project().error("checkpointer.serde.allowed_msgpack_modules", error) from None

@@ -6,16 +6,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import orjson
+from django.db.models import Count, QuerySet, Sum, TextField
+from django.db.models.functions import Cast, Length
 
-from agentseek.core.db.sql import execute, marks
-from checkpoints.tables import BLOBS, CHECKPOINTS, WRITES, chunks
+from checkpoints.tables import blob_rows, checkpoint_rows, chunks, transcript_rows, write_rows
 
-_BARE_CHECKPOINT = "length(header) + length(channels) + length(CAST(metadata AS text))"
-_PAYLOADS = {
-    CHECKPOINTS: f"{_BARE_CHECKPOINT} + length(inline)",
-    WRITES: "length(value)",
-    BLOBS: "length(data)",
-}
+_CHECKPOINT_BYTES = (
+    Length("header") + Length("channels") + Length(Cast("metadata", TextField())) + Length("inline")
+)
 
 
 @dataclass(frozen=True)
@@ -27,29 +25,26 @@ class Stats:
 
 
 def stats(alias: str) -> Stats:
-    sql = f"""
-        SELECT count(*), (SELECT count(*) FROM {WRITES} WHERE NOT is_remnant AND value IS NOT NULL),
-            count(DISTINCT thread_id), {_total_bytes("TRUE")}
-        FROM {CHECKPOINTS} WHERE NOT is_remnant"""
-    return Stats(*execute(alias, sql)[0])
+    checkpoints = checkpoint_rows(alias).filter(is_remnant=False)
+    return Stats(
+        total_checkpoints=checkpoints.count(),
+        total_writes=write_rows(alias).filter(is_remnant=False, value__isnull=False).count(),
+        total_threads=checkpoints.values("thread_id").distinct().count(),
+        total_bytes=_total_bytes(alias),
+    )
 
 
 def stored_bytes(alias: str, thread_ids: Iterable[str]) -> int:
-    total = 0
-    for some in chunks(thread_ids):
-        sql = f"SELECT {_total_bytes(f'thread_id IN ({marks(some)})')}"
-        total += execute(alias, sql, some * len(_PAYLOADS))[0][0]
-    return total
+    return sum(_total_bytes(alias, thread_id__in=some) for some in chunks(thread_ids))
 
 
 def storage(alias: str, thread_id: str) -> dict[str, Any]:
     counts: Counter[str] = Counter()
     sizes: Counter[str] = Counter()
     checkpoints = {"count": 0, "bytes": 0}
-    sql = f"""
-        SELECT is_remnant, {_PAYLOADS[CHECKPOINTS]}, length(inline), channels
-        FROM {CHECKPOINTS} WHERE thread_id = %s"""
-    for is_remnant, size, inline_size, channels in execute(alias, sql, [thread_id]):
+    rows = checkpoint_rows(alias).filter(thread_id=thread_id)
+    columns = rows.values_list("is_remnant", _CHECKPOINT_BYTES, Length("inline"), "channels")
+    for is_remnant, size, inline_size, channels in columns:
         # Small values are compressed together, so each is charged its share.
         inline = {name: raw for name, blob_id, raw in orjson.loads(channels) if not blob_id}
         whole = sum(inline.values()) or 1
@@ -58,28 +53,32 @@ def storage(alias: str, thread_id: str) -> dict[str, Any]:
         sizes.update(shares)
         checkpoints["count"] += not is_remnant
         checkpoints["bytes"] += size - sum(shares.values())
-    sql = (
-        f"SELECT channel, count(*), sum(length(data)) FROM {BLOBS} WHERE thread_id = %s GROUP BY 1"
-    )
-    for channel, count, size in execute(alias, sql, [thread_id]):
-        counts[channel] += count
-        sizes[channel] += size
-    sql = f"SELECT count(value), coalesce(sum(length(value)), 0) FROM {WRITES} WHERE thread_id = %s"
-    [(write_count, write_bytes)] = execute(alias, sql, [thread_id])
+    for values, payload in _large_values(alias):
+        by_channel = values.filter(thread_id=thread_id).values_list("channel")
+        for channel, count, size in by_channel.annotate(n=Count("*"), total=Sum(payload)):
+            counts[channel] += count
+            sizes[channel] += size
+    of_thread = write_rows(alias).filter(thread_id=thread_id)
+    writes = of_thread.aggregate(count=Count("value"), bytes=Sum(Length("value"), default=0))
     return {
-        "total_bytes": checkpoints["bytes"] + sizes.total() + write_bytes,
+        "total_bytes": checkpoints["bytes"] + sizes.total() + writes["bytes"],
         "checkpoints": checkpoints,
         "channel_values": {
             "count": counts.total(),
             "bytes": sizes.total(),
             "by_channel": {x: {"count": counts[x], "bytes": sizes[x]} for x in sorted(counts)},
         },
-        "pending_writes": {"count": write_count, "bytes": write_bytes},
+        "pending_writes": writes,
     }
 
 
-def _total_bytes(where: str) -> str:
-    return " + ".join(
-        f"(SELECT coalesce(sum({size}), 0) FROM {table} WHERE {where})"
-        for table, size in _PAYLOADS.items()
+def _large_values(alias: str) -> list[tuple[QuerySet[Any], Any]]:
+    return [(blob_rows(alias), Length("data")), (transcript_rows(alias), Length("value"))]
+
+
+def _total_bytes(alias: str, **conditions: Any) -> int:
+    tables = [(checkpoint_rows(alias), _CHECKPOINT_BYTES), (write_rows(alias), Length("value"))]
+    return sum(
+        rows.filter(**conditions).aggregate(total=Sum(payload, default=0))["total"]
+        for rows, payload in (*tables, *_large_values(alias))
     )

@@ -1,18 +1,21 @@
 """The tables' names, and the keys and rows that several modules share."""
 
 import hashlib
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, Protocol, Self, TypeVar
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, TypeVar
 
-from django.db import connections
+from django.db.models import BooleanField, ExpressionWrapper, Q, QuerySet
 from langchain_core.runnables import RunnableConfig
 
-from agentseek.core.db.sql import execute
 from agentseek.core.encoding import column_text
+
+if TYPE_CHECKING:
+    from checkpoints.models import Blob, Checkpoint, TranscriptRow, Write
 
 CHECKPOINTS = "agentseek_checkpoints_checkpoint"
 WRITES = "agentseek_checkpoints_write"
 BLOBS = "agentseek_checkpoints_blob"
+TRANSCRIPTS = "agentseek_checkpoints_transcriptrow"
 
 # With the rest of a write's key, it must fit the 2,704 bytes of a Postgres index entry.
 _MAX_THREAD_ID_BYTES = 2000
@@ -76,7 +79,7 @@ class Slotted(Protocol):
 S = TypeVar("S", bound=Slotted)
 
 
-def standing(writes: Iterable[S]) -> list[S]:
+def current_writes(writes: Iterable[S]) -> list[S]:
     """One write for each slot: the first output, but the last interrupt, answer or error."""
     slots: dict[tuple[str, str, str, int], S] = {}
     for write in sorted(writes, key=lambda write: write.id):
@@ -100,19 +103,44 @@ class WriteOutline(NamedTuple):
     is_remnant: bool
     is_emptied: bool
 
-
-def outline_writes(
-    alias: str, thread_id: str, condition: str = "TRUE", parameters: Sequence[Any] = ()
-) -> list[WriteOutline]:
-    columns = ", ".join(WriteOutline._fields[:-1])
-    sql = f"SELECT {columns}, value IS NULL FROM {WRITES} WHERE thread_id = %s AND {condition}"
-    return [WriteOutline(*row) for row in execute(alias, sql, [thread_id, *parameters])]
+    @property
+    def task(self) -> tuple[str, str, str]:
+        return self.scope, self.checkpoint_id, self.task_id
 
 
-def among(alias: str, subquery: str) -> str:
-    """`IN`, as index probes. Postgres would make it a join, quadratic before its first ANALYZE."""
-    is_postgres = connections[alias].vendor == "postgresql"
-    return f"= ANY(ARRAY({subquery}))" if is_postgres else f"IN ({subquery})"
+def outline_writes(alias: str, thread_id: str, since: str = "") -> list[WriteOutline]:
+    """The thread's writes, in every namespace, from the checkpoint with this id on."""
+    rows = write_rows(alias).filter(thread_id=thread_id, checkpoint_id__gte=since)
+    rows = rows.annotate(is_emptied=ExpressionWrapper(Q(value=None), BooleanField()))
+    return [WriteOutline._make(row) for row in rows.values_list(*WriteOutline._fields)]
+
+
+# The saver can be imported before Django is set up, and its models cannot. So these import them.
+
+
+def checkpoint_rows(alias: str) -> "QuerySet[Checkpoint]":
+    """Remnants included."""
+    from checkpoints.models import Checkpoint
+
+    return QuerySet(Checkpoint, using=alias)
+
+
+def write_rows(alias: str) -> "QuerySet[Write]":
+    from checkpoints.models import Write
+
+    return QuerySet(Write, using=alias)
+
+
+def blob_rows(alias: str) -> "QuerySet[Blob]":
+    from checkpoints.models import Blob
+
+    return QuerySet(Blob, using=alias)
+
+
+def transcript_rows(alias: str) -> "QuerySet[TranscriptRow]":
+    from checkpoints.models import TranscriptRow
+
+    return QuerySet(TranscriptRow, using=alias)
 
 
 def chunks(items: Iterable[T]) -> Iterator[list[T]]:

@@ -12,4 +12,8 @@ class RunsConfig(AppConfig):
     def import_models(self) -> None:
         super().import_models()
         import_module("runs.crons.models")
+        import_module("runs.idempotency.models")
+        import_module("runs.limits.models")
+        import_module("runs.tracing.models")
+        import_module("runs.once.models")
         import_module("runs.webhooks.models")

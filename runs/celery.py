@@ -9,6 +9,7 @@ from uuid import UUID
 from celery import Celery, Task
 
 from agentseek.core.options import options
+from agentseek.core.redis_url import RedisUrl
 
 logger = logging.getLogger("agentseek.worker")
 
@@ -19,19 +20,24 @@ TASK = "agentseek.execute_run"
 def celery_app() -> Celery:
     # No Django fix-up: Celery's operating-system thread touches no database.
     app = Celery("agentseek", set_as_current=False, fixups=[])
+    redis = RedisUrl.parse(options().redis_url or "")
     app.conf.update(
         # These two win over a CELERY_BROKER_URL that is meant for another app.
-        broker_read_url=options().redis_url,
-        broker_write_url=options().redis_url,
-        broker_url=options().redis_url,
+        broker_read_url=redis.broker_url(),
+        broker_write_url=redis.broker_url(),
+        broker_url=redis.broker_url(),
+        broker_use_ssl=redis.broker_tls(),
         broker_connection_retry_on_startup=True,
         broker_connection_max_retries=None,
+        # In a failover Redis answers with errors for a while. Celery would otherwise exit.
+        broker_channel_error_retry=True,
         broker_transport_options={
             "socket_connect_timeout": 2,
             "interval_max": 2,
             # The database brings a dead worker's runs back, so Redis need keep no copies.
             "ack_emulation": False,
             "priority_steps": [0],
+            **redis.transport_options(),
         },
         task_default_queue=options().celery_queue,
         task_ignore_result=True,
@@ -62,8 +68,15 @@ def register_task(execute: Callable[[UUID, Callable[[], object]], object]) -> No
     def receive(message: Any, body: Any, acknowledge: Callable[..., object], *_: Any) -> None:
         # Else the worker would queue its tasks again as it stops.
         message.channel.do_restore = False
-        (run_id,), _keywords, _canvas = message.payload
-        execute(UUID(run_id), partial(acknowledge, logger, ()))
+        done = partial(acknowledge, logger, ())
+        try:
+            (run_id,), _keywords, _canvas = message.payload
+            run_id = UUID(run_id)
+        except Exception as error:
+            logger.warning("A task from Redis cannot be read, and is skipped: %r", error)
+            done()
+        else:
+            execute(run_id, done)
 
     class ExecuteRun(Task):
         name = TASK

@@ -1,21 +1,25 @@
 from datetime import datetime, timedelta
+from functools import cached_property
 from typing import Any, Self
 from uuid import UUID
 
 from django.db import models
-from django.db.models import Q
+from django.db.models import Exists, OuterRef, Q
 from django.db.models.functions import Now
 from django.utils import timezone
 
 from agentseek.core.db.bridge import atomic
-from agentseek.core.db.fields import ExactJSONField, SearchableJSONField
+from agentseek.core.db.fields import ExactJSONField
+from agentseek.core.db.metadata_field import MetadataField
+from agentseek.core.db.sealed_fields import SealedBinaryField
 from agentseek.core.errors import NotFound
 from agentseek.core.options import options
+from agentseek.core.project import project
 from assistants.models import Assistant
-from threads.models import Thread
+from runs.spec import RunSpec
+from runs.usage import Usage
+from threads.models import Thread, ThreadQuerySet, ThreadStatus
 
-# A run whose worker has died this often is taken to be the cause.
-MAX_FAILURES = 3
 # How long the log of a run that is not resumable outlives it, or its last reader.
 BRIEF_LOG = timedelta(seconds=30)
 
@@ -30,6 +34,7 @@ class RunStatus(models.TextChoices):
 
 
 ACTIVE = ("pending", "running")
+_IS_NEXT = Q(is_head=True) & ~Q(status="running")
 
 
 class RunQuerySet(models.QuerySet["Run"]):
@@ -40,7 +45,8 @@ class RunQuerySet(models.QuerySet["Run"]):
             raise NotFound(f"There is no run {run_id} here.") from None
 
     def active(self) -> Self:
-        # Not by status: Postgres, expecting few, would search all pending runs for one thread's.
+        # A constraint ties this to the status. Asked by status, Postgres would expect few such
+        # rows, and search all pending runs for those of one thread.
         return self.filter(ended_at=None)
 
     def due(self) -> Self:
@@ -49,19 +55,31 @@ class RunQuerySet(models.QuerySet["Run"]):
 
     def next_in_line(self) -> Self:
         """Pending, with no other run of its thread ahead of it."""
-        return self.filter(status="pending", is_head=True)
+        # Asked for pending runs, Postgres would expect few, and read a whole backlog by status.
+        return self.filter(_IS_NEXT)
 
-    def claimable(self, now: datetime | None = None) -> Self:
+    def claimable(self, now: datetime | Now | None = None) -> Self:
         due = self.next_in_line().filter(run_at__lte=now or timezone.now())
-        return due.filter(cancel_requested_at=None, failures__lt=MAX_FAILURES).order_by("run_at")
+        return due.filter(
+            cancel_requested_at=None, failures__lt=options().run_max_attempts
+        ).order_by("run_at")
 
-    def abandoned(self) -> Self:
-        """Started, held by no worker, and never to be tried again."""
-        is_over = Q(cancel_requested_at__isnull=False) | Q(failures__gte=MAX_FAILURES)
+    def orphaned(self) -> Self:
+        """Started, held by no worker, and not to be tried again: cancelled, or out of attempts."""
+        is_over = Q(cancel_requested_at__isnull=False) | Q(failures__gte=options().run_max_attempts)
         return self.filter(is_over, status="pending", is_head=True, attempt__gt=0)
 
     def light(self) -> Self:
         return self.defer("kwargs", "secrets")
+
+
+def paused_threads() -> ThreadQuerySet:
+    """Those at an interrupt or a breakpoint. A run that is put off does not keep an answer out."""
+    return Thread.objects.kept().filter(
+        ~Exists(Run.objects.due().filter(thread=OuterRef("pk"))),
+        status__in=(ThreadStatus.INTERRUPTED, ThreadStatus.BUSY),
+        resting_status=ThreadStatus.INTERRUPTED,
+    )
 
 
 class Run(models.Model):
@@ -72,14 +90,20 @@ class Run(models.Model):
         Assistant, models.DO_NOTHING, "runs", db_constraint=False, db_index=False
     )
     graph_id = models.CharField(max_length=255)
+    # Whose share and budget it counts against. Empty without `auth`.
+    tenant = models.TextField(blank=True, default="", db_default="")
+    # 1 if a process of the first release created it, which tells that one is still running.
+    format = models.SmallIntegerField(default=2, db_default=1)
+    # Its thread's, from -5 (first) to 5.
+    priority = models.SmallIntegerField(default=0, db_default=0)
     status = models.CharField(max_length=16, choices=RunStatus, default=RunStatus.PENDING)
-    metadata = SearchableJSONField(default=dict, blank=True)
+    metadata = MetadataField(default=dict, blank=True)
     kwargs = ExactJSONField(default=dict)
     multitask_strategy = models.CharField(max_length=16, default="enqueue")
     # The caller and any credentials. Only the graph sees them, and only until the run ends.
     secrets = ExactJSONField(null=True)
-    # For a resume: what was open when it was sent. See `runs.answers`.
-    answers = ExactJSONField(null=True)
+    # For a resume: what was open when it was sent. See `runs.lifecycle.answers`.
+    answers = ExactJSONField(null=True, is_secret=False)
     # Whether its creator waits for the result, which is then sent along with the news of its end.
     is_awaited = models.BooleanField(default=False)
 
@@ -89,9 +113,12 @@ class Run(models.Model):
     # The fencing token. Each claim raises it.
     attempt = models.PositiveIntegerField(default=0)
     failures = models.PositiveIntegerField(default=0)
+    # Above 0 for a suspect, a run that may be what kills its workers: how many suspects may share
+    # a process with it, itself included. See `runs.lifecycle.retry_policy`.
+    group_size = models.IntegerField(db_default=0, default=0)
     worker = models.CharField(max_length=255, blank=True)
     # Each attempt before the last: its number, its worker, its times and how it ended.
-    earlier_attempts = ExactJSONField(null=True)
+    earlier_attempts = ExactJSONField(null=True, is_secret=False)
     cancel_requested_at = models.DateTimeField(null=True, blank=True)
     cancel_reason = models.CharField(max_length=64, blank=True)
 
@@ -107,6 +134,13 @@ class Run(models.Model):
     has_paused = models.BooleanField(default=False)
     # The thread's newest checkpoint when the run ended.
     checkpoint_id = models.CharField(max_length=64, blank=True)
+    # A hash of the graph that its last attempt ran.
+    graph_version = models.CharField(max_length=16, blank=True, default="", db_default="")
+    # If it left work to do: hashes of that graph's parts, and of the questions that it asked.
+    # See `runs.deploys`.
+    left_by = ExactJSONField(null=True, is_secret=False)
+    # The fields of `Usage`, over all its attempts so far. Null until it has called a model.
+    usage = models.JSONField(null=True, blank=True)
 
     created_at = models.DateTimeField(default=timezone.now)
     updated_at = models.DateTimeField(default=timezone.now)
@@ -119,6 +153,11 @@ class Run(models.Model):
         constraints = [
             models.UniqueConstraint(
                 fields=["thread"], condition=Q(is_head=True), name="agentseek_run_one_head"
+            ),
+            models.CheckConstraint(
+                condition=Q(status__in=ACTIVE, ended_at__isnull=True)
+                | (~Q(status__in=ACTIVE) & Q(ended_at__isnull=False)),
+                name="agentseek_run_active_until_ended",
             ),
             models.CheckConstraint(
                 condition=Q(is_head=True) | ~Q(status="running"), name="agentseek_run_head_runs"
@@ -134,9 +173,15 @@ class Run(models.Model):
                 name="agentseek_run_active",
             ),
             models.Index(
-                fields=["run_at"],
-                condition=Q(status="pending", is_head=True),
-                name="agentseek_run_claimable",
+                fields=["priority", "tenant", "run_at"],
+                condition=_IS_NEXT,
+                name="agentseek_run_next",
+            ),
+            models.Index(
+                fields=["tenant", "status"],
+                # The second half always holds. It keeps a query that names no tenant off the index.
+                condition=Q(ended_at__isnull=True, tenant__isnull=False),
+                name="agentseek_run_of_tenant",
             ),
             models.Index(
                 fields=["attempt"],
@@ -157,6 +202,10 @@ class Run(models.Model):
     def __str__(self) -> str:
         return str(self.pk)
 
+    @cached_property
+    def spec(self) -> RunSpec:
+        return RunSpec.from_kwargs(self.kwargs)
+
     @property
     def is_active(self) -> bool:
         return self.status in ACTIVE
@@ -166,9 +215,21 @@ class Run(models.Model):
         return self.failure and {name: self.failure[name] for name in ("error", "message")}
 
     @property
+    def spent(self) -> Usage:
+        return Usage.of(self.usage)
+
+    @property
+    def shown_usage(self) -> dict[str, Any] | None:
+        """None if nothing was counted because tracing is off."""
+        return self.spent.as_json() if self.usage or project().agentseek.tracing else None
+
+    @property
     def log_lifetime(self) -> timedelta:
-        is_resumable = self.kwargs["resumable"]
-        return timedelta(seconds=options().run_events_ttl_seconds) if is_resumable else BRIEF_LOG
+        return (
+            timedelta(seconds=options().run_events_ttl_seconds)
+            if self.spec.resumable
+            else BRIEF_LOG
+        )
 
     def count_outcomes(self, outcome: str) -> int:
         return sum(past["outcome"] == outcome for past in self.earlier_attempts or ())
@@ -182,11 +243,14 @@ class Run(models.Model):
             "metadata": self.metadata,
             "kwargs": self.kwargs,
             "multitask_strategy": self.multitask_strategy,
-            "langsmith_session_name": (self.kwargs["langsmith_tracer"] or {}).get("project_name"),
+            "langsmith_session_name": (self.spec.langsmith_tracer or {}).get("project_name"),
             "cancel_reason": self.cancel_reason or None,
             "error": self.error,
             "created_at": self.created_at,
             "updated_at": self.updated_at,
+            "started_at": self.started_at,
+            "ended_at": self.ended_at,
+            "usage": self.shown_usage,
         }
 
 
@@ -199,7 +263,10 @@ class Event(models.Model):
     first_id = models.PositiveBigIntegerField()
     count = models.PositiveIntegerField()
     last_seq = models.PositiveBigIntegerField()
-    data = models.BinaryField()
+    data = SealedBinaryField()
+    # The size of its events, if some of their data is elsewhere. See `runs.streaming.copies`.
+    whole_size = models.PositiveBigIntegerField(null=True, blank=True)
+    sealed_for = "run_id"
 
     class Meta:
         verbose_name = "event batch"
@@ -217,11 +284,17 @@ class WorkerQuerySet(models.QuerySet["Worker"]):
         # The database's clock: workers' clocks disagree.
         return self.filter(expires_at__gt=Now())
 
-    def renew(self, name: str, slots: int) -> None:
+    def renew(self, name: str) -> None:
         expires_at = Now() + timedelta(seconds=options().lease_seconds)
         with atomic():
-            if not self.filter(pk=name).update(expires_at=expires_at):
-                self.create(name=name, slots=slots, expires_at=expires_at)
+            if not self.filter(pk=name).update(expires_at=expires_at, runs_at_loss=None):
+                self.create(
+                    name=name,
+                    slots=options().n_workers,
+                    graphs=list(project().graphs),
+                    run_timeout_seconds=options().run_timeout_seconds,
+                    expires_at=expires_at,
+                )
 
 
 class Worker(models.Model):
@@ -231,6 +304,13 @@ class Worker(models.Model):
     slots = models.PositiveIntegerField()
     started_at = models.DateTimeField(default=timezone.now)
     expires_at = models.DateTimeField()
+    # These two are null for a worker of the first release.
+    graphs = models.JSONField(null=True, blank=True)
+    run_timeout_seconds = models.FloatField(null=True, blank=True)
+    # Its process is known to have ended, so its runs need not wait for the lease to run out.
+    is_dead = models.BooleanField(db_default=False, default=False)
+    # How many runs it held when it was lost, and how many of those were suspects.
+    runs_at_loss = models.JSONField(null=True, blank=True)
 
     objects = WorkerQuerySet.as_manager()
 

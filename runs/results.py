@@ -1,8 +1,10 @@
 """What `wait` and `join` answer with."""
 
+import json
 from typing import Any
 from uuid import UUID
 
+from langgraph.channels import UntrackedValue
 from langgraph.types import StateSnapshot
 
 from agentseek.core.access import Caller
@@ -11,20 +13,43 @@ from agentseek.core.encoding import describe_error, dumps
 from agentseek.core.errors import RequestError
 from assistants.graphs import Graph
 from runs.models import Run
+from runs.streaming import log
 from runs.streaming.modes import INTERRUPT
 from runs.streaming.readers import RunReader
 from threads.schemas import CheckpointRef
 from threads.state import at, state_of, thread_graph
 
 
-def output_of(graph: Graph, state: StateSnapshot) -> Any:
+def output_of(graph: Graph, state: StateSnapshot, unsaved: dict[str, Any] | None = None) -> Any:
     """The graph's output in this state, with the interrupts that it waits on."""
-    values = state.values
-    if isinstance(values, dict) and not isinstance(graph.output_channels, str):
-        values = {name: value for name, value in values.items() if name in graph.output_channels}
+    values, names, unsaved = state.values, graph.output_channels, unsaved or {}
+    if isinstance(names, str):
+        values = unsaved.get(names, values)
+    elif isinstance(values, dict):
+        values = {name: value for name, value in (values | unsaved).items() if name in names}
     if state.interrupts:
         return (values if isinstance(values, dict) else {}) | {INTERRUPT: state.interrupts}
     return values
+
+
+def unsaved_outputs(graph: Graph, output: Any) -> dict[str, Any]:
+    """Those values of a streamed output that LangGraph keeps out of checkpoints."""
+    names = graph.output_channels
+    by_name = {names: output} if isinstance(names, str) else output or {}
+    return {name: by_name[name] for name in _untracked(graph) if name in by_name}
+
+
+async def output_of_run(graph: Graph, state: StateSnapshot, run: Run) -> Any:
+    """As `output_of`, for a run that ended in this state."""
+    batches = await db(log.read_run, run, run.event_count - 1) if _untracked(graph) else []
+    end = json.loads(batches[-1].frames()[-1].data) if batches else {}
+    return output_of(graph, state, end.get("unsaved"))
+
+
+def _untracked(graph: Graph) -> list[str]:
+    names = graph.output_channels
+    outputs = [names] if isinstance(names, str) else names
+    return [name for name in outputs if isinstance(graph.channels[name], UntrackedValue)]
 
 
 def failed(error: dict[str, str]) -> bytes:
@@ -57,4 +82,4 @@ async def read_result(caller: Caller, run_id: UUID) -> bytes:
             place = at(run.thread_id, CheckpointRef(checkpoint_id=run.checkpoint_id))
             then = await state_of(graph, place)
             state = then if then.created_at else state
-        return dumps(output_of(graph, state))
+        return dumps(await output_of_run(graph, state, run))

@@ -13,14 +13,15 @@ from django.db.models import Count, Exists, OuterRef, ProtectedError, Q, Restric
 from django.db.models.deletion import Collector
 from django.utils import timezone
 
+from agentseek.core.db import dialects
 from agentseek.core.db.bridge import atomic, db
 from agentseek.core.errors import Conflict
 from agentseek.core.options import options
 from agentseek.core.project import project
-from checkpoints import upkeep
+from checkpoints import maintenance
 from checkpoints.models import Checkpoint
-from runs import stopping
 from runs.crons.models import Cron
+from runs.lifecycle import deletion
 from runs.models import Run
 from threads.models import Thread, ThreadQuerySet, ThreadStatus, TtlStrategy
 
@@ -48,7 +49,7 @@ async def sweep_threads() -> None:
             break
         remaining -= expired
     if remaining < limit:
-        await db(upkeep.scrub, options().database)
+        await db(dialects.erase_old_pages, options().database)
 
 
 def expire_threads(limit: int) -> tuple[int, int]:
@@ -69,7 +70,7 @@ def expire_threads(limit: int) -> tuple[int, int]:
                 trimmed.append(thread.pk)
             else:
                 doomed.append(thread.pk)
-        stopping.keep_latest(_with_ids(trimmed))
+        deletion.keep_latest(_with_ids(trimmed))
         # There is nothing more to drop until the next change, which sets the date again.
         _with_ids(trimmed).update(expires_at=None)
         _with_ids(_delete(doomed)).update(expires_at=now + _REPRIEVE)
@@ -106,7 +107,7 @@ def prune(unchanged_since: datetime, keep_latest: bool, dry_run: bool) -> Freed:
         # SQLite has one writer and no queue, so a server beside us needs gaps to get its turn.
         time.sleep(time.monotonic() - started)
     if not dry_run:
-        upkeep.scrub(options().database)
+        dialects.erase_old_pages(options().database)
     return freed
 
 
@@ -124,7 +125,7 @@ def _prune_threads(ids: Sequence[UUID], dry_run: bool, freed: Freed) -> None:
 
 def _prune_checkpoints(ids: Sequence[UUID], dry_run: bool, freed: Freed) -> None:
     checkpoints, size = _checkpoint_counts(ids), _checkpoint_bytes(ids)
-    stopping.keep_latest(_with_ids(ids))
+    deletion.keep_latest(_with_ids(ids))
     dropped = checkpoints - _checkpoint_counts(ids)
     freed.threads += len(dropped)
     freed.checkpoints += dropped.total()
@@ -139,7 +140,7 @@ def _delete(ids: Sequence[UUID], dry_run: bool = False) -> list[UUID]:
         if dry_run:
             Collector(options().database).collect(_with_ids(ids).only("pk"))
         elif ids:
-            stopping.delete_threads(_with_ids(ids))
+            deletion.delete_threads(_with_ids(ids))
     except (Conflict, ProtectedError, RestrictedError):
         if len(ids) > 1:
             return [spared for one in ids for spared in _delete([one], dry_run)]
@@ -167,4 +168,4 @@ def _checkpoint_counts(ids: Sequence[UUID]) -> Counter[str]:
 
 
 def _checkpoint_bytes(ids: Sequence[UUID]) -> int:
-    return upkeep.stored_bytes(options().database, map(str, ids))
+    return maintenance.stored_bytes(options().database, map(str, ids))

@@ -3,11 +3,12 @@ from typing import Any, Literal, Self
 from uuid import UUID
 
 from pydantic import BaseModel, Field, model_validator
+from pydantic.alias_generators import to_snake
 
 from agentseek.core.project import project
 from agentseek.core.schemas import Body, GraphDict, GraphValue, Metadata, Name, Text
 from assistants.schemas import GraphConfig
-from runs.streaming.modes import StreamMode
+from runs.spec import StreamMode
 from threads.schemas import CheckpointRef, CommandIn, Strategy
 
 Status = Literal["pending", "running", "success", "error", "timeout", "interrupted"]
@@ -26,6 +27,9 @@ RunField = Literal[
     "error",
     "created_at",
     "updated_at",
+    "started_at",
+    "ended_at",
+    "usage",
 ]
 Breakpoints = Literal["*"] | list[Text]
 _A_CENTURY_IN_SECONDS = 100 * 366 * 86400
@@ -56,7 +60,7 @@ class RunOptions(Body):
 
 class RunCreate(RunOptions):
     assistant_id: Name = Field(description="An assistant's UUID, or a graph's id")
-    command: CommandIn | None = None
+    command: CommandIn | None = Field(None, description="With a command, `input` is not used")
     checkpoint: CheckpointRef = CheckpointRef()
     checkpoint_id: Name | None = None
     after_seconds: float = Field(0, ge=0, le=_A_CENTURY_IN_SECONDS)
@@ -67,13 +71,36 @@ class RunCreate(RunOptions):
     langsmith_tracer: Tracing | None = None
 
     @model_validator(mode="after")
-    def _one_input(self) -> Self:
+    def _drop_an_empty_command(self) -> Self:
         command = self.command
         if command and command.update is None and command.resume is None and not command.goto:
             self.command = None
-        if self.command and self.input not in (None, {}):
-            raise ValueError("give either `input` or `command`, not both")
         return self
+
+
+class BatchRun(RunCreate):
+    thread_id: UUID | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _in_snake_case(cls, data: Any) -> Any:
+        """The JS SDK sends a batch's fields under its own names, such as `interruptBefore`."""
+        if not isinstance(data, dict):
+            return data
+        fields = {to_snake(name).lstrip("_"): x for name, x in data.items() if x is not None}
+        if isinstance(tracer := fields.get("langsmith_tracer"), dict):
+            fields["langsmith_tracer"] = {to_snake(name): x for name, x in tracer.items()}
+        return fields
+
+    @model_validator(mode="after")
+    def _keeps_its_thread(self) -> Self:
+        _refuse_deleting_a_named_thread(self, self.thread_id)
+        return self
+
+
+def _refuse_deleting_a_named_thread(body: RunCreate, thread_id: UUID | None) -> None:
+    if thread_id and "on_completion" in body.model_fields_set and body.on_completion == "delete":
+        raise ValueError("`on_completion` cannot delete the thread that `thread_id` names")
 
 
 def only_graph() -> str | None:
@@ -100,9 +127,7 @@ class RunRequest(RunCreate):
             self.assistant_id = self.agent_id
             if "on_disconnect" not in self.model_fields_set:
                 self.on_disconnect = "cancel"
-        asks_to_delete = "on_completion" in self.model_fields_set and self.on_completion == "delete"
-        if self.thread_id and asks_to_delete:
-            raise ValueError("`on_completion` cannot delete the thread that `thread_id` names")
+        _refuse_deleting_a_named_thread(self, self.thread_id)
         if self.messages:
             given = {} if self.input is None else self.input
             if self.command or not isinstance(given, dict) or "messages" in given:
@@ -133,6 +158,17 @@ class ThreadPrune(Body):
     strategy: Strategy = "delete"
 
 
+class UsageOut(BaseModel):
+    calls: int
+    unknown_calls: int = Field(description="Model calls that reported no tokens")
+    unpriced_calls: int = Field(description="Model calls that have tokens, but no price")
+    input_tokens: int
+    output_tokens: int
+    cached_tokens: int
+    reasoning_tokens: int
+    cost_usd: float | None
+
+
 # Pydantic's plugin for mypy takes the field `kwargs` for a second `**kwargs`.
 class RunOut(BaseModel):  # type: ignore[no-redef]
     run_id: UUID
@@ -147,6 +183,9 @@ class RunOut(BaseModel):  # type: ignore[no-redef]
     error: dict[str, str] | None
     created_at: datetime
     updated_at: datetime
+    started_at: datetime | None
+    ended_at: datetime | None
+    usage: UsageOut | None
 
 
 class AgentRunOut(RunOut):  # type: ignore[no-redef]

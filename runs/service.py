@@ -8,14 +8,19 @@ from langchain_core.utils.iter import batch_iterate
 
 from agentseek.core.access import Caller
 from agentseek.core.db.bridge import db
+from agentseek.core.encryption.waiting import KeyNotLoaded, loaded
 from agentseek.core.errors import NotFound
 from assistants.models import Assistant
-from runs import queue, stopping
-from runs.drafts import Draft
+from runs.idempotency.keys import RequestKey
+from runs.lifecycle import deletion
+from runs.lifecycle.cancel import cancel as cancel_runs
+from runs.lifecycle.enqueue import Enqueue, enqueue, enqueue_writer
+from runs.lifecycle.orphans import finish_orphans
+from runs.limits.admission import counting_refusals
 from runs.models import Run, RunQuerySet
-from runs.recovery import close_abandoned
-from runs.schemas import BulkCancel, RunCreate
+from runs.schemas import BatchRun, BulkCancel, RunCreate
 from runs.streaming.readers import RunReader
+from runs.submission import Submission
 from threads import service as threads
 from threads.models import Thread, ThreadQuerySet, missing_thread
 from threads.state import refresh_summary
@@ -23,16 +28,29 @@ from threads.state import refresh_summary
 _THREADS_AT_ONCE = 100
 
 
-async def draft(caller: Caller, thread_id: UUID | None, body: RunCreate) -> Draft:
-    return await Draft.of(caller, thread_id, body).authorize()
+async def submit(
+    caller: Caller, thread_id: UUID | None, body: RunCreate, key: RequestKey | None = None
+) -> Submission:
+    submission = Submission.of(caller, thread_id, body)
+    submission.key = key
+    return await submission.authorize()
 
 
-async def create(wanted: Draft) -> Run:
-    return await queue.creator().write(queue.Enqueue(wanted))
+async def create(wanted: Submission) -> Run:
+    while True:
+        try:
+            with counting_refusals():
+                return await enqueue_writer().write(Enqueue(wanted))
+        except KeyNotLoaded as missing:
+            await loaded([missing.loading])
 
 
-async def create_and_follow(wanted: Draft) -> tuple[Run, RunReader]:
+async def create_and_follow(wanted: Submission) -> tuple[Run, RunReader]:
     """The caller must close the reader."""
+    if wanted.key:
+        # It may be a repeat, whose run has another id and a past.
+        run = await create(wanted)
+        return run, RunReader(run.thread_id, run.pk)
     reader = RunReader(wanted.thread_id, wanted.run_id, is_new=True)
     try:
         return await create(wanted), reader
@@ -41,8 +59,11 @@ async def create_and_follow(wanted: Draft) -> tuple[Run, RunReader]:
         raise
 
 
-async def create_batch(caller: Caller, bodies: Sequence[RunCreate]) -> list[Run]:
-    return await db(queue.enqueue, [await draft(caller, None, body) for body in bodies])
+async def create_batch(
+    caller: Caller, bodies: Sequence[BatchRun], key: RequestKey | None = None
+) -> list[Run]:
+    wanted = [await submit(caller, x.thread_id, x, key and key.at(n)) for n, x in enumerate(bodies)]
+    return await db(enqueue, wanted)
 
 
 async def get(caller: Caller, thread_id: UUID | None, run_id: UUID) -> Run:
@@ -66,14 +87,11 @@ def on_threads(runs: RunQuerySet, allowed: Q) -> RunQuerySet:
     return runs.filter(thread__in=Thread.objects.filter(allowed)) if allowed else runs
 
 
-async def list_runs(
-    caller: Caller, thread_id: UUID, status: str | None, limit: int, offset: int
-) -> list[Run]:
+async def list_runs(caller: Caller, thread_id: UUID, status: str | None) -> RunQuerySet:
     await threads.get(caller, thread_id)
     allowed = await threads.permitted(caller, "search", thread_id, metadata={})
     runs = on_threads(Run.objects.filter(thread_id=thread_id), allowed)
-    runs = (runs.filter(status=status) if status else runs).order_by("-created_at", "-pk")
-    return await db(lambda: list(runs[offset : offset + limit]))
+    return (runs.filter(status=status) if status else runs).order_by("-created_at", "-pk")
 
 
 async def cancellable(
@@ -88,8 +106,9 @@ async def cancel(
     run_id: UUID,
     action: str = "interrupt",
     wait: bool = False,
+    reason: str = "requested",
 ) -> None:
-    found = await stop(await cancellable(caller, thread_id, run_id, action), action)
+    found = await stop(await cancellable(caller, thread_id, run_id, action), action, reason)
     if not found:
         raise NotFound(f"There is no pending or running run {run_id} here.")
     if wait:
@@ -116,28 +135,28 @@ async def cancel_many(caller: Caller, which: BulkCancel, action: str) -> None:
 
 async def stop(runs: RunQuerySet, action: str, reason: str = "requested") -> list[Run]:
     """Cancel runs that the caller is known to be allowed to."""
-    found = await db(stopping.cancel, runs, action, reason)
+    found = await db(cancel_runs, runs, action, reason)
     if any(run.status == "pending" and run.attempt for run in found):
-        await close_abandoned(runs)
+        await finish_orphans(runs)
     return found
 
 
 async def delete(caller: Caller, thread_id: UUID | None, run_id: UUID) -> None:
     run = await db((await permitted(caller, "delete", thread_id, run_id)).find, run_id)
-    if await db(stopping.delete_run, run):
+    if await db(deletion.delete_run, run):
         await refresh_summary(caller, run.thread_id)
 
 
 async def delete_thread(caller: Caller, thread_id: UUID) -> None:
     allowed = await threads.permitted(caller, "delete", thread_id)
-    if not await db(stopping.delete_threads, Thread.objects.kept().filter(allowed, pk=thread_id)):
+    if not await db(deletion.delete_threads, Thread.objects.kept().filter(allowed, pk=thread_id)):
         raise missing_thread(thread_id)
 
 
 async def prune_threads(caller: Caller, thread_ids: Sequence[UUID], strategy: str) -> int:
     """Returns how many were pruned. `keep_latest` passes over a busy thread."""
     allowed = await _each_permitted(caller, "delete", dict.fromkeys(thread_ids))
-    prune = stopping.delete_threads if strategy == "delete" else stopping.keep_latest
+    prune = deletion.delete_threads if strategy == "delete" else deletion.keep_latest
     return sum([await db(prune, some.kept()) for some in allowed])
 
 
@@ -147,7 +166,7 @@ async def delete_assistant(caller: Caller, assistant_id: UUID, delete_threads: b
     if delete_threads:
         await db(Assistant.objects.filter(allowed).find, assistant_id)
         doomed = await _permitted_among(caller, "delete", Thread.objects.last_run_by(assistant_id))
-    await db(stopping.delete_assistant, assistant_id, allowed, doomed)
+    await db(deletion.delete_assistant, assistant_id, allowed, doomed)
 
 
 async def _permitted_among(

@@ -6,7 +6,7 @@ from uuid import UUID
 from django.apps import apps
 from django.dispatch import Signal
 
-from agentseek.core.db.borrowers import NodeThreads
+from agentseek.core.db.thread_pools import NodeThreads
 
 logger = logging.getLogger("agentseek.signals")
 
@@ -23,6 +23,10 @@ def announce(ended: list[UUID]) -> None:
     """It returns at once: the writer calls it."""
     if run_paused.receivers or run_ended.receivers:
         _sender.submit(_send, ended)
+
+
+def wait_until_sent() -> None:
+    _sender.submit(lambda: None).result()
 
 
 def _send(ended: list[UUID]) -> None:

@@ -1,17 +1,25 @@
 import gc
 import os
 from contextlib import ExitStack
+from itertools import count
 from uuid import uuid4
 
 import pytest
 
+from tests.support.api import Gate
+from tests.support.in_process import InProcess, set_up_django
 from tests.support.server import Deployment
 from tests.support.services import Postgres, Redis, new_database
 
-# The tests of each of these folders share a deployment. Elsewhere those of a file do.
-SHARING = {name: name for name in ("admin", "api", "auth", "gateways", "protocol")} | {
-    "values": "api"
-}
+pytest_plugins = ["tests.support.kinds"]
+
+# Before pytest loads the other conftest.py files, which import models.
+set_up_django()
+
+
+def pytest_configure(config):
+    # Also without pytest-xdist, which declares it.
+    config.addinivalue_line("markers", "xdist_group: these tests run in one pytest worker")
 
 
 def pytest_collection_finish():
@@ -22,13 +30,39 @@ def pytest_collection_finish():
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Keep the tests that share processes in one pytest worker, so that those start once."""
+    """Keep the tests that share a server in one pytest worker, so that it starts once."""
     for item in items:
-        if not item.get_closest_marker("xdist_group"):
-            folder = item.path.parent.name
-            mode = item.callspec.params.get("mode") if hasattr(item, "callspec") else None
-            shared = SHARING[folder] if mode and folder in SHARING else f"{folder}.{item.path.stem}"
-            item.add_marker(pytest.mark.xdist_group(f"{shared}.{mode}"))
+        if not item.get_closest_marker("xdist_group") and not _stands_alone(item):
+            item.add_marker(pytest.mark.xdist_group(_group_of(item)))
+    # The longest go first, so that no pytest worker is left with one of them at the end.
+    items.sort(key=lambda item: not (item.get_closest_marker("slow") and _stands_alone(item)))
+
+
+def _scopes_of(item):
+    return {found[-1].scope for found in item._fixtureinfo.name2fixturedefs.values()}
+
+
+def _stands_alone(item):
+    """It starts processes of its own, so whichever pytest worker is free may take it."""
+    return "deploy" in item.fixturenames and not _scopes_of(item) & {"module", "package"}
+
+
+def _group_of(item):
+    """The folder or the file whose fixtures it shares, and the services that they run on."""
+    is_shared = "package" in _scopes_of(item)
+    place = item.path.parent.name if is_shared else f"{item.path.parent.name}.{item.path.stem}"
+    given = item.callspec.params if hasattr(item, "callspec") else {}
+    return f"{place}.{given.get('mode') or given.get('database')}"
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """pytest-xdist crashes on a report whose captured log holds half a surrogate pair."""
+    report = yield
+    report.sections = [
+        (title, text.encode(errors="backslashreplace").decode()) for title, text in report.sections
+    ]
+    return report
 
 
 @pytest.fixture(scope="session")
@@ -37,7 +71,7 @@ def postgres_server():
     if url := os.environ.get("AGENTSEEK_TEST_POSTGRES"):
         yield url
         return
-    server = Postgres()
+    server = Postgres("--fsync=off")
     yield server.url
     server.remove()
 
@@ -61,18 +95,24 @@ def mode(request):
     return request.param
 
 
+@pytest.fixture(scope="session", params=["sqlite", "postgres"])
+def database(request):
+    """Embedded on each database. It costs less than `mode`, for what Celery and Redis never see."""
+    return request.param
+
+
 @pytest.fixture(scope="session")
 def services_for(request):
-    """For a mode, the variables that give a deployment an empty database and a queue of its own."""
+    """For a `mode` or a `database`, the variables that name an empty database and a new queue."""
 
-    def variables(mode):
-        if mode == "embedded":
+    def variables(kind):
+        if kind in ("embedded", "sqlite"):
             return {}
-        return {
-            "DATABASE_URL": new_database(request.getfixturevalue("postgres_server")),
-            "REDIS_URL": request.getfixturevalue("redis_url"),
-            "CELERY_QUEUE": f"test-{uuid4().hex}",
-        }
+        found = {"DATABASE_URL": new_database(request.getfixturevalue("postgres_server"))}
+        if kind == "cluster":
+            found["REDIS_URL"] = request.getfixturevalue("redis_url")
+            found["CELERY_QUEUE"] = f"test-{uuid4().hex}"
+        return found
 
     return variables
 
@@ -91,3 +131,44 @@ def deploy(tmp_path):
         yield make
     for deployment in made:
         print(deployment.logs())
+
+
+@pytest.fixture
+def serve(tmp_path):
+    """Serves a project in this process until the test ends. It takes what `InProcess` takes."""
+    folders = (tmp_path / f"served-{number}" for number in count())
+    with ExitStack() as stack:
+        yield lambda *arguments, **keywords: stack.enter_context(
+            InProcess(next(folders), *arguments, **keywords)
+        ).start()
+
+
+@pytest.fixture(scope="module")
+def server(database, services_for, tmp_path_factory):
+    """The project tests/projects/main. A folder or a file may put another in its place."""
+    with InProcess(tmp_path_factory.mktemp("main"), "main", **services_for(database)) as served:
+        yield served.start()
+
+
+@pytest.fixture(scope="module")
+def client(server):
+    with server.client() as client:
+        yield client
+
+
+@pytest.fixture(scope="module")
+def http(server):
+    with server.http() as http:
+        yield http
+
+
+@pytest.fixture
+def thread(client):
+    return client.threads.create()["thread_id"]
+
+
+@pytest.fixture
+def gate(tmp_path):
+    gate = Gate(tmp_path)
+    yield gate
+    gate.open()

@@ -1,12 +1,14 @@
 """The thread and state routes. Those that stop runs or follow them are in `runs`."""
 
+from functools import partial
 from typing import Any
 from uuid import UUID
 
-from django.http import HttpResponse
+from django.http import HttpResponse, HttpResponseBase
 from ninja import Query, Router
 
-from agentseek.core.http import Request, no_content, reply, reply_page
+from agentseek.core.http import Request, no_content, reply
+from agentseek.core.lists import reply_list, reply_rows
 from agentseek.core.schemas import Name
 from threads import service
 from threads.schemas import (
@@ -36,8 +38,9 @@ async def create_thread(request: Request, body: ThreadCreate) -> HttpResponse:
 
 
 @router.post("/threads/search", response=list[ThreadOut])
-async def search_threads(request: Request, body: ThreadSearch) -> HttpResponse:
-    return reply_page(await service.search(request.auth, body), body)
+async def search_threads(request: Request, body: ThreadSearch) -> HttpResponseBase:
+    found = await service.search(request.auth, body)
+    return await reply_rows(found, body, partial(service.as_found, body))
 
 
 @router.post("/threads/count", response=int)
@@ -91,6 +94,12 @@ async def update_state(request: Request, thread_id: UUID, body: StateUpdate) -> 
     return reply({"checkpoint": made, "configurable": made, "checkpoint_id": made["checkpoint_id"]})
 
 
+@router.patch("/threads/{thread_id}/state", response=ThreadOut)
+async def patch_state(request: Request, thread_id: UUID, body: ThreadUpdate) -> HttpResponse:
+    """The JS SDK's `patchState`, which changes the thread's metadata."""
+    return await update_thread(request, thread_id, body)
+
+
 @router.post("/threads/{thread_id}/state/checkpoint", response=StateOut)
 async def get_state_at(request: Request, thread_id: UUID, body: StateRead) -> HttpResponse:
     thread = await service.get(request.auth, thread_id)
@@ -117,13 +126,19 @@ async def get_history(
     thread_id: UUID,
     limit: int = Query(10, ge=1, le=1000),
     before: Name | None = None,
-) -> HttpResponse:
+) -> HttpResponseBase:
     return await search_history(request, thread_id, HistoryQuery(limit=limit, before=before))
 
 
 @router.post("/threads/{thread_id}/history", response=list[StateOut])
-async def search_history(request: Request, thread_id: UUID, body: HistoryQuery) -> HttpResponse:
+async def search_history(request: Request, thread_id: UUID, body: HistoryQuery) -> HttpResponseBase:
     """Past states, newest first, from every branch."""
     thread = await service.get(request.auth, thread_id)
-    states = await read_history(request.auth, thread, body)
-    return reply([state_json(state, body.select) for state in states])
+
+    async def read(_: int, wanted: int) -> list[dict[str, Any]]:
+        states = await read_history(request.auth, thread, body.model_copy(update={"limit": wanted}))
+        if states:
+            body.before = states[-1].config["configurable"]["checkpoint_id"]
+        return [state_json(state, body.select) for state in states]
+
+    return await reply_list(read, body.limit)

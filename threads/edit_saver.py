@@ -9,10 +9,11 @@ from langgraph.channels import BinaryOperatorAggregate, LastValue
 from langgraph.checkpoint.base import ChannelVersions, Checkpoint, CheckpointMetadata
 from pydantic import BaseModel, ValidationError
 
+from agentseek.core.db.sealed_fields import customer_of_row
 from agentseek.core.db.writer import Fence, Operation, writer
 from assistants.graphs import Graph
-from checkpoints.writing import Save
-from threads.fenced import FencedSaver
+from checkpoints.operations import Save
+from threads.fenced_saver import FencedSaver
 from threads.models import Thread, ThreadStatus
 
 
@@ -45,7 +46,7 @@ class Saves(Operation):
     stage = Save.stage
 
     def __init__(self, saves: list[Any]) -> None:
-        self.saves = saves
+        self.saves, self.size = saves, sum(save.size for save in saves)
 
     @classmethod
     def apply(cls, alias: str, batch: list[Self]) -> None:
@@ -59,6 +60,7 @@ class EditSaver(FencedSaver):
 
     def __init__(self, thread: Thread) -> None:
         super().__init__(EditFence(thread))
+        self._customer = customer_of_row(thread)
         self._held: list[Operation] = []
         # A list, since copies of the saver must share it.
         self._commits: list[Saves] = []
@@ -67,10 +69,15 @@ class EditSaver(FencedSaver):
     def has_saved(self) -> bool:
         return bool(self._commits)
 
+    def take_held(self) -> list[Any]:
+        """For a caller that commits them itself."""
+        held = self._held.copy()
+        self._held.clear()
+        return held
+
     async def flush(self) -> None:
         if self._held:
-            saves = Saves(self._held.copy())
-            self._held.clear()
+            saves = Saves(self.take_held())
             await writer().write(self._fenced(saves))
             self._commits.append(saves)
 
@@ -94,6 +101,19 @@ class EditSaver(FencedSaver):
         task_path: str = "",
     ) -> None:
         self._held.append(self._writes_operation(config, writes, task_id, task_path))
+
+
+class BranchSaver(EditSaver):
+    """LangGraph takes the edit for an input, and would record it as one."""
+
+    async def aput(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        return await super().aput(config, checkpoint, metadata | {"source": "update"}, new_versions)
 
 
 def _validate(graph: Graph, values: dict[str, Any], changed: Collection[str]) -> None:

@@ -12,9 +12,14 @@ from agentseek.core.db import sql
 from agentseek.core.db.bridge import atomic
 from agentseek.core.db.fields import ExactJSONField, SearchableJSONField, holds
 from agentseek.core.db.indexes import ContainmentIndex
+from agentseek.core.db.metadata_field import MetadataField
 from agentseek.core.db.packing import unpack
+from agentseek.core.db.sealed_fields import SealedTextField
+from agentseek.core.encryption.errors import SealedSearch
+from agentseek.core.encryption.project import project_keyring
 from agentseek.core.errors import NotFound
 from agentseek.core.project import project
+from threads.state_copies import ValuesField
 
 # The metadata that each new run writes to its thread.
 _GRAPH_KEYS = ("graph_id", "assistant_id")
@@ -47,6 +52,11 @@ class ThreadQuerySet(models.QuerySet["Thread"]):
         """Without the copies of the state, which may be large."""
         return self.defer("packed_values", "searchable_values")
 
+    def for_json(self, select: Iterable[str] | None, also: Iterable[str] = ()) -> Self:
+        """With only the columns that `as_json` reads for these fields, and the times."""
+        names = {*(select or _DEFAULT_FIELDS), *also, "created_at", "updated_at"}
+        return self.only(*(column for name in names for column in _COLUMNS.get(name, [name])))
+
     def last_run_by(self, assistant_id: UUID) -> Self:
         return self.filter(metadata__holds={"assistant_id": str(assistant_id)})
 
@@ -56,6 +66,8 @@ class ThreadQuerySet(models.QuerySet["Thread"]):
 
     def holding_values(self, wanted: dict[str, Any]) -> Self:
         """Synchronous: a state too large for a searchable copy is compared here."""
+        if project_keyring().is_on:
+            raise SealedSearch("a thread's `values`")
         large = self.filter(searchable_values__isnull=True, packed_values__isnull=False)
         rows = large.values_list("pk", "packed_values").iterator(chunk_size=50)
         found = [pk for pk, packed in rows if holds(json.loads(unpack(packed)), wanted)]
@@ -64,7 +76,7 @@ class ThreadQuerySet(models.QuerySet["Thread"]):
     def add(self, thread: "Thread") -> bool:
         """Insert it, unless its id is taken. Returns whether it was inserted."""
         with atomic():
-            return bool(sql.insert_objects(self.db, [thread], "ON CONFLICT DO NOTHING RETURNING 1"))
+            return sql.insert_if_new(self.db, thread)
 
     def patch(
         self,
@@ -90,18 +102,25 @@ class Thread(models.Model):
     status = models.CharField(max_length=16, choices=ThreadStatus, default=ThreadStatus.IDLE)
     # The status that its state gives it, which shows whenever no run is pending or running.
     resting_status = models.CharField(max_length=16, default=ThreadStatus.IDLE)
-    metadata = SearchableJSONField(default=dict, blank=True)
+    metadata = MetadataField(default=dict, blank=True)
     # The last run's config. A factory needs it to build the graph that reads the state.
-    config = ExactJSONField(default=dict)
+    # Sealed even if empty, since its key is the one that the thread keeps.
+    config = ExactJSONField(default=dict, seals_empty=True)
     # The graph and config that it was last given by other means than a run, and when.
     baseline = ExactJSONField(null=True)
+    # No foreign key: the original may be deleted.
+    copied_from = models.UUIDField(null=True, blank=True)
+
+    # What the project's priority handler gave it. Null until that has been asked.
+    run_priority = models.SmallIntegerField(null=True, blank=True)
+    fairness_group = models.TextField(null=True, blank=True)  # noqa: DJ001
 
     # A summary of the newest checkpoint, so that listing threads loads no graph.
-    packed_values = models.BinaryField(null=True)
+    packed_values = ValuesField(null=True)
     searchable_values = SearchableJSONField(null=True, blank=True)
     interrupts = ExactJSONField(default=dict)
     error = ExactJSONField(null=True)
-    preview = models.TextField(blank=True)
+    preview = SealedTextField(blank=True)
 
     # Raised by whoever changes the state, so that a slower writer can tell that it lost.
     revision = models.PositiveBigIntegerField(default=0)
@@ -145,6 +164,7 @@ class Thread(models.Model):
             ("copy_thread", "Can copy a thread"),
             ("prune_thread", "Can prune a thread's checkpoints"),
             ("export_thread", "Can export a thread"),
+            ("use_playground", "Can talk to assistants in the playground"),
         ]
 
     def __str__(self) -> str:
@@ -220,8 +240,14 @@ class Thread(models.Model):
 
 _DEFAULT_FIELDS = (
     *("thread_id", "status", "metadata", "config", "values", "interrupts", "error"),
-    *("created_at", "updated_at", "state_updated_at"),
+    *("created_at", "updated_at", "state_updated_at", "run_priority", "fairness_group"),
 )
+# For each field of the JSON that is not the column of its name.
+_COLUMNS = {
+    "values": ["packed_values"],
+    "context": ["config"],
+    "ttl": ["ttl_minutes", "ttl_strategy"],
+}
 
 
 def default_ttl() -> tuple[float | None, str]:

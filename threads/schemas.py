@@ -32,6 +32,8 @@ ThreadField = Literal[
     "created_at",
     "updated_at",
     "state_updated_at",
+    "run_priority",
+    "fairness_group",
 ]
 _A_CENTURY_IN_MINUTES = 100 * 366 * 24 * 60
 
@@ -186,6 +188,8 @@ class ThreadOut(BaseModel):
     created_at: datetime
     updated_at: datetime
     state_updated_at: datetime
+    run_priority: int | None
+    fairness_group: str | None
 
 
 class StateOut(BaseModel):

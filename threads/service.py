@@ -11,13 +11,17 @@ from langgraph.types import StateUpdate as GraphUpdate
 
 from agentseek.core.access import Caller
 from agentseek.core.db.bridge import atomic, db
-from agentseek.core.encoding import dumps
+from agentseek.core.db.packing import pack, unpack
+from agentseek.core.db.sealed_fields import customer_of_row, set_customer
+from agentseek.core.encoding import describe_error, dumps
+from agentseek.core.encryption.errors import CannotOpen
+from agentseek.core.encryption.project import project_keyring
 from agentseek.core.errors import Conflict
-from agentseek.core.http import ordering, page_of
+from agentseek.core.http import ordering
 from agentseek.core.options import options
 from agentseek.core.schemas import stamped_metadata
-from checkpoints import upkeep
-from threads.editing import edit_state
+from checkpoints import maintenance
+from threads.edits import edit_state
 from threads.models import Thread, ThreadQuerySet, ThreadStatus, default_ttl
 from threads.schemas import (
     SeedUpdate,
@@ -85,17 +89,21 @@ async def update_state(
     return await edit_state(caller, thread_id, updates, checkpoint, revision)
 
 
-async def search(caller: Caller, query: ThreadSearch) -> list[dict[str, Any]]:
-    """The threads as JSON, and one more than the page holds if there is another page."""
+async def search(caller: Caller, query: ThreadSearch) -> ThreadQuerySet:
+    """All that match, in order, with the columns that `as_found` needs."""
     found = await _matching(caller, query, query.limit, query.offset)
-    is_light = query.select and "values" not in query.select and not query.extract
-    found = found.light() if is_light else found.defer("searchable_values")
-    found = found.order_by(*ordering(query.sort_by, query.sort_order))
-    return [
-        thread.as_json(query.select)
-        | ({"extracted": _extract(thread, query.extract)} if query.extract else {})
-        for thread in await db(page_of, found, query)
-    ]
+    found = found.for_json(query.select, also=_roots(query.extract))
+    return found.order_by(*ordering(query.sort_by, query.sort_order))
+
+
+def as_found(query: ThreadSearch, thread: Thread) -> dict[str, Any]:
+    try:
+        extracted = {"extracted": _extract(thread, query.extract)} if query.extract else {}
+        return thread.as_json(query.select) | extracted
+    except CannotOpen as error:
+        # It must neither hide the other threads, nor pass for an empty one.
+        known = thread.as_json(("thread_id", "created_at", "updated_at"))
+        return known | {"status": ThreadStatus.ERROR, "error": describe_error(error)}
 
 
 async def count(caller: Caller, query: ThreadFilter) -> int:
@@ -116,7 +124,10 @@ async def copy(caller: Caller, thread_id: UUID) -> Thread:
 
 async def storage(caller: Caller, thread_id: UUID) -> dict[str, Any]:
     await get(caller, thread_id)
-    return {"thread_id": thread_id, **await db(upkeep.storage, options().database, str(thread_id))}
+    return {
+        "thread_id": thread_id,
+        **await db(maintenance.storage, options().database, str(thread_id)),
+    }
 
 
 def _ttl_in(value: dict[str, Any]) -> tuple[float, str] | None:
@@ -135,11 +146,16 @@ def _copy(source_id: UUID, made: Thread) -> bool:
         source = Thread.objects.select_for_update(no_key=True).find(source_id)
         for name in ("config", "packed_values", "searchable_values", "interrupts", "error"):
             setattr(made, name, getattr(source, name))
+        # The values may have come from a blob, and so not be compressed.
+        made.packed_values = made.packed_values and pack(unpack(made.packed_values))
+        if project_keyring().seals:
+            made.searchable_values = None
         made.status = made.resting_status = source.resting_status
-        made.preview = source.preview
+        made.preview, made.copied_from = source.preview, source.pk
+        set_customer(made, customer_of_row(source))
         made.set_baseline()
         made.save(force_insert=True)
-        upkeep.copy_thread(options().database, str(source_id), str(made.pk))
+        maintenance.copy_thread(options().database, str(source_id), str(made.pk))
     return source.status == ThreadStatus.BUSY
 
 
@@ -151,7 +167,7 @@ async def _seed(caller: Caller, thread: Thread, body: ThreadCreate) -> Thread:
     def take_back() -> None:
         with atomic():
             Thread.objects.filter(pk=thread.pk).delete()
-            upkeep.delete_threads(options().database, [str(thread.pk)])
+            maintenance.delete_threads(options().database, [str(thread.pk)])
 
     try:
         await _check_editable(caller, thread.pk)
@@ -177,9 +193,12 @@ async def _matching(caller: Caller, query: ThreadFilter, limit: int, offset: int
 
 
 def _extract(thread: Thread, paths: dict[str, str]) -> dict[str, Any]:
-    roots = {re.split(r"[.\[]", path)[0] for path in paths.values()}
-    whole = json.loads(dumps(thread.as_json(roots)))
+    whole = json.loads(dumps(thread.as_json(_roots(paths))))
     return {alias: _follow(whole, path) for alias, path in paths.items()}
+
+
+def _roots(paths: dict[str, str]) -> set[str]:
+    return {re.split(r"[.\[]", path)[0] for path in paths.values()}
 
 
 def _follow(value: Any, path: str) -> Any:

@@ -6,6 +6,7 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 from langgraph.types import Interrupt, PregelTask, StateSnapshot
 
+from agentseek.core.compat.pregel import response_schema
 from agentseek.core.encoding import printed
 
 EMPTY = StateSnapshot({}, (), {"configurable": {}}, None, None, None, (), ())
@@ -55,9 +56,9 @@ def _task_json(task: PregelTask) -> dict[str, Any]:
     }
 
 
-def interrupts_json(interrupts: Sequence[Interrupt[Any]]) -> list[dict[str, Any]]:
+def interrupts_json(interrupts: Sequence[Interrupt]) -> list[dict[str, Any]]:
     return [
         {"id": one.id, "value": one.value}
-        | ({"response_schema": one.response_schema} if one.response_schema else {})
+        | ({"response_schema": schema} if (schema := response_schema(one)) else {})
         for one in interrupts
     ]

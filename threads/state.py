@@ -8,17 +8,23 @@ from uuid import UUID
 from django.db import Error as DatabaseError
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
-from langgraph.checkpoint.serde.types import _DeltaSnapshot
-from langgraph.pregel._task_status import read_task_statuses
 from langgraph.types import PregelTask, StateSnapshot
-from langgraph_sdk.runtime import AccessContext
 
 from agentseek.core.access import Caller
+from agentseek.core.compat.checkpoint import (
+    DELTA_SNAPSHOT_TYPES,
+    TRANSCRIPT_TYPES,
+    TRIGGER,
+    interrupts_by_task,
+)
+from agentseek.core.compat.sdk import AccessContext
+from agentseek.core.compat.snapshots import with_open_interrupts
 from agentseek.core.db.bridge import db
 from agentseek.core.errors import NotFound, RequestError
 from agentseek.core.secrets import split_credentials
 from assistants import service as assistants
-from assistants.graphs import Factory, FactoryError, Graph, graphs, open_graph
+from assistants.factories import Factory
+from assistants.graphs import FactoryError, Graph, graphs, open_graph
 from checkpoints.saver import DjangoSaver
 from checkpoints.serde import project_serde
 from threads.models import Thread
@@ -27,8 +33,6 @@ from threads.snapshots import EMPTY
 from threads.summary import Summary
 
 HEAD = CheckpointRef()
-# LangGraph's channels that say which nodes are next.
-TRIGGER = "branch:to:"
 
 
 def at(thread_id: UUID, checkpoint: CheckpointRef = HEAD) -> RunnableConfig:
@@ -97,7 +101,8 @@ async def read_history(caller: Caller, thread: Thread, query: HistoryQuery) -> l
     saver = DjangoSaver(serde=project_serde())
     async with thread_graph(caller, thread, saver=saver) as graph:
         try:
-            return [state async for state in graph.aget_state_history(place, **page)]
+            states = graph.aget_state_history(place, **page)
+            return [await with_open_interrupts(saver, x, is_newest=False) async for x in states]
         except DatabaseError:
             raise
         except Exception:
@@ -105,13 +110,22 @@ async def read_history(caller: Caller, thread: Thread, query: HistoryQuery) -> l
             return [await state_of(graph, x.config) async for x in saver.alist(place, **page)]
 
 
+async def exact_state(
+    graph: Graph, place: RunnableConfig, subgraphs: bool = False
+) -> StateSnapshot:
+    """As `aget_state`, with the interrupts that wait for an answer and no others."""
+    state = await graph.aget_state(place, subgraphs=subgraphs)
+    is_newest = "checkpoint_id" not in place["configurable"]
+    return await with_open_interrupts(cast(DjangoSaver, graph.checkpointer), state, is_newest)
+
+
 async def state_of(graph: Graph, place: RunnableConfig, subgraphs: bool = False) -> StateSnapshot:
-    """As `aget_state`, but a state that the graph's own reducers or schema refuse can be read too.
+    """As `exact_state`, but a state that the graph's own reducers or schema refuse can be read too.
 
     LangGraph saves a value before it looks at it, so one bad input would break every later read.
     """
     try:
-        return await graph.aget_state(place, subgraphs=subgraphs)
+        return await exact_state(graph, place, subgraphs)
     except DatabaseError:
         raise
     except Exception:
@@ -132,13 +146,14 @@ async def _state_without_graph(thread_id: UUID) -> StateSnapshot:
     shown = [
         name
         for name, value in whole.items()
-        if not name.startswith(("__", TRIGGER, "join:")) and not isinstance(value, _DeltaSnapshot)
+        if not name.startswith(("__", TRIGGER, "join:"))
+        and not isinstance(value, DELTA_SNAPSHOT_TYPES + TRANSCRIPT_TYPES)
     ]
-    statuses = read_task_statuses(saved.pending_writes or ()).items()
+    waiting = interrupts_by_task(saved.pending_writes or ()).items()
     triggers = (name for name in whole if name.startswith(TRIGGER) and whole[name] is None)
     return _as_saved(saved, shown)._replace(
         next=tuple(name.removeprefix(TRIGGER) for name in triggers),
-        tasks=tuple(PregelTask(key, "", (), None, x.pending_interrupts) for key, x in statuses),
+        tasks=tuple(PregelTask(key, "", (), None, tuple(some)) for key, some in waiting),
     )
 
 
@@ -161,7 +176,7 @@ async def refresh_summary(caller: Caller, thread_id: UUID) -> None:
         except (NotFound, FactoryError):
             # The old copy cannot stay: it may hold text that was just deleted.
             state = await _state_without_graph(thread_id)
-        if await db(Summary.of(state).save, thread_id, thread.revision):
+        if await db(Summary.of(state).save, thread):
             return
 
 
@@ -171,8 +186,8 @@ async def unanswerable(saver: BaseCheckpointSaver[Any], state: StateSnapshot) ->
     `state` is the newest one, read with its subgraphs.
     """
     saved = await saver.aget_tuple(state.config) if state.created_at else None
-    statuses = read_task_statuses(saved.pending_writes or ()) if saved else {}
-    asked = {one.id for status in statuses.values() for one in status.pending_interrupts}
+    waiting = interrupts_by_task(saved.pending_writes or ()) if saved else {}
+    asked = {one.id for some in waiting.values() for one in some}
     lost = asked - {one.id for one in state.interrupts}
     for task in state.tasks:
         if task.interrupts and isinstance(task.state, StateSnapshot):

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Self
-from uuid import UUID
 
 import orjson
 from django.db.models import Case, F, Value, When
@@ -12,7 +11,9 @@ from langchain_core.messages import BaseMessage
 from langgraph.types import StateSnapshot
 
 from agentseek.core.db.packing import pack
+from agentseek.core.db.sealed_fields import customer_of_row, sealed_changes
 from agentseek.core.encoding import column_text, dumps, jsonable, searchable
+from agentseek.core.encryption.project import project_keyring
 from threads.messages import text_of
 from threads.models import Thread, ThreadStatus
 from threads.snapshots import interrupts_json
@@ -47,14 +48,15 @@ class Summary:
             checkpoint_id=state.config["configurable"].get("checkpoint_id") or "",
         )
 
-    def columns(self, now: datetime) -> dict[str, Any]:
-        """The thread's fields that it sets, other than `status`."""
+    def columns(self, now: datetime, stored_as: bytes | None = None) -> dict[str, Any]:
+        """The thread's fields that it sets, other than `status`. See `threads.state_copies`."""
         is_small = self.values is not None and len(self.values) <= _SEARCHABLE_BYTES
+        is_searchable = is_small and not project_keyring().seals
         return {
             "resting_status": str(self.status),
-            "packed_values": self.values and pack(self.values),
+            "packed_values": stored_as or (self.values and pack(self.values)),
             "searchable_values": searchable(orjson.Fragment(self.values or b""))
-            if is_small
+            if is_searchable
             else None,
             "interrupts": self.interrupts,
             "error": self.error,
@@ -62,12 +64,12 @@ class Summary:
             "state_updated_at": now,
         }
 
-    def save(self, thread_id: UUID, revision: int) -> bool:
-        """Store it outside a run, unless the state has changed since that revision."""
-        now = timezone.now()
+    def save(self, thread: Thread) -> bool:
+        """Store it outside a run, unless the state has changed since the thread was read."""
+        now, revision = timezone.now(), thread.revision
         busy = When(status=ThreadStatus.BUSY, then=F("status"))
-        changed = Thread.objects.filter(pk=thread_id, revision=revision).update(
-            **self.columns(now),
+        changed = Thread.objects.filter(pk=thread.pk, revision=revision).update(
+            **sealed_changes(Thread, thread.pk, self.columns(now), customer_of_row(thread)),
             status=Case(busy, default=Value(str(self.status))),
             updated_at=now,
             expires_at=Case(When(ttl_minutes=None, then=None), default=Value(now)),
@@ -84,4 +86,6 @@ def preview_of(values: Any) -> str:
         last = last.text
     elif isinstance(last, dict):
         last = text_of(last)
+    elif isinstance(last, list | tuple) and len(last) == 2:
+        last = text_of({"content": last[1]})
     return column_text(last[:_PREVIEW_LENGTH]) if isinstance(last, str) else ""

@@ -2,16 +2,17 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
 
 from django.contrib import messages
 from django.contrib.admin import AdminSite
 from django.contrib.admin.utils import model_ngettext
 from django.core.exceptions import PermissionDenied
 from django.db.models import Model, QuerySet
-from django.http import HttpRequest, HttpResponse, HttpResponseRedirect, QueryDict
+from django.http import HttpRequest, HttpResponse, HttpResponseBase, HttpResponseRedirect, QueryDict
 from django.utils.http import url_has_allowed_host_and_scheme
 
 from agentseek.console.lists import MOST_COUNTED
@@ -31,7 +32,7 @@ class Done:
     message: str
     # The row to show next, if not the one that was acted on.
     show: Model | None = None
-    download: HttpResponse | None = None
+    download: HttpResponseBase | None = None
     level: int = messages.SUCCESS
 
 
@@ -53,24 +54,41 @@ class Action:
     perform: Callable[[Any, QueryDict], Done]
     in_bulk: bool = False
     caution: Callable[[Sequence[Any]], Caution] | None = None
+    # For an action whose own button has the warning beside it.
+    bulk_caution: Callable[[Sequence[Any]], Caution] | None = None
+    # In bulk, this acts on all the rows at once, and gives a `Done` or a refusal for each.
+    perform_together: Callable[[Sequence[Any]], Sequence[Done | RequestError]] | None = None
 
 
-def act_on_one(page: "ConsoleAdmin", request: HttpRequest, name: str, row: Model) -> HttpResponse:
-    if confirmation := _confirmation(page, request, name, [row]):
+def act_on_one(
+    page: "ConsoleAdmin", request: HttpRequest, name: str, row: Model
+) -> HttpResponseBase:
+    if confirmation := _confirmation(page, request, name, [row], page.offers[name].caution):
         return confirmation
-    target = page.url(row)
-    try:
-        done = _perform(page, request, name, row)
-    except RequestError as refusal:
-        messages.error(request, column_text(f"Nothing was done. {refusal}"))
-    else:
-        if done.download is not None:
-            return done.download
-        messages.add_message(request, done.level, done.message)
-        target = page.list_url(page.model) if name == DELETE else page.url(done.show or row)
-    wanted = request.POST.get("next", "")
-    is_ours = wanted.startswith("/") and url_has_allowed_host_and_scheme(wanted, None)
-    return HttpResponseRedirect(wanted if is_ours else target)
+    [done] = _perform(page, request, name, [row])
+    if isinstance(done, RequestError):
+        messages.error(request, column_text(f"Nothing was done. {done}"))
+        return HttpResponseRedirect(form_page(request) or page.url(row))
+    if done.download is not None:
+        return done.download
+    messages.add_message(request, done.level, done.message)
+    target = page.list_url(page.model) if name == DELETE else page.url(done.show or row)
+    return HttpResponseRedirect(_if_ours(request.POST.get("next", "")) or target)
+
+
+def form_page(request: HttpRequest) -> str:
+    """The address of the page that the form was on, where what was typed is put back."""
+    referrer = request.headers.get("Referer", "")
+    if url_has_allowed_host_and_scheme(referrer, request.get_host()):
+        parts = urlsplit(referrer)
+        if parts.path != request.path:
+            return _if_ours(f"{parts.path}?{parts.query}".removesuffix("?"))
+    return _if_ours(request.POST.get("next", ""))
+
+
+def _if_ours(address: str) -> str:
+    is_ours = address.startswith("/") and url_has_allowed_host_and_scheme(address, None)
+    return address if is_ours else ""
 
 
 def act_on_many(
@@ -87,14 +105,11 @@ def act_on_many(
     if not rows:
         messages.warning(request, "Nothing was done. What was chosen is gone.")
         return None
-    if confirmation := _confirmation(page, request, name, rows):
+    caution = page.offers[name].caution or page.offers[name].bulk_caution
+    if confirmation := _confirmation(page, request, name, rows, caution):
         return confirmation
-    refusals: Counter[str] = Counter()
-    for row in rows:
-        try:
-            _perform(page, request, name, row)
-        except RequestError as refusal:
-            refusals[column_text(str(refusal))] += 1
+    outcomes = _perform(page, request, name, rows)
+    refusals = Counter(column_text(str(x)) for x in outcomes if isinstance(x, RequestError))
     if done := len(rows) - refusals.total():
         noun = model_ngettext(page.opts, done)
         messages.success(request, f"{page.offers[name].label}: done for {done} {noun}.")
@@ -103,24 +118,42 @@ def act_on_many(
     return None
 
 
-def _perform(page: "ConsoleAdmin", request: HttpRequest, name: str, row: Any) -> Done:
-    if not page.may(request, name, row):
+def _perform(
+    page: "ConsoleAdmin", request: HttpRequest, name: str, rows: Sequence[Any]
+) -> Iterator[Done | RequestError]:
+    if not all(page.may(request, name, row) for row in rows):
         raise PermissionDenied
-    done = page.offers[name].perform(row, request.POST)
-    if name == DELETE:
-        page.log_deletions(request, [row])  # type: ignore[arg-type]
-    else:
-        page.log_change(request, row, column_text(done.message))
-    return done
+    for row, outcome in zip(rows, _outcomes(page.offers[name], rows, request.POST), strict=True):
+        if isinstance(outcome, Done) and name == DELETE:
+            page.log_deletions(request, [row])  # type: ignore[arg-type]
+        elif isinstance(outcome, Done):
+            page.log_change(request, row, column_text(outcome.message))
+        yield outcome
+
+
+def _outcomes(
+    action: Action, rows: Sequence[Any], form: QueryDict
+) -> Iterator[Done | RequestError]:
+    if action.perform_together and len(rows) > 1:
+        yield from action.perform_together(rows)
+        return
+    for row in rows:
+        try:
+            yield action.perform(row, form)
+        except RequestError as refusal:
+            yield refusal
 
 
 def _confirmation(
-    page: "ConsoleAdmin", request: HttpRequest, name: str, rows: Sequence[Model]
+    page: "ConsoleAdmin",
+    request: HttpRequest,
+    name: str,
+    rows: Sequence[Model],
+    caution_for: Callable[[Sequence[Any]], Caution] | None,
 ) -> HttpResponse | None:
-    action = page.offers[name]
-    if action.caution is None:
+    if caution_for is None:
         return None
-    caution = action.caution(rows)
+    action, caution = page.offers[name], caution_for(rows)
     counts = {model: count for model, count in caution.counts.items() if count}
     forbidden = [
         model._meta.verbose_name_plural

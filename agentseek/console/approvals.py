@@ -1,27 +1,46 @@
 """The inbox: every interrupt that waits for a person, oldest first."""
 
-from django.db.models import Exists, OuterRef, QuerySet
+from typing import Any
+
+from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 
 from agentseek.console.base import SinglePage, menu_entry
+from agentseek.console.chat import split_state
+from agentseek.console.deploys import deploy_warnings
 from agentseek.console.lists import capped_count, count_text, number_in
-from agentseek.console.markup import when
-from agentseek.console.questions import questions_of
-from runs.models import Run
-from threads.models import Thread, ThreadStatus
+from agentseek.console.markup import as_text, folded, when
+from agentseek.console.questions import listed_questions
+from agentseek.console.redaction import redacted
+from agentseek.console.threads import own_metadata
+from agentseek.console.unreadable import warn_unreadable
+from agentseek.core.encryption.errors import CannotOpen
+from runs.models import paused_threads
+from threads.models import Thread
 
 Approvals = menu_entry("Approvals")
 _THREADS_A_PAGE = 20
+_TURNS_SHOWN = 4
 
 
 def waiting_threads() -> QuerySet[Thread]:
-    """Those that `is_paused` is true of, and that ask something."""
-    paused = Thread.objects.filter(
-        ~Exists(Run.objects.due().filter(thread=OuterRef("pk"))),
-        status__in=(ThreadStatus.INTERRUPTED, ThreadStatus.BUSY),
-        resting_status=ThreadStatus.INTERRUPTED,
-    )
-    return paused.kept().light().exclude(interrupts={}).order_by("state_updated_at", "pk")
+    """The paused threads that ask something, the longest wait first."""
+    asking = paused_threads().defer("searchable_values").exclude(interrupts={})
+    return asking.order_by("state_updated_at", "pk")
+
+
+def _labels(thread: Thread) -> list[tuple[str, str]]:
+    pairs = redacted(own_metadata(thread)).items()
+    return [(name, folded(x if isinstance(x, str) else as_text(x), 120)) for name, x in pairs]
+
+
+def _last_turns(thread: Thread) -> list[tuple[str, str]]:
+    """They begin with the user's request, however many tool calls have come since."""
+    turns, _ = split_state(thread.values)
+    asked = [turn for turn in turns if turn.role == "user"][-1:]
+    last = turns[-_TURNS_SHOWN:]
+    shown = last if not asked or any(x is asked[0] for x in last) else asked + last[1:]
+    return [(turn.role, folded(turn.line)) for turn in shown]
 
 
 class ApprovalsAdmin(SinglePage):
@@ -30,18 +49,12 @@ class ApprovalsAdmin(SinglePage):
     def show(self, request: HttpRequest) -> HttpResponse:
         start = number_in(request, "skip", 0)
         threads = list(waiting_threads()[start : start + _THREADS_A_PAGE + 1])
-        page = self.admin_site.get_model_admin(Thread)
-        entries = [
-            {
-                "thread": thread,
-                "link": self.link(Thread, thread.pk),
-                "since": when(thread.state_updated_at),
-                "questions": questions_of(thread),
-                "target": page.may(request, "answer", thread)  # type: ignore[attr-defined]
-                and self.address(Thread, "do", thread.pk, "answer"),
-            }
-            for thread in threads[:_THREADS_A_PAGE]
-        ]
+        entries, warnings = [], deploy_warnings(threads[:_THREADS_A_PAGE])
+        for thread in threads[:_THREADS_A_PAGE]:
+            try:
+                entries.append(self._entry(request, thread) | {"warning": warnings.get(thread.pk)})
+            except CannotOpen as error:
+                warn_unreadable(request, thread, error)
         context = {
             "title": "Approvals",
             "entries": entries,
@@ -50,3 +63,17 @@ class ApprovalsAdmin(SinglePage):
             "later": start + _THREADS_A_PAGE if len(threads) > _THREADS_A_PAGE else None,
         }
         return self.render(request, "approvals", context)
+
+    def _entry(self, request: HttpRequest, thread: Thread) -> dict[str, Any]:
+        page: Any = self.admin_site.get_model_admin(Thread)
+        return {
+            "thread": thread,
+            "link": self.link(Thread, thread.pk),
+            "since": when(thread.state_updated_at),
+            "copy_of": thread.copied_from and self.link(Thread, thread.copied_from),
+            "metadata": _labels(thread),
+            "turns": _last_turns(thread),
+            "questions": listed_questions(thread),
+            "target": page.may(request, "answer", thread)
+            and self.address(Thread, "do", thread.pk, "answer"),
+        }

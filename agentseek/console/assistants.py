@@ -11,12 +11,13 @@ from django.utils.html import format_html
 
 from agentseek.console.actions import Action, Done
 from agentseek.console.base import ConsoleAdmin
-from agentseek.console.changes import Change, changes
+from agentseek.console.changes import changes
 from agentseek.console.drawing import lay_out
 from agentseek.console.lists import GraphFilter, id_search, metadata_search, number_in
-from agentseek.console.markup import code, tree, when
+from agentseek.console.markup import clip, code, tree, when
 from agentseek.console.redaction import redacted
 from agentseek.core.access import SERVER
+from agentseek.core.db.fields import same_json
 from agentseek.core.encoding import column_text
 from agentseek.core.errors import Invalid
 from assistants import describe, service
@@ -50,7 +51,7 @@ class AssistantAdmin(ConsoleAdmin):
 
     @admin.display(description="Description")
     def about(self, assistant: Assistant) -> str:
-        return format_html('<span class="as-clip">{}</span>', (assistant.description or "")[:200])
+        return clip(assistant.description or "")
 
     @admin.display(description="Version")
     def current_version(self, assistant: Assistant) -> int:
@@ -83,21 +84,31 @@ class AssistantAdmin(ConsoleAdmin):
         return {
             "facts": facts,
             "sections": {name: tree(value) for name, value in shown.items() if value},
-            "versions": [
-                {
-                    "number": version.version,
-                    "created": when(version.created_at),
-                    "changes": earlier and _changes(earlier, version),
-                }
-                for version, earlier in zip(versions, [*versions[1:], None], strict=False)
-            ][:_VERSIONS_A_PAGE],
+            "versions": _described(row, versions)[:_VERSIONS_A_PAGE],
             "older": versions[-1].version if len(versions) > _VERSIONS_A_PAGE else None,
             **_graph_of(row),
         }
 
 
-def _changes(earlier: AssistantVersion, version: AssistantVersion) -> list[Change]:
-    return list(changes(_definition(earlier), _definition(version)))
+def _described(assistant: Assistant, versions: list[AssistantVersion]) -> list[dict[str, Any]]:
+    edited = assistant.versions.filter(version__in=[version.based_on for version in versions])
+    bases: dict[int | None, AssistantVersion] = {base.version: base for base in edited}
+    return [
+        {"number": version.version, "created": when(version.created_at)}
+        | (_changes(bases.get(version.based_on, earlier), earlier, version) if earlier else {})
+        for version, earlier in zip(versions, [*versions[1:], None], strict=False)
+    ]
+
+
+def _changes(
+    base: AssistantVersion, earlier: AssistantVersion, version: AssistantVersion
+) -> dict[str, Any]:
+    """From the version that was edited. The metadata is the last one's: no rollback changes it."""
+    was = _definition(base) | {"metadata": redacted(earlier.metadata)}
+    shown = list(changes(was, _definition(version)))
+    is_same = same_json(base.definition() | {"metadata": earlier.metadata}, version.definition())
+    note = "" if shown else "Nothing changed." if is_same else "Only hidden values changed."
+    return {"changes": shown, "base": base.version, "note": note}
 
 
 def _definition(version: Assistant | AssistantVersion) -> dict[str, Any]:
@@ -113,7 +124,7 @@ def _graph_of(assistant: Assistant) -> dict[str, Any]:
         schemas = async_to_sync(describe.schemas)(SERVER, assistant)
     except Exception as error:
         # Drawing runs the project's reducers and edges on made-up values, which they may refuse.
-        return {"notice": f"The graph cannot be drawn. {column_text(str(error))}"}
+        return {"notice": f"The graph cannot be drawn. {redacted(column_text(str(error)))}"}
     named = {
         name.title(): schemas[f"{name}_schema"] for name in ("input", "output", "state", "context")
     }

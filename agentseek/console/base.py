@@ -1,26 +1,36 @@
 """What every page shares. No row is edited through a form: each change is an action."""
 
 from functools import partial
-from typing import Any
+from typing import Any, cast
 from urllib.parse import urlencode
 
 from django.apps.registry import Apps
-from django.contrib import admin
+from django.contrib import admin, messages
 from django.contrib.admin.utils import quote, unquote
+from django.contrib.auth.decorators import login_not_required
+from django.contrib.auth.views import redirect_to_login
 from django.core.exceptions import PermissionDenied
 from django.db import models, transaction
 from django.db.models import Model, Q, QuerySet
-from django.http import Http404, HttpRequest, HttpResponse, HttpResponseNotAllowed, JsonResponse
+from django.http import (
+    Http404,
+    HttpRequest,
+    HttpResponse,
+    HttpResponseBase,
+    HttpResponseNotAllowed,
+    JsonResponse,
+)
 from django.template.loader import render_to_string
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path, reverse
 from django.utils.html import format_html
 from django.utils.text import capfirst
 
-from agentseek.console.actions import DELETE, Action, act_on_many, act_on_one
+from agentseek.console.actions import DELETE, Action, act_on_many, act_on_one, form_page
 from agentseek.console.lists import QuickList
 from agentseek.console.markup import code, short
 from agentseek.core.encoding import column_text
+from agentseek.core.encryption.errors import CannotOpen, SealedSearch
 from agentseek.core.options import options
 
 
@@ -151,7 +161,11 @@ class ConsoleAdmin(Page):
     ) -> tuple[QuerySet[Any], bool]:
         term = search_term.strip()
         is_asked = term and self.search_fields
-        return queryset.filter(self.matching(term)) if is_asked else queryset, False
+        try:
+            return queryset.filter(self.matching(term)) if is_asked else queryset, False
+        except SealedSearch as refusal:
+            messages.error(request, str(refusal))
+            return queryset.none(), False
 
     def get_actions(self, request: HttpRequest) -> dict[str, Any]:
         return {
@@ -170,8 +184,10 @@ class ConsoleAdmin(Page):
 
     def get_urls(self) -> list[URLPattern]:
         prefix, guard = f"{self.opts.app_label}_{self.opts.model_name}", self.admin_site.admin_view
+        # A partial can be given attributes, and a bound method cannot.
+        action_view = login_not_required(partial(self.guarded_action_view))
         patterns = [
-            path("<object_id>/do/<name>/", guard(self.action_view), name=f"{prefix}_do"),
+            path("<object_id>/do/<name>/", action_view, name=f"{prefix}_do"),
             *(
                 path(f"<object_id>/{name}/", guard(view), name=f"{prefix}_{name}")
                 for name, view in self.row_views().items()
@@ -207,7 +223,13 @@ class ConsoleAdmin(Page):
 
     def contents(self, request: HttpRequest, row: Any) -> dict[str, Any]:
         body = {"body": f"agentseek/{self.body}.html"}
-        return self.frame(request, row) | body | self.describe(request, row)
+        try:
+            return self.frame(request, row) | body | self.describe(request, row)
+        except CannotOpen as error:
+            return self.frame(request, row) | {
+                "body": "agentseek/facts.html",
+                "problem": str(error),
+            }
 
     def changeform_view(
         self,
@@ -234,7 +256,18 @@ class ConsoleAdmin(Page):
             news["html"] = render_to_string("agentseek/row_contents.html", context, request)
         return JsonResponse(news)
 
-    def action_view(self, request: HttpRequest, object_id: str, name: str) -> HttpResponse:
+    def guarded_action_view(
+        self, request: HttpRequest, object_id: str, name: str
+    ) -> HttpResponseBase:
+        """After signing in, Django would send the operator to the action's address, with a GET."""
+        site = self.admin_site
+        if request.method != "POST" or site.has_permission(request):
+            return site.admin_view(self.action_view)(request, object_id, name)
+        messages.error(request, "Nothing was done, since you were signed out. Try it again.")
+        page = form_page(request) or self.address(self.model, "change", unquote(object_id))
+        return redirect_to_login(page, reverse("admin:login", current_app=site.name))
+
+    def action_view(self, request: HttpRequest, object_id: str, name: str) -> HttpResponseBase:
         if name not in self.offers:
             raise Http404
         if request.method != "POST" and not self.offers[name].caution:
@@ -244,9 +277,7 @@ class ConsoleAdmin(Page):
             raise PermissionDenied
         return act_on_one(self, request, name, row) if row else self.gone(request, object_id)
 
-    def delete_view(
-        self, request: HttpRequest, object_id: str, extra_context: Any = None
-    ) -> HttpResponse:
+    def delete_view(self, request: HttpRequest, object_id: str, extra_context: Any = None) -> Any:
         if DELETE not in self.offers:
             raise PermissionDenied
-        return self.action_view(request, object_id, DELETE)
+        return cast(HttpResponse, self.action_view(request, object_id, DELETE))

@@ -7,12 +7,13 @@ from difflib import SequenceMatcher
 from itertools import takewhile
 from typing import Any
 
-from agentseek.console.chat import gist, is_message, role_of
-from agentseek.console.markup import one_line
+from agentseek.console.chat import gist
+from agentseek.console.credential_names import names_a_credential
+from agentseek.console.markup import as_text, folded
+from agentseek.console.message_shapes import is_message
 from agentseek.console.redaction import redacted
 from agentseek.core.db.fields import same_json
 from agentseek.core.encoding import dumps
-from agentseek.core.secrets import is_credential
 
 ABSENT: Any = object()
 
@@ -32,7 +33,7 @@ class Change:
 
 def channel_changes(name: str, before: Any, after: Any) -> Iterator[Change]:
     """Between two values of a state's channel, without their credentials."""
-    if isinstance(before, list) and isinstance(after, list) and not is_credential(name):
+    if isinstance(before, list) and isinstance(after, list) and not names_a_credential(name):
         # Most of a conversation is as it was, and redacting that at each step would take seconds.
         pairs = zip(before, after, strict=False)
         shared = sum(1 for _ in takewhile(lambda x: dumps(x[0]) == dumps(x[1]), pairs))
@@ -71,4 +72,4 @@ def _list_changes(
 
 
 def _line(value: Any) -> str:
-    return f"{role_of(value)}: {gist(value)}" if is_message(value) else one_line(value, 300)
+    return folded(gist(value) if is_message(value) else as_text(value))

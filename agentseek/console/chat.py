@@ -1,33 +1,35 @@
 """A state's messages as a conversation."""
 
+import json
+import re
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
-from agentseek.console.markup import clipped, one_line, tree
-from agentseek.core.encoding import parse_body
-from agentseek.core.errors import Invalid
+from agentseek.console.attachments import attachments_of
+from agentseek.console.markup import as_text, clipped, one_line, tree
+from agentseek.console.message_shapes import role_of, standard_messages
+from agentseek.console.redaction import parsed_json, redacted
 from threads.messages import block_text, blocks_of, text_of
 
-_ROLES = {"human": "user", "ai": "assistant", "AIMessageChunk": "assistant", "developer": "system"}
 _STYLED = ("user", "assistant", "system", "tool")
+# LangChain leaves the model's call as it was, and puts a reviewer's edit before the result.
+_EDITED = re.compile(r".{0,500}?Executed instead: \S+ with arguments (\{.*\})\.$", re.MULTILINE)
 
 
-def is_message(value: Any) -> bool:
-    return isinstance(value, dict) and "content" in value and ("type" in value or "role" in value)
+def gist(item: Any) -> str:
+    """The whole of a message, on one line."""
+    return " ".join(f"{one['role']}: {_gist(one)}" for one in standard_messages(item))
 
 
-def role_of(message: dict[str, Any]) -> str:
-    role = str(message.get("role") or message.get("type") or "message")
-    return _ROLES.get(role, role)
-
-
-def gist(message: dict[str, Any]) -> str:
-    """The message on one line."""
-    calls = [f"→ {call.name}({call.gist})" for call in _calls(message)]
-    text = text_of(message)
-    parsed = _parsed(text)
-    text = text if isinstance(parsed, str) else one_line(parsed, 300)
-    return " ".join(filter(None, [clipped(text, 300), *calls]))
+def _gist(message: dict[str, Any]) -> str:
+    calls = [f"→ {call['name']}({as_text(call['args'])})" for call in message["tool_calls"]]
+    others = [block for block in blocks_of(message) if block_text(block) is None]
+    kinds = [
+        f"[{x['type']}]" if isinstance(x, dict) and "type" in x else as_text(x) for x in others
+    ]
+    return " ".join(filter(None, [redacted(text_of(message)), *kinds, *calls]))
 
 
 @dataclass
@@ -37,11 +39,26 @@ class Call:
     args: Any
     result: "Turn | None" = None
 
+    @cached_property
+    def edited(self) -> Any:
+        """The arguments that the tool got, if a reviewer replaced the model's."""
+        if self.result and (notice := _EDITED.match(text_of(self.result.message))):
+            with suppress(ValueError, RecursionError):
+                return json.loads(notice[1])
+        return None
+
+    @property
+    def is_edited(self) -> bool:
+        return self.edited is not None
+
     @property
     def gist(self) -> str:
-        return one_line(self.args, 80)
+        return one_line(self.edited if self.is_edited else self.args, 80)
 
     def arguments(self) -> str:
+        return tree(self.edited if self.is_edited else self.args, entries=300)
+
+    def proposed(self) -> str:
         return tree(self.args, entries=300)
 
 
@@ -62,23 +79,21 @@ class Turn:
 
     @property
     def text(self) -> str:
-        return clipped(text_of(self.message))
+        return clipped(redacted(text_of(self.message)))
+
+    @property
+    def line(self) -> str:
+        return _gist(self.message)
 
     @property
     def data(self) -> str:
         """A tool's result as a tree, if it is JSON."""
-        parsed = _parsed(text_of(self.message)) if self.role == "tool" else ""
+        parsed = parsed_json(text_of(self.message)) if self.role == "tool" else ""
         return "" if isinstance(parsed, str) else tree(parsed, entries=300)
 
     @property
     def attachments(self) -> list[tuple[str, str]]:
-        """Images, reasoning and the like, as data: showing an image would load it from its host."""
-        blocks = [block for block in blocks_of(self.message) if block_text(block) is None]
-        kinds = [
-            block.get("type", "data") if isinstance(block, dict) else "data" for block in blocks
-        ]
-        pairs = zip(kinds, blocks, strict=True)
-        return [(kind, tree(block, entries=100)) for kind, block in pairs if kind != "tool_use"]
+        return attachments_of(redacted(self.message))
 
     @property
     def tokens(self) -> tuple[int, int] | None:
@@ -95,28 +110,14 @@ def split_state(values: Any) -> tuple[list[Turn], Any]:
     if not isinstance(messages, list):
         return [], values
     turns: list[Turn] = []
-    unanswered: dict[str, Call] = {}
-    for item in messages:
-        turn = Turn(item if is_message(item) else {"content": [item]})
-        if call := unanswered.pop(str(turn.message.get("tool_call_id")), None):
-            call.result = turn
+    # Gemini's calls may have no ids, so that only their order tells two of one tool apart.
+    unanswered: dict[str, list[Call]] = {}
+    for message in (one for item in messages for one in standard_messages(item)):
+        turn = Turn(message, [Call(**call) for call in message["tool_calls"]])
+        if calls := unanswered.get(str(message.get("tool_call_id"))):
+            calls.pop(0).result = turn
             continue
-        turn.calls = _calls(turn.message)
-        unanswered |= {call.id: call for call in turn.calls if call.id}
+        for call in turn.calls:
+            unanswered[call.id] = [x for x in turn.calls if x.id == call.id]
         turns.append(turn)
     return turns, {name: value for name, value in values.items() if name != "messages"}
-
-
-def _calls(message: dict[str, Any]) -> list[Call]:
-    lists = (message.get(name) for name in ("tool_calls", "invalid_tool_calls"))
-    calls = [x for some in lists if isinstance(some, list) for x in some if isinstance(x, dict)]
-    return [
-        Call(str(x.get("id") or ""), str(x.get("name") or "tool"), x.get("args")) for x in calls
-    ]
-
-
-def _parsed(text: str) -> Any:
-    try:
-        return parse_body(text.encode()) if text.startswith(("{", "[")) else text
-    except Invalid:
-        return text

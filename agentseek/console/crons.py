@@ -2,18 +2,21 @@
 
 from typing import Any
 
+from asgiref.sync import async_to_sync
 from django.contrib import admin
-from django.db.models import Q, QuerySet
+from django.db.models import OuterRef, Q, QuerySet, Subquery
 from django.http import HttpRequest, QueryDict
+from django.utils.html import format_html
 
 from agentseek.console.actions import Action, Done
 from agentseek.console.base import ConsoleAdmin
 from agentseek.console.lists import id_search, metadata_search
 from agentseek.console.markup import badge, clock, code, short, tree, when
-from agentseek.console.redaction import redacted_settings
+from agentseek.console.redaction import redacted, redacted_settings
 from agentseek.core.errors import Conflict
 from assistants.models import Assistant
-from runs.crons.models import Cron, missing_cron
+from runs.crons.firing import fire_now
+from runs.crons.models import Cron
 from runs.models import Run
 from threads.models import Thread
 
@@ -31,9 +34,8 @@ def resume(cron: Cron, form: QueryDict) -> Done:
 
 
 def fire(cron: Cron, form: QueryDict) -> Done:
-    if not Cron.objects.filter(pk=cron.pk).fire_now():
-        raise missing_cron(cron.pk)
-    return Done("Fired the cron. Its run starts in a moment.")
+    run = async_to_sync(fire_now)(Cron.objects.find(cron.pk))
+    return Done(f"Fired the cron, as run {short(run.pk)}.")
 
 
 class CronAdmin(ConsoleAdmin):
@@ -58,7 +60,7 @@ class CronAdmin(ConsoleAdmin):
     def state(self, cron: Cron) -> str:
         if not cron.enabled:
             return badge("interrupted", "Paused")
-        if cron.last_error:
+        if cron.last_error or cron.last_failure:
             return badge("error", "Failing")
         return badge("success", "Active") if cron.next_run_date else badge("idle", "Ended")
 
@@ -73,12 +75,15 @@ class CronAdmin(ConsoleAdmin):
     def next_run(self, cron: Cron) -> str:
         return when(cron.next_run_date)
 
-    def last_run(self, cron: Cron) -> str:
+    def last_run(self, cron: Any) -> str:
         fired = when(cron.last_fired_at)
-        return self.link(Run, cron.last_run_id, fired) if cron.last_run_id else fired
+        return self.link(Run, cron.last_run_id, fired) if cron.last_status else fired
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Cron]:
-        return super().get_queryset(request).select_related("assistant").defer("secrets")
+        # Null once the run is gone, as a stateless one soon is.
+        status = Subquery(Run.objects.filter(pk=OuterRef("last_run_id")).values("status"))
+        crons = super().get_queryset(request).select_related("assistant").defer("secrets")
+        return crons.annotate(last_status=status)
 
     def matching(self, term: str) -> Q:
         return id_search(term, "pk") or metadata_search(term)
@@ -86,10 +91,11 @@ class CronAdmin(ConsoleAdmin):
     def buttons(self, row: Cron) -> list[str]:
         return ["fire", "pause" if row.enabled else "resume"]
 
-    def version(self, row: Cron) -> str:
-        return f"{row.last_fired_at} {row.next_run_date} {row.updated_at}"
+    def version(self, row: Any) -> str:
+        return f"{row.last_fired_at} {row.next_run_date} {row.updated_at} {row.last_status}"
 
     def describe(self, request: HttpRequest, row: Cron) -> dict[str, Any]:
+        runs = self.list_url(Run, assistant=row.assistant_id, q=f"cron_id={row.pk}")
         facts = {
             "Id": code(row.pk),
             "Schedule": self.fires(row),
@@ -98,11 +104,15 @@ class CronAdmin(ConsoleAdmin):
             "Owner": row.user_id,
             "Next run": self.next_run(row),
             "Last run": self.last_run(row),
+            "Runs": format_html('<a href="{}">See all</a>', runs),
             "Ends": row.end_time and clock(row.end_time),
         }
         return {
             "status": self.state(row),
-            "problem": row.last_error,
+            "problem": redacted(row.last_error),
+            # A traceback is for those who may see runs.
+            "failure": self.sees(request, Run) and redacted(row.last_failure),
+            "failure_of": "Its last run failed: ",
             "facts": facts,
             "main": {"Each run": tree(redacted_settings(row.payload), 4)},
             "sections": {"Metadata": tree(row.metadata) if row.metadata else None},

@@ -10,7 +10,8 @@ from django.utils.html import format_html
 from agentseek.console.actions import Action, Done
 from agentseek.console.base import ConsoleAdmin
 from agentseek.console.lists import id_search, period_filter
-from agentseek.console.markup import badge, code, when
+from agentseek.console.markup import badge, clip, code, when
+from agentseek.console.redaction import redacted
 from agentseek.core.errors import Conflict
 from runs.models import Run
 from runs.webhooks.models import Delivery, DeliveryStatus
@@ -43,7 +44,7 @@ class DeliveryAdmin(ConsoleAdmin):
 
     @admin.display(description="Last error")
     def problem(self, delivery: Delivery) -> str:
-        return format_html('<span class="as-clip">{}</span>', delivery.last_error[:300])
+        return format_html('<a href="{}">{}</a>', self.url(delivery), clip(delivery.last_error))
 
     @admin.display(ordering="created_at")
     def created(self, delivery: Delivery) -> str:
@@ -74,4 +75,4 @@ class DeliveryAdmin(ConsoleAdmin):
             "Next attempt": row.next_attempt_at and when(row.next_attempt_at),
             "Finished": row.finished_at and when(row.finished_at),
         }
-        return {"status": self.state(row), "problem": row.last_error, "facts": facts}
+        return {"status": self.state(row), "problem": redacted(row.last_error), "facts": facts}

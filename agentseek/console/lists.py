@@ -17,13 +17,18 @@ from django.db.models.lookups import Contains, Regex
 from django.http import HttpRequest
 from django.utils import timezone
 
+from agentseek.console.credential_names import names_a_credential
+from agentseek.console.unreadable import blank_unreadable
+from agentseek.core.db.metadata_field import refuse_sealed_names
 from agentseek.core.encoding import parse_body, searchable
 from agentseek.core.errors import Invalid
 from agentseek.core.project import project
-from agentseek.core.secrets import is_credential
 
 MOST_COUNTED = 1000
 _LAST_PAGE = 10**6
+_DEEPEST_PATH = 20
+# `key=value`, or `"key": value` as the lists show it.
+_PAIR = re.compile(r'(?:("[^"]*")\s*:|([^=]*[^=\s])\s*=)\s*(.*)')
 
 
 def capped_count(rows: QuerySet[Any]) -> int:
@@ -59,6 +64,7 @@ class QuickList(ChangeList):
             raise IncorrectLookupParameters from None
         has_more = len(rows) > size
         self.result_list = rows[:size]
+        blank_unreadable(request, self.result_list)
         self.multi_page = has_more or start > 0
         self.result_count = capped_count(self.queryset) if self.multi_page else len(rows)
         self.count_text = count_text(self.result_count)
@@ -115,23 +121,53 @@ def id_search(term: str, *columns: str) -> Q:
 
 
 def metadata_search(term: str) -> Q:
-    """`key=value`, or a whole value under any key. Never a part, which would spell out a secret."""
-    key, is_pair, text = (part.strip() for part in term.partition("="))
-    if is_pair and is_credential(key):
-        return Q(pk__in=[])
-    if is_pair:
-        return Q(*(("metadata__holds", {key: x}) for x in _readings(text)), _connector=Q.OR)
-    # SQLite keeps JSON with escapes, and Postgres prints it without.
-    spellings = {json.dumps(term), json.dumps(term, ensure_ascii=False)}
-    printed = Cast("metadata", TextField())
-    found = Q(*(Contains(printed, x) for x in spellings), _connector=Q.OR)
-    if re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", term):
-        found |= Q(Regex(printed, rf'(": ?|\[|, ?){re.escape(term)}[],}}]'))
-    return found
+    """`key=value`, or a whole value under any key, at any depth.
+
+    Never a part of a value, which would spell out a secret.
+    """
+    patterns, found = [rf'(": ?|\[|, ?){_spellings(term)}[],}}]'], Q()
+    if pair := _PAIR.fullmatch(term):
+        key, text = _unquoted(pair[1] or pair[2]), pair[3]
+        if any(map(names_a_credential, key.split("."))):
+            return Q(pk__in=[])
+        refuse_sealed_names([key, key.partition(".")[0]])
+        in_a_list = r"(\[([^]]*, ?)?)?"
+        patterns.append(rf"{_spellings(json.dumps(key))}: ?{in_a_list}{_spellings(text)}[],}}]")
+        if "." in key or text.startswith(("{", "[")):
+            found = Q(*(("metadata__holds", x) for x in _nestings(key, text)), _connector=Q.OR)
+    # Looking for plain text first is several times quicker than the pattern alone.
+    printed, value = Cast("metadata", TextField()), _unquoted(pair[3] if pair else term)
+    likely = Q(*(Contains(printed, x[1:-1]) for x in json_spellings(value)), _connector=Q.OR)
+    return found | (likely & Q(Regex(printed, "|".join(patterns))))
 
 
-def _readings(text: str) -> Iterator[Any]:
-    """`42` may have been saved as a number or as text."""
-    yield text
+def json_spellings(text: str) -> set[str]:
+    """SQLite keeps JSON with escapes, and Postgres prints it without."""
+    return {json.dumps(text), json.dumps(text, ensure_ascii=False)}
+
+
+def _spellings(text: str) -> str:
+    """A pattern. `42` may have been saved as a number or as text."""
+    spellings = json_spellings(text) | json_spellings(_unquoted(text))
+    if re.fullmatch(r"-?[0-9]+(\.[0-9]+)?|true|false|null", text):
+        spellings.add(text)
+    return f"({'|'.join(map(re.escape, sorted(spellings)))})"
+
+
+def _unquoted(text: str) -> str:
+    if len(text) < 2 or text[0] + text[-1] not in ('""', "''", "“”"):
+        return text
+    with suppress(ValueError):
+        return searchable(json.loads(text))
+    return text[1:-1]
+
+
+def _nestings(key: str, text: str) -> Iterator[Any]:
+    """`a.b=1` as the objects that it may stand for."""
+    readings: list[Any] = [_unquoted(text), [_unquoted(text)]]
     with suppress(Invalid):
-        yield searchable(parse_body(text.encode()))
+        readings.append(searchable(parse_body(text.encode())))
+    for value in readings:
+        for name in reversed(key.split(".", _DEEPEST_PATH)):
+            value = {name: value}
+        yield value

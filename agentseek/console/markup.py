@@ -14,6 +14,7 @@ from agentseek.console.redaction import redacted
 
 NOTHING = "—"
 _LONGEST_TEXT = 50_000
+_LONGEST_FOLDED = 200_000
 _UNITS = (("d", 86400), ("h", 3600), ("min", 60))
 
 
@@ -36,6 +37,19 @@ def short_checkpoint(checkpoint_id: str) -> str:
 
 def clipped(text: str, length: int = _LONGEST_TEXT) -> str:
     return text if len(text) <= length else f"{text[:length]}… ({len(text) - length:,} more)"
+
+
+def clip(text: str) -> SafeString:
+    """For a cell of a list: as much as fits on one line."""
+    return format_html('<span class="as-clip">{}</span>', redacted(text)[:300])
+
+
+def folded(text: str, length: int = 300) -> str:
+    """Its start, which opens to the rest."""
+    if len(text) <= length:
+        return text
+    html = '<details class="as-folded"><summary>{}<i>… Show all</i></summary>{}</details>'
+    return format_html(html, text[:length], clipped(text[length:], _LONGEST_FOLDED))
 
 
 def duration(span: timedelta | None) -> str:
@@ -64,8 +78,12 @@ def when(moment: datetime | None) -> str:
     return format_html(html, moment.isoformat(), clock(moment), text)
 
 
+def as_text(value: Any) -> str:
+    return json.dumps(redacted(value), ensure_ascii=False)
+
+
 def one_line(value: Any, length: int = 120) -> str:
-    text = json.dumps(redacted(value), ensure_ascii=False)
+    text = as_text(value)
     return text if len(text) <= length else f"{text[:length]}…"
 
 

@@ -8,20 +8,23 @@ from typing import Any, NamedTuple
 from django.apps import apps
 from django.contrib.admin.models import LogEntry
 from django.db import connections
-from django.db.models import Count, F, Min, Sum
+from django.db.models import Count, F, Min, Model, Sum
 from django.db.models.functions import TruncHour
 from django.http import HttpRequest, HttpResponse
 from django.template.defaultfilters import filesizeformat
 from django.utils import timezone
+from django.utils.html import format_html
+from django.utils.text import capfirst
 
 from agentseek.console.approvals import Approvals, waiting_threads
 from agentseek.console.base import SinglePage, menu_entry
 from agentseek.console.lists import capped_count, count_text
-from agentseek.console.markup import NOTHING, clock, duration, when
+from agentseek.console.markup import NOTHING, clock, duration, short, when
 from agentseek.console.runs import run_rows
-from agentseek.core.db.sql import execute, marks
+from agentseek.core.db.dialects import bytes_on_disk
 from agentseek.core.options import options
 from checkpoints.models import Checkpoint
+from runs.limits.models import Tenant
 from runs.models import Run, RunStatus, Worker
 from threads.models import Thread
 
@@ -47,7 +50,7 @@ class OverviewAdmin(SinglePage):
 
     def show(self, request: HttpRequest) -> HttpResponse:
         now = timezone.now()
-        since = now.replace(minute=0, second=0, microsecond=0) - 23 * _HOUR
+        since = now - 24 * _HOUR
         hourly = Run.objects.filter(created_at__gte=since).annotate(
             hour=TruncHour("created_at", tzinfo=UTC)
         )
@@ -57,18 +60,18 @@ class OverviewAdmin(SinglePage):
         for (_, status), count in counts.items():
             totals[status] += count
         figures = [
-            self._volume(since, totals),
+            self._volume(totals),
             self._speed(since),
             self._queue(now),
-            self._workers(),
+            self._workers(request),
             *([self._approvals()] if self.sees(request, Thread) else []),
-            Figure("Storage", *_storage(), self.list_url(Checkpoint)),
+            Figure("Storage", *_storage(), self._url_if_seen(request, Checkpoint)),
         ]
         context = {
             "title": "Overview",
             "figures": figures,
             "legend": [
-                (x, f"{totals[x]:,}", self._runs_since(since, status__exact=x))
+                (x, f"{totals[x]:,}", self._runs_of_day(status__exact=x))
                 for x in _STACK
                 if totals[x]
             ],
@@ -79,19 +82,22 @@ class OverviewAdmin(SinglePage):
         }
         return self.render(request, "overview", context)
 
-    def _runs_since(self, since: datetime, **query: str) -> str:
-        return self.list_url(Run, created_at__gte=since.isoformat(), **query)
+    def _url_if_seen(self, request: HttpRequest, model: type[Model]) -> str:
+        return self.list_url(model) if self.sees(request, model) else ""
 
-    def _volume(self, since: datetime, totals: Counter[str]) -> Figure:
+    def _runs_of_day(self, **query: str) -> str:
+        return self.list_url(Run, within="day", **query)
+
+    def _volume(self, totals: Counter[str]) -> Figure:
         total, failed = totals.total(), sum(totals[status] for status in _FAILED)
         note = f"{failed:,} failed ({failed / total:.1%})" if failed else "none failed"
-        return Figure("Runs, last day", f"{total:,}", note, self._runs_since(since))
+        return Figure("Runs, last day", f"{total:,}", note, self._runs_of_day())
 
     def _speed(self, since: datetime) -> Figure:
         runs = Run.objects.filter(status=RunStatus.SUCCESS, created_at__gte=since)
         spans = runs.order_by("-created_at").values_list(F("ended_at") - F("started_at"), flat=True)
         ranked = sorted(span for span in spans[:_TIMED_RUNS] if span is not None)
-        url = self._runs_since(since, status__exact=RunStatus.SUCCESS)
+        url = self._runs_of_day(status__exact=RunStatus.SUCCESS)
         if not ranked:
             return Figure("Median duration", NOTHING, "no run has succeeded", url)
         median, slow = (ranked[ceil(len(ranked) * share) - 1] for share in (0.5, 0.95))
@@ -104,13 +110,12 @@ class OverviewAdmin(SinglePage):
         url = self.list_url(Run, status__exact=RunStatus.PENDING, run_at__lte=now.isoformat())
         return Figure("Queue", f"{depth:,}", note, url)
 
-    def _workers(self) -> Figure:
+    def _workers(self, request: HttpRequest) -> Figure:
         live, slots = Worker.objects.live().aggregate(live=Count("*"), room=Sum("slots")).values()
         running = Run.objects.filter(status=RunStatus.RUNNING).count()
         note = f"{running:,} of {slots:,} slots in use" if live else "no run can start"
-        return Figure(
-            "Live workers", str(live), note, self.list_url(Worker), "" if live else "error"
-        )
+        url = self._url_if_seen(request, Worker)
+        return Figure("Live workers", str(live), note, url, "" if live else "error")
 
     def _approvals(self) -> Figure:
         count = capped_count(waiting_threads())
@@ -120,7 +125,9 @@ class OverviewAdmin(SinglePage):
         return Figure("Approvals", count_text(count), note, self.list_url(Approvals), tone)
 
     def _chart(self, since: datetime, counts: Counter[tuple[datetime, str]]) -> dict[str, Any]:
-        hours = [since + number * _HOUR for number in range(24)]
+        # The first and the last are parts of an hour.
+        first = since.replace(minute=0, second=0, microsecond=0)
+        hours = [first + number * _HOUR for number in range(25)]
         tallest = max(sum(counts[hour, status] for status in _STACK) for hour in hours)
         # Even, and round, so that the line halfway up has a whole number too.
         step = 2 * 10 ** max(len(str(tallest)) - 2, 0)
@@ -133,8 +140,11 @@ class OverviewAdmin(SinglePage):
                         "status": status,
                         "count": counts[hour, status],
                         "height": f"{100 * counts[hour, status] / top:.2f}",
-                        "url": self._runs_since(
-                            hour, created_at__lt=(hour + _HOUR).isoformat(), status__exact=status
+                        "url": self.list_url(
+                            Run,
+                            created_at__gte=max(hour, since).isoformat(),
+                            created_at__lt=(hour + _HOUR).isoformat(),
+                            status__exact=status,
                         ),
                     }
                     for status in _STACK
@@ -145,13 +155,21 @@ class OverviewAdmin(SinglePage):
         ]
         return {"bars": bars, "scale": [f"{top:,}", f"{top // 2:,}", "0"]}
 
-    def _recent_actions(self, request: HttpRequest) -> list[tuple[LogEntry, str]]:
+    def _recent_actions(self, request: HttpRequest) -> list[tuple[LogEntry, str, str]]:
         names = [model._meta.model_name for model in _our_models() if self.sees(request, model)]
         entries = LogEntry.objects.filter(
             content_type__app_label__startswith="agentseek_", content_type__model__in=names
         )
         newest = entries.select_related("user", "content_type").order_by("-pk")[:6]
-        return [(entry, when(entry.action_time)) for entry in newest]
+        return [(entry, self._row_of(entry), when(entry.action_time)) for entry in newest]
+
+    def _row_of(self, entry: LogEntry) -> str:
+        model: Any = entry.content_type and entry.content_type.model_class()
+        if model is Tenant:
+            target = self.list_url(Tenant, name=entry.object_id)
+            return format_html('<a href="{}">Tenant {}</a>', target, entry.object_repr)
+        name = f"{capfirst(model._meta.verbose_name)} {short(entry.object_id)}"
+        return name if entry.is_deletion() else self.link(model, entry.object_id, name)
 
 
 def _our_models() -> list[Any]:
@@ -161,9 +179,6 @@ def _our_models() -> list[Any]:
 def _storage() -> tuple[str, str]:
     """From the database's own bookkeeping, since adding up the rows would read them all."""
     alias = options().database
-    if connections[alias].vendor == "sqlite":
-        sql = "SELECT page_count * page_size FROM pragma_page_count(), pragma_page_size()"
-        return filesizeformat(execute(alias, sql)[0][0]), "the whole SQLite file"
-    tables = [model._meta.db_table for model in _our_models()]
-    sql = f"SELECT sum(pg_total_relation_size(name)) FROM unnest(ARRAY[{marks(tables)}]) AS name"
-    return filesizeformat(execute(alias, sql, tables)[0][0]), "tables and indexes"
+    size = filesizeformat(bytes_on_disk(alias, [model._meta.db_table for model in _our_models()]))
+    is_sqlite = connections[alias].vendor == "sqlite"
+    return size, "the whole SQLite file" if is_sqlite else "tables and indexes"

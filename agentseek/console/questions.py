@@ -1,15 +1,23 @@
 """The interrupts that wait on a thread, and turning a filled-in form into an answer."""
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
+from zlib import crc32
 
 from django.http import QueryDict
 
 from agentseek.console.markup import tree
 from agentseek.console.redaction import redacted, restored
-from agentseek.core.encoding import parse_body
+from agentseek.console.tools import parameters_of
+from agentseek.core.db.fields import same_json
+from agentseek.core.encoding import dumps, parse_body
 from agentseek.core.errors import Invalid
+from agentseek.core.options import options
+from checkpoints.questions import Questions
+from checkpoints.serde import project_serde
+from runs.models import paused_threads
 from threads.models import Thread, ThreadStatus
 
 _DECISIONS = ("approve", "edit", "reject", "respond")
@@ -48,20 +56,40 @@ class ToolRequest:
     def editable(self) -> str:
         return json.dumps(redacted(self.args), indent=2, ensure_ascii=False)
 
-    def decision(self, form: QueryDict, number: int) -> dict[str, Any]:
+    def decision(self, form: QueryDict, number: int, thread: Thread) -> dict[str, Any]:
         kind = form.get(f"decision-{number}")
         message = typed_text(form, f"{kind}-{number}")
         if kind not in self.allowed:
             raise Invalid(f"Choose a decision for {self.name}: {', '.join(self.allowed)}.")
+        if kind == "approve" and self._is_changed(typed_text(form, f"edit-{number}")):
+            raise Invalid(
+                f"You changed the arguments of {self.name}, and Approve would run the original "
+                "ones. Approve with your arguments, or undo your changes."
+            )
         if kind == "edit":
             args = typed_json(message, "The text of the arguments")
             if not isinstance(args, dict):
                 raise Invalid("A tool's arguments must be a JSON object.")
+            self._check_names(args, thread)
             edited = {"name": self.name, "args": restored(args, self.args)}
             return {"type": kind, "edited_action": edited}
         if kind == "respond" and not message:
             raise Invalid(f"Write the reply to give in place of {self.name}.")
         return {"type": kind, "message": message} if message else {"type": kind}
+
+    def _is_changed(self, text: str) -> bool:
+        with suppress(Invalid):
+            return bool(text) and not same_json(typed_json(text, ""), redacted(self.args))
+        return True
+
+    def _check_names(self, args: dict[str, Any], thread: Thread) -> None:
+        """A tool ignores an argument that it does not know, and uses its default instead."""
+        if args.keys() <= self.args.keys():
+            return
+        known = dict.fromkeys([*self.args, *parameters_of(thread, self.name)])
+        if unknown := [name for name in args if name not in known]:
+            names = ", ".join(known) or "none"
+            raise Invalid(f"{self.name} has no argument {unknown[0]!r}. It has: {names}.")
 
 
 @dataclass(frozen=True)
@@ -69,6 +97,11 @@ class Question:
     id: str
     value: Any
     schema: dict[str, Any] | None
+
+    @property
+    def key(self) -> str:
+        """Tells it from a node's next question, which has the same id."""
+        return f"{self.id}-{crc32(dumps(redacted(self.value)))}"
 
     @property
     def is_per_call(self) -> bool:
@@ -91,12 +124,12 @@ class Question:
     def expected(self) -> str:
         return tree(self.schema) if self.schema else ""
 
-    def answer(self, form: QueryDict) -> tuple[Any, str]:
+    def answer(self, form: QueryDict, thread: Thread) -> tuple[Any, str]:
         """What the graph gets, and what the log says of it. That outlives the thread, so it
         holds nothing that was typed.
         """
         if requests := self.requests:
-            decisions = [request.decision(form, number) for number, request in enumerate(requests)]
+            decisions = [one.decision(form, number, thread) for number, one in enumerate(requests)]
             told = ", ".join(
                 f"{x['type']} {y.name}" for x, y in zip(decisions, requests, strict=True)
             )
@@ -115,15 +148,19 @@ class Question:
 
 
 def is_paused(thread: Thread) -> bool:
-    """A run that has been put off makes the thread busy, but it can still be answered."""
-    if thread.resting_status != ThreadStatus.INTERRUPTED:
-        return False
-    return thread.status != ThreadStatus.BUSY or not thread.runs.due().exists()
+    return paused_threads().filter(pk=thread.pk).exists()
 
 
 def questions_of(thread: Thread) -> list[Question]:
-    # A node that failed after its answer still lists the interrupt, but would ignore a new answer.
-    if not is_paused(thread):
-        return []
-    waiting = (one for some in thread.interrupts.values() for one in some)
-    return [Question(one["id"], one["value"], one.get("response_schema")) for one in waiting]
+    listed = listed_questions(thread)
+    if listed and thread.status == ThreadStatus.ERROR:
+        # If a node failed on its answer, a new answer replaces that one.
+        waiting = Questions(options().database, project_serde(), str(thread.pk)).waiting
+        return [question for question in listed if question.id in waiting]
+    return listed if is_paused(thread) else []
+
+
+def listed_questions(thread: Thread) -> list[Question]:
+    """As its last run left them. They can be answered if the thread is paused."""
+    listed = (one for some in thread.interrupts.values() for one in some)
+    return [Question(one["id"], one["value"], one.get("response_schema")) for one in listed]

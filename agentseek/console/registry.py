@@ -9,23 +9,30 @@ from agentseek.console.checkpoints import CheckpointAdmin, WriteAdmin
 from agentseek.console.crons import CronAdmin
 from agentseek.console.deliveries import DeliveryAdmin
 from agentseek.console.overview import Overview, OverviewAdmin
+from agentseek.console.playground.page import Playground, PlaygroundAdmin
 from agentseek.console.runs import RunAdmin
 from agentseek.console.store import ItemAdmin
+from agentseek.console.tenants import TenantAdmin
 from agentseek.console.threads import ThreadAdmin
+from agentseek.console.usage import UsageAdmin, UsagePage
 from agentseek.console.workers import WorkerAdmin
 from agentseek.store.models import Item
 from assistants.models import Assistant
 from checkpoints.models import Checkpoint, Write
 from runs.crons.models import Cron
+from runs.limits.models import Tenant
 from runs.models import Run, Worker
 from runs.webhooks.models import Delivery
 from threads.models import Thread
 
 PAGES: dict[type[Model], type[Page]] = {
     Overview: OverviewAdmin,
+    Playground: PlaygroundAdmin,
     Approvals: ApprovalsAdmin,
     Thread: ThreadAdmin,
     Run: RunAdmin,
+    UsagePage: UsageAdmin,
+    Tenant: TenantAdmin,
     Assistant: AssistantAdmin,
     Cron: CronAdmin,
     Item: ItemAdmin,

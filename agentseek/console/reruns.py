@@ -9,13 +9,13 @@ from agentseek.core.db.bridge import atomic
 from agentseek.core.errors import Conflict
 from agentseek.core.options import options
 from agentseek.core.users import User
-from checkpoints import upkeep
+from checkpoints import maintenance
 from checkpoints.models import Write
-from runs import queue
-from runs.answers import is_by_id
-from runs.following_up import RETRY_OF, acting_runs, follow_up
+from runs.lifecycle.enqueue import enqueue
 from runs.models import Run, RunStatus
-from threads.models import Thread
+from runs.spec import is_by_id
+from runs.submission import RETRY_OF, acting_runs, follow_up
+from threads.models import Thread, ThreadStatus
 
 RETRYABLE = (RunStatus.ERROR, RunStatus.TIMEOUT, RunStatus.INTERRUPTED)
 _CHANGED = "The thread has changed since this page was loaded. Look at it again."
@@ -48,45 +48,60 @@ def retry(run: Run) -> Run:
     """Go on from where the run stopped. Only if it saved nothing is its input sent again."""
     if run.status not in RETRYABLE:
         raise Conflict("Only a run that failed, timed out or was cancelled can be retried.")
-    thread, is_stateless = Thread.objects.light().find(run.thread_id), run.kwargs["temporary"]
-    later = (Run.objects if is_stateless else thread.runs).filter(created_at__gt=run.created_at)
-    if later.filter(metadata__holds={RETRY_OF: str(run.pk)}).exists():
+    thread, is_stateless = Thread.objects.light().find(run.thread_id), run.spec.temporary
+    if retry_of(run):
         raise Conflict("The run has been retried already.")
     if run.attempt and not _is_last_word(run):
         raise Conflict("The thread has moved on since this run. Fork from its timeline instead.")
     request = _request_of(run) if is_stateless or not _has_saved(run) else {}
+    if not request and thread.resting_status == ThreadStatus.IDLE:
+        raise Conflict("The run has left nothing to go on with. Fork from its timeline instead.")
     return _start(thread, run, metadata={RETRY_OF: str(run.pk)}, **request)
 
 
+def may_retry(run: Run) -> bool:
+    return run.status in RETRYABLE and not retry_of(run)
+
+
+def retry_of(run: Run) -> UUID | None:
+    """The id of the run that retried this one."""
+    if run.status not in RETRYABLE:
+        return None
+    later = Run.objects.filter(created_at__gt=run.created_at)
+    later = later if run.spec.temporary else later.filter(thread_id=run.thread_id)
+    retries = later.filter(metadata__holds={RETRY_OF: str(run.pk)}).order_by("created_at")
+    return retries.values_list("pk", flat=True).first()
+
+
 def _is_last_word(run: Run) -> bool:
-    head = upkeep.head_id(options().database, str(run.thread_id))
+    head = maintenance.head_id(options().database, str(run.thread_id))
     return last_started(run.thread_id) == run and run.checkpoint_id in ("", head)
 
 
 def _has_saved(run: Run) -> bool:
     thread_id, run_id = str(run.thread_id), str(run.pk)
-    if upkeep.owns_root_checkpoint(options().database, thread_id, run_id):
+    if maintenance.owns_root_checkpoint(options().database, thread_id, run_id):
         return True
     # A command leaves writes on the checkpoint that it found, which may not be the newest.
-    is_time_travel = "checkpoint_id" in run.kwargs["config"]["configurable"] and not run.answers
+    is_time_travel = run.spec.checkpoint_id and not run.answers
     writes = Write.objects.filter(thread_id=thread_id, run_id=run_id)
-    return bool(run.kwargs["command"]) and not is_time_travel and writes.exists()
+    return bool(run.spec.command) and not is_time_travel and writes.exists()
 
 
 def _request_of(run: Run) -> dict[str, Any]:
-    command, place = run.kwargs["command"], run.kwargs["config"]["configurable"]
-    if run.answers and run.answers["ids"] and not is_by_id(command["resume"]):
+    command, place = run.spec.command, run.spec.configurable
+    if command and run.answers and run.answers["ids"] and not is_by_id(command["resume"]):
         # Without its id, the answer would go to whatever is being asked by now.
         command = command | {"resume": dict.fromkeys(run.answers["ids"], command["resume"])}
     checkpoint = {name: value for name, value in place.items() if name.startswith("checkpoint_")}
-    return {"input": run.kwargs["input"], "command": command, "checkpoint": checkpoint}
+    return {"input": run.spec.input, "command": command, "checkpoint": checkpoint}
 
 
 def _start(thread: Thread, earlier: Run | None, **request: Any) -> Run:
     """Unless the thread has changed since it was read."""
-    draft = follow_up(_owner(earlier), thread, earlier, request)
+    submission = follow_up(_owner(earlier), thread, earlier, request)
     with atomic():
-        [run] = queue.enqueue([draft])
+        [run] = enqueue([submission])
         # Afterwards, since the queue locks the assistant before the thread.
         if Run.objects.filter(thread_id=run.thread_id).due().exclude(pk=run.pk).exists():
             raise Conflict("The thread already has a pending or running run.")
@@ -101,7 +116,7 @@ def _owner(run: Run | None) -> Caller:
 
     Only the identity is left: the rest of a user is erased when a run ends.
     """
-    if run is None or "user_id" in run.kwargs["context"]:
+    if run is None or "user_id" in run.spec.context:
         return SERVER
-    identity = run.kwargs["config"]["configurable"].get("user_id")
+    identity = run.spec.configurable.get("user_id")
     return Caller(User({"identity": identity})) if identity else SERVER

@@ -1,18 +1,22 @@
 """Runs across all threads, and the workers that execute them."""
 
 import json
+import time
+from collections.abc import Sequence
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Any
 
 from asgiref.sync import async_to_sync
 from django.contrib import admin
-from django.db.models import OuterRef, Q, QuerySet, Subquery, Sum
+from django.db.models import OuterRef, Q, QuerySet, Subquery
 from django.http import HttpRequest, QueryDict
 from django.utils import timezone
 from django.utils.html import format_html
+from django.utils.text import capfirst
 
 from agentseek.console import reruns
-from agentseek.console.actions import Action, Done
+from agentseek.console.actions import Action, Caution, Done
 from agentseek.console.base import ConsoleAdmin, Page
 from agentseek.console.lists import (
     GraphFilter,
@@ -24,6 +28,7 @@ from agentseek.console.lists import (
 from agentseek.console.markup import (
     NOTHING,
     badge,
+    clip,
     clock,
     code,
     duration,
@@ -32,19 +37,26 @@ from agentseek.console.markup import (
     tree,
     when,
 )
-from agentseek.console.redaction import redacted_settings
-from agentseek.core.access import SERVER
-from agentseek.core.encoding import jsonable
-from agentseek.core.errors import Conflict
+from agentseek.console.money import usage_facts
+from agentseek.console.redaction import redacted, redacted_settings
+from agentseek.console.waterfall import step_view, waterfall
+from agentseek.core.errors import Conflict, RequestError
 from assistants.models import Assistant
 from runs import service
-from runs.following_up import RETRY_OF
+from runs.crons.models import Cron
+from runs.limits.models import Tenant
 from runs.models import Run, RunQuerySet, RunStatus, Worker
 from runs.streaming import log
 from runs.streaming.frames import END
+from runs.submission import RETRY_OF
+from runs.webhooks.models import Delivery
 from threads.models import Thread
 
 _EVENTS_A_PAGE = 50
+_RETRY_RISKS = (
+    "What it had already done may happen twice. Any credentials that the client sent were erased "
+    "when the run ended, so the retry goes without them."
+)
 
 
 def took(run: Run) -> timedelta | None:
@@ -52,7 +64,7 @@ def took(run: Run) -> timedelta | None:
 
 
 def failure_line(run: Run) -> str:
-    error = jsonable(run.error)
+    error = redacted(run.error)
     return f"{error['error']}: {error['message'][:300]}" if error else ""
 
 
@@ -81,19 +93,41 @@ def why_waiting(page: Page, run: Run) -> str:
     others = Run.objects.filter(thread_id=run.thread_id, is_head=True).exclude(pk=run.pk)
     if ahead := others.values_list("pk", flat=True).first():
         return format_html("It is behind run {} of the same thread.", page.link(Run, ahead))
-    slots = Worker.objects.live().aggregate(slots=Sum("slots"))["slots"]
-    if not slots:
+    tenant = Tenant.objects.named([run.tenant])[run.tenant]
+    if tenant.is_suspended:
+        return format_html("Its tenant, {}, is suspended.", code(tenant))
+    running = Run.objects.filter(status=RunStatus.RUNNING)
+    if (cap := tenant.limits.concurrent_runs) and running.filter(tenant=run.tenant).count() >= cap:
+        text = "Its tenant, {}, has as many runs going as {} allows: {}."
+        return format_html(text, code(tenant), code("concurrent_runs"), cap)
+    if not (workers := list(Worker.objects.live())):
         return format_html("There is no live worker. Start one with {}.", code("runworker"))
-    if Run.objects.filter(status=RunStatus.RUNNING).count() >= slots:
+    able = [x for x in workers if x.graphs is None or run.graph_id in x.graphs]
+    if not able:
+        return format_html("No live worker has the graph {}. Deploy one.", code(run.graph_id))
+    if run.group_size:
+        return (
+            "Its worker has died more than once, so it waits for a process apart from other runs."
+        )
+    slots = sum(x.slots for x in able)
+    if running.filter(worker__in=[x.name for x in able]).count() >= slots:
         return f"Every worker is full ({slots} at once, in all). Add one, or raise N_WORKERS."
     return "It is next in line, and a worker has room."
 
 
 def cancel(run: Run, form: QueryDict) -> Done:
-    if not run.is_active:
-        raise Conflict("Only a pending or running run can be cancelled.")
-    async_to_sync(service.cancel)(SERVER, run.thread_id, run.pk)
-    return Done("Cancelled the run.")
+    [outcome] = cancel_together([run])
+    if isinstance(outcome, RequestError):
+        raise outcome
+    return outcome
+
+
+def cancel_together(runs: Sequence[Run]) -> list[Done | RequestError]:
+    """In one transaction, since each run that ends makes room for another to start."""
+    chosen = Run.objects.filter(pk__in=[run.pk for run in runs])
+    stopped = set(async_to_sync(service.stop)(chosen, "interrupt"))
+    refusal = Conflict("Only a pending or running run can be cancelled.")
+    return [Done("Cancelled the run.") if run in stopped else refusal for run in runs]
 
 
 def retry(run: Run, form: QueryDict) -> Done:
@@ -101,22 +135,34 @@ def retry(run: Run, form: QueryDict) -> Done:
     return Done(f"Retried as run {short(made.pk)}.", show=made)
 
 
+def retry_warning(run: Run) -> str:
+    node = (run.failure or {}).get("node")
+    if run.spec.temporary:
+        return f"A retry runs the whole graph again. {_RETRY_RISKS}"
+    what = code(node) if node else "any unfinished node"
+    return format_html("A retry runs {} again from its start. {}", what, _RETRY_RISKS)
+
+
+def _before_retrying(chosen: Sequence[Run]) -> Caution:
+    return Caution(f"Each unfinished node runs again from its start. {_RETRY_RISKS}")
+
+
 class RunAdmin(ConsoleAdmin):
     list_display = ("run", "state", "graph", "in_thread", "problem", "duration", "created")
     list_filter = ("status", GraphFilter, period_filter("created_at", "creation"))
     lookups = (
-        *("status__exact", "status__in", "thread", "assistant", "worker"),
+        *("status__exact", "status__in", "thread", "assistant", "worker", "tenant"),
         *("created_at__gte", "created_at__lt", "run_at__lte"),
     )
     ordering = ("-created_at",)
     search_fields = ("run_id",)
     search_help_text = "A run's or a thread's id or its start, or key=value from the metadata."
-    large_columns = ("kwargs", "metadata", "answers", "earlier_attempts")
+    large_columns = ("kwargs", "metadata", "answers", "earlier_attempts", "left_by")
     when_empty = "A run appears here when a client or a cron starts a graph."
     body = "run"
     offers = {
-        "cancel": Action("Cancel", "cancel_run", cancel, in_bulk=True),
-        "retry": Action("Retry", "retry_run", retry, in_bulk=True),
+        "cancel": Action("Cancel", "cancel_run", cancel, True, perform_together=cancel_together),
+        "retry": Action("Retry", "retry_run", retry, True, bulk_caution=_before_retrying),
     }
 
     def run(self, run: Run) -> str:
@@ -135,7 +181,7 @@ class RunAdmin(ConsoleAdmin):
 
     @admin.display(description="Error")
     def problem(self, run: Run) -> str:
-        return format_html('<span class="as-clip">{}</span>', failure_line(run))
+        return clip(failure_line(run))
 
     def duration(self, run: Run) -> str:
         return duration(took(run))
@@ -153,10 +199,16 @@ class RunAdmin(ConsoleAdmin):
         return id_search(term, "run_id", "thread__pk") or metadata_search(term)
 
     def buttons(self, row: Run) -> list[str]:
-        return ["cancel"] if row.is_active else ["retry"] if row.status in reruns.RETRYABLE else []
+        return ["cancel"] if row.is_active else ["retry"] if reruns.may_retry(row) else []
+
+    def row_views(self) -> dict[str, Any]:
+        return super().row_views() | {"step": partial(step_view, self)}
 
     def version(self, row: Run) -> str:
         progress = f"{row.status} {row.attempt} {row.is_head} {bool(row.cancel_requested_at)}"
+        # The waterfall's open bars grow with the time.
+        progress += f" {time.time() // 2:.0f}" if row.status == RunStatus.RUNNING else ""
+        progress += f" {reruns.retry_of(row)}"
         return f"{progress} {min(log.count_logged(row), _EVENTS_A_PAGE + 1)}"
 
     def describe(self, request: HttpRequest, row: Run) -> dict[str, Any]:
@@ -170,23 +222,38 @@ class RunAdmin(ConsoleAdmin):
             "Id": code(row.pk),
             "Thread": "None: it is stateless" if is_stateless else self.link(Thread, row.thread_id),
             "Graph": row.graph_id,
+            "Graph version": row.graph_version and code(row.graph_version),
             "Assistant": self.link(Assistant, row.assistant_id, name) if name else "Deleted",
             "Retry of": origin_id and self.link(Run, origin_id),
+            **self._links(row),
             "Created": clock(row.created_at),
             "Queued for": row.started_at and duration(row.started_at - row.run_at),
             "Ran for": row.started_at and duration(took(row)),
             "Ended": row.ended_at and clock(row.ended_at),
             "Cancelled": row.cancel_reason,
+            **usage_facts(row.spent),
         }
         return {
             "status": badge(row.status),
             "waiting": why_waiting(self, row),
-            "failure": jsonable(row.failure),
+            "failure": redacted(row.failure),
+            "retry_warning": reruns.may_retry(row) and retry_warning(row),
             "given": {k.title(): tree(v, 4) for k, v in given.items() if v not in (None, {})},
             "attempts": _attempts(row),
+            "waterfall": waterfall(self, request, row),
             "facts": facts,
             "sections": {"Metadata": tree(row.metadata), "Settings": tree(settings, 1)},
             **_events(row, number_in(request, "event", 0)),
+        }
+
+    def _links(self, run: Run) -> dict[str, Any]:
+        retry_id, cron_id = reruns.retry_of(run), run.spec.configurable.get("cron_id")
+        has_cron = cron_id and Cron.objects.filter(pk=cron_id).exists()
+        delivery = Delivery.objects.light().filter(run_id=run.pk).first()
+        return {
+            "Retried as": retry_id and self.link(Run, retry_id),
+            "Cron": has_cron and self.link(Cron, cron_id),
+            "Webhook": delivery and self.link(Delivery, delivery.pk, capfirst(delivery.status)),
         }
 
 

@@ -1,16 +1,20 @@
 """The store's items. Looking at one here does not renew its time to live."""
 
+import json
 from collections.abc import Sequence
 from typing import Any
 
-from django.contrib import admin
-from django.db.models import Q, QuerySet
+from django.contrib import admin, messages
+from django.db.models import Q, QuerySet, TextField
+from django.db.models.functions import Cast
 from django.http import HttpRequest, QueryDict
 
 from agentseek.console.actions import DELETE, Action, Caution, Done
 from agentseek.console.base import ConsoleAdmin
-from agentseek.console.lists import period_filter
+from agentseek.console.lists import MOST_COUNTED, json_spellings, period_filter
 from agentseek.console.markup import tree, when
+from agentseek.console.redaction import redacted
+from agentseek.core.encryption.project import project_keyring
 from agentseek.store.models import Item, items
 
 
@@ -23,13 +27,34 @@ def _before_deleting(chosen: Sequence[Item]) -> Caution:
     return Caution("Graphs will no longer find what was stored.")
 
 
+def _shown_value(item: Item) -> Any:
+    """An item's key, or the end of its namespace, is the name of its value."""
+    value = item.value
+    for name in (item.key, item.namespace.rpartition(".")[2]):
+        [value] = redacted({name: value}).values()
+    return value
+
+
+def _showing(term: str) -> list[Any]:
+    """The newest items in whose value the page shows this text. So it finds no hidden part."""
+    printed = items().live().alias(text=Cast("comparable", TextField()))
+    parts = [("text__icontains", spelling[1:-1]) for spelling in json_spellings(term)]
+    found = printed.filter(Q(*parts, _connector=Q.OR)).only("namespace", "key", "value")
+    wanted = json.dumps(term, ensure_ascii=False)[1:-1].lower()
+    return [
+        item.pk
+        for item in found.order_by("-updated_at")[: MOST_COUNTED + 1].iterator(chunk_size=50)
+        if wanted in json.dumps(_shown_value(item), ensure_ascii=False).lower()
+    ]
+
+
 class ItemAdmin(ConsoleAdmin):
     list_display = ("key", "namespace", "updated", "expires")
     list_filter = (period_filter("updated_at", "last change"),)
     ordering = ("-updated_at",)
     sortable_by = ("updated",)
     search_fields = ("key",)
-    search_help_text = "The start of a namespace, as in users.ada, or a whole key."
+    search_help_text = "A part of a namespace, as in users.ada, of a key or of a value."
     large_columns = ("value", "comparable", "path")
     when_empty = "What graphs and clients put in the store appears here."
     offers = {DELETE: Action("Delete", "delete_item", delete, True, _before_deleting)}
@@ -44,8 +69,15 @@ class ItemAdmin(ConsoleAdmin):
     def get_queryset(self, request: HttpRequest) -> QuerySet[Item]:
         return items().live()
 
+    def get_search_results(
+        self, request: HttpRequest, queryset: QuerySet[Item], search_term: str
+    ) -> tuple[QuerySet[Item], bool]:
+        if search_term.strip() and project_keyring().is_on:
+            messages.warning(request, "Values are encrypted. Only names were searched.")
+        return super().get_search_results(request, queryset, search_term)
+
     def matching(self, term: str) -> Q:
-        return Q(namespace__startswith=term) | Q(key=term)
+        return Q(namespace__icontains=term) | Q(key__icontains=term) | Q(pk__in=_showing(term))
 
     def heading(self, row: Item) -> str:
         return row.key
@@ -58,4 +90,4 @@ class ItemAdmin(ConsoleAdmin):
             "Updated": when(row.updated_at),
             "Expires": row.expires_at and when(row.expires_at),
         }
-        return {"facts": facts, "main": {"Value": tree(row.value, 4)}}
+        return {"facts": facts, "main": {"Value": tree(_shown_value(row), 4)}}

@@ -7,26 +7,28 @@ from uuid import UUID
 
 from asgiref.sync import async_to_sync
 from django.contrib import messages
+from django.core.paginator import Paginator
 from django.db.models import Model, ProtectedError, RestrictedError
 from django.db.models.deletion import Collector
-from django.http import HttpResponse, QueryDict
-from django.utils.http import content_disposition_header
+from django.http import QueryDict
 
 from agentseek.console import reruns
 from agentseek.console.actions import DELETE, Action, Caution, Done
+from agentseek.console.downloads import json_download
 from agentseek.console.markup import short, short_checkpoint
-from agentseek.console.questions import is_paused, questions_of, typed_json
-from agentseek.console.redaction import redacted, redacted_settings
-from agentseek.console.timeline import id_of, place, saver
+from agentseek.console.questions import is_paused, questions_of, typed_json, typed_text
+from agentseek.console.redaction import MASK, redacted, redacted_settings
+from agentseek.console.timeline import Step, id_of, place, saver
 from agentseek.core.access import SERVER
-from agentseek.core.encoding import column_text, dumps
-from agentseek.core.errors import Conflict, RequestError
+from agentseek.core.encoding import column_text
+from agentseek.core.errors import Conflict, Invalid, RequestError
 from agentseek.core.options import options
 from checkpoints.models import Checkpoint, Write
 from runs import service as runs
+from runs.tracing.models import TracePage
 from threads import service as threads
+from threads.edits import branch_state
 from threads.models import Thread
-from threads.schemas import StateUpdate
 from threads.snapshots import checkpoint_json
 from threads.state import missing_checkpoint
 
@@ -36,7 +38,7 @@ def answer(thread: Thread, form: QueryDict) -> Done:
     question = next((x for x in questions_of(thread) if x.id == form.get("interrupt")), None)
     if question is None:
         raise Conflict("That interrupt is not waiting. It may have been answered already.")
-    value, told = question.answer(form)
+    value, told = question.answer(form, thread)
     run = reruns.resume(thread, {question.id: value})
     return Done(f"Answered with {told}, as run {short(run.pk)}.")
 
@@ -56,11 +58,18 @@ def fork(thread: Thread, form: QueryDict) -> Done:
         raise missing_checkpoint(thread.pk, wanted)
     # A fork gives a subgraph a new namespace, so LangGraph can only start that from its beginning.
     start = found["metadata"].get("parents", {}).get("", wanted)
+    if (origin := saver().get_tuple(place(thread.pk, checkpoint_id=start))) is None:
+        raise missing_checkpoint(thread.pk, start)
+    text, is_last = typed_text(form, "values"), Step(origin, None, {}).ends_graph
+    if MASK in text:
+        raise Invalid(f"The update holds {MASK}. Type the real value, or leave that key out.")
+    values = typed_json(text, "The update") if text else {}
     told = f"Forked from checkpoint {short_checkpoint(start)}"
-    if text := form.get("values", "").strip():
-        update = StateUpdate(values=typed_json(text, "The update"), checkpoint_id=start)
-        start = id_of(async_to_sync(threads.update_state)(SERVER, thread.pk, update))
-        told += " with a changed state"
+    told += "" if values == {} else " with a changed state"
+    if text or is_last:
+        start = id_of(async_to_sync(branch_state)(SERVER, thread.pk, origin, values))
+    if is_last:
+        return Done(f"{told}. No node comes after that step, so none ran.")
     try:
         run = reruns.fork(thread.pk, start, found["run_id"])
     except RequestError as refusal:
@@ -90,29 +99,26 @@ def delete(thread: Thread, form: QueryDict) -> Done:
 
 def export(thread: Thread, form: QueryDict) -> Done:
     """Each checkpoint has its writes, not its values, which would repeat the whole conversation."""
-    document = {
-        "thread": thread.as_json(),
-        "runs": [
-            run.as_json() | {"kwargs": redacted_settings(run.kwargs), "failure": run.failure}
-            for run in thread.runs.defer("secrets").order_by("created_at")
-        ],
-        "checkpoints": [
-            {
-                "checkpoint": checkpoint_json(saved.config),
-                "parent_checkpoint": checkpoint_json(saved.parent_config),
-                "created_at": saved.checkpoint["ts"],
-                "metadata": saved.metadata,
-                "writes": [
-                    {"task_id": task_id, "wrote": {channel: value}}
-                    for task_id, channel, value in saved.pending_writes or ()
-                ],
-            }
-            for saved in saver().list(place(thread.pk))
-        ],
-    }
-    attachment = content_disposition_header(True, f"thread-{thread.pk}.json") or ""
-    headers = {"Content-Type": "application/json", "Content-Disposition": attachment}
-    file = HttpResponse(dumps(redacted(document)), headers=headers)
+    runs = (
+        run.as_json() | {"kwargs": redacted_settings(run.kwargs), "failure": run.failure}
+        for page in Paginator(thread.runs.defer("secrets").order_by("created_at", "pk"), 20)
+        for run in page
+    )
+    checkpoints = (
+        {
+            "checkpoint": checkpoint_json(saved.config),
+            "parent_checkpoint": checkpoint_json(saved.parent_config),
+            "created_at": saved.checkpoint["ts"],
+            "metadata": saved.metadata,
+            "writes": [
+                {"task_id": task_id, "wrote": {channel: value}}
+                for task_id, channel, value in saved.pending_writes or ()
+            ],
+        }
+        for saved in saver().list(place(thread.pk))
+    )
+    lists = {"runs": map(redacted, runs), "checkpoints": map(redacted, checkpoints)}
+    file = json_download(f"thread-{thread.pk}.json", {"thread": redacted(thread.as_json())}, lists)
     return Done("Exported as JSON.", download=file)
 
 
@@ -146,6 +152,8 @@ def _cascade(ids: Sequence[UUID]) -> dict[type[Model], set[Any]]:
         found[model].add(row.pk)
     for rows in collector.fast_deletes:
         found[rows.model].update(rows.values_list("pk", flat=True))
+    # To a reader, a trace is part of its run.
+    found.pop(TracePage, None)
     return found
 
 

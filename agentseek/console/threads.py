@@ -1,6 +1,7 @@
 """Threads: the list, a thread's conversation, and its timeline."""
 
 import logging
+import re
 from typing import Any
 
 from asgiref.sync import async_to_sync
@@ -9,9 +10,9 @@ from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.utils.html import format_html
 
-from agentseek.console.arriving import arriving_message
 from agentseek.console.base import ConsoleAdmin
 from agentseek.console.chat import split_state
+from agentseek.console.deploys import deploy_warning
 from agentseek.console.lists import (
     GraphFilter,
     id_search,
@@ -19,18 +20,22 @@ from agentseek.console.lists import (
     number_in,
     period_filter,
 )
-from agentseek.console.markup import NOTHING, badge, code, one_line, short, tree, when
+from agentseek.console.markup import NOTHING, badge, clip, code, one_line, short, tree, when
+from agentseek.console.money import usage_facts
+from agentseek.console.partial_message import arriving_message
 from agentseek.console.questions import questions_of
-from agentseek.console.reruns import RETRYABLE, last_started
-from agentseek.console.runs import run_rows, why_waiting
+from agentseek.console.redaction import parsed_json, redacted
+from agentseek.console.reruns import last_started, may_retry
+from agentseek.console.runs import retry_warning, run_rows, why_waiting
 from agentseek.console.thread_actions import THREAD_ACTIONS
 from agentseek.console.timeline import read_steps
 from agentseek.core.access import SERVER
 from agentseek.core.encoding import column_text, jsonable
 from agentseek.core.options import options
 from assistants.models import Assistant
-from checkpoints import upkeep
+from checkpoints import maintenance
 from runs.models import Run, RunStatus
+from runs.tracing.ledger import usage_of_thread
 from threads.models import Thread, ThreadStatus
 from threads.state import read_state
 
@@ -38,6 +43,11 @@ logger = logging.getLogger("agentseek.admin")
 
 _TURNS_A_PAGE = 40
 _RUNS_SHOWN = 8
+_JSON_START = re.compile(r'\s*[\[{]\s*[\[{"]')
+
+
+def own_metadata(thread: Thread) -> dict[str, Any]:
+    return {name: x for name, x in thread.metadata.items() if name not in thread.graph_ids}
 
 
 class ThreadGraphFilter(GraphFilter):
@@ -69,14 +79,14 @@ class ThreadAdmin(ConsoleAdmin):
         return thread.graph_id or NOTHING
 
     def last_message(self, thread: Thread) -> str:
-        return format_html('<span class="as-clip">{}</span>', thread.preview or NOTHING)
+        # In JSON that is cut short, not every credential can be recognised.
+        is_cut_json = _JSON_START.match(text := thread.preview) and parsed_json(text) == text
+        return clip("(JSON)" if is_cut_json else text or NOTHING)
 
     @admin.display(description="Metadata")
     def labels(self, thread: Thread) -> str:
-        own = {k: v for k, v in thread.metadata.items() if k not in ("graph_id", "assistant_id")}
-        return format_html(
-            '<span class="as-clip as-quiet">{}</span>', one_line(own)[1:].removesuffix("}")
-        )
+        text = one_line(own_metadata(thread))[1:].removesuffix("}")
+        return format_html('<span class="as-clip as-quiet">{}</span>', text)
 
     @admin.display(ordering="updated_at")
     def updated(self, thread: Thread) -> str:
@@ -95,7 +105,7 @@ class ThreadAdmin(ConsoleAdmin):
         return super().row_views() | {"timeline": self.timeline_view}
 
     def version(self, row: Thread) -> str:
-        head = upkeep.head_id(options().database, str(row.pk))
+        head = maintenance.head_id(options().database, str(row.pk))
         active = row.runs.filter(is_head=True).values_list("status", "attempt").first()
         return f"{row.revision} {row.updated_at.timestamp()} {head} {active}"
 
@@ -111,32 +121,37 @@ class ThreadAdmin(ConsoleAdmin):
             "tab": "Conversation",
         }
 
+    def contents(self, request: HttpRequest, row: Thread) -> dict[str, Any]:
+        if request.GET.get("tab") == "Timeline":
+            return self._timeline(request, row)
+        return super().contents(request, row)
+
     def describe(self, request: HttpRequest, row: Thread) -> dict[str, Any]:
         values, notice = _newest_values(row)
         turns, rest = split_state(values)
         end = min(number_in(request, "before", len(turns)), len(turns))
         start = max(end - _TURNS_A_PAGE, 0)
-        usages = [turn.tokens for turn in turns if turn.tokens]
-        sent, received = (sum(usage[side] for usage in usages) for side in (0, 1))
         named = id_search(str(row.metadata.get("assistant_id")), "pk")
         assistant = Assistant.objects.filter(named).only("name").first() if named else None
         facts = {
             "Id": code(row.pk),
             "Graph": row.graph_id,
             "Assistant": assistant and self.link(Assistant, assistant.pk, assistant.name),
-            "Tokens": f"{sent:,} in, {received:,} out" if usages else None,
+            "Copy of": row.copied_from and self.link(Thread, row.copied_from),
+            **usage_facts(usage_of_thread(row)),
             "Created": when(row.created_at),
             "Updated": when(row.updated_at),
             "Expires": row.expiry and when(row.expiry),
         }
         return {
-            "notice": notice,
+            "notice": notice or deploy_warning(row),
             "turns": turns[start:end],
             "older": start,
             "newer": end + _TURNS_A_PAGE if end < len(turns) else None,
             "state": tree(rest) if rest not in (None, {}) else None,
             "questions": questions_of(row),
-            "error": jsonable(row.error) if row.status == ThreadStatus.ERROR else None,
+            "copy_of": facts["Copy of"],
+            "error": redacted(row.error) if row.status == ThreadStatus.ERROR else None,
             "facts": facts,
             "sections": {"Metadata": tree(row.metadata), "Context": _context(row)},
         } | (self._runs(request, row) if self.sees(request, Run) else {})
@@ -151,13 +166,14 @@ class ThreadAdmin(ConsoleAdmin):
         }
         if latest is None:
             return context
-        name = "cancel" if latest.is_active else "retry" if latest.status in RETRYABLE else None
+        name = "cancel" if latest.is_active else "retry" if may_retry(latest) else None
         page: Any = self.admin_site.get_model_admin(Run)
         is_offered = name and page.may(request, name, latest)
         return context | {
             "latest": self.link(Run, latest.pk),
             "latest_url": self.url(latest),
             "failing_node": (latest.failure or {}).get("node"),
+            "retry_warning": name == "retry" and retry_warning(latest),
             "waiting": why_waiting(self, latest),
             "run_action": {name: self.address(Run, "do", latest.pk, name)} if is_offered else {},
         }
@@ -165,6 +181,10 @@ class ThreadAdmin(ConsoleAdmin):
     def timeline_view(self, request: HttpRequest, object_id: str) -> HttpResponse:
         if (thread := self.visible(request, object_id)) is None:
             return self.gone(request, object_id)
+        version = self.version(thread)
+        return self.render(request, "row", self._timeline(request, thread) | {"version": version})
+
+    def _timeline(self, request: HttpRequest, thread: Thread) -> dict[str, Any]:
         before = column_text(request.GET.get("before", ""))
         steps, has_older = read_steps(str(thread.pk), before)
         context = {
@@ -174,7 +194,7 @@ class ThreadAdmin(ConsoleAdmin):
             "older": steps[-1].id if has_older else None,
             "is_paged": bool(before),
         }
-        return self.render(request, "row", self.frame(request, thread) | context)
+        return self.frame(request, thread) | context
 
 
 def _context(thread: Thread) -> str | None:

@@ -14,7 +14,8 @@ from langgraph.checkpoint.serde.types import ERROR, INTERRUPT, RESUME, TASKS
 from langgraph.constants import START
 
 from agentseek.console.changes import ABSENT, Change, channel_changes
-from agentseek.console.markup import clock, duration, one_line, short_checkpoint, tree
+from agentseek.console.markup import as_text, clock, duration, folded, short_checkpoint, tree
+from agentseek.core.compat.checkpoint import is_triggered
 from checkpoints.models import Checkpoint, Write
 from checkpoints.saver import DjangoSaver
 from checkpoints.serde import project_serde
@@ -101,9 +102,19 @@ class Step:
     @property
     def next(self) -> list[str]:
         values = self.saved.checkpoint["channel_values"]
-        nodes = [name.removeprefix(_TO_NODE) for name in values if name.startswith(_TO_NODE)]
-        sent = [send.node for send in values.get(TASKS) or ()]
-        return list(dict.fromkeys([*([START] if START in values else []), *nodes, *sent]))
+        nodes = [name.rpartition(":")[2] for name in values if is_triggered(name, values[name])]
+        return list(dict.fromkeys([*([START] if START in values else []), *nodes, *self.sent]))
+
+    @property
+    def sent(self) -> list[str]:
+        """The next nodes that get a `Send`'s input, and not the state."""
+        sends = self.saved.checkpoint["channel_values"].get(TASKS) or ()
+        return list(dict.fromkeys(send.node for send in sends))
+
+    @property
+    def ends_graph(self) -> bool:
+        # The channels of a bare `Pregel` have names of its own, which do not tell what is next.
+        return not self.next and START in self.saved.checkpoint["channel_versions"]
 
     @cached_property
     def changes(self) -> list[Change]:
@@ -209,6 +220,6 @@ def _moment(saved: CheckpointTuple) -> datetime:
 
 def _told(channel: str, value: Any) -> str:
     if channel == ERROR:
-        return one_line(value if isinstance(value, str) else repr(value), 300)[1:].removesuffix('"')
+        return folded(as_text(value if isinstance(value, str) else repr(value))[1:-1])
     items = value if isinstance(value, list | tuple) else [value]
-    return ", ".join(one_line(getattr(item, "value", item), 200) for item in items)
+    return folded(", ".join(as_text(getattr(item, "value", item)) for item in items))

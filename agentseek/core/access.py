@@ -11,8 +11,11 @@ from django.db.models import Q
 from langgraph_sdk import Auth
 from starlette.exceptions import HTTPException as StarletteHTTPException
 
-from agentseek.core.db.borrowers import auth_threads
+from agentseek.core.compat.sdk import access_handler, authenticate_handler
+from agentseek.core.db.thread_pools import auth_threads
 from agentseek.core.encoding import jsonable, searchable
+from agentseek.core.encryption.project import project_keyring
+from agentseek.core.encryption.waiting import for_customer
 from agentseek.core.errors import Forbidden, RequestError
 from agentseek.core.imports import import_object
 from agentseek.core.project import project
@@ -29,7 +32,7 @@ def project_auth() -> Auth | None:
     auth = import_object(config, "auth.path", config.auth.path)
     if not isinstance(auth, Auth):
         raise config.error("auth.path", f"{config.auth.path} is not a langgraph_sdk.Auth")
-    if auth._authenticate_handler is None:
+    if authenticate_handler(auth) is None:
         raise config.error("auth.path", f"{config.auth.path} has no @auth.authenticate handler")
     return auth
 
@@ -42,19 +45,35 @@ class Caller:
     # The request's headers that `http.configurable_headers` hands to the graph.
     headers: Mapping[str, str] = field(default_factory=dict)
     is_studio: bool = False
+    # The request's `traceparent` and `tracestate`. They are for its own runs, so not a cron's.
+    trace_context: Mapping[str, str] = field(default_factory=dict)
+    # With `encryption.path`: the id of the data key of the request's context.
+    customer: bytes | None = None
 
     async def authorize(self, resource: str, action: str, value: dict[str, Any]) -> Q:
         """Ask the one handler that applies. It may change `value`, and may refuse.
 
         Returns the filter, on a `metadata` column, that the rows must pass.
         """
+        verdict = await self._verdict(resource, action, value)
+        if resource != "store":
+            await self.review_metadata(resource.removesuffix("s"), value.get("metadata"), verdict)
+        return Q() if verdict is None else _as_filter(verdict)
+
+    async def review_metadata(self, model: str, *given: Any) -> None:
+        """Let the project's encryption handler say which keys of this metadata are secret."""
+        if (keyring := project_keyring()).seals:
+            with for_customer(self.customer):
+                for metadata in (x for x in given if isinstance(x, dict)):
+                    await keyring.review_metadata(model, metadata)
+
+    async def _verdict(self, resource: str, action: str, value: dict[str, Any]) -> Any:
         auth = project_auth()
         if auth is None or self.user is None:
-            return Q()
-        keys = ((resource, action), (resource, "*"), ("*", action), ("*", "*"))
-        handlers = next(filter(None, map(auth._handlers.get, keys)), auth._global_handlers)
-        if not handlers:
-            return Q()
+            return None
+        handler = access_handler(auth, resource, action)
+        if handler is None:
+            return None
         user = Auth.types.StudioUser(self.user.identity, True) if self.is_studio else self.user
         context = Auth.types.AuthContext(
             permissions=self.user.permissions,
@@ -62,13 +81,11 @@ class Caller:
             resource=resource,  # type: ignore[arg-type]
             action=action,  # type: ignore[arg-type]
         )
-        with refusals(assertion_status=403), auth_threads.lent():
-            verdict = await handlers[-1](ctx=context, value=value)
+        with refusals(assertion_status=403), auth_threads.activated():
+            verdict = await handler(ctx=context, value=value)
         if verdict is False:
             raise Forbidden(f"You may not do this ({resource}: {action}).")
-        if verdict is None or verdict is True:
-            return Q()
-        return _as_filter(jsonable(verdict))
+        return None if verdict is None or verdict is True else jsonable(verdict)
 
     def configurable(self) -> dict[str, Any]:
         """What a graph or its factory learns of the caller. A client can set none of it."""
@@ -85,12 +102,15 @@ class Caller:
         """For a private column, from which a run or a cron acts as this caller later."""
         user = self.user.stored() if self.user else None
         fields = {"user": user, "headers": dict(self.headers), "is_studio": self.is_studio}
-        return {name: value for name, value in fields.items() if value}
+        customer = {"customer": self.customer.hex()} if self.customer else {}
+        return {name: value for name, value in fields.items() if value} | customer
 
     @classmethod
     def restore(cls, stored: Mapping[str, Any]) -> "Caller":
         user = User(stored["user"]) if "user" in stored else None
-        return cls(user, stored.get("headers", {}), stored.get("is_studio", False))
+        customer = bytes.fromhex(stored.get("customer", "")) or None
+        headers, is_studio = stored.get("headers", {}), stored.get("is_studio", False)
+        return cls(user, headers, is_studio, customer=customer)
 
 
 SERVER = Caller()

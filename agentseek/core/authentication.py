@@ -8,6 +8,7 @@ import time
 import traceback
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import cache
 from typing import Any
@@ -18,9 +19,12 @@ from starlette.requests import Request
 from starlette.types import Message, Scope
 
 from agentseek.core.access import Caller, project_auth, refusals
+from agentseek.core.compat.sdk import authenticate_handler
 from agentseek.core.config import HeaderPatterns
-from agentseek.core.db.borrowers import auth_threads
-from agentseek.core.db.bridge import is_passing
+from agentseek.core.db.failures import is_transient
+from agentseek.core.db.thread_pools import auth_threads
+from agentseek.core.encryption.project import project_keyring
+from agentseek.core.encryption.waiting import current_customer
 from agentseek.core.errors import RequestError, Unauthenticated
 from agentseek.core.options import options
 from agentseek.core.project import project
@@ -31,6 +35,8 @@ logger = logging.getLogger("agentseek.auth")
 
 # A request made inside the process carries its caller in its scope, where no client can put one.
 CALLER_KEY = "agentseek.caller"
+# Set if that caller was found from credentials, before the request reached the API.
+FROM_OUTSIDE_KEY = "agentseek.from_outside"
 LOOPBACK_OR_STUDIO = (
     r"https?://(([\w-]+\.)*localhost|127(\.\d{1,3}){3}|\[::1\])(:\d+)?"
     r"|https://([a-z]+\.)?smith\.langchain\.com"
@@ -46,15 +52,26 @@ _known_users: dict[tuple[str | None, ...], tuple[float, User]] = {}
 
 async def identify(scope: Scope, body: bytes, path_params: Mapping[str, Any]) -> Caller:
     """For an HTTP request or a WebSocket. Raises RequestError if it may not come in."""
-    if CALLER_KEY in scope:
-        return scope[CALLER_KEY]
+    caller = scope.get(CALLER_KEY)
+    if caller is None:
+        caller = await _find_caller(scope, body, path_params)
+        if project().encryption:
+            header = Headers(scope=scope).get("x-encryption-context")
+            customer = await project_keyring().customer_for(caller.user, header)
+            caller = replace(caller, customer=customer)
+    current_customer.set(caller.customer)
+    return caller
+
+
+async def _find_caller(scope: Scope, body: bytes, path_params: Mapping[str, Any]) -> Caller:
     config = project()
     passed_on = chosen_headers(scope, config.http.configurable_headers)
+    traced = _trace_context(scope)
     if project_auth() is None:
-        return Caller(None, passed_on)
+        return Caller(None, passed_on, trace_context=traced)
     headers = Headers(scope=scope)
     if trusts_studio() and _is_from_studio(headers):
-        return Caller(_STUDIO_USER, passed_on, is_studio=True)
+        return Caller(_STUDIO_USER, passed_on, is_studio=True, trace_context=traced)
     kept = config.auth.cache
     key = tuple(map(headers.get, kept.cache_keys)) if kept else ()
     expiry, user = _known_users.get(key, (0, None))
@@ -65,7 +82,23 @@ async def identify(scope: Scope, body: bytes, path_params: Mapping[str, Any]) ->
             _known_users[key] = time.monotonic() + kept.ttl_seconds, user
             if len(_known_users) > kept.max_size:
                 del _known_users[next(iter(_known_users))]
-    return Caller(user, passed_on)
+    return Caller(user, passed_on, trace_context=traced)
+
+
+def _trace_context(scope: Scope) -> dict[str, str]:
+    """W3C's two headers. OpenTelemetry checks them, and ignores what is malformed."""
+    return {
+        name.decode(): value[:512].decode("latin-1")
+        for name, value in scope["headers"]
+        if name in (b"traceparent", b"tracestate")
+    }
+
+
+async def identify_again(scope: Scope, body: bytes, path_params: Mapping[str, Any]) -> Caller:
+    """For a stream, which may outlive the credentials that opened it."""
+    if scope.get(FROM_OUTSIDE_KEY):
+        scope = {name: value for name, value in scope.items() if name != CALLER_KEY}
+    return await identify(scope, body, path_params)
 
 
 def trusts_studio() -> bool:
@@ -100,8 +133,9 @@ def chosen_headers(scope: Scope, patterns: HeaderPatterns) -> dict[str, str]:
 def authenticator() -> tuple[Callable[..., Any], list[str]]:
     """The handler and the names that it takes. Raises ConfigError for one that we cannot give."""
     auth: Any = project_auth()
+    handler = authenticate_handler(auth)
     names: list[str] = []
-    for name, parameter in inspect.signature(auth._authenticate_handler).parameters.items():
+    for name, parameter in inspect.signature(handler).parameters.items():
         if parameter.kind is parameter.VAR_KEYWORD:
             names += _PARAMETERS
         elif name in _PARAMETERS:
@@ -113,14 +147,14 @@ def authenticator() -> tuple[Callable[..., Any], list[str]]:
             raise project().error(
                 "auth.path", f"`authenticate` takes {name!r}. It may take: {known}"
             )
-    return auth._authenticate_handler, names
+    return handler, names
 
 
 async def _authenticate(scope: Scope, body: bytes, path_params: Mapping[str, Any]) -> User:
     handler, names = authenticator()
     arguments = _arguments(scope, body, path_params, names)
     try:
-        with refusals(assertion_status=401), auth_threads.lent():
+        with refusals(assertion_status=401), auth_threads.activated():
             if inspect.iscoroutinefunction(handler):
                 returned = await handler(**arguments)
             else:
@@ -132,7 +166,7 @@ async def _authenticate(scope: Scope, body: bytes, path_params: Mapping[str, Any
     except ValueError as error:
         raise RequestError(str(error)) from None
     except Exception as error:
-        if is_passing(error):
+        if is_transient(error):
             raise
         # Without the message, which often repeats the token.
         where = "".join(traceback.format_tb(error.__traceback__))

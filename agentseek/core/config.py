@@ -31,13 +31,22 @@ VARIABLES = (
     *("DATABASE_URL", "REDIS_URL", "PORT", "HOST", "SECRET_KEY", "ALLOWED_HOSTS"),
     *("N_WORKERS", "RUN_EVENTS_TTL_SECONDS", "RUN_TIMEOUT_SECONDS", "LEASE_SECONDS"),
     *("DRAIN_SECONDS", "MAX_BODY_BYTES", "CELERY_QUEUE", "CSRF_TRUSTED_ORIGINS", "LOG_LEVEL"),
+    *("RUN_MAX_ATTEMPTS", "FORWARDED_ALLOW_IPS", "AGENTSEEK_IGNORE"),
+    *("MAX_STORED_BYTES", "RUN_MAX_THREADS"),
+    *("WORKER_PROCESSES", "WORKER_SPARE_PROCESSES", "WORKER_SILENCE_SECONDS"),
+    *("LANGGRAPH_AES_KEY", "LANGGRAPH_AES_FALLBACK_KEYS", "LANGGRAPH_AES_JSON_KEYS"),
 )
 _BUILD_KEYS = {
     *("$schema", "python_version", "node_version", "api_version", "base_image", "image_distro"),
     *("pip_config_file", "pip_installer", "source", "dockerfile_lines", "keep_pkg_tools"),
     "_INTERNAL_docker_tag",
 }
-_UNSUPPORTED = ("encryption", "priority", "checkpointer.path")
+# The keys that `agentseek.ignore` may name, with what is used in their place.
+_REPLACED = {
+    "checkpointer.path": "Runs are saved by AgentSeek's own saver, which its guarantees rely on",
+    "checkpointer.backend": "Checkpoints are kept in AgentSeek's database",
+    "store.path": "Graphs get AgentSeek's own store, which is kept in its database",
+}
 
 
 class Section(BaseModel):
@@ -47,6 +56,10 @@ class Section(BaseModel):
 class GraphSpec(Section):
     path: str
     description: str | None = None
+
+
+class PriorityConfig(Section):
+    path: str
 
 
 class AuthCache(Section):
@@ -98,6 +111,7 @@ class Http(Section):
     disable_store: bool = False
     disable_mcp: bool = False
     disable_a2a: bool = False
+    disable_openai: bool = False
     disable_ui: bool = False
     disable_meta: bool = False
     disable_webhooks: bool = False
@@ -153,8 +167,71 @@ class Webhooks(Section):
     url: WebhookUrls | None = None
 
 
+class EncryptionConfig(Section):
+    path: str
+
+
 class UiConfig(Section):
     shared: list[str] = []
+
+
+def _check_ignorable(key: str) -> str:
+    if key not in _REPLACED:
+        raise ValueError(f"{key!r} cannot be ignored. These can: {', '.join(_REPLACED)}")
+    return key
+
+
+Dollars = Annotated[float, Field(ge=0, le=1e6, allow_inf_nan=False)]
+
+
+class Price(BaseModel):
+    """Dollars for a million tokens. Without prices of their own, cached tokens cost as `input`."""
+
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    input: Dollars
+    output: Dollars
+    cache_read: Dollars | None = None
+    cache_write: Dollars | None = None
+
+
+RunCount = Annotated[int, Field(gt=0, le=10**9)]
+TokenCount = Annotated[int, Field(gt=0, le=10**15)]
+
+
+class Limits(BaseModel):
+    """For each tenant. None means that there is no such limit."""
+
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    concurrent_runs: RunCount | None = None
+    queued_runs: RunCount | None = None
+    runs_per_minute: RunCount | None = None
+    tokens_per_run: TokenCount | None = None
+    tokens_per_day: TokenCount | None = None
+    usd_per_month: Annotated[float, Field(gt=0, le=1e9, allow_inf_nan=False)] | None = None
+
+    @property
+    def has_budget(self) -> bool:
+        return bool(self.tokens_per_run or self.tokens_per_day or self.usd_per_month)
+
+
+class OwnKeys(BaseModel):
+    """The key `agentseek`. No other tool reads it, so an unknown key in it is a mistake."""
+
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    ignore: list[Annotated[str, AfterValidator(_check_ignorable)]] = []
+    # None warns of those that are set, and False is silent.
+    licensed_variables: bool | None = None
+    # Names whose values the admin hides, or shows, whatever it would make of them.
+    hidden_names: list[Annotated[str, Field(pattern=r"[^\W_]")]] = []
+    shown_names: list[Annotated[str, Field(pattern=r"[^\W_]")]] = []
+    # Whether a run that is stopped saves its reply so far, and closes its open tool calls.
+    on_stop: Literal["discard", "keep"] = "discard"
+    tracing: bool = True
+    prices: dict[str, Price] = {}
+    limits: Limits = Limits()
 
 
 def _as_spec(value: Any) -> Any:
@@ -183,12 +260,15 @@ class Config(Section):
     dependencies: list[str] = []
     env: Env | None = None
     auth: AuthConfig = AuthConfig()
+    priority: PriorityConfig | None = None
     http: Http = Http()
     store: Store = Store()
     checkpointer: Checkpointer = Checkpointer()
+    encryption: EncryptionConfig | None = None
     webhooks: Webhooks = Webhooks()
     ui: dict[str, str] = {}
     ui_config: UiConfig = UiConfig()
+    agentseek: OwnKeys = OwnKeys()
 
     @property
     def folder(self) -> Path:
@@ -225,41 +305,74 @@ def parse_config(data: Any, file: Path) -> Config:
         advice = 'Name your Auth, as in "./auth.py:auth", or remove `auth`.'
         raise ConfigError(f"{file}: auth.path: without it, anyone would be let in. {advice}")
     data = _without_nulls(data)
-    for key in _UNSUPPORTED:
-        section, _, name = key.rpartition(".")
-        holder = data.get(section) if section else data
-        if isinstance(holder, dict) and holder.get(name):
-            raise ConfigError(f"{file}: {key}: AgentSeek does not implement this key. Remove it.")
+    if data.get("encryption") == {}:
+        del data["encryption"]
     try:
-        return Config.model_validate({**data, "file": file})
+        config = Config.model_validate({**data, "file": file})
     except PydanticError as error:
         raise ConfigError(f"{file}: {first_problem(error)}") from None
+    if config.agentseek.limits.has_budget and not config.agentseek.tracing:
+        cause = "a budget needs the counts of tokens, and agentseek.tracing is off"
+        raise config.error("agentseek.limits", cause)
+    key = "checkpointer.path"
+    if (config.checkpointer.model_extra or {}).get("path") and key not in _ignored_keys(config):
+        raise config.error(key, f"this key cannot be obeyed. {_way_out(key, 'start without it')}")
+    return config
 
 
-def unknown_keys(section: BaseModel, prefix: str = "") -> list[str]:
+def warnings_about(config: Config) -> list[str]:
+    """One for each key that has no effect, unless the project has said that it knows."""
+    ignored = _ignored_keys(config)
+    return [
+        f"{config.file}: {key} is ignored. {_way_out(key, 'silence this')}"
+        if key in _REPLACED
+        else f"{config.file}: {key} is not a key that AgentSeek knows, and is ignored"
+        for key in _unknown_keys(config)
+        if key not in ignored
+    ]
+
+
+def _way_out(key: str, purpose: str) -> str:
+    ways = f'add "agentseek": {{"ignore": ["{key}"]}}, or set AGENTSEEK_IGNORE={key}'
+    return f"{_REPLACED[key]}. To {purpose}, {ways}"
+
+
+def _ignored_keys(config: Config) -> set[str]:
+    name = "AGENTSEEK_IGNORE"
+    listed = os.environ.get(name, "").strip() or _env_values(config, config.folder).get(name, "")
+    try:
+        keys = {_check_ignorable(key) for key in listed.replace(",", " ").split()}
+    except ValueError as error:
+        raise ConfigError(f"{name}: {error}") from None
+    return {*keys, *config.agentseek.ignore}
+
+
+def _unknown_keys(section: BaseModel, prefix: str = "") -> list[str]:
     found = [prefix + key for key in section.model_extra or () if key not in _BUILD_KEYS]
     for name, value in section:
         if isinstance(value, BaseModel):
-            found += unknown_keys(value, f"{prefix}{name}.")
+            found += _unknown_keys(value, f"{prefix}{name}.")
     for graph_id, spec in section.graphs.items() if isinstance(section, Config) else ():
-        found += unknown_keys(spec, f"graphs.{graph_id}.")
+        found += _unknown_keys(spec, f"graphs.{graph_id}.")
     return found
 
 
 def apply_env(config: Config, folder: str | os.PathLike[str] | None = None) -> None:
     """Put the project's `env` into `os.environ`. What the process already has wins."""
     _unset_blanks()
-    if isinstance(config.env, str):
-        values = _read_env_file(Path(folder or config.folder) / config.env)
-    else:
-        pairs = (config.env or {}).items()
-        values = {name: x if isinstance(x, str) else json.dumps(x) for name, x in pairs}
-    for name, value in values.items():
+    for name, value in _env_values(config, Path(folder or config.folder)).items():
         try:
             os.environ.setdefault(name, value)
         except (OSError, ValueError) as error:
             raise config.error("env", f"{name!r} cannot be set: {error}") from None
     _unset_blanks()
+
+
+def _env_values(config: Config, folder: Path) -> dict[str, str]:
+    if isinstance(config.env, str):
+        return _read_env_file(folder / config.env)
+    pairs = (config.env or {}).items()
+    return {name: x if isinstance(x, str) else json.dumps(x) for name, x in pairs}
 
 
 def _unset_blanks() -> None:
@@ -273,7 +386,7 @@ def _read_env_file(file: Path) -> dict[str, str]:
         text = file.read_text("utf-8-sig")
     except FileNotFoundError:
         # Normal in a container, where the variables come from outside.
-        logger.info("%s does not exist; using the process environment alone", file)
+        logger.debug("%s does not exist; using the process environment alone", file)
         return {}
     except UnicodeDecodeError as error:
         raise _not_utf8(file, error) from None

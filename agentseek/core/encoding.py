@@ -9,21 +9,23 @@ import sys
 from collections import deque
 from collections.abc import Callable, Mapping, Set
 from contextlib import suppress
-from datetime import timedelta
+from datetime import date, time, timedelta
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
 import orjson
 from langchain_core.messages import BaseMessage
 from langgraph.types import Send
-from pydantic import BaseModel
 
+from agentseek.core.compat.pydantic import is_v1_model
 from agentseek.core.errors import Invalid
 
 MAX_DEPTH = 100
 SURROGATE = re.compile("[\ud800-\udfff]")
 
-_OPTIONS = orjson.OPT_NON_STR_KEYS
+# A dataclass is passed to `_simplify`, since one of Pydantic's may mask or exclude fields.
+_OPTIONS = orjson.OPT_NON_STR_KEYS | orjson.OPT_PASSTHROUGH_DATACLASS
 _UNSEARCHABLE = re.compile("[\0\ud800-\udfff]")
 _ORJSON_DEPTH = 250
 
@@ -62,7 +64,7 @@ def column_text(text: str) -> str:
     return _UNSEARCHABLE.sub("\ufffd", text)
 
 
-def mend_surrogates(value: Any) -> Any:
+def replace_surrogates(value: Any) -> Any:
     """Parsed JSON with each half of a surrogate pair replaced, since UTF-8 cannot carry one."""
     return _replace(value, SURROGATE)
 
@@ -82,7 +84,21 @@ def parse_body(body: bytes) -> Any:
 
 
 def describe_error(error: BaseException) -> dict[str, str]:
-    return {"error": type(error).__name__, "message": printed(error)}
+    """A wrapper, such as a task group's, is described by what went wrong inside it."""
+    first, *others = causes_of(error)
+    more = "".join(f"; also {type(other).__name__}: {printed(other)}" for other in others[:3])
+    return {"error": type(first).__name__, "message": printed(first) + more}
+
+
+def causes_of(error: BaseException) -> list[BaseException]:
+    """The errors inside a group or behind a retry library's wrapper. Else the error itself."""
+    if isinstance(error, BaseExceptionGroup):
+        found = [cause for inner in error.exceptions for cause in causes_of(inner)]
+        # The tasks beside the one that failed are cancelled, which explains nothing.
+        return [cause for cause in found if isinstance(cause, Exception)] or found
+    if type(error).__name__ == "RetryError" and error.__cause__:
+        return causes_of(error.__cause__)
+    return [error]
 
 
 def is_beyond_floats(number: int) -> bool:
@@ -117,15 +133,29 @@ def _replace(value: Any, characters: re.Pattern[str]) -> Any:
 
 
 def _simplify(value: Any) -> Any:
-    """One step from an object that orjson does not know towards plain JSON."""
-    if isinstance(value, BaseMessage):
+    """One step from an object that orjson does not know towards plain JSON. It never raises."""
+    try:
+        return _json_form(value)
+    except Exception:
+        return f"<{type(value).__name__}>"
+
+
+def _json_form(value: Any) -> Any:
+    if isinstance(value, BaseMessage) and type(value).__module__.startswith("langchain_core."):
         # The same as model_dump(), whose copying would be most of the cost of a token.
         extra = value.__pydantic_extra__
         return value.__dict__ | extra if extra else value.__dict__
     if isinstance(value, Public):
         return value.public()
-    if isinstance(value, BaseModel):
-        return value.model_dump()
+    if hasattr(type(value), "__pydantic_serializer__"):
+        return _model_json(value)
+    if is_v1_model(value):
+        return json.loads(value.json(encoder=partial(_v1_json, value.__json_encoder__)))
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        names = [field.name for field in dataclasses.fields(value) if field.name[0] != "_"]
+        return {name: getattr(value, name) for name in names}
+    if isinstance(value, date | time):
+        return value.isoformat()
     if isinstance(value, bytes | bytearray | memoryview):
         return base64.b64encode(value).decode()
     if isinstance(value, tuple) and hasattr(value, "_asdict"):
@@ -148,6 +178,36 @@ def _simplify(value: Any) -> Any:
     return printed(value)
 
 
+def _model_json(model: Any) -> Any:
+    """As `model_dump_json` has it. A field that Pydantic cannot write does not spoil the others."""
+    serializer = type(model).__pydantic_serializer__
+    dump = partial(serializer.to_python, model, mode="json", fallback=jsonable, warnings=False)
+    with suppress(Exception):
+        return dump()
+    shown: dict[str, Any] = {}
+    for name, value in vars(model).items():
+        try:
+            shown |= dump(include={name})
+        except Exception:
+            # A serializer that has failed may be the one that masks the value.
+            shown[name] = f"<{type(value).__name__}>" if _has_serializer(model, name) else value
+    return shown
+
+
+def _has_serializer(model: Any, name: str) -> bool:
+    declared, field = model.__pydantic_decorators__, model.__pydantic_fields__.get(name)
+    named = {x for one in declared.field_serializers.values() for x in one.info.fields}
+    is_annotated = field is not None and "Serializer" in f"{field.annotation}{field.metadata}"
+    return bool(declared.model_serializers or named & {name, "*"} or is_annotated)
+
+
+def _v1_json(own_encoder: Callable[[Any], Any], value: Any) -> Any:
+    try:
+        return own_encoder(value)
+    except (TypeError, ValueError):
+        return jsonable(value)
+
+
 def _tame(value: Any, parents: tuple[int, ...]) -> Any:
     """The slow path: rebuild a value without whatever made orjson refuse it."""
     if isinstance(value, str):
@@ -163,9 +223,6 @@ def _tame(value: Any, parents: tuple[int, ...]) -> Any:
         return {_tame_key(key): _tame(item, parents) for key, item in value.items()}
     if isinstance(value, list) or type(value) is tuple:
         return [_tame(item, parents) for item in value]
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        names = [field.name for field in dataclasses.fields(value) if field.name[0] != "_"]
-        return {name: _tame(getattr(value, name), parents) for name in names}
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else None
     try:

@@ -46,6 +46,33 @@ class Invalid(RequestError):
     status = 422
 
 
+class HandlerFailed(RequestError):
+    """One of the project's handlers is at fault, and not the request."""
+
+    status = 500
+
+
+class TenantRefused(RequestError):
+    """`limit` is the name of the limit, or "suspended"."""
+
+    tenant: str
+    limit: str
+
+
+class LimitExceeded(TenantRefused):
+    status = 429
+
+    def __init__(self, tenant: str, limit: str, detail: str, retry_after: int) -> None:
+        super().__init__(f"{limit}: {detail}.", {"Retry-After": str(retry_after)})
+        self.tenant, self.limit, self.retry_after = tenant, limit, retry_after
+
+
+class Suspended(TenantRefused, Forbidden):
+    def __init__(self, tenant: str) -> None:
+        super().__init__("This tenant is suspended, and can start no run.")
+        self.tenant, self.limit = tenant, "suspended"
+
+
 def first_problem(error: ValidationError) -> str:
     first = error.errors()[0]
     where, what = ".".join(map(str, first["loc"])), first["msg"].removeprefix("Value error, ")

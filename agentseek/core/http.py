@@ -1,13 +1,16 @@
 """What routes share: the request's type and the kinds of response."""
 
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 from django.db.models import Model, QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseBase, StreamingHttpResponse
 from pydantic import BaseModel
+from starlette.types import Scope
 
 from agentseek.core.access import Caller
+from agentseek.core.authentication import identify_again
 from agentseek.core.encoding import dumps
 from agentseek.core.errors import RequestError
 from agentseek.core.schemas import Page
@@ -23,6 +26,14 @@ class Request(HttpRequest):
     """A request that has been let in."""
 
     auth: Caller
+
+
+Identify = Callable[[], Awaitable[Caller]]
+
+
+def identifier(request: Any) -> Identify:
+    """Asks the project's `authenticate` again who has sent this request."""
+    return partial(identify_again, request.scope, request.body, request.resolver_match.kwargs)
 
 
 def takes(model: type[BaseModel]) -> dict[str, Any]:
@@ -50,10 +61,12 @@ def page_of(rows: QuerySet[M], page: Page) -> list[M]:
 
 
 def reply_page(rows: Sequence[Any], page: Page) -> HttpResponse:
-    headers = {"X-Pagination-Total": str(page.offset + len(rows))}
-    if len(rows) > page.limit:
-        headers["X-Pagination-Next"] = str(page.offset + page.limit)
-    return reply(rows[: page.limit], headers=headers)
+    return reply(rows[: page.limit], headers=page_headers(len(rows), page))
+
+
+def page_headers(found: int, page: Page) -> dict[str, str]:
+    more = {"X-Pagination-Next": str(page.offset + page.limit)} if found > page.limit else {}
+    return {"X-Pagination-Total": str(page.offset + found), **more}
 
 
 def ordering(sort_by: str | None, sort_order: str | None) -> tuple[str, str]:
@@ -88,6 +101,31 @@ class LiveResponse(StreamingHttpResponse):
         self.on_close = on_close
         self.heartbeat = b": heartbeat\n\n" if content_type == EVENT_STREAM else b"\n"
 
+    async def settle(self) -> None:
+        """Awaited before the status and the headers are sent."""
+
+
+class LateResponse(LiveResponse):
+    """A JSON response whose status is not known before its content. So it has no heartbeats."""
+
+    def __init__(
+        self,
+        respond: Callable[[], Awaitable[HttpResponse]],
+        headers: Mapping[str, str],
+        on_close: OnClose,
+    ) -> None:
+        super().__init__(self._chunks(), "application/json", headers, on_close)
+        self._respond, self._content = respond, b""
+
+    async def settle(self) -> None:
+        response = await self._respond()
+        self.status_code, self._content = response.status_code, response.content
+        for name, value in response.items():
+            self[name] = value
+
+    async def _chunks(self) -> AsyncGenerator[bytes]:
+        yield self._content
+
 
 def asgi_headers(response: HttpResponseBase) -> list[tuple[bytes, bytes]]:
     pairs = [
@@ -95,3 +133,8 @@ def asgi_headers(response: HttpResponseBase) -> list[tuple[bytes, bytes]]:
         *(("set-cookie", x.OutputString()) for x in response.cookies.values()),
     ]
     return [(name.lower().encode("ascii"), value.encode("latin-1")) for name, value in pairs]
+
+
+def for_django(scope: Scope) -> Scope:
+    """Django writes `X-User` and `X_User` alike, so a client could pass a proxy's check of one."""
+    return {**scope, "headers": [header for header in scope["headers"] if b"_" not in header[0]]}

@@ -13,6 +13,8 @@ from types import ModuleType
 from typing import Any
 
 from agentseek.core.config import Config
+from agentseek.core.encoding import causes_of
+from agentseek.core.own_source import hidden_packages, source_finder
 
 OUR_PACKAGES = ("agentseek", "assistants", "checkpoints", "runs", "threads")
 # Checkpoints record the module of each class that they hold, so this name must never change.
@@ -28,7 +30,7 @@ def import_object(config: Config, key: str, spec: str) -> Any:
     if location.endswith((".js", ".mjs", ".cjs", ".ts", ".mts", ".cts", ".tsx")):
         raise config.error(key, f"{location} is JavaScript, and AgentSeek runs Python only")
     roots = _import_roots(config)
-    sys.path.extend(str(root) for root in roots if str(root) not in sys.path)
+    _add_roots(config, roots)
     is_file = location.endswith(".py") or "/" in location or "\\" in location
     file = (config.folder / location.replace("\\", "/")).resolve()
     if is_file and not file.is_file():
@@ -42,7 +44,8 @@ def import_object(config: Config, key: str, spec: str) -> Any:
         frames = traceback.extract_tb(error.__traceback__)
         own = [frame for frame in frames if _is_project_file(frame.filename, roots)]
         _refuse_clashes(config, key, [frame.filename for frame in own], roots)
-        report = "".join(traceback.format_list(own) + traceback.format_exception_only(error))
+        causes = [line for x in causes_of(error) for line in traceback.format_exception_only(x)]
+        report = "".join(traceback.format_list(own) + causes)
         raise config.error(key, f"importing {location} failed:\n{report.rstrip()}") from error
     loaded = [getattr(sys.modules[new], "__file__", None) for new in set(sys.modules) - before]
     _refuse_clashes(config, key, [x for x in loaded if x and _is_project_file(x, roots)], roots)
@@ -56,6 +59,22 @@ def _import_roots(config: Config) -> list[Path]:
     folders = [(config.folder / entry).resolve() for entry in [".", *config.dependencies]]
     folders += [folder / "src" for folder in folders if not (folder / "src/__init__.py").exists()]
     return [folder for folder in dict.fromkeys(folders) if folder.is_dir()]
+
+
+def _add_roots(config: Config, roots: list[Path]) -> None:
+    sys.path.extend(str(root) for root in roots if str(root) not in sys.path)
+    places = [spec.path.rpartition(":")[0] for spec in config.graphs.values()]
+    for root in roots:
+        entries = [
+            (config.folder / x).resolve()
+            if x.endswith(".py")
+            else root / f"{x.replace('.', '/')}.py"
+            for x in places
+        ]
+        for name in hidden_packages(root, entries, OUR_PACKAGES):
+            source_finder().roots.setdefault(name, root)
+            # Checkpoints may hold its classes under the name that importing it by path gives.
+            source_finder().old_names[_name_by_path(root / name, config.folder)] = name
 
 
 def _import_file(file: Path, folder: Path, roots: list[Path]) -> ModuleType:
@@ -82,8 +101,8 @@ def _is_relative(file: Path) -> bool:
     return any(isinstance(node, ast.ImportFrom) and node.level for node in _nodes(file))
 
 
-def _import_by_path(file: Path, folder: Path) -> ModuleType:
-    """Import below a package that stands for the project's folder."""
+def _name_by_path(file: Path, folder: Path) -> str:
+    """Its name below a package that stands for the project's folder. Makes its parents."""
     name, place = _FALLBACK_PACKAGE, folder
     for part in Path(relpath(file, folder)).parts:
         if name not in sys.modules:
@@ -92,6 +111,11 @@ def _import_by_path(file: Path, folder: Path) -> ModuleType:
             sys.modules[name] = module_from_spec(package)
         name += "." + re.sub(r"\W", "_", part.removesuffix(".py"))
         place = (place / part).resolve()
+    return name
+
+
+def _import_by_path(file: Path, folder: Path) -> ModuleType:
+    name = _name_by_path(file, folder)
     if name not in sys.modules:
         spec = spec_from_file_location(name, file)
         if spec is None or spec.loader is None:

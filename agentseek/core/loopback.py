@@ -2,67 +2,52 @@
 
 import asyncio
 import logging
-import os
-from collections import deque
 from collections.abc import AsyncIterator, Coroutine
 from contextvars import Context
 from typing import Any, TypeVar
 
 import httpx
-from langgraph_sdk._async import client as sdk
 from starlette.types import ASGIApp, Message, Scope
 
 from agentseek.core.access import Caller, run_caller
 from agentseek.core.authentication import CALLER_KEY
+from agentseek.core.compat.sdk import route_local_clients
 
 logger = logging.getLogger("agentseek.api")
 
 T = TypeVar("T")
 
-_app: ASGIApp | None = None
-_loop: asyncio.AbstractEventLoop | None = None
 # An event loop holds its tasks weakly.
 _answering: set["asyncio.Task[None]"] = set()
 
 
-def transport(caller: Caller | None = None) -> httpx.AsyncBaseTransport:
-    """Requests act as `caller`, or else as whoever started the run in which each is sent.
+class Loopback:
+    def __init__(self, app: ASGIApp) -> None:
+        self.app = app
+        # What a custom app's lifespan opened belongs to one event loop. None means the caller's.
+        self.loop: asyncio.AbstractEventLoop | None = None
 
-    A URL's host is ignored, and its path is taken below the API's prefix.
-    """
-    return _Transport(caller)
+    def transport(self, caller: Caller | None = None) -> httpx.AsyncBaseTransport:
+        """Requests act as `caller`, or else as whoever started the run in which each is sent.
 
+        A URL's host is ignored, and its path is taken below the API's prefix.
+        """
+        return _Transport(self, caller)
 
-def install(app: ASGIApp) -> None:
-    """Make `transport()`, and the SDK's `get_client()` with no URL, reach this application."""
-    global _app
-    _app = app
-    for made_earlier in sdk._registered_transports:
-        made_earlier.handle_async_request = transport().handle_async_request  # type: ignore[method-assign]
-    # The SDK's own transport does not stream, and it keeps every one that it makes.
-    vars(sdk).update(
-        get_asgi_transport=lambda: lambda **_: transport(), _registered_transports=deque(maxlen=0)
-    )
-    # Else the SDK imports LangGraph's own server, where that is installed too.
-    os.environ["__LANGGRAPH_DEFER_LOOPBACK_TRANSPORT"] = "true"
-
-
-def answer_on(loop: asyncio.AbstractEventLoop | None) -> None:
-    """What a custom app's lifespan opened belongs to one event loop. None means the caller's."""
-    global _loop
-    _loop = loop
+    def install(self) -> None:
+        """Make the SDK's `get_client()` with no URL reach this application."""
+        route_local_clients(self.transport)
 
 
 class _Transport(httpx.AsyncBaseTransport):
-    def __init__(self, caller: Caller | None) -> None:
-        self._caller = caller
+    def __init__(self, loopback: Loopback, caller: Caller | None) -> None:
+        self._loopback, self._caller = loopback, caller
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
-        if _app is None:
-            raise httpx.ConnectError("No AgentSeek server runs in this process.", request=request)
-        exchange = _Exchange(request, await request.aread())
+        loop = self._loopback.loop or asyncio.get_running_loop()
+        exchange = _Exchange(request, await request.aread(), loop)
         try:
-            start = await exchange.begin(_app, self._caller or run_caller.get())
+            start = await exchange.begin(self._loopback.app, self._caller or run_caller.get())
         except BaseException:
             await exchange.aclose()
             raise
@@ -72,9 +57,11 @@ class _Transport(httpx.AsyncBaseTransport):
 class _Exchange(httpx.AsyncByteStream):
     """One request. The client may be on any event loop; the queue and the event are on ours."""
 
-    def __init__(self, request: httpx.Request, body: bytes) -> None:
+    def __init__(
+        self, request: httpx.Request, body: bytes, loop: asyncio.AbstractEventLoop
+    ) -> None:
         self._request, self._unread = request, [{"type": "http.request", "body": body}]
-        self._loop = _loop or asyncio.get_running_loop()
+        self._loop = loop
         # A client that reads slowly holds the application back. None says that it has returned.
         self._sent: asyncio.Queue[Message | None] = asyncio.Queue(1)
         self._has_left = asyncio.Event()

@@ -1,14 +1,50 @@
 """The `AGENTSEEK` setting. Our own settings module fills it from the environment."""
 
+import json
+from collections.abc import Mapping
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from django.conf import settings
-from pydantic import BaseModel, ConfigDict, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+)
 from pydantic import ValidationError as PydanticError
 
+from agentseek.core.encryption.keyring import parse_key
 from agentseek.core.errors import ConfigError
+from agentseek.core.redis_url import RedisUrl
+
+_MOST_STORED = 200 * 1024 * 1024
+
+
+def _check_redis_url(url: str) -> str:
+    if url:
+        RedisUrl.parse(url)
+    return url
+
+
+def _as_list(given: Any) -> Any:
+    """A variable separates its items by commas. If an item has one, it is a list in JSON."""
+    if not isinstance(given, str):
+        return given
+    with suppress(ValueError):
+        if isinstance(parsed := json.loads(given), list):
+            return parsed
+    return [item.strip() for item in given.split(",") if item.strip()]
+
+
+_AesKey = Annotated[bytes, AfterValidator(parse_key)]
 
 
 class Options(BaseModel):
@@ -16,14 +52,25 @@ class Options(BaseModel):
 
     config: Path | dict[str, Any] = Path("langgraph.json")
     database: str = "default"
-    redis_url: str | None = None
+    redis_url: Annotated[str, AfterValidator(_check_redis_url)] | None = None
     celery_queue: str = "agentseek"
     n_workers: PositiveInt = 100
     run_events_ttl_seconds: NonNegativeFloat = 3600
     run_timeout_seconds: PositiveFloat = 86400
+    run_max_attempts: PositiveInt = 3
     lease_seconds: PositiveFloat = 10
     drain_seconds: NonNegativeFloat = 25
     max_body_bytes: PositiveInt = 25 * 1024 * 1024
+    max_stored_bytes: int = Field(_MOST_STORED, gt=0, le=_MOST_STORED)
+    run_max_threads: PositiveInt = 64
+    worker_processes: NonNegativeInt = 1
+    worker_spare_processes: PositiveInt = 4
+    worker_silence_seconds: PositiveFloat = 300
+    langgraph_aes_key: _AesKey | None = Field(None, repr=False)
+    langgraph_aes_fallback_keys: Annotated[list[_AesKey], BeforeValidator(_as_list)] = Field(
+        [], repr=False
+    )
+    langgraph_aes_json_keys: Annotated[list[str], BeforeValidator(_as_list)] = []
     dev: bool = False
 
     @property
@@ -36,10 +83,18 @@ class Options(BaseModel):
         return not self.redis_url
 
 
-@cache
-def options() -> Options:
+def parse_options(given: Any, sources: Mapping[str, str] | None = None) -> Options:
+    """`sources` names the variable that a value came from, where that has another name."""
     try:
-        return Options.model_validate(getattr(settings, "AGENTSEEK", {}))
+        return Options.model_validate(given)
     except PydanticError as error:
         first = error.errors()[0]
-        raise ConfigError(f"{first['loc'][0]}: {first['msg']}, not {first['input']!r}") from None
+        name, problem = str(first["loc"][0]), first["msg"].removeprefix("Value error, ")
+        # A key is secret, and a URL may hold a password.
+        shown = "" if name.endswith(("_URL", "_KEY", "_KEYS")) else f", not {first['input']!r}"
+        raise ConfigError(f"{(sources or {}).get(name, name)}: {problem}{shown}") from None
+
+
+@cache
+def options() -> Options:
+    return parse_options(getattr(settings, "AGENTSEEK", {}))

@@ -13,8 +13,7 @@ _current: Config | None = None
 def project() -> Config:
     global _current
     if _current is None:
-        source = options().config
-        base = Path(getattr(settings, "BASE_DIR", ".")).resolve()
+        source, base = options().config, _base_folder()
         is_inline = isinstance(source, dict)
         config = (
             parse_config(source, base / FILE_NAME) if is_inline else load_config(base / str(source))
@@ -24,6 +23,15 @@ def project() -> Config:
             apply_env(config)
         _current = config
     return _current
+
+
+def has_project() -> bool:
+    source = options().config
+    return _current is not None or isinstance(source, dict) or (_base_folder() / source).exists()
+
+
+def _base_folder() -> Path:
+    return Path(getattr(settings, "BASE_DIR", ".")).resolve()
 
 
 def use_project(config: Config) -> None:

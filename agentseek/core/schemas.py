@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BaseModel, Field, ValidationError, model_validator
 
-from agentseek.core.encoding import column_text, is_beyond_floats, mend_surrogates, searchable
+from agentseek.core.encoding import column_text, is_beyond_floats, replace_surrogates, searchable
 from agentseek.core.errors import Invalid, RequestError, first_problem
 
 M = TypeVar("M", bound=BaseModel)
@@ -49,8 +49,8 @@ def stamped_metadata(value: dict[str, Any]) -> dict[str, Any]:
 Text = Annotated[str, AfterValidator(check_storable)]
 Name = Annotated[str, Field(max_length=255), AfterValidator(check_storable)]
 Metadata = Annotated[dict[str, Any], AfterValidator(check_storable)]
-GraphValue = Annotated[Any, AfterValidator(mend_surrogates)]
-GraphDict = Annotated[dict[str, Any], AfterValidator(mend_surrogates)]
+GraphValue = Annotated[Any, AfterValidator(replace_surrogates)]
+GraphDict = Annotated[dict[str, Any], AfterValidator(replace_surrogates)]
 Limit = Annotated[int, Field(ge=1, le=1000)]
 Offset = Annotated[int, Field(ge=0, le=MAX_OFFSET)]
 SortOrder = Literal["asc", "desc"]

@@ -2,11 +2,14 @@
 
 import dataclasses
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 
 from agentseek.core.encoding import Public, jsonable
+
+if TYPE_CHECKING:
+    from django.contrib.auth.base_user import AbstractBaseUser
 
 _STANDARD = ("identity", "display_name", "is_authenticated", "permissions")
 
@@ -78,6 +81,14 @@ class User(Public):
     def stored(self) -> dict[str, Any]:
         """Every field as JSON, for a private column. `User(stored)` rebuilds it."""
         return jsonable(self._fields)
+
+
+def as_user(account: "AbstractBaseUser") -> User:
+    """A Django user as handlers and graphs see it. Its identity is the primary key, as text."""
+    flags: dict[str, Any] = {x: getattr(account, x, False) for x in ("is_staff", "is_superuser")}
+    granted: set[str] = getattr(account, "get_all_permissions", set)()
+    names = {"identity": str(account.pk), "display_name": account.get_username()}
+    return User(names | flags | {"permissions": sorted(granted)})
 
 
 def _fields_of(returned: Any) -> dict[str, Any]:

@@ -4,20 +4,19 @@ from typing import Any
 from uuid import UUID
 
 from django.db.models import Q
-from django.http import HttpResponse
+from django.http import HttpResponse, HttpResponseBase
 from ninja import Router
 
 from agentseek.core.access import Caller
-from agentseek.core.db.bridge import db
 from agentseek.core.http import (
     LiveResponse,
     Request,
     no_content,
     ordering,
-    page_of,
     reply,
     reply_page,
 )
+from agentseek.core.lists import reply_rows
 from agentseek.core.schemas import Metadata, Name, Page, stamped_metadata
 from agentseek.gateways.inputs import input_schema, takes_messages
 from assistants import describe
@@ -70,7 +69,7 @@ async def get_agent_schemas(request: Request, agent_id: str) -> HttpResponse:
 
 
 @run_router.post("/runs/search", response=list[AgentRunOut])
-async def search_runs(request: Request, body: RunSearch) -> HttpResponse:
+async def search_runs(request: Request, body: RunSearch) -> HttpResponseBase:
     """Newest first, on the threads that the caller may search."""
     runs = service.on_threads(Run.objects.all(), await _searchable_threads(request.auth, body))
     if body.thread_id:
@@ -80,9 +79,9 @@ async def search_runs(request: Request, body: RunSearch) -> HttpResponse:
     if body.status:
         runs = runs.active() if body.status == "pending" else runs.filter(status=body.status)
     if body.metadata:
+        await request.auth.review_metadata("run", body.metadata)
         runs = runs.filter(metadata__holds=body.metadata)
-    found = await db(page_of, runs.order_by(*ordering(None, None)), body)
-    return reply_page([agent_run(run) for run in found], body)
+    return await reply_rows(runs.order_by(*ordering(None, None)), body, agent_run)
 
 
 @run_router.get("/runs/{run_id}", response=AgentRunOut)

@@ -1,11 +1,14 @@
-"""What an assistant takes as input, for the protocols that have to shape it."""
+"""What an assistant takes as input, and on which thread, for the protocols that shape it."""
 
 import logging
 from typing import Any
+from uuid import UUID, uuid5
 
 from agentseek.core.access import Caller
+from agentseek.core.encoding import dumps
 from assistants import describe
-from assistants.graphs import Factory, graphs
+from assistants.factories import Factory
+from assistants.graphs import graphs
 from assistants.models import Assistant
 
 logger = logging.getLogger("agentseek.graphs")
@@ -42,3 +45,11 @@ def takes_messages(schema: dict[str, Any]) -> bool:
     """A graph that names no fields may take any."""
     fields = schema.get("properties")
     return takes_object(schema) and (not fields or "messages" in fields)
+
+
+def thread_named(caller: Caller, assistant: Assistant, name: str) -> UUID:
+    """Two users who both say "chat-1", or one who says it to two agents, mean different threads."""
+    try:
+        return UUID(name)
+    except ValueError:
+        return uuid5(assistant.pk, dumps([caller.user and caller.user.identity, name]).decode())

@@ -1,14 +1,15 @@
 """JSON-RPC 2.0 over HTTP, as MCP and A2A both use it: one call a request."""
 
 import logging
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import aclosing
 from typing import Any, Literal, TypeVar
 
 from django.http import HttpResponse, HttpResponseBase
 from pydantic import ConfigDict, StrictInt, StrictStr, ValidationError
 from pydantic.alias_generators import to_camel
 
-from agentseek.core.encoding import dumps, mend_surrogates, parse_body
+from agentseek.core.encoding import dumps, parse_body, replace_surrogates
 from agentseek.core.errors import Invalid, RequestError, first_problem
 from agentseek.core.http import LiveResponse, OnClose, Request, no_content, reply, takes
 from agentseek.core.schemas import Body
@@ -41,6 +42,12 @@ class Params(Body):
     model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True)
 
 
+class Notification(Body):
+    jsonrpc: Literal["2.0"] = "2.0"
+    method: str
+    params: dict[str, Any]
+
+
 class Call(Body):
     jsonrpc: Literal["2.0"]
     # None for a notification.
@@ -65,15 +72,22 @@ class Call(Body):
 
         return _LiveReply(chunks(), "application/json", on_close=on_close)
 
-    def stream(self, results: AsyncIterator[Any], on_close: OnClose) -> LiveResponse:
+    def stream(self, results: AsyncGenerator[Any], on_close: OnClose) -> LiveResponse:
+        """Each item is a result of this call, or a `Notification`."""
+
         async def chunks() -> AsyncGenerator[bytes]:
             try:
-                async for result in results:
-                    yield encode("message", dumps(_envelope(self.id, result=result))) + b"\n\n"
+                async with aclosing(results):
+                    async for result in results:
+                        yield encode("message", dumps(self._as_sent(result))) + b"\n\n"
             except Exception as error:
                 yield encode("message", self._broken_off(error)) + b"\n\n"
 
         return _LiveReply(chunks(), on_close=on_close)
+
+    def _as_sent(self, result: Any) -> dict[str, Any]:
+        is_notification = isinstance(result, Notification)
+        return result.model_dump() if is_notification else _envelope(self.id, result=result)
 
     def _broken_off(self, error: Exception) -> bytes:
         """The status has been sent by now, so only the body can tell of a failure."""
@@ -107,7 +121,7 @@ async def serve(
 
 def _call_in(body: bytes) -> Call:
     try:
-        message = mend_surrogates(parse_body(body))
+        message = replace_surrogates(parse_body(body))
     except Invalid as error:
         raise RpcError(PARSE_ERROR, str(error), 400) from None
     if not isinstance(message, dict):

@@ -6,11 +6,3 @@ from typing import Any
 APPS = ("agentseek", "agentseek.store", "checkpoints", "assistants", "threads", "runs")
 # A system check looks here, since the wrapper may lie inside the host's own middleware.
 wrapped: list[Any] = []
-
-
-def wrap_asgi(application: Any) -> Any:
-    """Answer the routes of `include("agentseek.urls")`, and pass every other request on."""
-    from agentseek.host.asgi import Wrapper
-
-    wrapped.append(application)
-    return Wrapper(application)

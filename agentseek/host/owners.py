@@ -1,6 +1,6 @@
 """What belongs to a Django user."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from agentseek.core.users import User
@@ -10,14 +10,6 @@ if TYPE_CHECKING:
 
 # The metadata key that holds the identity.
 OWNER = "owner"
-
-
-def as_user(account: "AbstractBaseUser") -> User:
-    """The user that handlers and graphs see. Its identity is the primary key, as text."""
-    flags: dict[str, Any] = {x: getattr(account, x, False) for x in ("is_staff", "is_superuser")}
-    granted: set[str] = getattr(account, "get_all_permissions", set)()
-    names = {"identity": str(account.pk), "display_name": account.get_username()}
-    return User(names | flags | {"permissions": sorted(granted)})
 
 
 def user_namespace(user: "AbstractBaseUser | User | str") -> tuple[str, str]:

@@ -13,8 +13,9 @@ from langgraph_sdk import Auth
 from starlette.types import Scope
 
 from agentseek.core.errors import Forbidden, Unauthenticated
-from agentseek.core.users import User
-from agentseek.host.owners import OWNER, as_user, user_namespace
+from agentseek.core.http import for_django
+from agentseek.core.users import User, as_user
+from agentseek.host.owners import OWNER, user_namespace
 
 session_auth = Auth()
 
@@ -33,7 +34,7 @@ class _Csrf(CsrfViewMiddleware):
 @session_auth.authenticate
 def _signed_in(scope: Scope) -> User:
     scheme = scope.get("scheme", "http").replace("ws", "http")
-    request: Any = ASGIRequest({**scope, "scheme": scheme}, BytesIO())
+    request: Any = ASGIRequest({**for_django(scope), "scheme": scheme}, BytesIO())
     key = request.COOKIES.get(settings.SESSION_COOKIE_NAME)
     request.session = import_module(settings.SESSION_ENGINE).SessionStore(key)
     # Django does this after SECRET_KEY was rotated, and we send no cookie with the new key.

@@ -16,7 +16,7 @@ class ProcessCommand(BaseCommand):
     requires_system_checks: list[str] = []
 
     def add_arguments(self, parser: CommandParser) -> None:
-        # `agentseek.cli` has taken it already. It is declared for the help.
+        # `agentseek.process.cli` has taken it already. It is declared for the help.
         parser.add_argument(
             "--config", help="the project's langgraph.json (default: ./langgraph.json)"
         )

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from django.http import HttpResponse
+from django.http import HttpResponse, HttpResponseBase
 from langgraph.store.base import NOT_PROVIDED, InvalidNamespaceError
 from ninja import Router
 
 from agentseek.core.errors import Forbidden, Invalid
 from agentseek.core.http import Request, no_content, reply
+from agentseek.core.lists import reply_list
 from agentseek.store import schemas
 from agentseek.store.namespaces import WILDCARD
 from agentseek.store.store import project_store
@@ -52,14 +53,22 @@ async def delete_item(request: Request, body: schemas.StoreDelete) -> HttpRespon
 
 
 @router.post("/store/items/search", response=schemas.StoreItems)
-async def search_items(request: Request, body: schemas.StoreSearch) -> HttpResponse:
+async def search_items(request: Request, body: schemas.StoreSearch) -> HttpResponseBase:
     """Search at and below a namespace: the most similar to `query` first, or else the newest."""
     fields = dict(body)
     fields["namespace"] = fields.pop("namespace_prefix")
     asked = await _authorized(request, "search", fields)
-    with _labels_checked():
-        found = await project_store().asearch(asked.pop("namespace"), **asked)
-    return reply({"items": [item.dict() for item in found]})
+    namespace = asked.pop("namespace")
+
+    async def read(offset: int, wanted: int) -> list[dict[str, Any]]:
+        piece: dict[str, Any] = asked | {"offset": asked["offset"] + offset, "limit": wanted}
+        with _labels_checked():
+            return [item.dict() for item in await project_store().asearch(namespace, **piece)]
+
+    if asked["query"]:
+        # In one piece, or the model would be paid to embed the query for each.
+        return reply({"items": await read(0, asked["limit"])})
+    return await reply_list(read, asked["limit"], around=b'{"items":[%b]}')
 
 
 @router.post("/store/namespaces", response=schemas.StoreNamespaces)

@@ -12,6 +12,7 @@ from langchain_core.utils.iter import batch_iterate
 
 from agentseek.core.db.bridge import atomic
 from agentseek.core.db.fields import ExactJSONField
+from agentseek.core.encryption.models import KeyRecord  # noqa: F401 (this app has its table)
 from agentseek.core.options import options
 from agentseek.store.filters import ComparableField
 from agentseek.store.namespaces import Namespace, from_path, path_after, to_path
@@ -105,6 +106,23 @@ class Embedding(models.Model):
 
     def __str__(self) -> str:
         return f"A vector of item {self.item_id}"
+
+
+class CacheEntry(models.Model):
+    """A value of `langgraph_sdk.cache`."""
+
+    # A digest of the key, which may be long, or hold a token.
+    id = models.UUIDField(primary_key=True, editable=False)
+    value = ExactJSONField(null=True)
+    stored_at = models.DateTimeField()
+    expires_at = models.DateTimeField(db_index=True)
+
+    class Meta:
+        verbose_name_plural = "cache entries"
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return str(self.pk)
 
 
 def items() -> ItemQuerySet:

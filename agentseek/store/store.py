@@ -9,19 +9,21 @@ from uuid import UUID
 from langgraph.store.base import (
     BaseStore,
     GetOp,
+    InvalidNamespaceError,
     ListNamespacesOp,
     Op,
     PutOp,
     Result,
     SearchOp,
     TTLConfig,
-    validate_op_namespace,
 )
 
 from agentseek.core.config import StoreTtl
 from agentseek.core.db.bridge import bridge
 from agentseek.core.db.migrate import migration_lock
 from agentseek.core.encoding import SURROGATE
+from agentseek.core.encryption.errors import SealedSearch
+from agentseek.core.encryption.project import project_keyring
 from agentseek.core.options import options
 from agentseek.core.project import project
 from agentseek.core.schemas import MAX_OFFSET
@@ -79,6 +81,8 @@ class _Batch:
                 self.writes[write.id] = write
             elif isinstance(op, SearchOp):
                 self.conditions[position] = conditions_of(json_copy("filter", op.filter or {}))
+                if self.conditions[position] and project_keyring().is_on:
+                    raise SealedSearch("a store item's value with `filter`")
         self.documents = {text for write in self.writes.values() for text in write.texts}
         self.queries = {op.query for op in self.ops if isinstance(op, SearchOp) and op.query}
 
@@ -98,7 +102,6 @@ class _Batch:
 
 
 def _checked(op: Op) -> Op:
-    validate_op_namespace(op)
     if isinstance(op, GetOp | PutOp):
         labels = op.namespace
     elif isinstance(op, SearchOp):
@@ -109,13 +112,25 @@ def _checked(op: Op) -> Op:
             raise Refused("max_depth cannot be negative.")
     else:
         raise Refused(f"{type(op).__name__} is not an operation of the store.")
-    if any(map(SURROGATE.search, labels)):
-        raise Refused("namespace: a label holds half a surrogate pair.")
+    for label in labels:
+        _check_label(label)
     if isinstance(op, GetOp | PutOp):
         return op
     if min(op.limit, op.offset) < 0:
         raise Refused("limit and offset cannot be negative.")
     return op._replace(limit=min(op.limit, MAX_OFFSET), offset=min(op.offset, MAX_OFFSET))
+
+
+def _check_label(label: object) -> None:
+    """LangGraph checks labels only in `put`, and what it refuses there depends on its version."""
+    if not isinstance(label, str):
+        raise InvalidNamespaceError(f"The namespace label {label!r} is not a string.")
+    if not label:
+        raise InvalidNamespaceError("A namespace label cannot be empty.")
+    if "." in label or "\0" in label:
+        raise InvalidNamespaceError(f"The namespace label {label!r} cannot contain periods or NUL.")
+    if SURROGATE.search(label):
+        raise Refused("namespace: a label holds half a surrogate pair.")
 
 
 @cache

@@ -18,7 +18,8 @@ from django.db.backends.signals import connection_created
 from django.db.models.expressions import RawSQL
 from django.dispatch import receiver
 
-from agentseek.core.db.bridge import atomic, is_passing
+from agentseek.core.db.bridge import atomic
+from agentseek.core.db.failures import is_transient
 from agentseek.core.db.sql import execute
 
 logger = logging.getLogger("agentseek.store")
@@ -116,7 +117,7 @@ def _attempt(alias: str, sql: str) -> bool:
     try:
         execute(alias, sql)
     except DatabaseError as error:
-        if is_passing(error):
+        if is_transient(error):
             raise
         cause = str(error).partition("\n")[0]
         logger.warning("Semantic search scans exactly, without a pgvector index: %s", cause)

@@ -13,8 +13,10 @@ from langchain_core.utils.iter import batch_iterate
 from langgraph.store.base import PutOp
 from pydantic_core import to_jsonable_python
 
+from agentseek.core.compat.store import takes_any_value
 from agentseek.core.db.bridge import atomic
 from agentseek.core.encoding import column_text
+from agentseek.core.encryption.project import project_keyring
 from agentseek.core.options import options
 from agentseek.store.embedder import Embedder
 from agentseek.store.errors import Refused
@@ -40,12 +42,14 @@ class Write:
     texts: set[str] = field(default_factory=set)
 
 
-def json_copy(name: str, value: Any) -> dict[str, Any]:
+def json_copy(name: str, value: Any, is_object: bool = True) -> Any:
     """A copy that later changes do not reach. Dates, UUIDs and models take their JSON form."""
-    if not isinstance(value, Mapping):
-        raise Refused(f"{name}: expected a mapping, not {type(value).__name__}.")
     try:
-        return json.loads(json.dumps(dict(value), default=to_jsonable_python))
+        value = dict(value) if is_object or isinstance(value, Mapping) else value
+    except (TypeError, ValueError):
+        raise Refused(f"{name}: expected a mapping, not {type(value).__name__}.") from None
+    try:
+        return json.loads(json.dumps(value, default=to_jsonable_python))
     except (TypeError, ValueError, RecursionError) as error:
         raise Refused(f"{name}: it cannot be written as JSON: {error}") from None
 
@@ -63,9 +67,12 @@ def plan_write(op: PutOp, embedder: Embedder | None) -> Write:
         raise Refused(f"key: it takes more than {MAX_KEY_BYTES} bytes.")
     if op.ttl is not None and not op.ttl > 0:
         raise Refused(f"ttl: expected a positive number of minutes, not {op.ttl}.")
-    value: Any = json_copy("value", op.value)
+    name = f"The value of store item {op.key!r} in {namespace!r}"
+    value = json_copy(name, op.value, is_object=not takes_any_value())
     now = timezone.now()
     ttl = None if op.ttl is None else timedelta(minutes=min(op.ttl, _LONGEST_TTL_MINUTES))
+    # A filter names fields, and only an object has any. This also refuses what is nested too deep.
+    searchable = comparable(value if isinstance(value, dict) else {})
     item = Item(
         id=id,
         namespace=namespace,
@@ -76,7 +83,7 @@ def plan_write(op: PutOp, embedder: Embedder | None) -> Write:
         ttl=ttl,
         expires_at=None if ttl is None else now + ttl,
         path=to_path(op.namespace),
-        comparable=comparable(value),
+        comparable={} if project_keyring().seals else searchable,
     )
     if embedder is None or op.index is False:
         return Write(id, item)

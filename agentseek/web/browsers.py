@@ -8,6 +8,7 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from agentseek.core.authentication import LOOPBACK_OR_STUDIO, trusts_studio
+from agentseek.core.compat.starlette import PrivateNetworkCORS
 from agentseek.core.config import Cors
 from agentseek.core.custom_app import custom_app
 from agentseek.core.errors import Forbidden, RequestError
@@ -27,14 +28,13 @@ _EXPOSED = (
 class BrowserGuard:
     def __init__(self, app: ASGIApp) -> None:
         cors = project().http.cors or _default_cors()
-        self._cors = CORSMiddleware(
+        self._cors = PrivateNetworkCORS(
             app,
             allow_origins=cors.allow_origins,
             allow_origin_regex=cors.allow_origin_regex,
             allow_methods=cors.allow_methods,
             allow_headers=cors.allow_headers,
             allow_credentials=cors.allow_credentials,
-            allow_private_network=True,
             expose_headers=list(dict.fromkeys([*cors.expose_headers, *_EXPOSED])),
             max_age=cors.max_age,
         )

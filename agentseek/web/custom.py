@@ -6,9 +6,9 @@ from starlette.routing import Match
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from agentseek.core.access import project_auth, run_caller
-from agentseek.core.authentication import CALLER_KEY, identify
+from agentseek.core.authentication import CALLER_KEY, FROM_OUTSIDE_KEY, identify
 from agentseek.core.custom_app import lifespan_state
-from agentseek.core.db.borrowers import own_connections
+from agentseek.core.db.thread_pools import own_connections
 from agentseek.core.errors import RequestError
 from agentseek.core.project import project
 from agentseek.web.routes import api_prefix, find_route, is_guarded, read_body, refuse, serve_routes
@@ -93,6 +93,7 @@ async def _authenticated(app: ASGIApp, scope: Scope, receive: Receive, send: Sen
     async def replay() -> Message:
         return unread.pop() if unread else await receive()
 
+    scope.setdefault(FROM_OUTSIDE_KEY, CALLER_KEY not in scope)
     scope[CALLER_KEY] = caller
     if caller.user:
         scope.update(user=caller.user, auth=AuthCredentials(caller.user.permissions))

@@ -17,9 +17,10 @@ from django.urls.resolvers import RoutePattern
 from starlette.types import Receive, Scope, Send
 
 from agentseek.core.errors import NotFound, RequestError, TooLarge
-from agentseek.core.http import LiveResponse, asgi_headers, reply, reply_error
+from agentseek.core.http import LiveResponse, asgi_headers, for_django, reply, reply_error
 from agentseek.core.options import options
-from agentseek.gateways.thread_socket import serve_socket
+from agentseek.gateways.openai import errors as openai_errors
+from agentseek.gateways.thread_protocol.socket import serve_socket
 from runs.streaming.consumers import LiveConsumer
 
 
@@ -33,7 +34,7 @@ def api_prefix() -> str:
 @cache
 def _resolver() -> URLResolver:
     # A worker needs the routes only if a node calls them.
-    from agentseek.api import api_patterns
+    from agentseek.web.api import api_patterns
 
     return URLResolver(RoutePattern("/"), api_patterns)
 
@@ -49,7 +50,7 @@ def find_route(path: str) -> ResolverMatch | None:
 
 def is_guarded(scope: Scope) -> bool:
     """Whether the API asks this request for credentials."""
-    from agentseek.api import guarded_routes
+    from agentseek.web.api import guarded_routes
 
     match = find_route(scope["path"])
     route = match.route.lstrip("/") if match else None
@@ -68,7 +69,7 @@ async def serve_routes(scope: Scope, receive: Receive, send: Send) -> None:
     if isinstance(response, LiveResponse):
         await LiveConsumer(response)(dict(scope), receive, send)
     elif response is not None:
-        await send_response(response, send)
+        await send_response(_for_its_clients(response, scope), send)
 
 
 async def send_response(response: HttpResponse, send: Send) -> None:
@@ -83,7 +84,14 @@ async def refuse(error: RequestError, scope: Scope, send: Send) -> None:
     if scope["type"] == "websocket":
         await send({"type": "websocket.close"})
     else:
-        await send_response(reply_error(error), send)
+        await send_response(_for_its_clients(reply_error(error), scope), send)
+
+
+def _for_its_clients(response: HttpResponse, scope: Scope) -> HttpResponse:
+    """OpenAI's clients expect their own shape of every error, whichever layer it came from."""
+    if response.status_code >= 400 and scope["path"].startswith(f"{api_prefix()}/v1/"):
+        openai_errors.reshape(response)
+    return response
 
 
 async def read_body(receive: Receive) -> bytes | None:
@@ -107,7 +115,8 @@ async def _respond(scope: Scope, receive: Receive) -> Any:
     if (body := await read_body(receive)) is None:
         return None
     try:
-        request: Any = ASGIRequest(scope, BytesIO())
+        request: Any = ASGIRequest(for_django(scope), BytesIO())
+        request.scope = scope
     except (LookupError, ValueError) as error:
         raise RequestError(f"The request's headers cannot be read: {error}") from None
     # Every body is an object with defaults, so a client may leave it out.

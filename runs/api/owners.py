@@ -5,11 +5,11 @@ from uuid import UUID
 from django.http import HttpResponse
 from ninja import Query, Router
 
-from agentseek.core.http import LiveResponse, Request, no_content, reply
+from agentseek.core.http import LiveResponse, Request, identifier, no_content, reply
 from assistants.api import router as assistant_router
 from runs import service
-from runs.api.following import listed_modes, thread_events
 from runs.api.runs import STREAMS
+from runs.api.streams import listed_modes, thread_events
 from runs.schemas import ThreadPrune
 from threads import service as threads
 from threads.api import router as thread_router
@@ -44,7 +44,8 @@ async def stream_thread(
     """Follow every run of the thread. `Last-Event-ID: -` starts at the oldest event kept."""
     modes = listed_modes([*stream_modes, *stream_mode], _THREAD_MODES) or ["run_modes"]
     thread = await threads.get(request.auth, thread_id)
-    return await thread_events(request.auth, thread, request.headers.get("Last-Event-ID"), modes)
+    last_event_id = request.headers.get("Last-Event-ID")
+    return await thread_events(identifier(request), request.auth, thread, last_event_id, modes)
 
 
 @assistant_router.delete("/assistants/{assistant_id}", response={204: None})

@@ -2,10 +2,11 @@
 
 import json
 from collections.abc import AsyncGenerator
-from typing import Any, get_args
+from functools import partial
+from typing import Any, Literal, get_args
 from uuid import UUID
 
-from django.http import HttpResponse
+from django.http import HttpResponse, HttpResponseBase
 from ninja import Body, Query, Router
 
 from agentseek.core.access import Caller
@@ -13,15 +14,25 @@ from agentseek.core.db.bridge import db
 from agentseek.core.encoding import dumps
 from agentseek.core.errors import Invalid
 from agentseek.core.http import LiveResponse, Request, no_content, reply, selected
-from agentseek.core.schemas import MAX_OFFSET
+from agentseek.core.lists import reply_rows
+from agentseek.core.schemas import MAX_OFFSET, Page
 from runs import service
-from runs.api.following import closer, first_unseen, listed_modes, run_events, run_path, run_result
-from runs.drafts import Draft
+from runs.api.streams import (
+    closer,
+    first_unseen,
+    gap_events,
+    listed_modes,
+    run_events,
+    run_path,
+    run_result,
+)
+from runs.idempotency.keys import RequestKey
 from runs.models import Run, RunQuerySet
 from runs.results import wait_for_result
-from runs.schemas import BulkCancel, CancelAction, RunCreate, RunField, RunOut, RunRequest, Status
-from runs.streaming.modes import StreamMode
-from runs.streaming.readers import RunReader
+from runs.schemas import BatchRun, BulkCancel, CancelAction, RunField, RunOut, RunRequest, Status
+from runs.spec import StreamMode
+from runs.streaming.readers import RunReader, expired
+from runs.submission import Submission
 
 router = Router(tags=["Runs"])
 
@@ -55,9 +66,12 @@ async def list_runs(
     offset: int = Query(0, ge=0, le=MAX_OFFSET),
     status: Status | None = None,
     select: list[RunField] = Query([]),
-) -> HttpResponse:
-    found = await service.list_runs(request.auth, thread_id, status, limit, offset)
-    return reply([selected(run.as_json(), select) for run in found])
+) -> HttpResponseBase:
+    found, page = (
+        await service.list_runs(request.auth, thread_id, status),
+        Page(limit=limit, offset=offset),
+    )
+    return await reply_rows(found, page, lambda run: selected(run.as_json(), select))
 
 
 @router.get("/threads/{thread_id}/runs/{run_id}", response=RunOut)
@@ -99,9 +113,16 @@ async def cancel_run(
     run_id: UUID,
     wait: bool = False,
     action: CancelAction = "interrupt",
+    reason: Literal["taken"] | None = None,
 ) -> HttpResponse:
-    """`interrupt` keeps the run's checkpoints. `rollback` deletes them and the run."""
-    await service.cancel(request.auth, thread_id, run_id, action, wait)
+    """`interrupt` keeps the run's checkpoints. `rollback` deletes them and the run.
+
+    `reason=taken` records that another run has taken over this one's input.
+    """
+    if reason and action != "interrupt":
+        raise Invalid("A `reason` needs `action=interrupt`: a rollback leaves no run to carry it.")
+    recorded = f"{reason}:requested" if reason else "requested"
+    await service.cancel(request.auth, thread_id, run_id, action, wait, recorded)
     return no_content(204 if wait else 202)
 
 
@@ -122,10 +143,11 @@ async def wait_for_stateless_run(request: Request, body: RunRequest) -> LiveResp
 
 @router.post("/runs/batch", response=list[RunOut])
 async def create_runs(
-    request: Request, body: list[RunCreate] = Body(min_length=1, max_length=1000)
+    request: Request, body: list[BatchRun] = Body(min_length=1, max_length=1000)
 ) -> HttpResponse:
-    """Start stateless runs: all of them, or none if one is refused."""
-    return reply([run.as_json() for run in await service.create_batch(request.auth, body)])
+    """Start all of these runs, or none if one is refused. One without a thread is stateless."""
+    created = await service.create_batch(request.auth, body, RequestKey.sent_with(request))
+    return reply([run.as_json() for run in created])
 
 
 @router.post("/runs/cancel", response={204: None})
@@ -147,24 +169,30 @@ async def join_stateless_run_stream(
 
 
 async def start(request: Request, thread_id: UUID | None, body: RunRequest) -> HttpResponse:
-    draft = await _draft(request, thread_id, body)
-    run = await service.create(draft)
+    submission = await _submit(request, thread_id, body)
+    run = await service.create(submission)
     shown = agent_run(run) if body.is_agent_protocol else run.as_json()
-    return reply(shown, headers={"Content-Location": run_path(run, not draft.is_stateless)})
+    return reply(shown, headers={"Content-Location": run_path(run, not submission.is_stateless)})
 
 
 async def start_streaming(
     request: Request, thread_id: UUID | None, body: RunRequest
 ) -> LiveResponse:
-    draft = await _draft(request, thread_id, body)
-    run, reader = await service.create_and_follow(draft)
-    return run_events(reader, run_path(run, not draft.is_stateless), cancels=_if_asked(run, body))
+    submission = await _submit(request, thread_id, body)
+    run, reader = await service.create_and_follow(submission)
+    if not run.is_active and not run.log_expires_at:
+        # A late repeat.
+        reader.close()
+        raise expired(run)
+    return run_events(
+        reader, run_path(run, not submission.is_stateless), cancels=_if_asked(run, body)
+    )
 
 
 async def start_waiting(request: Request, thread_id: UUID | None, body: RunRequest) -> LiveResponse:
-    draft = await _draft(request, thread_id, body)
-    draft.is_awaited = True
-    run, reader = await service.create_and_follow(draft)
+    submission = await _submit(request, thread_id, body)
+    submission.is_awaited = True
+    run, reader = await service.create_and_follow(submission)
     if body.is_agent_protocol:
         return agent_result(request.auth, reader, run, _if_asked(run, body))
     return run_result(request.auth, reader, run_path(run), _if_asked(run, body))
@@ -186,7 +214,8 @@ async def join_stream(
     doomed = await service.cancellable(request.auth, run.thread_id, run_id) if cancels else None
     next_id = await first_unseen(run, request.headers.get("Last-Event-ID"))
     reader = RunReader(run.thread_id, run_id)
-    response = run_events(reader, run_path(run, bool(thread_id)), next_id, modes, doomed)
+    path, gap = run_path(run, bool(thread_id)), partial(gap_events, request.auth, run, modes)
+    response = run_events(reader, path, next_id, modes, doomed, if_expired=gap)
     if modes:
         # An SDK reconnects to this without its own parameters.
         response["Location"] += f"?stream_mode={','.join(modes)}"
@@ -201,7 +230,7 @@ async def outcome_of(caller: Caller, reader: RunReader) -> tuple[Run | None, Any
 
 def agent_run(run: Run) -> dict[str, Any]:
     """A run for the open Agent Protocol, in which it is `pending` until it has ended."""
-    asked = {name: run.kwargs[name] for name in ("input", "config")}
+    asked = {"input": run.spec.input, "config": run.spec.config}
     status = "pending" if run.is_active else run.status
     return run.as_json() | asked | {"agent_id": run.assistant_id, "status": status}
 
@@ -234,10 +263,11 @@ def _agent_message(message: Any) -> dict[str, Any]:
     return {"role": _ROLES.get(kind, kind), "content": ""} | given
 
 
-async def _draft(request: Request, thread_id: UUID | None, body: RunRequest) -> Draft:
+async def _submit(request: Request, thread_id: UUID | None, body: RunRequest) -> Submission:
     if thread_id and body.thread_id not in (None, thread_id):
         raise Invalid("The `thread_id` in the body is not the one in the path.")
-    return await service.draft(request.auth, thread_id or body.thread_id, body)
+    key = RequestKey.sent_with(request, thread_id)
+    return await service.submit(request.auth, thread_id or body.thread_id, body, key)
 
 
 def _if_asked(run: Run, body: RunRequest) -> RunQuerySet | None:

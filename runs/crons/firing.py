@@ -10,13 +10,16 @@ from datetime import datetime, timedelta
 from django.utils import timezone
 
 from agentseek.core.access import Caller
-from agentseek.core.db.bridge import atomic, db, is_passing
+from agentseek.core.db.bridge import atomic, db
+from agentseek.core.db.failures import is_transient
+from agentseek.core.db.sealed_fields import sealed_changes
 from agentseek.core.encoding import column_text
 from agentseek.core.errors import RequestError
-from runs import queue
-from runs.crons.models import Cron
-from runs.drafts import Draft
+from runs.crons.models import Cron, missing_cron
+from runs.lifecycle.enqueue import enqueue
+from runs.models import Run
 from runs.schemas import RunCreate
+from runs.submission import Submission
 
 logger = logging.getLogger("agentseek.crons")
 
@@ -35,15 +38,15 @@ def take_due(in_hand: Collection[Cron]) -> list[Cron]:
     return list(others[: _AT_ONCE - len(in_hand)])
 
 
-async def draft_run(caller: Caller, cron: Cron) -> Draft:
+async def submission_for(caller: Caller, cron: Cron) -> Submission:
     """The run that a firing asks for, as the auth handlers let this caller have it."""
     # A copy, since the handlers may change what they are shown.
     request = deepcopy(cron.run_options | {"metadata": cron.metadata})
     request |= {"assistant_id": str(cron.assistant_id)}
     request |= {"on_completion": cron.on_run_completed or None}
-    draft = Draft.of(caller, cron.thread_id, RunCreate.model_validate(request))
-    draft.cron_id = cron.pk
-    return await draft.authorize()
+    submission = Submission.of(caller, cron.thread_id, RunCreate.model_validate(request))
+    submission.cron_id = cron.pk
+    return await submission.authorize()
 
 
 async def fire(cron: Cron) -> None:
@@ -55,15 +58,15 @@ async def fire(cron: Cron) -> None:
         if _has_lapsed(cron, now):
             raise RequestError("Its end time passed while no server was running.")
         async with asyncio.timeout(_HANDLER_SECONDS):
-            draft = await draft_run(cron.creator, cron)
-        await db(_start, cron, draft, upcoming)
+            submission = await submission_for(cron.creator, cron)
+        await db(_start, cron, submission, upcoming)
         return
     except _Overtaken:
         return
     except RequestError as error:
         problem, cause = column_text(str(error)), None
     except Exception as error:
-        if is_passing(error):
+        if is_transient(error):
             raise
         problem, cause = f"It failed with {type(error).__name__}. See the log.", error
     with suppress(_Overtaken):
@@ -71,16 +74,31 @@ async def fire(cron: Cron) -> None:
         logger.warning("Cron %s started no run: %r", cron.pk, problem, exc_info=cause)
 
 
+async def fire_now(cron: Cron) -> Run:
+    """Start its run, paused or not, and leave its schedule as it is."""
+    async with asyncio.timeout(_HANDLER_SECONDS):
+        submission = await submission_for(cron.creator, cron)
+
+    def start() -> Run:
+        with atomic():
+            [run] = enqueue([submission])
+            outcome = {"last_fired_at": timezone.now(), "last_error": "", "last_run_id": run.pk}
+            if not Cron.objects.filter(pk=cron.pk).update(**outcome):
+                raise missing_cron(cron.pk)
+        return run
+
+    return await db(start)
+
+
 def _has_lapsed(cron: Cron, now: datetime) -> bool:
-    # A date beyond the end time was set by `fire_now`.
     due, end = cron.next_run_date, cron.end_time
     return due is not None and end is not None and due <= end < now - _A_MOMENT
 
 
-def _start(cron: Cron, draft: Draft, upcoming: datetime | None) -> None:
+def _start(cron: Cron, submission: Submission, upcoming: datetime | None) -> None:
     with atomic():
         # The run first: deleting a thread or an assistant also locks it before its crons.
-        [run] = queue.enqueue([draft])
+        [run] = enqueue([submission])
         _advance(cron, upcoming, last_error="", last_run_id=run.pk)
 
 
@@ -88,6 +106,8 @@ def _advance(cron: Cron, upcoming: datetime | None, **outcome: object) -> None:
     as_read = Cron.objects.filter(
         pk=cron.pk, next_run_date=cron.next_run_date, updated_at=cron.updated_at
     )
+    # Not with the customer's key, since the error may be that it is not to be had.
+    outcome = sealed_changes(Cron, cron.pk, outcome)
     with atomic():
         if not as_read.update(next_run_date=upcoming, last_fired_at=timezone.now(), **outcome):
             raise _Overtaken

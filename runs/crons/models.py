@@ -4,11 +4,14 @@ from typing import Any, Self
 from uuid import UUID
 
 from django.db import models
+from django.db.models.functions import Now
 from django.utils.timezone import now
 
 from agentseek.core.access import Caller
 from agentseek.core.db.bridge import atomic
-from agentseek.core.db.fields import ExactJSONField, SearchableJSONField
+from agentseek.core.db.fields import ExactJSONField
+from agentseek.core.db.metadata_field import MetadataField
+from agentseek.core.db.sealed_fields import SealedTextField
 from agentseek.core.errors import NotFound
 from agentseek.core.secrets import split_credentials
 from assistants.models import Assistant, mirrored
@@ -23,7 +26,7 @@ class CronQuerySet(models.QuerySet["Cron"]):
         except Cron.DoesNotExist:
             raise missing_cron(cron_id) from None
 
-    def due(self, moment: datetime | None = None) -> Self:
+    def due(self, moment: datetime | Now | None = None) -> Self:
         return self.filter(next_run_date__lte=moment or now()).order_by("next_run_date")
 
     def set_enabled(self, enabled: bool) -> int:
@@ -36,11 +39,6 @@ class CronQuerySet(models.QuerySet["Cron"]):
                 cron.next_run_date = cron.firing_after(cron.updated_at)
                 cron.save(update_fields=["enabled", "next_run_date", "updated_at"])
         return len(crons)
-
-    def fire_now(self) -> int:
-        """Make each due, paused or not, and say how many. The next sweep starts their runs."""
-        with atomic():
-            return self.update(next_run_date=now())
 
 
 class Cron(models.Model):
@@ -59,7 +57,7 @@ class Cron(models.Model):
 
     # The options of each run, without their credentials.
     payload = ExactJSONField(default=dict)
-    metadata = SearchableJSONField(default=dict, blank=True)
+    metadata = MetadataField(default=dict, blank=True)
     on_run_completed = models.CharField(max_length=16, blank=True)
     # Its creator, and the credentials of its config and context. Only its runs' graphs see them.
     secrets = ExactJSONField(null=True)
@@ -67,7 +65,9 @@ class Cron(models.Model):
     last_fired_at = models.DateTimeField(null=True, blank=True)
     last_run_id = models.UUIDField(null=True, blank=True)
     # Why the last firing started no run.
-    last_error = models.TextField(blank=True)
+    last_error = SealedTextField(blank=True)
+    # The `failure` of the last of its runs that ended. A stateless run itself is soon deleted.
+    last_failure = ExactJSONField(null=True)
 
     created_at = models.DateTimeField(default=now)
     updated_at = models.DateTimeField(default=now)

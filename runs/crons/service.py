@@ -12,10 +12,11 @@ from agentseek.core.http import ordering, page_of
 from agentseek.core.schemas import stamped_metadata
 from assistants import service as assistants
 from assistants.graphs import check_graph_id
-from runs.crons.firing import draft_run
+from runs.crons.firing import submission_for
 from runs.crons.models import Cron, CronQuerySet, missing_cron
 from runs.crons.schemas import CronCreate, CronFilter, CronPatch, CronSearch
-from runs.drafts import Draft
+from runs.lifecycle.enqueue import find_assistants, hold_assistants, refuse_a_stateless_thread
+from runs.submission import Submission
 from threads.models import Thread
 
 _TIMING = {"schedule", "timezone", "end_time", "enabled"}
@@ -38,7 +39,7 @@ async def create(caller: Caller, thread_id: UUID | None, body: CronCreate) -> Cr
     cron.run_options, cron.metadata = _handler_result(value)
     cron.updated_at = cron.created_at
     cron.next_run_date = cron.firing_after(cron.created_at)
-    await db(_add, cron, await draft_run(caller, cron))
+    await db(_add, cron, await submission_for(caller, cron))
     return cron
 
 
@@ -55,21 +56,36 @@ async def update(caller: Caller, cron_id: UUID, body: CronPatch) -> Cron:
     if options or "on_run_completed" in fields:
         # Whoever changes what runs must be allowed to start that run.
         proposed = await db(crons.find, cron_id)
-        proposed.change(fields, options, metadata)
-        await db(_check_targets, await draft_run(caller, proposed))
+        _change(proposed, caller, fields, options, metadata)
+        await db(_check_targets, await submission_for(caller, proposed))
 
     def save() -> Cron:
         with atomic():
             cron = crons.select_for_update().find(cron_id)
-            cron.change(fields, options, metadata)
-            if caller.user and caller.user.identity == cron.user_id:
-                # The way for its creator to hand it a fresh token.
-                cron.secrets |= {"caller": caller.stored()}
+            _change(cron, caller, fields, options, metadata)
             cron.updated_at = timezone.now()
             cron.save()
         return cron
 
     return await db(save)
+
+
+def _change(
+    cron: Cron,
+    caller: Caller,
+    fields: dict[str, Any],
+    options: dict[str, Any],
+    metadata: dict[str, Any],
+) -> None:
+    """Whoever changes what a cron runs becomes its user, without the last one's secrets."""
+    identity = caller.user.identity if caller.user else None
+    is_new_work = any(cron.run_options.get(name) != value for name, value in options.items())
+    if identity and identity != cron.user_id and is_new_work:
+        cron.user_id, cron.secrets = identity, {}
+    cron.change(fields, options, metadata)
+    if identity and identity == cron.user_id:
+        # This is also how its user hands it a fresh token.
+        cron.secrets |= {"caller": caller.stored()}
 
 
 async def delete(caller: Caller, cron_id: UUID) -> None:
@@ -116,20 +132,21 @@ def _handler_result(value: dict[str, Any]) -> tuple[dict[str, Any], dict[str, An
     return options, stamped_metadata(payload) | stamped_metadata(value)
 
 
-def _add(cron: Cron, first_run: Draft) -> None:
+def _add(cron: Cron, first_run: Submission) -> None:
     with atomic():
         _check_targets(first_run)
         cron.save(force_insert=True)
 
 
-def _check_targets(draft: Draft) -> None:
+def _check_targets(submission: Submission) -> None:
     """Find the assistant and the thread as queueing the run would, and lock them likewise."""
     with atomic():
-        assistants.hold([draft.assistant_id])
-        [assistant] = assistants.find_runnable([(draft.assistant_id, draft.assistant_filter)])
+        hold_assistants([submission.assistant_id])
+        [assistant] = find_assistants([(submission.assistant_id, submission.assistant_filter)])
         check_graph_id(assistant.graph_id)
         # For its refusals, such as of a breakpoint that names no node.
-        draft.as_run(assistant)
-        if not draft.is_stateless:
-            threads = Thread.objects.light().kept().filter(draft.thread_filter)
-            threads.select_for_update(no_key=True).find(draft.thread_id)
+        submission.as_run(assistant)
+        if not submission.is_stateless:
+            threads = Thread.objects.light().kept().filter(submission.thread_filter)
+            threads.select_for_update(no_key=True).find(submission.thread_id)
+            refuse_a_stateless_thread(submission.thread_id)

@@ -5,8 +5,8 @@ from typing import Any
 
 from channels.generic.http import AsyncHttpConsumer
 
-from agentseek.core.beats import until_beat
 from agentseek.core.http import LiveResponse, asgi_headers
+from agentseek.core.timers import until_next_tick
 
 
 class LiveConsumer(AsyncHttpConsumer):
@@ -15,7 +15,7 @@ class LiveConsumer(AsyncHttpConsumer):
     def __init__(self, response: LiveResponse) -> None:
         super().__init__()
         self.response = response
-        self.is_complete = False
+        self.has_begun = self.is_complete = False
 
     async def __call__(self, scope: dict[str, Any], receive: Any, send: Any) -> None:
         # Not the inherited loop: it subscribes to the layer, and takes a hop through an
@@ -38,7 +38,11 @@ class LiveConsumer(AsyncHttpConsumer):
                 await self.response.on_close(has_left)
 
     async def handle(self, body: bytes = b"") -> None:
-        await self.send_headers(headers=asgi_headers(self.response))
+        await self.response.settle()
+        await self.send_headers(
+            status=self.response.status_code, headers=asgi_headers(self.response)
+        )
+        self.has_begun = True
         # Daphne holds the headers back until the body begins. An empty chunk begins it.
         await self.send_body(b"", more_body=True)
         async for chunk in self.response.chunks:
@@ -49,6 +53,6 @@ class LiveConsumer(AsyncHttpConsumer):
     async def _beat(self) -> None:
         while True:
             # On a whole second, which many idle streams share.
-            await asyncio.sleep(self.response.heartbeat_seconds - 1 + until_beat(1))
-            if not self.is_complete:
+            await asyncio.sleep(self.response.heartbeat_seconds - 1 + until_next_tick(1))
+            if self.has_begun and not self.is_complete:
                 await self.send_body(self.response.heartbeat, more_body=True)

@@ -1,16 +1,26 @@
 """How events are encoded: once, as server-sent events that lack only their ids."""
 
 import re
+import time
 from collections.abc import Iterable
-from typing import NamedTuple, Self
+from functools import lru_cache
+from typing import TYPE_CHECKING, NamedTuple, Self
 from uuid import UUID
 
 from agentseek.core.db.packing import pack, unpack
+from agentseek.core.db.sealed_fields import customer_of_row
+from agentseek.core.encryption.project import project_keyring
+
+if TYPE_CHECKING:
+    from runs.models import Run
+
+# What sealed bytes are for. The first is as the field `Event.data` names it.
+_EVENTS, RESULT = "event.data", "result"
 
 # The last event of each run that has a log. Readers act on it, and no client is sent it.
 END = "__end__"
 
-_SEPARATOR = b"\n\n"
+SEPARATOR = b"\n\n"
 _LINE_BREAK = re.compile(r"[\x00-\x1f\x85\u2028\u2029\ud800-\udfff]")
 # JSON may hold these raw, but some clients split lines at them.
 _ESCAPES = [(c.encode(), c.encode("unicode_escape")) for c in "\u2028\u2029"] + [
@@ -18,12 +28,26 @@ _ESCAPES = [(c.encode(), c.encode("unicode_escape")) for c in "\u2028\u2029"] + 
 ]
 
 
+def now_in_milliseconds() -> int:
+    return time.time_ns() // 1_000_000
+
+
 def encode(name: str, data: bytes) -> bytes:
-    """An event's text. `data` is JSON on one line."""
+    """An event's text. `data` is JSON without indentation."""
+    return _opening(name) + on_one_line(data)
+
+
+@lru_cache(maxsize=256)
+def _opening(name: str) -> bytes:
+    return b"event: %b\ndata: " % _LINE_BREAK.sub(" ", name).encode()
+
+
+def on_one_line(data: bytes) -> bytes:
+    """The same JSON, without the characters that some clients take for the end of a line."""
     if not data.isascii():
         for character, escape in _ESCAPES:
             data = data.replace(character, escape)
-    return b"event: %b\ndata: %b" % (_LINE_BREAK.sub(" ", name).encode(), data)
+    return data
 
 
 class Frame(NamedTuple):
@@ -58,11 +82,10 @@ class Batch(NamedTuple):
     data: bytes
 
     @classmethod
-    def of(
-        cls, thread_id: UUID, run_id: UUID, seq_base: int, first_id: int, texts: list[bytes]
-    ) -> Self:
-        last_seq = seq_base + first_id + len(texts)
-        return cls(thread_id, run_id, first_id, len(texts), last_seq, pack(_SEPARATOR.join(texts)))
+    def of(cls, run: "Run", first_id: int, texts: list[bytes]) -> Self:
+        last_seq = run.seq_base + first_id + len(texts)
+        data = seal_for(run, _EVENTS, pack(SEPARATOR.join(texts)))
+        return cls(run.thread_id, run.pk, first_id, len(texts), last_seq, data)
 
     @property
     def first_seq(self) -> int:
@@ -71,4 +94,13 @@ class Batch(NamedTuple):
     def frames(self) -> list[Frame]:
         ids = range(self.first_id, self.first_id + self.size)
         seqs = range(self.first_seq, self.last_seq + 1)
-        return list(map(Frame, ids, seqs, unpack(self.data).split(_SEPARATOR)))
+        packed = project_keyring().open(str(self.run_id), _EVENTS, self.data)
+        return list(map(Frame, ids, seqs, unpack(packed).split(SEPARATOR)))
+
+
+def seal_for(run: "Run", purpose: str, packed: bytes) -> bytes:
+    """For the log, and for a notification, which may pass through Redis."""
+    keyring = project_keyring()
+    if not keyring.seals:
+        return packed
+    return keyring.seal(str(run.pk), purpose, packed, customer_of_row(run))

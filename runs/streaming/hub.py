@@ -1,13 +1,15 @@
-"""Telling this process's readers, and other processes, what has just been committed.
+"""Notifications of what has just been committed, for the rest of this process.
 
-A notice only makes things sooner. Whoever misses one finds the same news in the database.
+A notification only makes things sooner. Whoever misses one finds the same news in the database.
 """
 
 import asyncio
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from enum import Enum, auto
+from typing import Any, NamedTuple
 from uuid import UUID
 
 from agentseek.core.db.writer import group_by
@@ -15,10 +17,28 @@ from runs.streaming.frames import Batch
 
 # A reader that falls further behind than this goes back to the log instead.
 _BACKLOG_BYTES = 1024 * 1024
-_NOTICE_BYTES = 300
+_NOTIFICATION_BYTES = 300
 
 
-class Notice(NamedTuple):
+class Topic(Enum):
+    """What the parts of a process tell each other. The comment says what a subscriber is given."""
+
+    # The notifications that this process has published.
+    PUBLISHED = auto()
+    # The ids of runs that can be claimed. A cluster uses Celery for this instead.
+    RUNS_READY = auto()
+    # The ids of runs that were cancelled or deleted. The worker that holds one must stop it.
+    RUNS_STOPPED = auto()
+    # Nothing.
+    WEBHOOK_DUE = auto()
+    # The id of its thread.
+    LISTENER_ADDED = auto()
+
+
+Subscriber = Callable[[Sequence[Any]], object]
+
+
+class Notification(NamedTuple):
     """With no batch and no result, it means "look at the database"."""
 
     thread_id: UUID
@@ -30,21 +50,27 @@ class Notice(NamedTuple):
 
     @property
     def size(self) -> int:
-        return _NOTICE_BYTES + len(self.batch.data if self.batch else b"") + len(self.result or b"")
+        return (
+            _NOTIFICATION_BYTES
+            + len(self.batch.data if self.batch else b"")
+            + len(self.result or b"")
+        )
 
 
-class Watch:
-    """One reader's queue of notices about a thread, or about one of its runs."""
+class Listener:
+    """One reader's queue of notifications about a thread, or about one of its runs."""
 
     # What the reader has seen. The safety poll wakes it if the database is further on.
     seq: int | None = None
     next_id: int | None = None
     revision: int | None = None
+    # Whether events have arrived since the last poll, which shows that they are getting through.
+    has_heard = False
 
     def __init__(self, thread_id: UUID, run_id: UUID | None = None) -> None:
         self.thread_id, self.run_id = thread_id, run_id
         self.loop = asyncio.get_running_loop()
-        self._notices: deque[Notice] = deque()
+        self._notifications: deque[Notification] = deque()
         self._bytes = 0
         self._arrived = asyncio.Event()
         hub.add(self)
@@ -52,84 +78,91 @@ class Watch:
     def close(self) -> None:
         hub.discard(self)
 
-    def deliver(self, notice: Notice) -> None:
+    def deliver(self, notification: Notification) -> None:
         if self._bytes > _BACKLOG_BYTES:
-            self._notices.clear()
-            self._bytes, notice = 0, Notice(self.thread_id)
-        self._notices.append(notice)
-        self._bytes += notice.size
+            self._notifications.clear()
+            self._bytes, notification = 0, Notification(self.thread_id)
+        self.has_heard |= notification.batch is not None
+        self._notifications.append(notification)
+        self._bytes += notification.size
         self._arrived.set()
 
-    def nudge(self) -> None:
+    def wake(self) -> None:
         """Make the reader look at the database, unless it has news still to read."""
-        if not self._notices:
-            self.deliver(Notice(self.thread_id))
+        if not self._notifications:
+            self.deliver(Notification(self.thread_id))
 
-    async def next(self) -> Notice:
-        while not self._notices:
+    async def next(self) -> Notification:
+        while not self._notifications:
             self._arrived.clear()
             await self._arrived.wait()
-        self._bytes -= self._notices[0].size
-        return self._notices.popleft()
+        self._bytes -= self._notifications[0].size
+        return self._notifications.popleft()
 
 
 class Hub:
     """Any operating-system thread may publish."""
 
     def __init__(self) -> None:
-        self._watches: dict[UUID, tuple[Watch, ...]] = {}
+        self._listeners: dict[UUID, tuple[Listener, ...]] = {}
         self._lock = threading.Lock()
-        # Set by the relay, in a cluster.
-        self.on_publish: Callable[[Sequence[Notice]], None] | None = None
-        self.on_alert: Callable[[Sequence[UUID]], None] | None = None
-        self.on_watch: Callable[[], None] | None = None
-        # Set by the executor, if this process has one.
-        self.check_runs: Callable[[Sequence[UUID]], None] | None = None
+        self._subscribers: dict[Topic, tuple[Subscriber, ...]] = dict.fromkeys(Topic, ())
 
-    def add(self, watch: Watch) -> None:
-        with self._lock:
-            self._watches[watch.thread_id] = (*self._watches.get(watch.thread_id, ()), watch)
-        if self.on_watch:
-            self.on_watch()
+    @contextmanager
+    def subscribed(self, topic: Topic, subscriber: Subscriber) -> Iterator[None]:
+        """The subscriber is called on the sender's operating-system thread, and must be quick."""
+        self._subscribers[topic] += (subscriber,)
+        try:
+            yield
+        finally:
+            self._subscribers[topic] = tuple(x for x in self._subscribers[topic] if x != subscriber)
 
-    def discard(self, watch: Watch) -> None:
+    def emit(self, topic: Topic, items: Sequence[Any] = (), skip: Subscriber | None = None) -> None:
+        for subscriber in self._subscribers[topic]:
+            if subscriber != skip:
+                subscriber(items)
+
+    def add(self, listener: Listener) -> None:
         with self._lock:
-            if rest := tuple(x for x in self._watches.get(watch.thread_id, ()) if x is not watch):
-                self._watches[watch.thread_id] = rest
+            self._listeners[listener.thread_id] = (
+                *self._listeners.get(listener.thread_id, ()),
+                listener,
+            )
+        self.emit(Topic.LISTENER_ADDED, [listener.thread_id])
+
+    def discard(self, listener: Listener) -> None:
+        with self._lock:
+            if rest := tuple(
+                x for x in self._listeners.get(listener.thread_id, ()) if x is not listener
+            ):
+                self._listeners[listener.thread_id] = rest
             else:
-                self._watches.pop(watch.thread_id, None)
+                self._listeners.pop(listener.thread_id, None)
 
-    def watches(self) -> list[Watch]:
+    def listeners(self) -> list[Listener]:
         with self._lock:
-            return [watch for some in self._watches.values() for watch in some]
+            return [listener for some in self._listeners.values() for listener in some]
 
-    def publish(self, notices: Sequence[Notice]) -> None:
-        self.deliver(notices)
-        if self.on_publish and notices:
-            self.on_publish(notices)
+    def publish(self, notifications: Sequence[Notification]) -> None:
+        self.deliver(notifications)
+        self.emit(Topic.PUBLISHED, notifications)
 
-    def alert(self, run_ids: Sequence[UUID]) -> None:
-        """Have the workers that hold these runs check them: they were cancelled or deleted."""
-        for listener in (self.check_runs, self.on_alert):
-            if listener and run_ids:
-                listener(run_ids)
-
-    def deliver(self, notices: Iterable[Notice]) -> None:
+    def deliver(self, notifications: Iterable[Notification]) -> None:
         """To this process's readers alone."""
         pairs = [
-            (watch, notice)
-            for notice in notices
-            for watch in self._watches.get(notice.thread_id, ())
-            if watch.run_id is None or notice.run_id in (None, watch.run_id)
+            (listener, notification)
+            for notification in notifications
+            for listener in self._listeners.get(notification.thread_id, ())
+            if listener.run_id is None or notification.run_id in (None, listener.run_id)
         ]
         for loop, some in group_by(pairs, lambda pair: pair[0].loop).items():
             if not loop.is_closed():
                 loop.call_soon_threadsafe(_deliver_each, some)
 
 
-def _deliver_each(pairs: list[tuple[Watch, Notice]]) -> None:
-    for watch, notice in pairs:
-        watch.deliver(notice)
+def _deliver_each(pairs: list[tuple[Listener, Notification]]) -> None:
+    for listener, notification in pairs:
+        listener.deliver(notification)
 
 
 hub = Hub()

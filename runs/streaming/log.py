@@ -1,33 +1,69 @@
 """The event log's rows. All of this is synchronous."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
+from typing import Any
 from uuid import UUID
 
-from django.db.models import OuterRef, Subquery
-from django.db.models.functions import Coalesce
+from django.db.models import Case, OuterRef, QuerySet, Subquery, When
+from django.db.models.functions import Coalesce, Length
 from django.utils import timezone
 
 from agentseek.core.db import sql
 from agentseek.core.db.bridge import atomic
+from checkpoints.reader import retry_if_deleted
 from runs.models import Event, Run, RunQuerySet
-from runs.streaming.frames import Batch
+from runs.streaming import copies
+from runs.streaming.frames import Batch, Frame
 
 _COLUMNS = ("thread_id", "run_id", "first_id", "count", "last_seq", "data")
-# Rows a query. It bounds what a reader that has fallen behind holds in memory.
-PAGE = 32
+# A page bounds what a reader that has fallen behind holds in memory.
+_PAGE_ROWS, _PAGE_BYTES = 32, 1024 * 1024
 
 
-def append(alias: str, batches: Sequence[Batch]) -> None:
-    rows = [(batch.thread_id.hex, batch.run_id.hex, *batch[2:]) for batch in batches]
-    sql.insert(alias, Event._meta.db_table, _COLUMNS, rows, "(thread_id, last_seq) DO NOTHING")
+def append(alias: str, batches: Sequence[Batch], whole_sizes: Mapping[UUID, int]) -> None:
+    """`whole_sizes` are by run, for the batches that refer to copies."""
+    rows = [(x.thread_id.hex, x.run_id.hex, *x[2:], whole_sizes.get(x.run_id)) for x in batches]
+    sql.insert(alias, Event._meta.db_table, (*_COLUMNS, "whole_size"), rows)
 
 
 def read(thread_id: UUID, after_seq: int, up_to_seq: int | None = None) -> list[Batch]:
     """A page of the thread's batches that hold an event above `after_seq`."""
     rows = Event.objects.filter(thread_id=thread_id, last_seq__gt=after_seq).order_by("last_seq")
     rows = rows if up_to_seq is None else rows.filter(last_seq__lte=up_to_seq)
-    return [Batch._make(row) for row in rows.values_list(*_COLUMNS)[:PAGE]]
+    return retry_if_deleted(_page, thread_id, rows)
+
+
+def _page(thread_id: UUID, rows: QuerySet[Event]) -> list[Batch]:
+    # A large row's data is fetched afterwards, and only if the page has room for it.
+    if_small = Case(When(size__lte=_PAGE_BYTES // _PAGE_ROWS, then="data"))
+    listed = rows.annotate(size=Length("data"))
+    page: dict[int, Batch] = {}
+    shortened, total = [], 0
+    for *columns, size, whole_size in listed.values_list(
+        *_COLUMNS[:-1], if_small, "size", "whole_size"
+    )[:_PAGE_ROWS]:
+        batch = Batch._make(columns)
+        page[batch.last_seq] = batch
+        shortened += [batch.last_seq] if whole_size else []
+        if (total := total + (whole_size or size)) >= _PAGE_BYTES:
+            break
+    if large := [seq for seq, batch in page.items() if batch.data is None]:
+        found: dict[int, Any] = dict(
+            rows.filter(last_seq__in=large).values_list("last_seq", "data")
+        )
+        if len(found) < len(large):
+            # The log was deleted between the two queries.
+            return _page(thread_id, rows)
+        page |= {seq: page[seq]._replace(data=data) for seq, data in found.items()}
+    if shortened:
+        page |= {x.last_seq: x for x in copies.whole(thread_id, [page[seq] for seq in shortened])}
+    return list(page.values())
+
+
+def is_full_page(batches: Sequence[Batch]) -> bool:
+    """Whether there may be more behind it."""
+    return len(batches) == _PAGE_ROWS or sum(len(x.data) for x in batches) >= _PAGE_BYTES
 
 
 def read_run(run: Run, next_id: int) -> list[Batch]:
@@ -35,6 +71,19 @@ def read_run(run: Run, next_id: int) -> list[Batch]:
     up_to_seq = None if run.is_active else run.seq_base + run.event_count
     found = read(run.thread_id, run.seq_base + next_id, up_to_seq)
     return [batch for batch in found if batch.run_id == run.pk]
+
+
+def newest_first(run: Run, before_id: int | None = None) -> Iterator[Frame]:
+    """The run's events backwards. Pages are read only as far as the caller goes."""
+    rows = Event.objects.filter(thread_id=run.thread_id, last_seq__gt=run.seq_base, run_id=run.pk)
+    if before_id is not None:
+        # For an attempt's first event, which is also the first of its row.
+        rows = rows.filter(first_id__lt=before_id)
+    older = rows = rows.order_by("-last_seq")
+    while batches := retry_if_deleted(_page, run.thread_id, older):
+        for batch in batches:
+            yield from reversed(batch.frames())
+        older = rows.filter(last_seq__lt=batches[-1].last_seq)
 
 
 def newest_seq() -> Coalesce:
@@ -71,4 +120,5 @@ def expire(limit: int) -> int:
         runs = list(due.select_for_update(skip_locked=True).values_list("thread_id", "pk")[:limit])
         delete(runs)
         Run.objects.filter(pk__in=[run for _, run in runs]).update(log_expires_at=None)
+        copies.trim({thread_id for thread_id, _ in runs})
     return len(runs)

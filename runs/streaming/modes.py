@@ -3,28 +3,17 @@
 import asyncio
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing
-from typing import Any, Literal, Protocol, cast
+from typing import Any, Protocol, cast
 
 from langchain_core.messages import BaseMessage, BaseMessageChunk, message_chunk_to_message
 from langchain_core.runnables import RunnableConfig
-from langgraph.errors import GraphDrained
 
+from agentseek.core.compat.pregel import TOOL_CALL_KEY, GraphDrained
 from agentseek.core.encoding import describe_error, dumps
 from assistants.graphs import Graph
+from runs.spec import RunSpec
+from runs.streaming.frames import now_in_milliseconds
 
-StreamMode = Literal[
-    "values",
-    "updates",
-    "messages",
-    "messages-tuple",
-    "custom",
-    "tasks",
-    "checkpoints",
-    "debug",
-    "events",
-    "tools",
-    "lifecycle",
-]
 Namespace = tuple[str, ...]
 # A namespace, a mode, and what the graph yielded in that mode.
 Part = tuple[Namespace, str, Any]
@@ -42,7 +31,8 @@ _PLACE = ("thread_id", "checkpoint_ns", "checkpoint_id", "checkpoint_map")
 class Sink(Protocol):
     """Where a run's events go."""
 
-    def emit(self, name: str, data: bytes) -> None: ...
+    def emit(self, name: str, data: bytes, may_wait: bool = False) -> None:
+        """One that `may_wait` is held for up to 30 ms, to share a commit with others."""
 
     async def emit_question(self, name: str, data: bytes, is_root: bool) -> None:
         """For an event that shows an interrupt. It is logged only once that can be answered."""
@@ -59,14 +49,14 @@ async def stream_modes(
     given: Any,
     config: RunnableConfig,
     arguments: dict[str, Any],
-    kwargs: dict[str, Any],
+    spec: RunSpec,
     sink: Sink,
 ) -> None:
-    """`arguments` are for `astream`, and `kwargs` are the run's."""
-    asked = set(kwargs["stream_mode"])
+    """`arguments` are for `astream`."""
+    asked: set[str] = set(spec.stream_mode)
     needed = {mode.removesuffix("-tuple") for mode in asked - {"events", "lifecycle"}} | {"values"}
     subgraphs = Subgraphs() if "lifecycle" in asked else None
-    is_nested = kwargs["subgraphs"] or subgraphs is not None
+    is_nested = spec.subgraphs or subgraphs is not None
     modes = list(needed | {"tasks"} if subgraphs else needed)
     arguments = arguments | {"stream_mode": modes, "subgraphs": is_nested}
     parts: Any
@@ -79,9 +69,9 @@ async def stream_modes(
     async with aclosing(parts):
         async for part in subgraphs.announce(parts) if subgraphs else parts:
             namespace, mode, data = part if is_nested else cast(Part, ((), *part))
-            if namespace and not kwargs["subgraphs"] and mode != "lifecycle":
+            if namespace and not spec.subgraphs and mode != "lifecycle":
                 continue
-            suffix = "".join(f"|{level}" for level in namespace)
+            suffix = "|".join(("", *namespace))
             if mode == "messages":
                 translator.message(suffix, *data)
             else:
@@ -119,7 +109,7 @@ class Subgraphs:
                 self._early.setdefault(namespace, []).append(part)
                 return
             if mode == "tasks":
-                yield from self._start(namespace, data.get("metadata", {}).get("lc_tool_call_id"))
+                yield from self._start(namespace, data.get("metadata", {}).get(TOOL_CALL_KEY))
         if mode == "tasks" and "result" in data:
             # A subgraph that keeps its state between calls has no task id in its namespace.
             labels, depth = {f"{data['name']}:{data['id']}", data["name"]}, len(namespace)
@@ -153,7 +143,8 @@ class Subgraphs:
         outer = range(1, len(namespace) - namespace[-1].isdigit())
         is_cause = call_id and all(self._running.get(namespace[:n]) != call_id for n in outer)
         cause = {"tool_call_id": call_id} if is_cause else {}
-        return namespace, "lifecycle", data | {"namespace": namespace} | cause
+        where_and_when = {"namespace": namespace, "timestamp": now_in_milliseconds()}
+        return namespace, "lifecycle", data | where_and_when | cause
 
 
 async def _with_callback_events(
@@ -162,6 +153,10 @@ async def _with_callback_events(
     """Log each callback event, and yield the graph's own parts, which are among them."""
     root_id = str(config["run_id"])
     events: Any = graph.astream_events(given, config, version="v2", **arguments)
+    # A model's first token can overtake its own callback event. CopilotKit reads tokens from
+    # `messages` until it sees such an event, and would then show that one twice.
+    has_streamed = False
+    held: list[Any] = []
     async with aclosing(events):
         async for event in events:
             is_part = event["run_id"] == root_id and event["event"] == "on_chain_stream"
@@ -172,29 +167,50 @@ async def _with_callback_events(
                 await sink.emit_question("events", dumps(event), is_root=not any(part[:-2]))
             else:
                 sink.emit("events", dumps(event))
+            has_streamed = has_streamed or event["event"] == "on_chat_model_stream"
             if part is not None:
-                yield part
+                held.append(part)
+            while held and (has_streamed or not _is_token(*held[-1][-2:])):
+                yield held.pop(0)
+
+
+def _is_token(mode: str, data: Any) -> bool:
+    return mode == "messages" and isinstance(data[0], BaseMessageChunk)
 
 
 class _Translator:
     def __init__(self, asked: set[str], sink: Sink) -> None:
         self.asked, self.sink = asked, sink
         self.so_far: dict[str | None, BaseMessage] = {}
+        self.speaking: set[str | None] = set()
         self.tool_names: dict[str, str] = {}
+        # Every token of a reply comes with the same metadata.
+        self.metadata: dict[str, Any] | None = None
+        self.metadata_json = b""
 
     def message(self, suffix: str, message: BaseMessage, metadata: dict[str, Any]) -> None:
+        # A reply's first token goes at once. Nobody can see a later one wait, or a tool call's.
+        is_token = isinstance(message, BaseMessageChunk) and bool(message.content)
+        may_wait = not is_token or message.id in self.speaking
+        if is_token:
+            self.speaking.add(message.id)
         if "messages-tuple" in self.asked:
-            self.sink.emit(f"messages{suffix}", dumps((message, metadata)))
+            if metadata is not self.metadata:
+                self.metadata, self.metadata_json = metadata, dumps(metadata)
+            pair = b"[%b,%b]" % (dumps(message), self.metadata_json)
+            self.sink.emit(f"messages{suffix}", pair, may_wait)
         if "messages" not in self.asked:
             return
         earlier = self.so_far.get(message.id)
         if earlier is None:
-            self.sink.emit("messages/metadata", dumps({message.id: {"metadata": metadata}}))
+            self.sink.emit(
+                "messages/metadata", dumps({message.id: {"metadata": metadata}}), may_wait
+            )
         if isinstance(message, BaseMessageChunk):
             message = earlier + message if isinstance(earlier, BaseMessageChunk) else message
-            self.sink.emit("messages/partial", dumps([message_chunk_to_message(message)]))
+            self.sink.emit("messages/partial", dumps([message_chunk_to_message(message)]), may_wait)
         else:
-            self.sink.emit("messages/complete", dumps([message]))
+            self.sink.emit("messages/complete", dumps([message]), may_wait)
         self.so_far[message.id] = message
 
     async def other(self, suffix: str, mode: str, data: Any) -> None:

@@ -1,4 +1,4 @@
-"""The safety poll: a few queries for all of a process's readers, in case a notice was lost."""
+"""A few queries for all of a process's readers, in case a notification was lost."""
 
 from itertools import count
 from uuid import UUID
@@ -6,11 +6,9 @@ from uuid import UUID
 from django.utils import timezone
 from langchain_core.utils.iter import batch_iterate
 
-from agentseek.core.db import sql
 from agentseek.core.db.bridge import db
-from agentseek.core.options import options
-from runs.models import ACTIVE, BRIEF_LOG, Event, Run
-from runs.streaming.hub import Watch, hub
+from runs.models import ACTIVE, BRIEF_LOG, Run
+from runs.streaming.hub import Listener, hub
 from runs.streaming.log import newest_seq
 from threads.models import Thread
 
@@ -20,48 +18,54 @@ _AT_ONCE, _MAX_TURNS = 200, 10
 _ticks = count()
 
 
-async def poll_watches() -> None:
-    watches, tick = hub.watches(), next(_ticks)
-    turns = min(len(watches) // _AT_ONCE + 1, _MAX_TURNS)
-    if watches := [watch for watch in watches if (watch.thread_id.int + tick) % turns == 0]:
-        for watch in await db(_behind, watches):
-            watch.loop.call_soon_threadsafe(watch.nudge)
+async def poll_for_listeners() -> None:
+    listeners, tick = hub.listeners(), next(_ticks)
+    turns = min(len(listeners) // _AT_ONCE + 1, _MAX_TURNS)
+    quiet = [x for x in listeners if not x.has_heard and (x.thread_id.int + tick) % turns == 0]
+    for listener in listeners:
+        listener.has_heard = False
+    if quiet:
+        for listener in await db(_behind, quiet):
+            listener.loop.call_soon_threadsafe(listener.wake)
 
 
-def _behind(watches: list[Watch]) -> list[Watch]:
+def _behind(listeners: list[Listener]) -> list[Listener]:
     logged: dict[UUID | None, int] = {}
-    for ids in batch_iterate(_CHUNK, {watch.run_id for watch in watches if watch.run_id}):
+    for ids in batch_iterate(
+        _CHUNK, {listener.run_id for listener in listeners if listener.run_id}
+    ):
         runs = Run.objects.filter(pk__in=ids).annotate(newest=newest_seq())
         rows = runs.values_list("pk", "status", "is_head", "newest", "seq_base")
         logged |= {
             pk: (seq - base) * head for pk, status, head, seq, base in rows if status in ACTIVE
         }
     threads: dict[UUID, tuple[int, int]] = {}
-    for ids in batch_iterate(_CHUNK, {watch.thread_id for watch in watches if not watch.run_id}):
+    for ids in batch_iterate(
+        _CHUNK, {listener.thread_id for listener in listeners if not listener.run_id}
+    ):
         threads |= _positions(ids)
     for ids in batch_iterate(
-        _CHUNK, {x.run_id for x in watches if x.run_id and x.run_id not in logged}
+        _CHUNK, {x.run_id for x in listeners if x.run_id and x.run_id not in logged}
     ):
         _keep_logs(ids)
 
-    def is_behind(watch: Watch) -> bool:
-        if watch.run_id:
-            events = logged.get(watch.run_id)
-            return events is None or (watch.next_id is not None and events > watch.next_id)
-        seq, revision = threads.get(watch.thread_id, (0, None))
-        return revision != watch.revision or (watch.seq is not None and seq > watch.seq)
+    def is_behind(listener: Listener) -> bool:
+        if listener.run_id:
+            events = logged.get(listener.run_id)
+            return events is None or (listener.next_id is not None and events > listener.next_id)
+        seq, revision = threads.get(listener.thread_id, (0, None))
+        return revision != listener.revision or (listener.seq is not None and seq > listener.seq)
 
-    return list(filter(is_behind, watches))
+    return list(filter(is_behind, listeners))
 
 
 def _positions(thread_ids: list[UUID]) -> dict[UUID, tuple[int, int]]:
-    """Each thread's last `seq` and its revision. Plain SQL: most idle streams are of threads."""
-    statement = f"""SELECT thread_id, revision, (
-            SELECT last_seq FROM {Event._meta.db_table} e WHERE e.thread_id = t.thread_id
-            ORDER BY last_seq DESC LIMIT 1)
-        FROM {Thread._meta.db_table} t WHERE thread_id IN ({sql.marks(thread_ids)})"""
-    rows = sql.execute(options().database, statement, [key.hex for key in thread_ids])
-    return {sql.as_uuid(key): (seq or 0, revision) for key, revision, seq in rows}
+    """Each thread's last `seq` and its revision."""
+    threads = Thread.objects.filter(pk__in=thread_ids).annotate(newest=newest_seq())
+    return {
+        key: (seq, revision)
+        for key, seq, revision in threads.values_list("pk", "newest", "revision")
+    }
 
 
 def _keep_logs(run_ids: list[UUID]) -> None:

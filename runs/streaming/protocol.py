@@ -5,24 +5,23 @@ filter it and send it on without parsing it. The root's lifecycle is not logged:
 it from the run's first and last events, which are there however the run ends.
 """
 
-import copy
-import time
 from collections import deque
 from collections.abc import AsyncGenerator, Iterator
 from itertools import count
 from typing import Any
 from urllib.parse import quote
 
-from langchain_core.language_models._compat_bridge import message_to_events
+import orjson
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
-from langgraph._internal._constants import CONFIG_KEY_STREAM_MESSAGES_V2
-from langgraph.stream._mux import StreamMux
 from langgraph.types import Interrupt
 
+from agentseek.core.compat import thread_protocol as compat
+from agentseek.core.compat.pregel import TOOL_CALL_KEY
 from agentseek.core.encoding import dumps
 from assistants.graphs import Graph
-from runs.answers import is_by_id
+from runs.spec import RunSpec, is_by_id
+from runs.streaming.frames import now_in_milliseconds
 from runs.streaming.modes import INTERRUPT, Namespace, Part, Sink, Subgraphs
 
 PREFIX = "v2/"
@@ -37,12 +36,13 @@ async def stream_protocol(
     given: Any,
     config: RunnableConfig,
     arguments: dict[str, Any],
-    kwargs: dict[str, Any],
+    spec: RunSpec,
     sink: Sink,
 ) -> None:
     """As `stream_modes`, but on every channel: who will subscribe to what is not known yet."""
+    compat.THREAD_PROTOCOL.require()
     translator = _Translator(sink)
-    if (resume := (kwargs["command"] or {}).get("resume")) and is_by_id(resume):
+    if (resume := spec.resume) and is_by_id(resume):
         sink.emit(*_logged((), "input.answered", {"interrupt_ids": list(resume)}))
     parts = _parts(graph, given, config, arguments, sink)
     try:
@@ -55,9 +55,12 @@ async def stream_protocol(
         await parts.aclose()
 
 
-def event_params(namespace: Namespace, data: Any, **more: Any) -> bytes:
-    now = time.time_ns() // 1_000_000
-    return dumps({"namespace": namespace, "timestamp": now, **more, "data": data})
+def event_params(
+    namespace: Namespace, data: Any, timestamp: int | None = None, **more: Any
+) -> bytes:
+    """`timestamp` is when the event happened, in milliseconds since 1970. The default is now."""
+    timestamp = timestamp or now_in_milliseconds()
+    return dumps({"namespace": namespace, "timestamp": timestamp, **more, "data": data})
 
 
 def custom_topic(name: str) -> str:
@@ -71,8 +74,7 @@ def payloads(namespace: Namespace, mode: str, data: Any) -> Iterator[Payload]:
             if node not in (INTERRUPT, "__metadata__"):
                 yield mode, {"node": node, "values": {} if update is None else update}
     elif mode == "custom":
-        name = data.get("name") if isinstance(data, dict) else None
-        if name and isinstance(name, str):
+        if name := _name_of(data):
             yield custom_topic(name), data if "payload" in data else {"name": name, "payload": data}
         else:
             yield mode, {"payload": data}
@@ -95,13 +97,8 @@ async def _parts(
     """What the graph yields once its own transformers have seen it, and its interrupts."""
     transformers = _Transformers(graph) if graph.stream_transformers else None
     modes = list({*MODES, *(transformers.modes if transformers else ())})
-    configurable = config["configurable"] | {CONFIG_KEY_STREAM_MESSAGES_V2: True}
-    # These would turn the values into the schema's class: not what the thread's state shows,
-    # and an error while a required field is still unset.
-    plain: Any = copy.copy(graph)
-    plain._output_mapper = plain._state_mapper = None
-    arguments = arguments | {"stream_mode": modes, "subgraphs": True, "version": "v2"}
-    parts = plain.astream(given, config | {"configurable": configurable}, **arguments)
+    arguments = arguments | {"stream_mode": modes, "subgraphs": True}
+    parts = compat.stream_parts(graph, given, config, arguments)
     try:
         async for part in parts:
             namespace, mode, data = part["ns"], part["type"], part["data"]
@@ -131,13 +128,11 @@ class _Transformers:
     """Those that the graph was compiled with, and no others: the channels need none."""
 
     def __init__(self, graph: Graph) -> None:
-        self.mux = StreamMux(factories=list(graph.stream_transformers), is_async=True)
-        self.modes = {mode for x in self.mux._transformers for mode in x.required_stream_modes}
         self._passed: deque[Any] = deque()
-        self.mux._events._wire(self._passed.append)
+        self.mux, self.modes, self._channels = compat.open_transformers(graph, self._passed.append)
 
     async def apply(self, part: dict[str, Any]) -> list[Part]:
-        params = {"namespace": list(part["ns"]), "timestamp": time.time_ns() // 1_000_000}
+        params = {"namespace": list(part["ns"]), "timestamp": now_in_milliseconds()}
         params |= {name: part[name] for name in ("data", "interrupts") if name in part}
         event: Any = {"type": "event", "method": part["type"], "params": params}
         await self.mux.apush(event)
@@ -153,6 +148,9 @@ class _Transformers:
             namespace, data = tuple(params["namespace"]), params["data"]
             if method not in (*MODES, "debug"):
                 yield namespace, "custom", {"name": method.removeprefix("custom:"), "payload": data}
+            elif method == "custom" and _name_of(data) in self._channels:
+                # That channel is the transformer's. Sent there too, this event would come twice.
+                yield namespace, method, orjson.Fragment(dumps(data))
             elif not params.get("interrupts"):
                 yield namespace, method, data
 
@@ -165,6 +163,7 @@ class _Translator:
         self._raised_in: dict[str, Namespace] = {}
         # For each model call that is streaming: its namespace, its `node` and its message's id.
         self._speaking: dict[str, tuple[Namespace, str, str]] = {}
+        self._has_spoken: set[str] = set()
 
     async def log(self, namespace: Namespace, mode: str, data: Any) -> None:
         sink = self.sink
@@ -198,16 +197,20 @@ class _Translator:
                 await self.sink.emit_question(*event, is_root=True)
 
     def _message(self, namespace: Namespace, item: Any, metadata: dict[str, Any]) -> None:
-        node, call = metadata.get("langgraph_node", ""), str(metadata.get("run_id"))
+        origin = {"langgraph_node": metadata.get("langgraph_node", "")}
+        origin |= {TOOL_CALL_KEY: metadata[TOOL_CALL_KEY]} if TOOL_CALL_KEY in metadata else {}
         if not isinstance(item, BaseMessage):
-            self._message_event(namespace, node, call, item)
+            self._message_event(namespace, origin, str(metadata.get("run_id")), item)
         elif item.type not in ("remove", "tool"):
-            start, *rest = message_to_events(item, message_id=item.id)
+            start, *rest = compat.message_to_events(item, message_id=item.id)
             role = item.type if item.type in ("human", "system") else "ai"
             for event in (dict(start, role=role), *rest):
-                self._message_event(namespace, node, f"whole:{item.id}", event)
+                self._message_event(namespace, origin, f"whole:{item.id}", event)
 
-    def _message_event(self, namespace: Namespace, node: str, call: str, event: Any) -> None:
+    def _message_event(
+        self, namespace: Namespace, origin: dict[str, str], call: str, event: Any
+    ) -> None:
+        node = origin["langgraph_node"]
         if call not in self._speaking:
             # The JS SDK tells messages apart by namespace and node, so two at once need two names.
             taken = {name for place, name, _ in self._speaking.values() if place == namespace}
@@ -218,10 +221,19 @@ class _Translator:
         # The Python SDK tells them apart by an id on every event.
         data = event | {"id": message_id}
         if event["event"] == "message-start":
-            data["metadata"] = event.get("metadata", {}) | {"langgraph_node": node}
+            data["metadata"] = event.get("metadata", {}) | origin
         elif event["event"] in ("message-finish", "error"):
             del self._speaking[call]
-        self.sink.emit(*_logged(namespace, "messages", data, node=label))
+        # A reply's first token goes at once. Nobody can see a later one wait.
+        is_token = event["event"] == "content-block-delta"
+        may_wait = is_token and call in self._has_spoken
+        self._has_spoken.update([call] * is_token)
+        self.sink.emit(*_logged(namespace, "messages", data, node=label), may_wait)
+
+
+def _name_of(custom_event: Any) -> str | None:
+    name = custom_event.get("name") if isinstance(custom_event, dict) else None
+    return name if isinstance(name, str) else None
 
 
 def _logged(namespace: Namespace, topic: str, data: Any, **more: Any) -> tuple[str, bytes]:

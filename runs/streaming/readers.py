@@ -2,38 +2,44 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
+from functools import partial
 from typing import TypeVar
 from uuid import UUID
 
 from django.db import Error
 
-from agentseek.core.db.bridge import db, is_passing
+from agentseek.core.db.bridge import db
+from agentseek.core.db.failures import is_transient
 from agentseek.core.db.packing import unpack
+from agentseek.core.encryption.project import project_keyring
+from agentseek.core.encryption.waiting import with_keys
 from agentseek.core.errors import Gone
 from runs.models import ACTIVE, Run
 from runs.streaming import log
-from runs.streaming.frames import END, Batch, Frame
-from runs.streaming.hub import Watch
+from runs.streaming.frames import END, RESULT, Batch, Frame
+from runs.streaming.hub import Listener
 from threads.models import Thread
 
 T = TypeVar("T")
 
+_ACCESS_SECONDS = 30
 
-class RunReader(Watch):
-    """Made before its run exists, it misses no notice and so never needs the database."""
+
+class RunReader(Listener):
+    """Made before its run exists, it misses no notification and so never needs the database."""
 
     run_id: UUID
 
     def __init__(self, thread_id: UUID, run_id: UUID, is_new: bool = False) -> None:
         super().__init__(thread_id, run_id)
         if not is_new:
-            self.nudge()
+            self.wake()
 
     async def frames(self, next_id: int = 0) -> AsyncIterator[list[Frame]]:
         """The run's events from this id on, with no gap and no repeat, until the run has ended."""
         self.next_id = next_id
         async for batch in self._batches():
-            frames = batch.frames()[max(next_id - batch.first_id, 0) :]
+            frames = (await with_keys(batch.frames))[max(next_id - batch.first_id, 0) :]
             if frames:
                 self.next_id = next_id = frames[-1].id + 1
             has_ended = bool(frames) and frames[-1].name == END
@@ -45,13 +51,17 @@ class RunReader(Watch):
     async def ended(self) -> bytes | None:
         """Wait until the run has ended or is gone. Returns its result if the news brought it."""
         while True:
-            notice = await self.next()
-            if notice.has_ended:
-                return notice.result and unpack(notice.result)
-            if notice.batch is None:
+            notification = await self.next()
+            if notification.has_ended:
+                return notification.result and await self._opened(notification.result)
+            if notification.batch is None:
                 statuses = Run.objects.filter(pk=self.run_id).values_list("status", flat=True)
-                if await _patiently(statuses.first) not in ACTIVE:
+                if await _retrying(statuses.first) not in ACTIVE:
                     return None
+
+    async def _opened(self, result: bytes) -> bytes:
+        opening = partial(project_keyring().open, str(self.run_id), RESULT, result)
+        return unpack(await with_keys(opening))
 
     async def _batches(self) -> AsyncIterator[Batch]:
         while True:
@@ -60,12 +70,12 @@ class RunReader(Watch):
                 yield batch
                 continue
             while True:
-                is_over, batches = await _patiently(self._read)
+                is_over, batches = await _retrying(self._read)
                 for batch in batches:
                     yield batch
                 if is_over and not batches:
                     return
-                if not is_over and len(batches) < log.PAGE:
+                if not is_over and not log.is_full_page(batches):
                     break
 
     def _read(self) -> tuple[bool, list[Batch]]:
@@ -79,12 +89,24 @@ class RunReader(Watch):
         return not run.is_active, batches
 
 
-class ThreadReader(Watch):
+class ThreadReader(Listener):
     """Follows one run after another. It ends only when a thread that it has seen is deleted."""
 
-    def __init__(self, thread_id: UUID) -> None:
+    def __init__(self, thread_id: UUID, has_user: bool = False) -> None:
+        """For a user it looks at the row now and then, so that access can be checked again."""
         super().__init__(thread_id)
-        self.nudge()
+        self._timer: asyncio.TimerHandle | None = None
+        self._look(repeats=has_user)
+
+    def close(self) -> None:
+        super().close()
+        if self._timer:
+            self._timer.cancel()
+
+    def _look(self, repeats: bool) -> None:
+        self.wake()
+        if repeats:
+            self._timer = self.loop.call_later(_ACCESS_SECONDS, self._look, True)
 
     async def skip_the_past(self) -> int:
         """The `seq` to follow from, for new events only."""
@@ -102,23 +124,23 @@ class ThreadReader(Watch):
         while True:
             batch = (await self.next()).batch
             if batch is not None and batch.first_seq <= self.seq + 1:
-                yield self._unseen(batch)
+                yield await self._unseen(batch)
                 continue
             while True:
-                revision, batches = await _patiently(self._read)
+                revision, batches = await _retrying(self._read)
                 if revision is None and self.revision is not None:
                     return
                 self.revision = revision
                 for batch in batches:
-                    yield self._unseen(batch)
-                if len(batches) < log.PAGE:
+                    yield await self._unseen(batch)
+                if not log.is_full_page(batches):
                     break
             yield None, []
 
-    def _unseen(self, batch: Batch) -> tuple[UUID, list[Frame]]:
+    async def _unseen(self, batch: Batch) -> tuple[UUID, list[Frame]]:
         seen = self.seq or 0
         self.seq = max(seen, batch.last_seq)
-        return batch.run_id, batch.frames()[max(seen + 1 - batch.first_seq, 0) :]
+        return batch.run_id, (await with_keys(batch.frames))[max(seen + 1 - batch.first_seq, 0) :]
 
     def _read(self) -> tuple[int | None, list[Batch]]:
         revisions = Thread.objects.filter(pk=self.thread_id).values_list("revision", flat=True)
@@ -130,12 +152,12 @@ def expired(run: Run) -> Gone:
     return Gone(f"The events of run {run.pk} have expired. {advice}")
 
 
-async def _patiently(work: Callable[[], T]) -> T:
+async def _retrying(work: Callable[[], T]) -> T:
     """A stream outlasts a database outage, as its run does."""
     while True:
         try:
             return await db(work)
         except Error as error:
-            if not is_passing(error):
+            if not is_transient(error):
                 raise
         await asyncio.sleep(1)

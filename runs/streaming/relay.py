@@ -1,67 +1,140 @@
-"""Carrying notices between processes over the Channels pub/sub layer. It may lose any of them."""
+"""Carrying notifications between processes, over Redis pub/sub. It may lose any of them.
+
+A process tells the workers which threads its readers follow, and a worker sends a notification only
+to those that follow its thread. The few that a server makes go to everyone.
+"""
 
 import asyncio
 import logging
-from collections import deque
-from collections.abc import Callable, Coroutine
-from contextlib import suppress
-from contextvars import Context
+from collections import defaultdict, deque
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
+from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import Any
-from urllib.parse import urlsplit
 from uuid import UUID, uuid4
 
 from channels_redis.pubsub import RedisPubSubChannelLayer
+from channels_redis.utils import create_pool
+from redis.asyncio import Redis
 
+from agentseek.core.background import start_loop
 from agentseek.core.options import options
+from agentseek.core.redis_url import RedisUrl
+from runs.streaming.first_release import first_release
+from runs.streaming.followers import REPEAT_SECONDS, Followers
 from runs.streaming.frames import Batch
-from runs.streaming.hub import Notice, hub
+from runs.streaming.hub import Notification, Topic, hub
 
 logger = logging.getLogger("agentseek.relay")
 
-_NOTICES, _ALERTS = "notices", "alerts"
+# The pub/sub groups. Beside these, each process has one of its own.
+_EVERYONE, _FOLLOWING = "everyone", "following"
+# The first release knows only these two, and sends all its notifications to the second.
+_ALERTS, _NOTICES = "alerts", "notices"
 _BACKLOG = 2000
 # Redis disconnects a subscriber that is sent too much. Readers fetch a larger batch themselves.
-_MAX_NOTICE_BYTES = 1024 * 1024
+_MAX_NOTIFICATION_BYTES = 1024 * 1024
 
 
 class Relay:
-    def __init__(self, url: str) -> None:
-        # Pub/sub ignores Redis's database number, by which deployments expect to be kept apart.
-        prefix = f"{options().celery_queue}{urlsplit(url).path}"
-        self._layer = RedisPubSubChannelLayer(hosts=[url], prefix=prefix)
+    def __init__(self, url: str, is_worker: bool) -> None:
+        redis = RedisUrl.parse(url)
+        self._prefix = options().celery_queue + redis.channel_suffix
+        self._layer = RedisPubSubChannelLayer(hosts=[redis.channels_host()], prefix=self._prefix)
+        self._redis = Redis(connection_pool=create_pool(redis.channels_host()))
         self._origin = uuid4().bytes
         self._loop = asyncio.get_running_loop()
         self._outbox: deque[tuple[str, list[Any]]] = deque(maxlen=_BACKLOG)
         self._has_mail = asyncio.Event()
         self._tasks: dict[str, asyncio.Task[None]] = {}
+        self._followers = Followers() if is_worker else None
+        # The threads that the workers know us to follow.
+        self._announced: set[bytes] = set()
 
-    def start(self, serves_streams: bool) -> None:
-        hub.on_publish = lambda notices: self._post(_NOTICES, [_to_wire(x) for x in notices])
-        hub.on_alert = lambda run_ids: self._post(_ALERTS, [run_id.bytes for run_id in run_ids])
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
         self._spawn("sending", self._send)
-        self._spawn(_ALERTS, lambda: self._listen(_ALERTS, _alerted))
-        # A worker has readers only if a node calls the API, so it spares itself the traffic.
-        hub.on_watch = self._listen_for_notices
-        if serves_streams:
-            self._listen_for_notices()
+        self._listen(_ALERTS, self._receive_stopped)
+        if self._followers:
+            self._listen(_FOLLOWING, self._receive_following)
+        else:
+            self._listen_for_notifications()
+        await self._look_for_the_first_release()
+        self._spawn("repeating", self._repeat)
+        try:
+            with (
+                hub.subscribed(Topic.PUBLISHED, self._send_notifications),
+                hub.subscribed(Topic.RUNS_STOPPED, self._send_stopped),
+                hub.subscribed(Topic.LISTENER_ADDED, self._follow_soon),
+            ):
+                yield
+        finally:
+            with suppress(Exception):
+                await asyncio.wait_for(self._send_all(), 1)
+            for task in self._tasks.values():
+                task.cancel()
 
-    async def stop(self) -> None:
-        hub.on_publish = hub.on_alert = hub.on_watch = None
-        with suppress(Exception):
-            await asyncio.wait_for(self._send_all(), 1)
-        for task in self._tasks.values():
+    def _send_notifications(self, notifications: Sequence[Notification]) -> None:
+        self._post(_EVERYONE, [_to_wire(one) for one in notifications])
+
+    def _send_stopped(self, run_ids: Sequence[UUID]) -> None:
+        self._post(_ALERTS, [run_id.bytes for run_id in run_ids])
+
+    def _receive_stopped(self, items: list[bytes]) -> None:
+        run_ids = [UUID(bytes=item) for item in items]
+        hub.emit(Topic.RUNS_STOPPED, run_ids, skip=self._send_stopped)
+
+    def _follow_soon(self, thread_ids: Sequence[UUID]) -> None:
+        if new := [x.bytes for x in thread_ids if x.bytes not in self._announced]:
+            self._announced.update(new)
+            self._post(_FOLLOWING, [[self._origin.hex(), new, False]])
+        # A worker has readers only once a node calls the API.
+        if _EVERYONE not in self._tasks:
+            self._loop.call_soon_threadsafe(self._listen_for_notifications)
+
+    def _receive_following(self, items: list[Any]) -> None:
+        assert self._followers is not None
+        for process, threads, is_all in items:
+            missed = self._followers.hear(process, threads, is_all)
+            self._post(process, [_to_wire(Notification(UUID(bytes=x))) for x in missed])
+
+    def _listen_for_notifications(self) -> None:
+        for group in (_EVERYONE, self._origin.hex()):
+            self._listen(group, _receive_notifications)
+
+    async def _repeat(self) -> None:
+        while True:
+            await asyncio.sleep(REPEAT_SECONDS)
+            before, self._announced = self._announced, set()
+            self._announced |= {listener.thread_id.bytes for listener in hub.listeners()}
+            if before or self._announced:
+                self._post(_FOLLOWING, [[self._origin.hex(), list(self._announced), True]])
+            if self._followers:
+                self._followers.next_period()
+            await self._look_for_the_first_release()
+
+    async def _look_for_the_first_release(self) -> None:
+        if first_release().has_a_worker and _EVERYONE in self._tasks:
+            self._listen(_NOTICES, _receive_notifications)
+        elif task := self._tasks.pop(_NOTICES, None):
             task.cancel()
-
-    def _listen_for_notices(self) -> None:
-        hub.on_watch = None
-        listen = lambda: self._listen(_NOTICES, _noticed)  # noqa: E731
-        self._loop.call_soon_threadsafe(self._spawn, _NOTICES, listen)
+        # Its servers have no row in the database, but each listens to this group.
+        try:
+            async with asyncio.timeout(2):
+                [(_, count)] = await self._redis.pubsub_numsub(f"{self._prefix}__group__{_NOTICES}")
+        except Exception as error:
+            logger.debug("Counting subscribers failed: %s", error)
+            count = None
+        if count != 0:
+            first_release().seen()
 
     def _spawn(self, name: str, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
         if name not in self._tasks:
-            self._tasks[name] = self._loop.create_task(work(), context=Context())
+            self._tasks[name] = start_loop(f"The relay of {name}", work)
 
     def _post(self, group: str, items: list[Any]) -> None:
+        if not items:
+            return
         self._outbox.append((group, items))
         self._loop.call_soon_threadsafe(self._has_mail.set)
 
@@ -74,14 +147,27 @@ class Relay:
                 logger.warning("Redis is unavailable, so streams poll the database: %s", error)
                 await asyncio.sleep(1)
                 self._outbox.clear()
+                if self._followers:
+                    self._followers.start_listening()
 
     async def _send_all(self) -> None:
-        mail = [self._outbox.popleft() for _ in range(len(self._outbox))]
-        for group in (_ALERTS, _NOTICES):
-            if items := [item for to, some in mail if to == group for item in some]:
-                await self._layer.group_send(group, {"origin": self._origin, "items": items})
+        mail: defaultdict[str, list[Any]] = defaultdict(list)
+        for group, items in [self._outbox.popleft() for _ in range(len(self._outbox))]:
+            for item in items:
+                for to in self._groups_for(item[0]) if group == _EVERYONE else [group]:
+                    mail[to].append(item)
+        for group, items in mail.items():
+            await self._layer.group_send(group, {"origin": self._origin, "items": items})
 
-    async def _listen(self, group: str, receive: Callable[[list[Any]], None]) -> None:
+    def _groups_for(self, thread: bytes) -> list[str]:
+        following = self._followers.of(thread) if self._followers else []
+        groups = following if self._followers and self._followers.are_known else [_EVERYONE]
+        return [*groups, _NOTICES] if first_release().may_be_running else groups
+
+    def _listen(self, group: str, receive: Callable[[list[Any]], None]) -> None:
+        self._spawn(group, partial(self._receive, group, receive))
+
+    async def _receive(self, group: str, receive: Callable[[list[Any]], None]) -> None:
         while True:
             try:
                 channel = await self._layer.new_channel()
@@ -91,29 +177,34 @@ class Relay:
                 logger.debug("Subscribing failed: %s", error)
                 await asyncio.sleep(1)
         # From here on the layer subscribes again by itself whenever Redis comes back.
-        while True:
-            message = await self._layer.receive(channel)
-            if message["origin"] != self._origin:
-                receive(message["items"])
+        try:
+            while True:
+                try:
+                    message = await self._layer.receive(channel)
+                    if message["origin"] != self._origin:
+                        receive(message["items"])
+                except Exception as error:
+                    logger.warning("A message from Redis cannot be read, and is skipped: %r", error)
+                    await asyncio.sleep(0)
+        finally:
+            if group not in self._tasks:
+                await self._layer.group_discard(group, channel)
 
 
-def _alerted(items: list[bytes]) -> None:
-    if hub.check_runs:
-        hub.check_runs([UUID(bytes=item) for item in items])
-
-
-def _noticed(items: list[Any]) -> None:
+def _receive_notifications(items: list[Any]) -> None:
     hub.deliver(map(_from_wire, items))
 
 
-def _to_wire(notice: Notice) -> list[Any]:
-    if notice.size > _MAX_NOTICE_BYTES:
-        notice = Notice(notice.thread_id, notice.run_id)
-    thread_id, run_id, batch, has_ended, result = notice
+def _to_wire(notification: Notification) -> list[Any]:
+    if notification.size > _MAX_NOTIFICATION_BYTES:
+        notification = Notification(notification.thread_id, notification.run_id)
+    thread_id, run_id, batch, has_ended, result = notification
     return [thread_id.bytes, run_id and run_id.bytes, batch and batch[2:], has_ended, result]
 
 
-def _from_wire(item: list[Any]) -> Notice:
+def _from_wire(item: list[Any]) -> Notification:
     thread, run, batch, has_ended, result = item
     thread_id, run_id = UUID(bytes=thread), run and UUID(bytes=run)
-    return Notice(thread_id, run_id, batch and Batch(thread_id, run_id, *batch), has_ended, result)
+    return Notification(
+        thread_id, run_id, batch and Batch(thread_id, run_id, *batch), has_ended, result
+    )

@@ -3,10 +3,12 @@ from typing import Self
 from uuid import uuid4
 
 from django.db import models
+from django.db.models.functions import Now
 from django.utils import timezone
 
 from agentseek.core.db.bridge import atomic
 from agentseek.core.db.fields import ExactJSONField
+from agentseek.core.db.sealed_fields import SealedBinaryField
 
 
 class DeliveryStatus(models.TextChoices):
@@ -16,7 +18,7 @@ class DeliveryStatus(models.TextChoices):
 
 
 class DeliveryQuerySet(models.QuerySet["Delivery"]):
-    def due(self, now: datetime | None = None) -> Self:
+    def due(self, now: datetime | Now | None = None) -> Self:
         return self.filter(next_attempt_at__lte=now or timezone.now()).order_by("next_attempt_at")
 
     def light(self) -> Self:
@@ -38,12 +40,14 @@ class Delivery(models.Model):
     run_id = models.UUIDField(db_index=True)
     thread_id = models.UUIDField()
     is_stateless = models.BooleanField(default=False)
+    # Who started the run, so that `erase_user` finds the payload after the run has gone.
+    user_id = models.TextField(blank=True, db_default="")
 
     # The URL's host and port. Its other parts often hold a token, so only this is ever shown.
     receiver = models.TextField()
     # The URL, and for a relative one the run's caller. Like the payload, erased once delivered.
     secrets = ExactJSONField(null=True)
-    payload = models.BinaryField(null=True)
+    payload = SealedBinaryField(null=True)
 
     status = models.CharField(max_length=16, choices=DeliveryStatus, default=DeliveryStatus.PENDING)
     # Also the fencing token: each claim raises it.

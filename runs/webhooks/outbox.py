@@ -3,8 +3,9 @@
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import Callable, Collection
-from datetime import timedelta
+from collections.abc import Collection
+from datetime import datetime, timedelta
+from functools import partial
 from typing import Any
 from uuid import UUID
 
@@ -16,18 +17,17 @@ from django.utils import timezone
 from agentseek.core.access import Caller
 from agentseek.core.db.bridge import atomic, bridge, db, on_commit
 from agentseek.core.db.packing import pack, unpack
-from agentseek.core.encoding import dumps
+from agentseek.core.db.sealed_fields import customer_of_row, set_customer
+from agentseek.core.encoding import column_text, dumps
 from agentseek.core.errors import Invalid
 from agentseek.core.project import project
 from runs.models import Run
+from runs.streaming.hub import Topic, hub
 from runs.webhooks.models import Delivery, DeliveryStatus
 from runs.webhooks.policy import parse_url
-from runs.webhooks.sending import TIMEOUT_SECONDS, Sender
+from runs.webhooks.sender import TIMEOUT_SECONDS, Sender
 
 logger = logging.getLogger("agentseek.webhooks")
-
-# Set by this process's sweeper. Without one, a delivery waits for another process's next tick.
-wake: Callable[[], object] | None = None
 
 _PAUSE_SECONDS = (1, 3, 10, 30, 60, 300, 900, 1800, 3600, 3600, 3600)
 _AT_ONCE, _AT_ONCE_PER_RECEIVER = 100, 8
@@ -36,33 +36,39 @@ _KEPT = timedelta(days=7)
 _WORTH_RETRYING = (408, 425, 429)
 
 
-def record(run: Run, status: str, values: bytes | None, error: dict[str, Any] | None) -> None:
+def record(
+    run: Run, status: str, values: bytes | None, error: dict[str, Any] | None, now: datetime
+) -> None:
     """Inside the transaction that ends the run. `values` is JSON."""
     if project().http.disable_webhooks:
         return
-    url, now = parse_url(run.kwargs["webhook"]), timezone.now()
-    secrets = {"url": run.kwargs["webhook"]}
+    url = parse_url(run.spec.webhook or "")
+    secrets: dict[str, Any] = {"url": run.spec.webhook}
+    caller = Caller.restore(run.secrets or {})
     if url.is_relative_url:
-        secrets["caller"] = Caller.restore(run.secrets or {}).stored()
+        secrets["caller"] = caller.stored()
     payload = run.as_json() | {
         "status": str(status),
         "kwargs": run.kwargs | {"webhook": str(url.copy_with(userinfo=b""))},
         "error": error,
         "updated_at": now,
+        "ended_at": now,
         "run_started_at": run.started_at,
         "run_ended_at": now,
         "values": None if values is None else orjson.Fragment(values),
     }
-    Delivery.objects.create(
+    delivery = Delivery(
         run_id=run.pk,
         thread_id=run.thread_id,
-        is_stateless=run.kwargs["temporary"],
+        is_stateless=run.spec.temporary,
+        user_id=column_text(caller.user.identity) if caller.user else "",
         receiver=url.netloc.decode("ascii") or "http.app",
         secrets=secrets,
         payload=pack(dumps(_allowed(payload))),
     )
-    if wake:
-        on_commit(wake)
+    set_customer(delivery, customer_of_row(run))
+    delivery.save(force_insert=True)
+    on_commit(partial(hub.emit, Topic.WEBHOOK_DUE))
 
 
 def claim(in_hand: Collection[Delivery]) -> list[Delivery]:
@@ -95,8 +101,8 @@ def claim(in_hand: Collection[Delivery]) -> list[Delivery]:
 
 async def deliver(sender: Sender, delivery: Delivery) -> None:
     """Make the attempt that was claimed, and record how it went."""
-    caller = Caller.restore(delivery.secrets.get("caller", {}))
     try:
+        caller = Caller.restore(delivery.secrets.get("caller", {}))
         code = await sender.post(delivery.secrets["url"], _body(delivery), str(delivery.pk), caller)
     except asyncio.CancelledError:
         # The process is stopping. Its successor need not wait for the claim to run out.

@@ -2,13 +2,13 @@ from uuid import uuid4
 
 import pytest
 
-from tests.support.server import Deployment
+from tests.support.in_process import InProcess
 
 
 @pytest.fixture(scope="package")
-def server(mode, services_for, tmp_path_factory):
+def server(database, services_for, tmp_path_factory):
     folder = tmp_path_factory.mktemp("gateways")
-    with Deployment(folder, "gateways", **services_for(mode)) as deployment:
+    with InProcess(folder, "gateways", **services_for(database)) as deployment:
         yield deployment.start()
 
 

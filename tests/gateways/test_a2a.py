@@ -11,6 +11,9 @@ from a2a.types import TaskState
 from a2a.utils import errors
 from google.protobuf.json_format import MessageToDict, ParseDict
 
+from agentseek.core.access import SERVER
+from agentseek.gateways.a2a import tasks as a2a_tasks
+from assistants.service import get_runnable
 from tests.gateways.support import add_assistant, envelope, rpc, runs_of
 
 
@@ -109,6 +112,7 @@ async def test_a_later_message_replaces_the_streamed_reply(agent):
     assert shown[-1] == "the last word"
 
 
+@pytest.mark.slow
 async def test_a_client_with_the_default_timeout_outlasts_a_slow_graph(server, user, gate):
     async with httpx.AsyncClient(headers=user, timeout=60) as http:
         config = ClientConfig(httpx_client=http, streaming=False)
@@ -249,30 +253,16 @@ def test_a_cancelled_question_is_gone_from_its_thread_and_stays_cancelled_after_
     assert get(http, "asks_twice", task)["status"]["state"] == "TASK_STATE_CANCELED"
 
 
-LATE_CANCEL = """
-import asyncio, httpx
-from agentseek.core.access import SERVER
-from agentseek.gateways import a2a_tasks
-from agentseek.startup import load_project
-from assistants.service import get_runnable
-
-async def cancel_late():
-    assistant = await get_runnable(SERVER, "asks_twice")
-    task = await a2a_tasks.find(SERVER, assistant, {task!r})
-    body = dict(assistant_id="asks_twice", input=dict(messages=["again"]))
-    httpx.post({url!r}, json=body, headers={user!r}, timeout=60).raise_for_status()
-    await a2a_tasks.cancel(SERVER, assistant, task)
-
-load_project()
-asyncio.run(cancel_late())
-"""
-
-
-def test_a_cancel_spares_the_question_of_a_run_that_came_between(server, http, user):
+def test_a_cancel_spares_the_question_of_a_run_that_came_between(server, http):
     task = post(http, "asks_twice", "go")
-    thread = f"{server.url}/threads/{task['contextId']}"
+    thread = f"/threads/{task['contextId']}"
+    assistant = server.call(get_runnable(SERVER, "asks_twice"))
+    found = server.call(a2a_tasks.find(SERVER, assistant, task["id"]))
+    body = {"assistant_id": "asks_twice", "input": {"messages": ["again"]}}
+    http.post(f"{thread}/runs/wait", json=body).raise_for_status()
 
-    server.shell(LATE_CANCEL.format(task=task["id"], url=f"{thread}/runs/wait", user=user))
+    _, reader = server.call(a2a_tasks.cancel(SERVER, assistant, found))
+    reader.close()
 
     assert http.get(thread).json()["status"] == "interrupted"
     assert get(http, "asks_twice", task)["status"]["state"] == "TASK_STATE_CANCELED"

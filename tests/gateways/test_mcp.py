@@ -4,6 +4,7 @@ import re
 from contextlib import asynccontextmanager
 
 import httpx2
+import jsonschema
 import pytest
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
@@ -74,6 +75,7 @@ def test_a_cancelled_run_is_a_failed_tool(http, gate):
     assert (result["isError"], result["content"][0]["text"]) == (True, "The run was cancelled.")
 
 
+@pytest.mark.slow
 def test_a_long_call_sends_heartbeats_and_then_its_result(http, gate):
     call = envelope("tools/call", name="gated", arguments=says(gate))
     with http.stream("POST", "/mcp", json=call) as response:
@@ -83,6 +85,34 @@ def test_a_long_call_sends_heartbeats_and_then_its_result(http, gate):
         result = json.loads(b"".join(chunks))["result"]
 
     assert result["structuredContent"]["messages"][-1]["content"] == "It is open."
+
+
+@pytest.mark.parametrize("era", ["auto", "legacy"])
+async def test_a_client_that_asks_is_told_of_progress(server, user, gate, era):
+    told = []
+
+    async def on_progress(progress, total, message):
+        told.append(progress)
+        gate.touch()
+
+    async with connected(server, user, era) as client:
+        result = await client.call_tool("gated", says(gate), progress_callback=on_progress)
+
+    assert told[0] == 0
+    assert result.structured_content["messages"][-1]["content"] == "It is open."
+
+
+def test_a_chat_tool_has_a_short_schema_that_still_admits_a_whole_message(http):
+    tools = rpc(http, "/mcp", "tools/list")["result"]["tools"]
+    schema = next(tool["inputSchema"] for tool in tools if tool["name"] == "chat")
+    whole = {"messages": [{"type": "human", "id": "1", "content": [{"type": "text", "text": "x"}]}]}
+
+    result = rpc(http, "/mcp", "tools/call", name="chat", arguments=whole)["result"]
+
+    assert "messages" in schema["properties"]
+    assert len(json.dumps(schema)) < 600
+    jsonschema.validate(whole, schema)
+    assert result["structuredContent"]["messages"][-1]["content"] == "You said: x"
 
 
 async def test_a_modern_client_that_gives_up_cancels_the_run(server, user, http, gate):
@@ -95,6 +125,7 @@ async def test_a_modern_client_that_gives_up_cancels_the_run(server, user, http,
     assert runs_of(http)[0]["cancel_reason"] == "client_disconnected"
 
 
+@pytest.mark.slow
 def test_names_are_valid_and_distinct_and_stay_put_across_pages(http):
     before = tool_names(http)
     for name in ["My helper!", "助手", "x" * 200, "x" * 200, "chat", *["same"] * 50]:

@@ -21,6 +21,7 @@ def test_a_malformed_envelope_gets_json_rpcs_own_error(http, path):
         assert (refused.status_code, refused.json()["error"]["code"]) == (400, code)
 
 
+@pytest.mark.slow
 def test_odd_values_anywhere_in_a_body_never_fail_the_server(http):
     meta = {"io.modelcontextprotocol/protocolVersion": "2025-11-25"}
     sent = MESSAGE | {"contextId": "c", "taskId": ""}
@@ -47,9 +48,9 @@ def test_the_auth_handlers_refusals_keep_their_statuses(server, path):
         assert reader.post(path, json=CALLS[path]).status_code == 403
 
 
-def test_disable_mcp_and_disable_assistants_remove_their_routes_alone(deploy):
+def test_disable_mcp_and_disable_assistants_remove_their_routes_alone(serve):
     config = ONE_OPEN_GRAPH | {"http": {"disable_mcp": True, "disable_assistants": True}}
-    with deploy("gateways", config).start().http() as http:
+    with serve("gateways", config).http() as http:
         for path in ("/mcp", "/mcp/", "/agents/search"):
             assert http.post(path, json=CALLS["/mcp"]).status_code == 404
         # With one graph, a client need not name it.
@@ -57,9 +58,9 @@ def test_disable_mcp_and_disable_assistants_remove_their_routes_alone(deploy):
         assert http.post("/runs/wait", json=says("hi")).json()["run"]["status"] == "success"
 
 
-def test_disable_a2a_and_disable_runs_remove_their_routes_alone(deploy):
+def test_disable_a2a_and_disable_runs_remove_their_routes_alone(serve):
     config = ONE_OPEN_GRAPH | {"http": {"disable_a2a": True, "disable_runs": True}}
-    with deploy("gateways", config).start().http() as http:
+    with serve("gateways", config).http() as http:
         removed = [http.post(path) for path in ("/a2a/chat", "/runs/search", "/runs/wait")]
         removed += [http.get(f"{x}/.well-known/agent-card.json") for x in ("", "/a2a/chat")]
         removed += [http.get(f"/runs/{uuid4()}")]

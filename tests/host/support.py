@@ -21,11 +21,11 @@ def append(project, name, text):
         file.write(f"\n{text}\n")
 
 
-def start(project, server, probe="/api/agents/notes"):
+def start(project, server, probe="/api/agents/notes", site="mysite"):
     port, module = str(free_port()), [sys.executable, "-m", server]
     command = {
-        "daphne": [*module, "-p", port, "mysite.asgi:application"],
-        "uvicorn": [*module, "--port", port, "mysite.asgi:application"],
+        "daphne": [*module, "-p", port, f"{site}.asgi:application"],
+        "uvicorn": [*module, "--port", port, f"{site}.asgi:application"],
         "serve": [*MANAGE, "serve", "--host", "127.0.0.1", "-p", port],
         "runserver": [*MANAGE, "runserver", "--noreload", port],
     }[server]

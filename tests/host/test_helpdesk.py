@@ -1,14 +1,14 @@
 """examples/helpdesk, as its README says, in a browser."""
 
 import shutil
-import sqlite3
-from contextlib import closing
 from pathlib import Path
+from urllib.parse import urlsplit
 
-from playwright.sync_api import sync_playwright
+import pytest
+from playwright.sync_api import expect, sync_playwright
 
-from tests.host.support import manage, start
-from tests.support.services import chromium, eventually
+from tests.host.support import append, manage, start
+from tests.support.services import chromium, eventually, new_database
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "helpdesk"
 CALL_THE_API = """async ([path, body]) => {
@@ -17,16 +17,78 @@ CALL_THE_API = """async ([path, body]) => {
     const answer = await fetch(`/agents/${path}`, options);
     return [answer.status, await answer.json()];
 }"""
+SEND_THREE_AT_ONCE = """async () => {
+    const options = {method: "POST", body: new FormData(document.forms[0])};
+    const answers = await Promise.all([1, 2, 3].map(() => fetch(location, options)));
+    return answers.map((answer) => answer.status);
+}"""
+APART = """
+postgres = {{"ENGINE": "django.db.backends.postgresql", "HOST": "127.0.0.1", "USER": "postgres"}}
+postgres["PORT"] = {port}
+DATABASES["default"] = dict(postgres, NAME={own!r})
+DATABASES["agents"] = dict(postgres, NAME={agents!r})
+AGENTSEEK["DATABASE"] = "agents"
+DATABASE_ROUTERS = ["agentseek.DatabaseRouter"]
+"""
+WHAT_IS_LEFT = """
+from agentseek import Thread
+from checkpoints.models import Checkpoint
+print(Thread.objects.count(), Checkpoint.objects.count())
+"""
 
 
-def signed_in(browser, url, name):
-    page = browser.new_page()
-    page.set_default_timeout(60_000)
-    page.goto(url)
+def keep_apart(project, postgres_server):
+    own, agents = (urlsplit(new_database(postgres_server)) for _ in range(2))
+    names = {"own": own.path[1:], "agents": agents.path[1:]}
+    append(project, "helpdesk/settings.py", APART.format(port=own.port, **names))
+    models = project.folder / "desk" / "models.py"
+    key = 'thread = models.OneToOneField(Thread, models.CASCADE, related_name="ticket")'
+    models.write_text(models.read_text().replace(key, "thread_id = models.UUIDField(unique=True)"))
+    agent = project.folder / "desk" / "agent.py"
+    agent.write_text(agent.read_text().replace("@once\n", ""))
+    shutil.rmtree(project.folder / "desk" / "migrations")
+    manage(project, "makemigrations", "desk")
+    manage(project, "migrate", "--database", "agents")
+
+
+@pytest.fixture(params=["runserver", "uvicorn-apart"])
+def desk(request, deploy):
+    project = deploy()
+    left_out = shutil.ignore_patterns("db.sqlite3*", ".agentseek")
+    shutil.copytree(EXAMPLE, project.folder, dirs_exist_ok=True, ignore=left_out)
+    server, _, apart = request.param.partition("-")
+    if apart:
+        keep_apart(project, request.getfixturevalue("postgres_server"))
+    assert "WARNING" not in manage(project, "migrate")
+    manage(project, "demo")
+    start(project, server, probe="/agents/ok", site="helpdesk")
+    return project
+
+
+@pytest.fixture(scope="module")
+def browser():
+    expect.set_options(timeout=60_000)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium())
+
+
+def press(page, name, within=None):
+    with page.expect_navigation():
+        (within or page).get_by_role("button", name=name).first.click()
+
+
+def sign_in(page, name):
     page.fill("[name=username]", name)
     page.fill("[name=password]", "demo")
     with page.expect_navigation():
         page.press("[name=password]", "Enter")
+
+
+def signed_in(browser, url, name):
+    page = browser.new_page(viewport={"width": 375, "height": 700}, is_mobile=name == "customer")
+    page.set_default_timeout(60_000)
+    page.goto(url)
+    sign_in(page, name)
     return page
 
 
@@ -34,51 +96,72 @@ def wait_for(page, text, times=1):
     eventually(lambda: page.reload() and page.inner_text("body").count(text), times, patience=60)
 
 
-def test_staff_approve_one_refund_and_reject_another_and_the_customer_can_do_neither(deploy):
-    project = deploy()
-    left_out = shutil.ignore_patterns("db.sqlite3*", ".agentseek")
-    shutil.copytree(EXAMPLE, project.folder, dirs_exist_ok=True, ignore=left_out)
-    manage(project, "migrate")
-    manage(project, "demo")
-    assert "no issues" in start(project, "runserver", probe="/agents/ok").log()
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium())
-        customer = signed_in(browser, project.url, "customer")
-        for number, reason in enumerate(["The spout leaks", "I dislike the colour"]):
-            customer.locator("[name=reason]").nth(number).fill(reason)
-            with customer.expect_navigation():
-                customer.get_by_role("button").nth(number).click()
-            wait_for(customer, "waiting for staff", number + 1)
+def ask(customer, reason):
+    customer.get_by_role("link", name="Ask for a refund").first.click()
+    customer.fill("[name=reason]", reason)
+    press(customer, "Ask for a refund")
 
-        _, threads = customer.evaluate(CALL_THE_API, ["threads/search", {}])
-        yes = {
-            "assistant_id": "support",
-            "command": {"resume": {"decisions": [{"type": "approve"}]}},
-        }
-        status, _ = customer.evaluate(
-            CALL_THE_API, [f"threads/{threads[0]['thread_id']}/runs", yes]
-        )
-        assert (len(threads), status) == (2, 403)
-        doomed = {"thread_ids": [threads[0]["thread_id"]]}
-        assert customer.evaluate(CALL_THE_API, ["threads/prune", doomed])[0] == 403
 
-        staff = signed_in(browser, f"{project.url}/admin/", "staff")
-        staff.get_by_role("link", name="Approvals").first.click()
-        with staff.expect_navigation():
-            staff.locator("form", has_text="The spout leaks").get_by_role(
-                "button", name="Approve"
-            ).click()
-        wait_for(customer, "closed. We have refunded 24.00.")
-        staff.get_by_text("Reject…").click()
-        staff.get_by_role("button", name="Reject", exact=True).click()
-        wait_for(customer, "closed. We cannot refund this order.")
-        assert customer.locator("h2").all_inner_texts() == [
-            "Teapot, 24.00 (refunded)",
-            "Kettle, 39.50",
-        ]
+def test_only_what_staff_approve_for_a_ticket_is_refunded(desk, browser):
+    customer = signed_in(browser, desk.url, "customer")
+    assert customer.evaluate("innerWidth") == 375
 
-        staff.goto(f"{project.url}/admin/auth/user/2/delete/")
-        with staff.expect_navigation():
-            staff.get_by_role("button", name="Yes").click()
-    with closing(sqlite3.connect(project.folder / "db.sqlite3")) as database:
-        assert database.execute("SELECT count(*) FROM agentseek_threads_thread").fetchone() == (0,)
+    # A form whose session has ended leads back to itself.
+    customer.get_by_role("link", name="Ask for a refund").first.click()
+    customer.context.clear_cookies(name="sessionid")
+    customer.fill("[name=reason]", "Too late")
+    press(customer, "Ask for a refund")
+    sign_in(customer, "customer")
+    customer.fill("[name=reason]", "\0")
+    press(customer, "Ask for a refund")
+    expect(customer.locator(".errorlist")).to_have_text("Null characters are not allowed.")
+
+    customer.fill("[name=reason]", "The spout leaks")
+    assert customer.evaluate(SEND_THREE_AT_ONCE) == [200] * 3
+    customer.goto(desk.url)
+    ask(customer, "I dislike the colour")
+    wait_for(customer, "waiting for staff", 2)
+
+    _, threads = customer.evaluate(CALL_THE_API, ["threads/search", {}])
+    _, teapot = (thread["thread_id"] for thread in threads)
+    yes = {"assistant_id": "support", "command": {"resume": {"decisions": [{"type": "approve"}]}}}
+    assert customer.evaluate(CALL_THE_API, [f"threads/{teapot}/runs", yes])[0] == 403
+    assert customer.evaluate(CALL_THE_API, ["threads/prune", {"thread_ids": [teapot]}])[0] == 403
+
+    admin = f"{desk.url}/admin"
+    staff = signed_in(browser, f"{admin}/", "staff")
+    inbox = desk.url + staff.get_by_role("link", name="Approvals").first.get_attribute("href")
+    assert staff.goto(f"{admin}/desk/ticket/add/").status == 403
+    staff.goto(f"{admin}/desk/order/1/change/")
+    staff.fill("[name=price]", "99.00")
+    press(staff, "Save")
+
+    # Approving a copy of the thread pays nothing.
+    staff.goto(f"{admin}/agentseek_threads/thread/{teapot}/change/")
+    press(staff, "Copy")
+    press(staff, "Approve")
+    eventually(lambda: staff.reload() and "has no ticket" in staff.content(), patience=60)
+    wait_for(customer, "(refunded)", 0)
+
+    staff.goto(inbox)
+    press(staff, "Approve", staff.locator("form", has_text="The spout leaks"))
+    wait_for(customer, "closed. We have refunded 24.00.")
+    staff.get_by_text("Reject…").click()
+    staff.get_by_role("button", name="Reject", exact=True).click()
+    wait_for(customer, "closed. We cannot refund this order.")
+    assert customer.locator("h2").all_inner_texts() == ["Teapot, 99.00 (refunded)", "Kettle, 39.50"]
+    staff.goto(f"{admin}/desk/order/")
+    assert staff.locator(".field-refunded_amount").all_inner_texts() == ["-", "24.00"]
+
+    # A deleted order takes its question out of the inbox.
+    ask(customer, "It whistles")
+    staff.goto(inbox)
+    eventually(lambda: staff.reload() and "It whistles" in staff.content(), patience=60)
+    staff.goto(f"{admin}/desk/order/2/delete/")
+    press(staff, "Yes")
+    staff.goto(inbox)
+    assert "It whistles" not in staff.content()
+
+    staff.goto(f"{admin}/auth/user/2/delete/")
+    press(staff, "Yes")
+    assert manage(desk, "shell", "--no-imports", "-c", WHAT_IS_LEFT).split() == ["0", "0"]

@@ -11,6 +11,8 @@ from websockets.sync.client import connect
 from tests.host.support import MANAGE, Member, append, manage, start
 from tests.support.server import Deployment
 
+pytestmark = pytest.mark.processes
+
 CHANNELS_AND_LAX_CORS = """
 INSTALLED_APPS += ["daphne", "channels"]
 AGENTSEEK["CONFIG"]["http"]["cors"] = {"allow_origins": ["*"], "allow_credentials": True}

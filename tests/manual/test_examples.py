@@ -10,7 +10,7 @@ from tests.manual.pages import ROOT, code_in, section, text_of
 from tests.support.server import Deployment
 from tests.support.services import program
 
-pytestmark = pytest.mark.xdist_group("examples")
+pytestmark = [pytest.mark.processes, pytest.mark.xdist_group("examples")]
 
 
 @pytest.fixture(scope="module")

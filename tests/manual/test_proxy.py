@@ -19,6 +19,8 @@ pytestmark = pytest.mark.xdist_group("proxy")
 
 ENDLESS = {"recursion_limit": 100_000}
 
+pytestmark = pytest.mark.processes
+
 
 class Nginx:
     def __init__(self, project):

@@ -1,3 +1,5 @@
+from contextlib import ExitStack
+from functools import cache
 from uuid import uuid4
 
 import psycopg
@@ -28,22 +30,25 @@ def with_pgvector(server_url):
 
 
 @pytest.fixture(scope="session")
-def open_store(request, tmp_path_factory):
-    """Gives an empty store on "sqlite", "postgres" or "pgvector". Each has one process."""
-    stores = {}
+def url_of(request):
+    """The tests share one Postgres database of each kind."""
+    makers = {"postgres": as_plain_role, "pgvector": with_pgvector}
+    return cache(lambda kind: makers[kind](request.getfixturevalue("postgres_server")))
 
-    def open_store(kind):
-        if kind not in stores:
-            make = {"postgres": as_plain_role, "pgvector": with_pgvector}.get(kind)
-            url = make and make(request.getfixturevalue("postgres_server"))
-            stores[kind] = ProjectStore(tmp_path_factory.mktemp("store"), url)
-        stores[kind].empty()
-        stores[kind].configure()
-        return stores[kind]
 
-    yield open_store
-    for store in stores.values():
-        store.close()
+@pytest.fixture
+def open_store(url_of, tmp_path):
+    """Gives an empty store on "sqlite", "postgres" or "pgvector"."""
+    with ExitStack() as stack:
+
+        def open_store(kind):
+            url = "" if kind == "sqlite" else url_of(kind)
+            store = stack.enter_context(ProjectStore(tmp_path, url))
+            store.configure()
+            store.empty()
+            return store
+
+        yield open_store
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

@@ -4,9 +4,12 @@ from datetime import date
 from uuid import UUID
 
 import pytest
+from django.db import transaction
 from langgraph.store.base import PutOp
+from langgraph.store.memory import InMemoryStore
 
-from tests.store.project import index_config, real_store
+from agentseek.store.store import delete_namespace, project_store
+from tests.store.project import index_config
 
 
 def keys(store, prefix=(), **query):
@@ -64,8 +67,7 @@ def test_what_cannot_be_ordered_against_the_operand_does_not_match(store):
         (PutOp(("n" * 1025,), "k", {}), "namespace: it must take"),
         (PutOp(("\ud800",), "k", {}), "surrogate"),
         (PutOp(("a.b",), "k", {}), "periods"),
-        (PutOp(("n",), "k", {"v": object()}), "value: it cannot be written as JSON"),
-        (PutOp(("n",), "k", [("a", 1)]), "value: expected a mapping"),
+        (PutOp(("n",), "k", {"v": object()}), "item 'k' in 'n': it cannot be written as JSON"),
         (PutOp(("n",), "k", {}, ttl=float("nan")), "ttl: expected a positive"),
     ],
 )
@@ -96,34 +98,26 @@ def test_deleting_a_namespace_takes_all_below_it_and_spares_its_neighbours(store
     for label in ("ann", "anna", "Ann"):
         store.put((label,), label, {})
 
-    assert store.call("delete_namespace", ("ann",)) == 601
+    assert delete_namespace(("ann",)) == 601
 
     assert keys(store) == ["Ann", "anna"]
     assert store.count("embedding") == 2
     with pytest.raises(ValueError, match="whole store"):
-        store.call("delete_namespace", ())
-
-
-def delete_and_roll_back():
-    from django.db import transaction
-
-    from agentseek.store.store import delete_namespace
-
-    with transaction.atomic():
-        count = delete_namespace(("ann",))
-        transaction.set_rollback(True)
-    return count
+        delete_namespace(())
 
 
 def test_deleting_a_namespace_is_part_of_the_callers_transaction(store):
     store.put(("ann",), "k", {})
 
-    assert store.run(delete_and_roll_back) == 1
+    with transaction.atomic():
+        assert delete_namespace(("ann",)) == 1
+        transaction.set_rollback(True)
+
     assert keys(store) == ["k"]
 
 
 def contend():
-    store = copy.deepcopy(real_store())
+    store = copy.deepcopy(project_store())
 
     def work(turn):
         values = {n: None if (n + turn) % 3 == 0 else {"turn": turn} for n in range(6)}
@@ -135,10 +129,25 @@ def contend():
         list(pool.map(work, range(36)))
 
 
+@pytest.mark.slow
 def test_concurrent_batches_on_the_same_items_leave_one_vector_for_each(store):
     store.configure(index=index_config())
 
-    store.run(contend)
+    contend()
 
     assert store.count("item") == store.count("embedding") > 0
     assert all(item.score is not None for item in store.search((), query="turn"))
+
+
+@pytest.mark.parametrize("value", ["text", 5, [["a", 1]], [1, 2]])
+def test_a_value_that_is_no_mapping_is_taken_if_langgraphs_own_store_takes_it(store, value):
+    reference = InMemoryStore()
+    try:
+        reference.put(("n",), "k", value)
+    except (TypeError, ValueError):
+        with pytest.raises(ValueError, match="store item 'k' in 'n': expected a mapping"):
+            store.put(("n",), "k", value)
+    else:
+        store.put(("n",), "k", value)
+        assert store.get(("n",), "k").value == reference.get(("n",), "k").value
+        assert keys(store, filter={"b": 1}) == []

@@ -67,6 +67,7 @@ def contents(items):
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_random_operations_agree_with_the_in_memory_store(store, seed):
     dice, model, names, values, hits = Dice(seed), InMemoryStore(), [], [], 0
     for _ in range(4):

@@ -1,13 +1,13 @@
 """The `/store` routes, through the SDK, on a project whose handler scopes by user."""
 
 import json
-from pathlib import Path
 from uuid import uuid4
 
 import httpx
 import pytest
 
-from tests.support.server import Deployment
+from agentseek.store.models import items
+from tests.support.in_process import InProcess
 from tests.support.services import eventually
 
 ITEM = {"namespace": ["notes"], "key": "k", "value": {}}
@@ -21,9 +21,9 @@ OPERATIONS = {
 
 
 @pytest.fixture(scope="module")
-def server(mode, services_for, tmp_path_factory):
-    project = Path(__file__).parent / "projects" / "memory"
-    with Deployment(tmp_path_factory.mktemp("memory"), project, **services_for(mode)) as deployment:
+def server(database, services_for, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("memory")
+    with InProcess(folder, "memory", **services_for(database)) as deployment:
         yield deployment.start()
 
 
@@ -80,6 +80,7 @@ def test_an_item_is_put_read_found_listed_and_deleted(user):
     assert ann.store.get_item(home[1:], "a/b c&d") is None
 
 
+@pytest.mark.slow
 def test_one_user_can_neither_see_nor_change_anothers_items(user):
     ann = user()
     ann.store.put_item(["notes"], "k", {"text": "tea"})
@@ -160,8 +161,7 @@ def test_an_item_expires_after_its_ttl_and_the_server_sweeps_it(server, user):
     ann.store.put_item(["notes"], "lasting", {}, ttl=60)
 
     eventually(lambda: keys(ann, refresh_ttl=False), ["lasting"])
-    count = "from agentseek.store.models import items; print(items().expired().count())"
-    eventually(lambda: server.shell(count), "0")
+    eventually(lambda: items().expired().count(), 0)
 
 
 def test_awkward_items_are_kept_exactly(user):

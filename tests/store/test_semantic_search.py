@@ -1,12 +1,16 @@
+import asyncio
 import random
 
 import pytest
 from langgraph.store.base import PutOp, SearchOp
 from langgraph.store.memory import InMemoryStore
 
+from agentseek.core.db.bridge import atomic, bridge
+from agentseek.core.db.sql import execute
 from agentseek.core.errors import ConfigError, RequestError
+from agentseek.store.store import project_store
 from tests.store.embedders import by_words
-from tests.store.project import index_config, real_store
+from tests.store.project import index_config
 
 HERE = ("notes",)
 WORDS = [f"word{n}" for n in range(300)]
@@ -16,12 +20,12 @@ WORDS = [f"word{n}" for n in range(300)]
 def store(request, open_store):
     store = open_store(request.param)
     store.configure(index=index_config(fields=["text", "tags[*]"]))
-    assert store.run(has_index) == (request.param == "pgvector")
+    assert has_index() == (request.param == "pgvector")
     return store
 
 
 def has_index():
-    pgvector = real_store().pgvector
+    pgvector = project_store().pgvector
     return bool(pgvector and pgvector.has_index)
 
 
@@ -65,19 +69,18 @@ def test_pages_rank_by_an_items_best_field_as_in_the_in_memory_store(store):
 
 def count_index_scans(op):
     """How often a search reads the HNSW index, by the counters of its own transaction."""
-    from agentseek.core.db.bridge import atomic, bridge
-    from agentseek.core.db.sql import execute
 
     def work():
         scans = "SELECT pg_stat_get_xact_numscans('agentseek_store_hnsw_16'::regclass)"
         with atomic():
             before = execute("default", scans)[0][0]
-            real_store().batch([op])
+            project_store().batch([op])
             return execute("default", scans)[0][0] - before
 
     return bridge().call(work)
 
 
+@pytest.mark.processes
 def test_a_large_store_uses_the_index_and_still_fills_every_page(open_store):
     store = open_store("pgvector")
     store.configure(index=index_config(fields=["text"]))
@@ -98,7 +101,7 @@ def test_a_large_store_uses_the_index_and_still_fills_every_page(open_store):
         SearchOp(("home", "7"), query="away"),
     ]
     assert_ranks_as_in_memory(store, puts, searches)
-    assert [store.run(count_index_scans, searches[n]) for n in (0, -1)] == [1, 0]
+    assert [count_index_scans(searches[n]) for n in (0, -1)] == [1, 0]
 
 
 def test_a_put_chooses_its_fields_and_replaces_the_old_vectors(store):
@@ -129,24 +132,24 @@ def test_items_without_a_usable_vector_come_last_and_are_paged_too(store):
 
 
 def test_a_model_too_wide_for_a_full_precision_index_works(store):
-    had_index = store.run(has_index)
+    had_index = has_index()
     store.configure(index=index_config("wide", 3072, fields=["text"]))
     for drink in ("tea", "coffee"):
         store.put(HERE, drink, {"text": drink})
 
     assert scores(store, "tea", limit=1) == [("tea", 1)]
-    assert store.run(has_index) == had_index
+    assert has_index() == had_index
 
 
-async def test_an_async_function_serves_sync_and_async_callers_on_one_loop(open_store):
+def test_an_async_function_serves_sync_and_async_callers_on_one_loop(open_store):
     store = open_store("sqlite")
     store.configure(index=index_config("bound_to_a_loop", fields=["text"]))
 
     store.put(HERE, "sync", {"text": "tea"})
-    await store.aput(HERE, "async", {"text": "coffee"})
+    asyncio.run(store.aput(HERE, "async", {"text": "coffee"}))
 
     assert scores(store, "coffee", limit=1) == [("async", 1)]
-    assert (await store.asearch(HERE, query="tea"))[0].key == "sync"
+    assert asyncio.run(store.asearch(HERE, query="tea"))[0].key == "sync"
 
 
 def test_an_embeddings_object_embeds_queries_in_its_own_way(open_store):

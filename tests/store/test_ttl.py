@@ -1,5 +1,6 @@
 import pytest
 
+from agentseek.store.store import sweep_expired
 from tests.store.project import index_config
 
 HERE = ("notes",)
@@ -69,7 +70,7 @@ def test_sweeping_deletes_expired_items_and_their_vectors_a_batch_at_a_time(stor
         store.put(HERE, key, {}, ttl=ttl)
     store.wait(2)
 
-    assert [store.call("sweep_expired", 3) for _ in range(3)] == [3, 2, 0]
+    assert [sweep_expired(3) for _ in range(3)] == [3, 2, 0]
 
     assert alive(store) == ["f", "g"]
     assert store.count("item") == store.count("embedding") == 2

@@ -12,13 +12,15 @@ import sys
 
 forks = multiprocessing.get_context("forkserver")
 forks.set_forkserver_preload(["tests.support.libraries", __name__])
+# Taken now, since an in-process server later adds its project's folder.
+_PATH = [*sys.path]
 
 
 class Fork(forks.Process):
     """`python [-P] -m module`, `python -c code` or `python script`, with the look of a `Popen`."""
 
     def __init__(self, arguments, folder, environment, log_file):
-        super().__init__(target=_run, args=(arguments, folder, environment, log_file))
+        super().__init__(target=_run, args=(arguments, folder, environment, log_file, _PATH))
         self.start()
 
     def poll(self):
@@ -35,7 +37,7 @@ class Fork(forks.Process):
             os.kill(self.pid, number)
 
 
-def _run(arguments, folder, environment, log_file):
+def _run(arguments, folder, environment, log_file, path):
     os.setsid()
     os.chdir(folder)
     os.environ.clear()
@@ -43,7 +45,7 @@ def _run(arguments, folder, environment, log_file):
     with log_file.open("ab") as output:
         os.dup2(output.fileno(), 1)
         os.dup2(output.fileno(), 2)
-    sys.path[:0] = filter(None, environment.get("PYTHONPATH", "").split(os.pathsep))
+    sys.path[:] = [*filter(None, environment.get("PYTHONPATH", "").split(os.pathsep)), *path]
     if arguments[0] == "-P":
         del arguments[0]
     else:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -11,21 +12,30 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile
 
 import httpx
-from langgraph_sdk import get_client, get_sync_client
+from langgraph_sdk import get_client
+from langgraph_sdk.client import SyncLangGraphClient
 
-from agentseek.core.config import VARIABLES
+from agentseek.core.config import VARIABLES as OUR_VARIABLES
+from agentseek.core.licensed import VARIABLES as LICENSED_VARIABLES
 from tests.support.forking import Fork
 from tests.support.services import eventually, free_port
 
 PROJECTS = Path(__file__).parents[1] / "projects"
 COMMAND = [sys.executable, "-P", "-m", "agentseek"]
+VARIABLES = {*OUR_VARIABLES, *LICENSED_VARIABLES}
+_FOREIGN = re.compile(r"AGENTSEEK_(?!TEST_)|DJANGO_|LANGSMITH_|LANGCHAIN_|LANGGRAPH_|OTEL_")
+# Taken now, since an in-process server later adds its own variables to this process.
+_ENVIRONMENT = {k: v for k, v in os.environ.items() if k not in VARIABLES and not _FOREIGN.match(k)}
 
 
 def clean_environment(**variables):
     """The tests' own environment, without whatever would configure a server or trace it."""
-    foreign = ("AGENTSEEK_", "DJANGO_", "LANGSMITH_", "LANGCHAIN_", "LANGGRAPH_")
-    kept = {k: v for k, v in os.environ.items() if k not in VARIABLES and not k.startswith(foreign)}
-    return kept | {name: str(value) for name, value in variables.items()}
+    return _ENVIRONMENT | {name: str(value) for name, value in variables.items()}
+
+
+def _transport(**options):
+    # The servers speak plain HTTP, and loading certificates would cost more than most tests do.
+    return httpx.HTTPTransport(verify=False, **options)
 
 
 class Process:
@@ -95,6 +105,9 @@ class Deployment:
     def __init__(self, folder, project=None, config=None, files=None, forks=True, **variables):
         self.folder, self.processes, self.forks = Path(folder), [], forks
         self.environment = clean_environment(**variables)
+        if forks:
+            # A supervisor's processes are no forks, and so are slow to start.
+            self.environment.setdefault("WORKER_PROCESSES", "0")
         self.folder.mkdir(parents=True, exist_ok=True)
         if project:
             shutil.copytree(PROJECTS / project, self.folder, dirs_exist_ok=True)
@@ -165,10 +178,11 @@ class Deployment:
         return "\n".join(process.log() for process in self.processes)
 
     def client(self, **headers):
-        return get_sync_client(url=self.url, api_key=None, headers=headers, timeout=60)
+        return SyncLangGraphClient(self.http(transport=_transport(retries=5), **headers))
 
     def async_client(self, **headers):
         return get_client(url=self.url, api_key=None, headers=headers, timeout=60)
 
-    def http(self, **headers):
-        return httpx.Client(base_url=self.url, headers=headers, timeout=60)
+    def http(self, transport=None, **headers):
+        transport = transport or _transport()
+        return httpx.Client(base_url=self.url, headers=headers, timeout=60, transport=transport)

@@ -69,7 +69,8 @@ def scratch_folder():
 
 
 class Postgres:
-    def __init__(self):
+    def __init__(self, *options):
+        self.options = options
         self.bin, self.port, self.folder = postgres_bin(), free_port(), scratch_folder()
         self.url = f"postgresql://postgres@127.0.0.1:{self.port}"
         init = [self.bin / "initdb", "-D", self.folder, "-U", "postgres", "-A", "trust"]
@@ -79,7 +80,7 @@ class Postgres:
 
     def start(self):
         command = [self.bin / "postgres", "-D", self.folder, "-p", str(self.port), "-k", ""]
-        command += ["-h", "127.0.0.1", "-N", "300"]
+        command += ["-h", "127.0.0.1", "-N", "300", *self.options]
         self.process = subprocess.Popen(command, stderr=subprocess.DEVNULL, **unprivileged())
         eventually(self.is_up)
 

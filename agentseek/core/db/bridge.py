@@ -1,9 +1,9 @@
 """The one way from async code to the ORM: a few operating-system threads that own connections."""
 
 import asyncio
+import math
 import os
-import select
-import sqlite3
+import secrets
 import threading
 import time
 from collections import defaultdict
@@ -11,12 +11,17 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, partial
 from typing import Any, ParamSpec, TypeVar
 
-from django.db import DatabaseError, Error, InterfaceError, OperationalError, connections
+from django.db import Error, OperationalError, connections
 from django.db import transaction as django_transaction
+from django.db.backends.signals import connection_created
+from django.dispatch import receiver
 
+from agentseek.core.db.dialects import time_limits
+from agentseek.core.db.failures import is_blocked, is_hang, is_lock_timeout, is_transient
+from agentseek.core.encryption.waiting import KeyNeeds, KeyNotLoaded, loaded, mark_shared_thread
 from agentseek.core.options import options
 
 P = ParamSpec("P")
@@ -25,11 +30,14 @@ T = TypeVar("T")
 # Set inside a run: its graph would rather wait for the database than fail. A request gets a 503.
 waits_out_outages: ContextVar[bool] = ContextVar("waits_out_outages", default=False)
 RETRY_SECONDS = 0.25
-# A frozen process must not hold its row locks for longer than its lease.
-IDLE_LIMIT = "SET LOCAL idle_in_transaction_session_timeout = '8s'"
 
-# Connection lost, deadlock, disk or slots full, shut down, idle in a transaction, read-only.
-_PASSING_STATES = ("08", "40", "53100", "53300", "57P", "25P03", "25006")
+# How long a transaction keeps one of the bridge's few threads waiting for a lock.
+_LOCK_MILLISECONDS = 100
+
+# For each alias: when one of its connections last turned out to hang.
+_hung_at: defaultdict[str, float] = defaultdict(lambda: -math.inf)
+# `bridge` is set on a bridge's threads, and `lock_limit` while their work can be tried again.
+_this_thread = threading.local()
 # Reentrant, because a commit hook runs under the lock and may write too.
 _sqlite_locks: "defaultdict[str, threading.RLock]" = defaultdict(threading.RLock)
 
@@ -41,28 +49,47 @@ class Bridge:
         self.alias = alias
         self._width = width
         self._executor = ThreadPoolExecutor(width, thread_name_prefix=f"agentseek-{name}")
-        self._local = threading.local()
         self._pid: int | None = None
 
     async def run(self, work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         while True:
+            needs, call = KeyNeeds(), partial(work, *args, **kwargs)
             try:
-                return await asyncio.wrap_future(self.submit(work, *args, **kwargs))
+                result = await asyncio.wrap_future(self._try(partial(needs.run, call)))
+                if needs.loads:
+                    await loaded(needs.loads)
+                return result
+            except KeyNotLoaded as missing:
+                await loaded([missing.loading])
+                continue
             except Error as error:
-                if not (waits_out_outages.get() and is_passing(error)):
+                if not _is_worth_retrying(error):
                     raise
             await asyncio.sleep(RETRY_SECONDS)
 
     def call(self, work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        if getattr(self._local, "busy", False):
+        if self in (getattr(_this_thread, "bridge", None), getattr(_this_thread, "inline", None)):
             return work(*args, **kwargs)
         while True:
+            needs, call = KeyNeeds(), partial(work, *args, **kwargs)
             try:
-                return self.submit(work, *args, **kwargs).result()
+                return self._try(partial(needs.run, call)).result()
+            except KeyNotLoaded as missing:
+                missing.loading.result()
+                continue
             except Error as error:
-                if not (waits_out_outages.get() and is_passing(error)):
+                if not _is_worth_retrying(error):
                     raise
             time.sleep(RETRY_SECONDS)
+
+    @contextmanager
+    def inline(self) -> Iterator[None]:
+        """Let the block's `call`s run on its own connection, and so in its transaction."""
+        _this_thread.inline = self
+        try:
+            yield
+        finally:
+            _this_thread.inline = None
 
     def submit(self, work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         pid = os.getpid()
@@ -74,6 +101,8 @@ class Bridge:
 
     def close(self) -> None:
         """Finish the queued work, then close each operating-system thread's connection."""
+        if self._pid is None:
+            return
         everyone = threading.Barrier(self._width)
 
         def disconnect() -> None:
@@ -84,32 +113,91 @@ class Bridge:
             self._executor.submit(disconnect)
         self._executor.shutdown()
 
+    def _try(self, work: Callable[[], T]) -> Future[T]:
+        submitted_at = time.monotonic()
+
+        def unless_hanging() -> T:
+            # Or the work that has queued up behind a hang would each wait as long again.
+            if submitted_at < _hung_at[self.alias]:
+                raise OperationalError("The database does not answer.")
+            _this_thread.lock_limit = _LOCK_MILLISECONDS
+            try:
+                return work()
+            finally:
+                _this_thread.lock_limit = None
+
+        return self.submit(unless_hanging)
+
     def _guarded(self, work: Callable[[], T]) -> T:
-        local, connection = self._local, connections[self.alias]
-        if connection.vendor == "postgresql" and _was_dropped(connection.connection):
+        connection = connections[self.alias]
+        if getattr(_this_thread, "bridge", None) is None:
+            _this_thread.bridge = self
+            mark_shared_thread()
+            _give_own_settings(connection)
+        if connection.vendor == "postgresql" and _is_stale(connection):
             drop_connection(self.alias)
-        local.busy = True
         try:
             return work()
         except Error as error:
-            if is_passing(error):
-                drop_connection(self.alias)
+            recover_from(error, self.alias)
             raise
         finally:
-            local.busy = False
             connection.queries_log.clear()
             # A host project's pool is shared with its views, so we only borrow from it.
             if getattr(connection, "pool", None):
                 connection.close()
 
 
-def _was_dropped(connection: Any) -> bool:
-    """An idle connection has something to read only if the server has said goodbye."""
-    if connection is None or connection.closed:
-        return connection is not None
-    poll = select.poll()
-    poll.register(connection.fileno(), select.POLLIN)
-    return bool(poll.poll(0))
+def is_on_a_bridge() -> bool:
+    """Whether this operating-system thread, and so its connection, is one of ours."""
+    return hasattr(_this_thread, "bridge")
+
+
+def _is_worth_retrying(error: Error) -> bool:
+    return is_lock_timeout(error) or (waits_out_outages.get() and is_transient(error))
+
+
+def _give_own_settings(connection: Any) -> None:
+    """A name by which `silence` finds the connection, and a timeout even if the host has none."""
+    given = connection.settings_dict["OPTIONS"]
+    if connection.vendor == "postgresql" and not given.get("pool"):
+        name = f"{given.get('application_name', 'agentseek')[:50]} {secrets.token_hex(4)}"
+        own = {"connect_timeout": 3, **given, "application_name": name}
+        connection.settings_dict = connection.settings_dict | {"OPTIONS": own}
+
+
+@receiver(connection_created)
+def _watch_connection(connection: Any, **_: Any) -> None:
+    """Only a bridge's own. The project's connections, and those of migrations, are left alone."""
+    if connection.vendor == "postgresql" and is_on_a_bridge():
+        # Imported here, so that a server on SQLite does not load psycopg.
+        from agentseek.core.compat.psycopg import watch_for_silence
+        from agentseek.core.db.silence import SilenceCheck
+
+        connection.agentseek_connected_at = time.monotonic()
+        check = SilenceCheck(connection.connection, connection.get_connection_params())
+        # A pool may lend the same connection to one of the project's views next.
+        watch_for_silence(connection.connection, lambda x: is_on_a_bridge() and check(x))
+
+
+def _is_stale(connection: Any) -> bool:
+    if connection.connection is None or connection.connection.closed:
+        return connection.connection is not None
+    # What has silenced one connection, such as a proxy, has probably silenced them all.
+    if connection.agentseek_connected_at < _hung_at[connection.alias]:
+        return True
+    from agentseek.core.db.silence import has_input
+
+    # An idle connection has something to read only if the server has said goodbye.
+    return has_input(connection.connection.fileno())
+
+
+def recover_from(error: BaseException, alias: str) -> None:
+    """On the thread that met the error: make sure that its next query gets a sound connection."""
+    if is_hang(error):
+        _hung_at[alias] = time.monotonic()
+    if is_transient(error) and not is_blocked(error):
+        drop_connection(alias)
 
 
 def drop_connection(alias: str) -> None:
@@ -117,19 +205,6 @@ def drop_connection(alias: str) -> None:
     if connections[alias].vendor != "sqlite":
         with suppress(Error):
             connections[alias].close()
-
-
-def is_passing(error: BaseException) -> bool:
-    """Whether the database failed for a reason of its own, so that the same work may yet pass."""
-    if not isinstance(error, DatabaseError | InterfaceError):
-        return False
-    cause = error.__cause__
-    if isinstance(cause, sqlite3.Error):
-        code = getattr(cause, "sqlite_errorcode", 0) & 0xFF
-        return code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_FULL)
-    if state := getattr(cause, "sqlstate", None):
-        return bool(state.startswith(_PASSING_STATES))
-    return isinstance(error, OperationalError | InterfaceError)
 
 
 @contextmanager
@@ -147,7 +222,7 @@ def atomic(alias: str | None = None) -> Iterator[None]:
     else:
         with django_transaction.atomic(alias):
             with connection.cursor() as cursor:
-                cursor.execute(IDLE_LIMIT)
+                cursor.execute(";".join(time_limits(getattr(_this_thread, "lock_limit", None))))
             yield
 
 

@@ -10,6 +10,7 @@ from django.db.backends.signals import connection_created
 from django.dispatch import receiver
 
 from agentseek.core.db.packing import pack, unpack
+from agentseek.core.db.sealed_fields import SealedField
 
 # django-stubs would take the values of a BinaryField for bytes.
 if TYPE_CHECKING:
@@ -18,14 +19,31 @@ else:
     _BinaryField = models.BinaryField
 
 
-class ExactJSONField(_BinaryField):
-    """JSON kept as bytes, so NUL, NaN, huge numbers and key order survive. Not searchable."""
+class ExactJSONField(SealedField, _BinaryField):
+    """JSON kept as bytes, so NUL, NaN, huge numbers and key order survive. Not searchable.
+
+    With `is_secret=False` it is never sealed, and must hold nothing that a user or a graph said.
+    Nor is `{}`, so that a query can ask for it, unless `seals_empty` is set.
+    """
+
+    def __init__(
+        self, *args: Any, is_secret: bool = True, seals_empty: bool = False, **kwargs: Any
+    ) -> None:
+        super().__init__(*args, **kwargs)
+        self.is_secret, self.seals_empty = is_secret, seals_empty
+
+    def to_bytes(self, value: Any) -> bytes:
+        return pack(json.dumps(value, separators=(",", ":")).encode())
+
+    def from_bytes(self, data: bytes) -> Any:
+        return json.loads(unpack(data))
+
+    def needs_sealing(self, value: Any) -> bool:
+        is_exempt = not self.is_secret or (value == {} and not self.seals_empty)
+        return not is_exempt and super().needs_sealing(value)
 
     def get_prep_value(self, value: Any) -> bytes | None:
-        return None if value is None else pack(json.dumps(value, separators=(",", ":")).encode())
-
-    def from_db_value(self, value: bytes | None, *_: Any) -> Any:
-        return None if value is None else json.loads(unpack(value))
+        return None if value is None else self.to_bytes(value)
 
     def get_default(self) -> Any:
         return self.default() if self.has_default() else None
@@ -40,9 +58,17 @@ class ExactJSONField(_BinaryField):
 class SearchableJSONField(models.JSONField):
     """JSON to filter on with `holds` and `has_pair`. Its keys and values are never syntax."""
 
+    def check_searchable(self, names: Any) -> None:
+        """Raise if a filter on these keys could not give a true answer."""
+
 
 class _JSONLookup(models.Lookup):
     prepare_rhs = False
+
+    def __init__(self, lhs: Any, rhs: Any) -> None:
+        super().__init__(lhs, rhs)
+        # `holds` is given an object, and `has_pair` a key and its value.
+        self.lhs.output_field.check_searchable(rhs if isinstance(rhs, dict) else rhs[:1])
 
     def as_sqlite(self, compiler: Any, connection: BaseDatabaseWrapper) -> tuple[str, list[Any]]:
         column, parameters = self.process_lhs(compiler, connection)

@@ -1,5 +1,6 @@
 """Applying migrations when several processes may start at once."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -8,6 +9,7 @@ from django.db import connections
 from django.db.migrations.executor import MigrationExecutor
 from filelock import FileLock
 
+from agentseek.core.db.dialects import try_advisory_lock
 from agentseek.core.project import is_standalone
 
 _ADVISORY_LOCK = int.from_bytes(b"agseek")
@@ -42,8 +44,10 @@ def migration_lock(alias: str) -> Iterator[None]:
     holder = connection.copy()
     try:
         holder.set_autocommit(False)
-        with holder.cursor() as cursor:
-            cursor.execute("SELECT pg_advisory_xact_lock(%s)", [_ADVISORY_LOCK])
+        # Not a waiting statement, since CREATE INDEX CONCURRENTLY would in turn wait for that.
+        while not try_advisory_lock(holder, _ADVISORY_LOCK):
+            holder.rollback()
+            time.sleep(0.1)
         yield
     finally:
         holder.rollback()

@@ -21,8 +21,13 @@ _codecs = _Codecs()
 
 def pack(data: bytes) -> bytes:
     if len(data) < _WORTH_COMPRESSING:
-        return _PLAIN + data
+        return as_packed(data)
     return _ZSTD + _codecs.compressor.compress(data)
+
+
+def as_packed(data: bytes) -> bytes:
+    """Without compressing, for bytes that stay in this process."""
+    return _PLAIN + data
 
 
 def unpack(packed: bytes | memoryview) -> bytes:

@@ -1,4 +1,4 @@
-"""Plain statements for the paths that run at every step, where compiling a QuerySet dominates."""
+"""Plain statements for a run's path. Unlike the ORM's, they can wait in a `pipeline`."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence, Sized
@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 from uuid import UUID
 
 from django.db import connections
-from django.db.models import Model
+from django.db.models import Model, QuerySet
 
-from agentseek.core.db.bundling import OnRows, Rows, current_bundle
+from agentseek.core.db.pipeline import OnRows, Rows, current_pipeline, pipeline_of
 
 M = TypeVar("M", bound=Model)
 Names = tuple[str, ...] | None
@@ -22,13 +22,13 @@ _MAX_PARAMETERS = 30_000
 def execute(alias: str, sql: str, parameters: Sequence[Any] = ()) -> Rows:
     """Run one statement and return its rows, if it has any."""
     connection = connections[alias]
-    if bundle := current_bundle(connection):
+    if pipeline := current_pipeline(connection):
         rows: Rows = []
         if sql.startswith(("INSERT", "UPDATE")) and "RETURNING" not in sql:
-            bundle.add(sql, parameters)
+            pipeline.add(sql, parameters)
         else:
-            bundle.add(sql, parameters, rows.extend)
-            bundle.send()
+            pipeline.add(sql, parameters, rows.extend)
+            pipeline.send()
         return rows
     with connection.cursor() as cursor:
         cursor.execute(sql, parameters)
@@ -37,28 +37,31 @@ def execute(alias: str, sql: str, parameters: Sequence[Any] = ()) -> Rows:
         return cursor.fetchall() if has_rows else []
 
 
+def read(alias: str, sql: str, parameters: Sequence[Any]) -> Rows:
+    """As `execute`, for a query so frequent that Postgres should keep its plan."""
+    connection = connections[alias]
+    if connection.vendor == "postgresql" and not connection.in_atomic_block:
+        return pipeline_of(connection).read(sql, parameters)
+    return execute(alias, sql, parameters)
+
+
 def defer(alias: str, sql: str, parameters: Sequence[Any], then: OnRows | None = None) -> None:
     """As `execute`, but it may travel with the next query or with the commit.
 
     So `then`, which gets its rows, must neither query nor refuse anything.
     """
-    if bundle := current_bundle(connections[alias]):
-        bundle.add(sql, parameters, then)
+    if pipeline := current_pipeline(connections[alias]):
+        pipeline.add(sql, parameters, then)
         return
     rows = execute(alias, sql, parameters)
     if then:
         then(rows)
 
 
-def catch_up(alias: str) -> None:
+def flush(alias: str) -> None:
     """Send what has been deferred, unless a query has taken it along."""
-    if bundle := current_bundle(connections[alias]):
-        bundle.send()
-
-
-def fetch(alias: str, model: type[M], sql: str, parameters: Sequence[Any]) -> list[M]:
-    """The objects from a statement that selects or returns `columns(model)`."""
-    return [as_object(alias, model, row) for row in execute(alias, sql, parameters)]
+    if pipeline := current_pipeline(connections[alias]):
+        pipeline.send()
 
 
 def as_object(alias: str, model: type[M], row: Sequence[Any], only: Names = None) -> M:
@@ -74,21 +77,40 @@ def insert(
     table: str,
     columns: Sequence[str],
     rows: Sequence[Sequence[Any]],
-    on_conflict: str = "DO NOTHING",
+    replace_by: Sequence[str] = (),
+    reset: Sequence[str] = (),
 ) -> None:
-    """Insert rows whose values are already in the form that the driver takes."""
+    """Insert rows whose values are already in the form that the driver takes.
+
+    A row that exists is left alone. With `replace_by`, the columns of its key, it is replaced, and
+    the columns in `reset` get their defaults again.
+    """
     names = ", ".join(f'"{column}"' for column in columns)
-    _insert(alias, table, names, rows, f"ON CONFLICT {on_conflict}")
+    changed = [name for name in (*columns, *reset) if name not in replace_by]
+    changes = ", ".join(f'"{name}" = excluded."{name}"' for name in changed)
+    action = f"({', '.join(replace_by)}) DO UPDATE SET {changes}" if replace_by else "DO NOTHING"
+    _insert(alias, table, names, rows, f"ON CONFLICT {action}")
 
 
-def insert_objects(alias: str, objects: Sequence[Model], suffix: str = "") -> list[tuple[Any, ...]]:
+def insert_objects(alias: str, objects: Sequence[Model], skip_existing: bool = False) -> None:
     """As `bulk_create`, for objects of one model that have their primary keys."""
-    connection, model = connections[alias], type(objects[0])
-    fields = _fields(model, None)
-    rows = [[_prepared(f, getattr(x, f.attname), connection) for f in fields] for x in objects]
-    for one in objects:
-        one._state.adding, one._state.db = False, alias
-    return _insert(alias, model._meta.db_table, columns(model), rows, suffix)
+    _insert_objects(alias, objects, "ON CONFLICT DO NOTHING" if skip_existing else "")
+
+
+def insert_if_new(alias: str, one: Model) -> bool:
+    """Whether it was inserted, which `bulk_create` cannot say."""
+    return bool(_insert_objects(alias, [one], "ON CONFLICT DO NOTHING RETURNING 1"))
+
+
+def copy_rows(rows: QuerySet[Any], **changes: Any) -> None:
+    """Insert copies of the rows, in their order, without fetching them. The ORM cannot."""
+    meta = rows.model._meta
+    names = [field.column for field in meta.concrete_fields if field is not meta.auto_field]
+    values = rows.values_list(*(changes.get(name, name) for name in names))
+    select, parameters = values.query.get_compiler(rows.db).as_sql()
+    into = ", ".join(f'"{name}"' for name in names)
+    statement = f"INSERT INTO {meta.db_table} ({into}) {select} ON CONFLICT DO NOTHING"
+    execute(rows.db, statement, parameters)
 
 
 def update(
@@ -121,6 +143,12 @@ def locking(alias: str, clause: str) -> str:
     return clause if connections[alias].features.has_select_for_update else ""
 
 
+def lock_name(alias: str, name: str) -> None:
+    """Wait until no other transaction holds this name. SQLite has one writer at a time anyway."""
+    if connections[alias].vendor == "postgresql":
+        defer(alias, "SELECT pg_advisory_xact_lock(hashtextextended(%s, 0))", [name])
+
+
 def as_uuid(column: UUID | str) -> UUID:
     """SQLite gives a UUID as text."""
     return column if isinstance(column, UUID) else UUID(column)
@@ -136,6 +164,21 @@ def uuid_text(alias: str, column: str) -> str:
 
 def marks(values: Sized) -> str:
     return ", ".join(["%s"] * len(values))
+
+
+def among(alias: str, subquery: str) -> str:
+    """`IN`, as index probes. Postgres would make it a join, quadratic before its first ANALYZE."""
+    is_postgres = connections[alias].vendor == "postgresql"
+    return f"= ANY(ARRAY({subquery}))" if is_postgres else f"IN ({subquery})"
+
+
+def _insert_objects(alias: str, objects: Sequence[Model], suffix: str) -> Rows:
+    connection, model = connections[alias], type(objects[0])
+    fields = _fields(model, None)
+    rows = [[_prepared(f, f.pre_save(x, True), connection) for f in fields] for x in objects]
+    for one in objects:
+        one._state.adding, one._state.db = False, alias
+    return _insert(alias, model._meta.db_table, columns(model), rows, suffix)
 
 
 def _insert(

@@ -43,7 +43,18 @@ def database_settings(url: str, folder: Path = Path()) -> dict[str, Any]:
         raise ConfigError(f"The database URL is not one that AgentSeek can use: {expected}")
     defaults = {"connect_timeout": 3, "keepalives_idle": 10, "tcp_user_timeout": 30_000}
     return parsed | {
-        "OPTIONS": defaults | parsed.get("OPTIONS", {}),
+        "OPTIONS": defaults | _for_psycopg(parsed.get("OPTIONS", {})),
         # Behind PgBouncer in transaction mode, a cursor does not outlive its statement.
         "DISABLE_SERVER_SIDE_CURSORS": True,
     }
+
+
+def _for_psycopg(query: dict[str, Any]) -> dict[str, Any]:
+    """A URL that was written for asyncpg has other names for some options."""
+    # These two limit a cache of prepared statements, and we prepare none.
+    options = {name: x for name, x in query.items() if not name.endswith("statement_cache_size")}
+    if (mode := options.pop("ssl", None)) is not None:
+        mode = str(mode).lower()
+        meant = {"true": "require", "1": "require", "false": "disable", "0": "disable"}
+        options.setdefault("sslmode", meant.get(mode, mode))
+    return options

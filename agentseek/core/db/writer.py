@@ -1,26 +1,38 @@
-"""The ordered writer: whatever has queued up, for every run, commits in one transaction."""
+"""The ordered writer: whatever has queued up, for every run, commits in one transaction.
+
+On Postgres, an owner that would hold the others up is set aside. Its operations then go on, in
+order, on another connection, until it has none left. That happens to one that waits for a lock, and
+to one that writes something large.
+"""
 
 import asyncio
 import logging
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable
 from concurrent.futures import Future
 from functools import cache
 from typing import Any, ClassVar, Self, TypeVar
 
-from django.db import DatabaseError
+from django.db import DatabaseError, connections
 
-from agentseek.core.db.bridge import RETRY_SECONDS, Bridge, drop_connection, is_passing
-from agentseek.core.db.bundling import bundled
-from agentseek.core.db.pacing import Pace
+from agentseek.core.db.batching import BatchTimer
+from agentseek.core.db.bridge import RETRY_SECONDS, Bridge, recover_from
+from agentseek.core.db.dialects import time_limits
+from agentseek.core.db.failures import is_blocked, is_hang, is_transient
+from agentseek.core.db.pipeline import pipelined
 from agentseek.core.options import options
 
 logger = logging.getLogger("agentseek.writer")
 
 K = TypeVar("K")
 V = TypeVar("V")
+
+_LARGE_BYTES, _BATCH_BYTES = 512 * 1024, 2 * 1024 * 1024
+# How long the shared batch waits for a lock, and how long an owner that was set aside.
+_SHARED_LOCK_MILLISECONDS, _ASIDE_LOCK_MILLISECONDS = 50, 200
+_SLOWEST_BYTES_A_SECOND = 100_000
 
 
 class FenceLost(Exception):
@@ -42,14 +54,14 @@ class Fence:
         raise NotImplementedError
 
     @classmethod
-    def insist(cls, fences: list[Self]) -> bool:
+    def assert_held(cls, fences: list[Self]) -> bool:
         """Lock them all, or else make the transaction fail, without waiting to hear which.
 
         That spares a round trip. False means that it cannot be done, so `still_held` is asked.
         """
         return False
 
-    def broke(self, error: BaseException) -> None:
+    def fail(self, error: BaseException) -> None:
         """Called once, on the writer's operating-system thread."""
         self.error = error
 
@@ -66,6 +78,8 @@ class Operation:
     linger: float = 0.03
     # Whether whoever waits for it may be back at once with more, as a graph is after a step.
     is_step: ClassVar[bool] = False
+    # About how many bytes it sends to the database.
+    size = 0
     fence: Fence | None = None
     result: Any = None
     error: BaseException | None = None
@@ -76,7 +90,12 @@ class Operation:
         return self
 
     @property
-    def is_patient(self) -> bool:
+    def owner(self) -> Hashable:
+        """The operations of one owner commit in the order in which they were queued."""
+        return self.fence or self
+
+    @property
+    def waits_out_outages(self) -> bool:
         return self.fence is not None and self.fence.waits_out_outages
 
     @classmethod
@@ -89,25 +108,34 @@ class Operation:
 
 
 class Writer:
-    """Commits operations in the order they were queued. It takes one of the bridge's threads."""
+    """It takes one of the bridge's threads."""
 
     def __init__(self, bridge: Bridge) -> None:
         self.bridge = bridge
         self._queue: list[Operation] = []
         self._changed = threading.Condition(threading.Lock())
         self._is_scheduled = False
-        self._pace = Pace()
+        self._timer = BatchTimer()
+        # SQLite has one writer at a time, so nothing can pass anything there.
+        self._can_set_aside = connections[bridge.alias].vendor == "postgresql"
+        self._aside: dict[Hashable, list[Operation]] = {}
+        # One large upload at a time leaves room on the link for the small ones.
+        self._large = Bridge(bridge.alias, width=1, name="writer-large")
+        self._blocked = Bridge(bridge.alias, width=2, name="writer-blocked")
 
     def post(self, operation: Operation) -> None:
         """Queue it and return. A failure is told only to its fence."""
         with self._changed:
+            if self._aside and operation.owner in self._aside:
+                self._aside[operation.owner].append(operation)
+                return
             self._queue.append(operation)
-            due = self._pace.due
-            self._pace.add(operation.waiter is not None, time.monotonic() + operation.linger)
+            due = self._timer.due
+            self._timer.add(operation.waiter is not None, time.monotonic() + operation.linger)
             if not self._is_scheduled:
                 self.bridge.submit(self._write_batch)
                 self._is_scheduled = True
-            elif self._pace.due < due:
+            elif self._timer.due < due:
                 self._changed.notify()
 
     def write(self, operation: Operation) -> "asyncio.Future[Any]":
@@ -122,42 +150,89 @@ class Writer:
         self.post(operation)
         return future.result()
 
+    def close(self) -> None:
+        """Close its connections. Nothing may be queued."""
+        for each in (self._large, self._blocked, self.bridge):
+            each.close()
+
     def _write_batch(self) -> None:
         with self._changed:
-            while (seconds := self._pace.due - time.monotonic()) > 0:
+            while (seconds := self._timer.due - time.monotonic()) > 0:
                 self._changed.wait(seconds)
-            batch, self._queue = self._queue, []
-            self._pace.begin()
+            for large in [x for x in self._queue if x.size > _LARGE_BYTES and self._can_set_aside]:
+                self._set_aside(large.owner, [])
+            batch, self._queue = _split(self._queue)
+            self._timer.begin()
+            if self._queue:
+                self._timer.add(is_awaited=False, latest=0)
+        blocked: list[Operation] = []
         try:
-            self._commit(batch)
+            blocked = self._commit(batch, _SHARED_LOCK_MILLISECONDS)
         finally:
-            returning = sum(x.waiter is not None and x.is_step for x in batch)
+            done = [operation for operation in batch if operation not in blocked]
+            returning = sum(x.waiter is not None and x.is_step for x in done)
             with self._changed:
-                self._pace.end(time.monotonic(), returning)
+                for owner, operations in group_by(blocked, lambda x: x.owner).items():
+                    self._set_aside(owner, operations)
+                self._timer.end(time.monotonic(), returning)
                 self._is_scheduled = bool(self._queue)
                 if self._is_scheduled:
                     self.bridge.submit(self._write_batch)
-            _release(batch)
+            _release(done)
 
-    def _commit(self, batch: list[Operation]) -> None:
-        tries, is_hopeful = 0, True
+    def _set_aside(self, owner: Hashable, taken: list[Operation]) -> None:
+        """With `_changed` held. `taken` are those of its operations that have left the queue."""
+        if owner not in self._aside:
+            self._aside[owner] = taken + [x for x in self._queue if x.owner == owner]
+            self._queue = [x for x in self._queue if x.owner != owner]
+            self._schedule_aside(owner)
+
+    def _schedule_aside(self, owner: Hashable) -> None:
+        """At the back of the line, so that all that were set aside take turns."""
+        is_large = sum(x.size for x in _split(self._aside[owner])[0]) > _LARGE_BYTES
+        (self._large if is_large else self._blocked).submit(self._write_aside, owner)
+
+    def _write_aside(self, owner: Hashable) -> None:
+        with self._changed:
+            batch, self._aside[owner] = _split(self._aside[owner])
+        blocked: list[Operation] = []
+        try:
+            blocked = self._commit(batch, _ASIDE_LOCK_MILLISECONDS)
+        finally:
+            with self._changed:
+                self._aside[owner][:0] = blocked
+                if self._aside[owner]:
+                    self._schedule_aside(owner)
+                else:
+                    del self._aside[owner]
+            _release([operation for operation in batch if operation not in blocked])
+
+    def _commit(self, batch: list[Operation], lock_milliseconds: int) -> list[Operation]:
+        """Returns the operations that are blocked. Each other one has committed or failed."""
+        tries, is_optimistic = 0, True
         while batch:
+            upload_seconds = (
+                sum(x.size for x in batch) / _SLOWEST_BYTES_A_SECOND * min(tries + 1, 10)
+            )
             try:
-                kinds = self._transact(batch, is_hopeful)
+                kinds = self._transact(
+                    batch, is_optimistic, time_limits(lock_milliseconds, upload_seconds)
+                )
             except Exception as error:
-                if not is_passing(error):
-                    if is_hopeful and isinstance(error, DatabaseError):
-                        # Perhaps a fence has changed. The next try asks which.
-                        is_hopeful = False
+                if is_blocked(error):
+                    return self._find_blocked(batch, lock_milliseconds)
+                if not is_transient(error):
+                    if is_optimistic and isinstance(error, DatabaseError):
+                        # Perhaps a fence has changed, or a blob is gone. The next try asks.
+                        is_optimistic = False
                         continue
-                    self._isolate(batch, error)
-                    return
+                    return self._find_refused(batch, error, lock_milliseconds)
                 if not tries:
                     logger.warning("The database refused a commit; retrying: %s", error)
-                drop_connection(self.bridge.alias)
-                refused = [operation for operation in batch if not operation.is_patient]
-                if tries:
-                    refused += self._take_impatient()
+                recover_from(error, self.bridge.alias)
+                refused = [operation for operation in batch if not operation.waits_out_outages]
+                if tries or is_hang(error):
+                    refused += self._take_requests()
                 _fail(refused, error)
                 _release(refused)
                 if batch := [operation for operation in batch if operation.error is None]:
@@ -169,25 +244,26 @@ class Writer:
                         kind.committed(operations)
                     except Exception:
                         logger.exception("Announcing a commit failed")
-                return
+                break
+        return []
 
-    def _take_impatient(self) -> list[Operation]:
+    def _take_requests(self) -> list[Operation]:
         """In an outage, a request must not queue behind the runs that wait for its end."""
         with self._changed:
-            kinds = group_by(self._queue, lambda operation: operation.is_patient)
+            kinds = group_by(self._queue, lambda operation: operation.waits_out_outages)
             self._queue = kinds.get(True, [])
         return kinds.get(False, [])
 
     def _transact(
-        self, batch: list[Operation], is_hopeful: bool
+        self, batch: list[Operation], is_optimistic: bool, limits: list[str]
     ) -> list[tuple[type[Operation], list[Operation]]]:
         fences = {x.fence for x in batch if x.fence is not None and x.fence.error is None}
-        with bundled(self.bridge.alias):
+        with pipelined(self.bridge.alias, limits, may_expect=is_optimistic):
             for fence_kind, some in group_by(fences, lambda fence: fence.__class__).items():
-                if is_hopeful and fence_kind.insist(some):
+                if is_optimistic and fence_kind.assert_held(some):
                     continue
                 for lost in set(some).difference(fence_kind.still_held(some)):
-                    lost.broke(FenceLost())
+                    lost.fail(FenceLost())
             for operation in batch:
                 if operation.fence is not None and operation.error is None:
                     operation.error = operation.fence.error
@@ -197,14 +273,34 @@ class Writer:
                 kind.apply(self.bridge.alias, operations)
         return kinds
 
-    def _isolate(self, batch: list[Operation], error: Exception) -> None:
-        """One refused row aborts the whole transaction. Find its owner, and spare the others."""
-        owners = group_by(batch, lambda operation: operation.fence or operation)
+    def _find_blocked(self, batch: list[Operation], lock_milliseconds: int) -> list[Operation]:
+        """Commit the owners half by half, until only those are left that have to wait."""
+        owners = list(group_by(batch, lambda operation: operation.owner).values())
         if len(owners) == 1:
+            return batch
+        halves = owners[: len(owners) // 2], owners[len(owners) // 2 :]
+        parts = [[operation for some in half for operation in some] for half in halves]
+        return [x for part in parts for x in self._commit(part, lock_milliseconds)]
+
+    def _find_refused(
+        self, batch: list[Operation], error: Exception, lock_milliseconds: int
+    ) -> list[Operation]:
+        """One refused row aborts the whole transaction. Find whose it is, and spare the others."""
+        parts = group_by(batch, lambda operation: operation.fence or operation).values()
+        if len(parts) == 1:
             _fail(batch, error)
-            return
-        for operations in owners.values():
-            self._commit(operations)
+            return []
+        return [x for part in parts for x in self._commit(part, lock_milliseconds)]
+
+
+def _split(queue: list[Operation]) -> tuple[list[Operation], list[Operation]]:
+    """The next batch and the rest. A batch has at least one operation, however large."""
+    total = 0
+    for position, operation in enumerate(queue):
+        total += operation.size
+        if position and total > _BATCH_BYTES:
+            return queue[:position], queue[position:]
+    return queue, []
 
 
 def group_by(items: Iterable[V], key: Callable[[V], K]) -> dict[K, list[V]]:
@@ -218,7 +314,7 @@ def _fail(operations: Iterable[Operation], error: BaseException) -> None:
     for operation in operations:
         operation.error = error
         if operation.fence is not None and operation.fence.error is None:
-            operation.fence.broke(error)
+            operation.fence.fail(error)
 
 
 def _release(batch: list[Operation]) -> None:

@@ -14,29 +14,33 @@ class Command(check.Command):
         parser.add_argument(
             "--threads",
             action="store_true",
-            help="Also list the paused threads that the graphs could not resume, and fail if any.",
+            help="Also list paused threads whose graph has changed, and fail if any is at risk.",
         )
 
     def handle(self, *app_labels: Any, **options: Any) -> None:
         super().handle(*app_labels, **options)
         if options["threads"]:
-            from agentseek.startup import load_project
+            from agentseek.process.runtime import Runtime
+            from agentseek.process.startup import load_project
 
             try:
+                Runtime(serves=False)
                 load_project()
                 asyncio.run(self._check_threads())
             except (ConfigError, DatabaseError) as error:
                 raise CommandError(f"The threads cannot be checked: {error}") from None
 
     async def _check_threads(self) -> None:
-        from agentseek.stranded import obstacle, paused_threads
+        from runs.deploys.paused_threads import findings, paused_threads
 
-        paused = stranded = 0
+        paused = blocked = 0
         async for thread in paused_threads():
             paused += 1
-            if reason := await obstacle(thread):
-                stranded += 1
-                self.stdout.write(f"{thread.pk}: {reason}")
-        if stranded:
-            raise CommandError(f"{stranded} of {paused} paused threads could not be resumed.")
+            if found := await findings(thread):
+                blocked += any(one.is_serious for one in found)
+                self.stdout.write(f"{thread.pk}: {'; '.join(one.text for one in found)}")
+        if blocked:
+            raise CommandError(
+                f"{blocked} of {paused} paused threads could not be resumed as they are."
+            )
         self.stdout.write(f"All {paused} paused threads can be resumed.")

@@ -7,7 +7,7 @@ from django.core.management.base import CommandError
 from agentseek.core.authentication import trusts_studio
 from agentseek.core.project import is_standalone, project
 from agentseek.management.commands import serve
-from agentseek.reloading import CHILD_MARK, supervise
+from agentseek.process.reloader import CHILD_MARK, ImportedFiles, supervise
 
 logger = logging.getLogger("agentseek")
 
@@ -18,13 +18,16 @@ class Command(serve.Command):
     def handle(self, *args: Any, **options: Any) -> None:
         if not is_standalone():
             raise CommandError("Inside a Django project, use its `runserver`, or `serve`.")
-        if os.environ.pop(CHILD_MARK, None):
+        if supervisor := os.environ.pop(CHILD_MARK, None):
             is_loopback = options["host"] in (None, "localhost", "127.0.0.1", "::1")
             if project().auth.path and trusts_studio() and not is_loopback:
                 logger.warning(
                     "Anyone who can reach this port may skip authentication with Studio's header. "
                     "Set auth.disable_studio_auth, or use `serve`."
                 )
-            super().handle(*args, **options)
+            from agentseek.process.serve import serve as run
+
+            loaded = ImportedFiles(int(supervisor)).keep_written
+            run(options["host"], options["port"], options["migrates"], on_loaded=loaded)
         else:
             supervise()

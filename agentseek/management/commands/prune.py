@@ -9,6 +9,7 @@ from django.template.defaultfilters import filesizeformat, pluralize
 from django.utils import timezone
 
 from agentseek.core.db.migrate import pending_migrations
+from agentseek.core.encryption.records import check_keys
 from agentseek.core.options import options as agentseek_options
 from runs import retention
 
@@ -51,6 +52,7 @@ class Command(BaseCommand):
                 raise CommandError(
                     "The database needs migrations. Run the `migrate` command first."
                 )
+            check_keys()
             freed = retention.prune(
                 options["older_than"], options["keep_latest"], options["dry_run"]
             )

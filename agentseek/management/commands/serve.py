@@ -14,6 +14,6 @@ class Command(ProcessCommand):
         parser.add_argument("--host", help="default: $HOST or 0.0.0.0; 127.0.0.1 for dev")
 
     def handle(self, *args: Any, **options: Any) -> None:
-        from agentseek.serving import serve
+        from agentseek.process.serve import serve
 
         serve(options["host"], options["port"], options["migrates"])

@@ -20,32 +20,46 @@ document.addEventListener("submit", (event) => {
   }
 });
 
-// By their question's id and text, since a node's next question has the same id. They are kept while
-// out of sight too: a question goes away for as long as another run is in progress.
-const answerForms = new Map();
+// The second click of a double click may land on the same button, or on one of the next page.
+document.addEventListener("click", (event) => {
+  const button = event.target.closest("button");
+  if (event.detail > 1 && button?.type === "submit") event.preventDefault();
+  if (!button?.dataset.undo) return;
+  const field = button.form.elements[button.dataset.undo];
+  field.value = field.defaultValue;
+  field.dispatchEvent(new Event("input", { bubbles: true }));
+});
 
-function keepAnswerForms(region) {
-  for (const form of region.querySelectorAll("form.as-answer")) {
-    const key = form.elements.interrupt.value + form.textContent;
-    const kept = answerForms.get(key) ?? form;
-    answerForms.set(key, kept);
-    if (kept === form) continue;
-    kept.elements.revision.value = form.elements.revision.value;
-    form.replaceWith(kept);
-  }
-}
+// A form is not sent again while its answer is on the way. After a download none comes.
+const sentAt = new WeakMap();
+document.addEventListener("submit", (event) => {
+  const form = event.target;
+  if (form.id === "logout-form") sessionStorage.removeItem("agentseek-drafts");
+  if (event.defaultPrevented || form.method !== "post") return;
+  if (Date.now() - sentAt.get(form) < 5000) event.preventDefault();
+  else sentAt.set(form, Date.now());
+});
 
 function redraw(region, html) {
   const focused = document.activeElement;
-  keepAnswerForms(region);
+  const forms = new Map([...region.querySelectorAll("[data-draft]")].map((x) => [x.dataset.draft, x]));
   const opened = new Map([...region.querySelectorAll("details[id]")].map((x) => [x.id, x.open]));
   const scrolled = document.getElementById("as-chat")?.scrollTop;
   region.innerHTML = html;
-  keepAnswerForms(region);
-  focused?.focus({ preventScroll: true });
   for (const details of region.querySelectorAll("details[id]")) {
     details.open ||= opened.get(details.id) ?? false;
   }
+  // The same elements, so that the caret stays where it is.
+  for (const form of region.querySelectorAll("[data-draft]")) {
+    const kept = forms.get(form.dataset.draft);
+    if (!kept) continue;
+    for (const field of form.querySelectorAll("[type=hidden]")) {
+      kept.elements[field.name].value = field.value;
+    }
+    form.replaceWith(kept);
+  }
+  drafts.restore();
+  focused?.focus({ preventScroll: true });
   document.getElementById("as-chat")?.scrollTo(0, scrolled);
 }
 
@@ -57,19 +71,31 @@ function showDraft(draft) {
   bubble.lastElementChild.textContent = bubble.hidden ? "" : draft.text;
 }
 
+function whyStale(response) {
+  if (response?.redirected) return "You have been signed out. Reload the page to sign in again.";
+  if (response?.status === 403) return "You may no longer see this.";
+  if (response?.status === 404) return "This has been deleted.";
+  return "The server does not answer. The page keeps trying.";
+}
+
 // Short polls, not a stream: the server keeps only a few slots for the admin's requests.
 async function follow(region) {
   const query = new URLSearchParams(location.search);
+  const banner = document.getElementById("as-stale");
+  query.set("tab", region.dataset.tab);
   for (;;) {
     const isActive = region.querySelector(".as-heading :is(.as-busy, .as-running, .as-pending)");
-    await new Promise((resolve) => setTimeout(resolve, isActive ? 400 : 2000));
+    await new Promise((resolve) => setTimeout(resolve, isActive && banner.hidden ? 400 : 2000));
     if (document.hidden) continue;
     query.set("version", region.dataset.version);
     const response = await fetch(`${region.dataset.live}?${query}`).catch(() => null);
-    // Signed out, or the row is gone. Any other failure may be a restart.
-    if (response?.redirected || [403, 404].includes(response?.status)) return;
-    const news = response?.ok && (await response.json().catch(() => null));
-    if (!news) continue;
+    const news = response?.ok && !response.redirected && (await response.json().catch(() => null));
+    banner.hidden = !banner.classList.toggle("as-banner", !news);
+    if (!news) {
+      banner.querySelector("span").textContent = whyStale(response);
+      if ([403, 404].includes(response?.status)) return;
+      continue;
+    }
     if (news.html) redraw(region, news.html);
     region.dataset.version = news.version;
     showDraft(news.draft);

@@ -2,5 +2,21 @@ from django.contrib import admin
 
 from desk.models import Order, Ticket
 
-admin.site.register(Order, list_display=["item", "customer", "price", "is_refunded"])
-admin.site.register(Ticket, list_display=["order", "status"], readonly_fields=["thread"])
+
+@admin.register(Order)
+class OrderAdmin(admin.ModelAdmin):
+    list_display = ["item", "customer", "price", "refunded_amount"]
+    readonly_fields = ["is_refunded", "refunded_amount"]
+
+
+@admin.register(Ticket)
+class TicketAdmin(admin.ModelAdmin):
+    """A customer opens a ticket, and its runs change it."""
+
+    list_display = ["__str__", "order", "status"]
+
+    def has_add_permission(self, request):
+        return False
+
+    def has_change_permission(self, request, obj=None):
+        return False

@@ -5,7 +5,9 @@ from typing import TypedDict
 from langgraph.graph import END, START, StateGraph
 from langgraph.types import interrupt
 
-from desk.models import Order
+from agentseek import idempotency_key, once
+from desk import bank
+from desk.models import Order, Ticket
 
 ALREADY_REFUNDED = "This order has been refunded already."
 
@@ -13,6 +15,8 @@ ALREADY_REFUNDED = "This order has been refunded already."
 class State(TypedDict, total=False):
     order_id: int
     reason: str
+    order: str
+    amount: str
     reply: str
 
 
@@ -21,13 +25,24 @@ async def look_up(state, runtime):
     order = await own.filter(pk=state["order_id"]).afirst()
     if order is None:
         return {"reply": "You have no such order."}
-    return {"reply": ALREADY_REFUNDED if order.is_refunded else ""}
+    if order.is_refunded:
+        return {"reply": ALREADY_REFUNDED}
+    # `refund` starts again from its first line when staff answer, perhaps days later. What they
+    # approve is kept in the state, since the order may have changed by then.
+    return {"order": str(order), "amount": str(order.price), "reply": ""}
 
 
-def refund(state):
-    order = Order.objects.get(pk=state["order_id"])
+@once
+def mark_refunded(order_id, amount):
+    """After a crash this says True again, so that the node goes on to the bank."""
+    # A fork is new work, even to `once`.
+    unpaid = Order.objects.filter(pk=order_id, is_refunded=False)
+    return bool(unpaid.update(is_refunded=True, refunded_amount=amount))
+
+
+def refund(state, config):
     # The form in which LangChain's middleware asks. The admin shows it with a button for each.
-    request = {"name": "refund", "args": {"order": str(order), "amount": str(order.price)}}
+    request = {"name": "refund", "args": {"order": state["order"], "amount": state["amount"]}}
     answer = interrupt(
         {
             "action_requests": [request | {"description": state["reason"]}],
@@ -37,10 +52,15 @@ def refund(state):
     [decision] = answer["decisions"]
     if decision["type"] != "approve":
         return {"reply": decision.get("message") or "We cannot refund this order."}
-    # Another ticket may have been approved meanwhile, and a crash can make a node run twice.
-    if not Order.objects.filter(pk=order.pk, is_refunded=False).update(is_refunded=True):
+    # A copy of a thread has the same state and the same question, but no ticket.
+    ticket = Ticket.objects.filter(thread_id=config["configurable"]["thread_id"]).first()
+    if ticket is None:
+        return {"reply": "Nothing was refunded, because this thread has no ticket."}
+    if not mark_refunded(ticket.order_id, state["amount"]):
         return {"reply": ALREADY_REFUNDED}
-    return {"reply": f"We have refunded {order.price}."}
+    # No transaction of ours covers the bank. It knows a repeat by this key.
+    bank.send_money(ticket.order_id, state["amount"], idempotency_key=idempotency_key())
+    return {"reply": f"We have refunded {state['amount']}."}
 
 
 graph = (

@@ -1,23 +1,29 @@
 from django.conf import settings
-from django.db.models.signals import pre_delete
+from django.db.models.signals import post_delete, pre_delete
 from django.dispatch import receiver
 
-from agentseek import erase_user, run_ended, run_paused
+from agentseek import delete_thread, erase_user, run_ended, run_paused
 from desk.models import Ticket
 
 
 @receiver(run_paused)
 def mark_waiting(run, **kwargs):
-    Ticket.objects.filter(thread=run.thread).update(status="waiting for staff")
+    Ticket.objects.filter(thread_id=run.thread_id).update(status="waiting for staff")
 
 
 @receiver(run_ended)
 def close(run, **kwargs):
-    ticket = Ticket.objects.filter(thread=run.thread)
+    ticket = Ticket.objects.filter(thread_id=run.thread_id)
     if run.status == "success":
         ticket.update(status="closed", reply=run.thread.values["reply"])
     else:
         ticket.update(status="failed")
+
+
+@receiver(post_delete, sender=Ticket)
+def withdraw_question(instance, **kwargs):
+    """Otherwise staff would still be asked about a ticket, or an order, that is gone."""
+    delete_thread(instance.thread_id)
 
 
 @receiver(pre_delete, sender=settings.AUTH_USER_MODEL)

@@ -25,6 +25,7 @@ AGENTSEEK = {
     "CONFIG": {
         "graphs": {"support": "desk.agent:graph"},
         "auth": {"path": "desk.access:auth"},
+        "agentseek": {"on_stop": "keep"},
     },
 }
 

@@ -1,6 +1,7 @@
 """Replies, asks for approval, and shows a receipt."""
 
 from typing import Annotated
+from uuid import uuid4
 
 from agent.model import Shopkeeper
 from langchain_core.messages import AIMessage
@@ -22,9 +23,10 @@ def build(model):
     def order(state: State):
         if not interrupt({"question": f"Order {state['item']}?"}):
             return {"messages": [AIMessage("Nothing was ordered.")]}
-        # "receipt" is a key of the default export of ui.jsx.
-        push_ui_message("receipt", {"item": state["item"]})
-        return {"messages": [AIMessage("It is on its way.")]}
+        message = AIMessage("It is on its way.", id=str(uuid4()))
+        # "receipt" is a key of the default export of ui.jsx. The page shows it under `message`.
+        push_ui_message("receipt", {"item": state["item"]}, message=message)
+        return {"messages": [message]}
 
     return StateGraph(State).add_sequence([reply, order]).add_edge(START, "reply").compile()
 

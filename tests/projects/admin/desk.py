@@ -61,3 +61,4 @@ def desk(decisions, **options):
 
 support = desk(["approve", "edit", "reject"])
 support_per_call = desk(["approve", "reject"], interrupt_mode="per_call")
+support_per_call_with_edits = desk(["approve", "edit"], interrupt_mode="per_call")

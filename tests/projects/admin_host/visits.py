@@ -46,6 +46,13 @@ for site in ("backoffice", "operations"):
     assert "Copied to thread" in visit(f"{thread_page}do/copy/", {})
     assert "operator" in visit(f"{thread_page}history/").partition("change-history")[2]
 
+    playground = f"/{site}/agentseek/playground/{(talk := uuid4())}/"
+    visit(f"{playground}do/send/", {"mode": "message", "message": "Anyone there?"})
+    assert "Anyone there?" in visit(playground)
+    assert agentseek.Run.objects.get(thread=talk).spec.configurable["user_id"] == str(operator.pk)
+    visit(f"{playground}do/stop/", {})
+    agentseek.delete_thread(talk)
+
     if site == "backoffice" and os.environ["ALIAS"] == "default":
         ticket = Ticket.objects.create(thread_id=run.thread_id)
         assert "also delete tickets" in visit(f"{thread_page}delete/", {"post": "yes"})

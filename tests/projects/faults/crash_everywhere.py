@@ -10,12 +10,14 @@ from itertools import count
 from agentseek.core.access import SERVER
 from agentseek.core.db.bridge import db
 from agentseek.core.db.writer import Writer
-from agentseek.startup import prepare
+from agentseek.process.startup import prepare
 from runs import service
-from runs.execution.executor import Executor
-from runs.leases import WORKER_LOST, Lease, take_away
+from runs.lifecycle.fence import Lease
+from runs.lifecycle.requeue import requeue_lost
+from runs.lifecycle.retry_policy import WORKER_LOST
 from runs.models import Run
 from runs.schemas import RunCreate
+from runs.worker.executor import Executor
 from threads import service as threads
 from threads.schemas import HistoryQuery, ThreadCreate
 from threads.state import read_history, read_state
@@ -66,16 +68,16 @@ class Crasher:
 
     def commit_singly(self, writer, batch):
         for operation in batch:
-            commit(writer, [operation])
+            commit(writer, [operation], 0)
             lease = operation.fence
             if isinstance(lease, Lease) and lease.token == (self.run_id, 1):
                 self.countdown -= 1
                 if self.countdown == 0:
-                    take_away([lease.token], WORKER_LOST)
+                    requeue_lost([lease.token], WORKER_LOST)
 
 
 commit, crasher = Writer._commit, Crasher()
-Writer._commit = lambda writer, batch: crasher.commit_singly(writer, batch)
+Writer._commit = lambda writer, batch, _: crasher.commit_singly(writer, batch) or []
 
 
 async def run(executor, thread, graph, fields, crash_after=None):
@@ -88,7 +90,7 @@ async def run(executor, thread, graph, fields, crash_after=None):
         history = await read_history(SERVER, thread, HistoryQuery(limit=10))
         [past] = [state for state in history if state.next == ("b",)]
         fields = {"checkpoint_id": past.config["configurable"]["checkpoint_id"]}
-    draft = await service.draft(SERVER, thread.pk, RunCreate(assistant_id=graph, **fields))
+    draft = await service.submit(SERVER, thread.pk, RunCreate(assistant_id=graph, **fields))
     crasher.run_id, crasher.countdown = crash_after and draft.run_id, crash_after
     await service.create(draft)
     while (ended := await db(Run.objects.get, pk=draft.run_id)).is_active:

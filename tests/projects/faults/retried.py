@@ -3,7 +3,6 @@
 import operator
 from typing import Annotated
 
-from langgraph.channels.delta import DeltaChannel
 from langgraph.func import entrypoint, task
 from langgraph.graph import START, StateGraph
 from langgraph.types import interrupt
@@ -12,12 +11,6 @@ from typing_extensions import TypedDict
 
 class State(TypedDict, total=False):
     log: Annotated[list[str], operator.add]
-
-
-class DeltaState(TypedDict, total=False):
-    log: Annotated[
-        list[str], DeltaChannel(lambda old, writes: sum(writes, old), snapshot_frequency=4)
-    ]
 
 
 def says(name):
@@ -39,7 +32,6 @@ def line(*nodes, state=State):
 
 
 plain = line(says("a"), says("b"), says("c"))
-delta = line(says("a"), asks("b", "q1"), says("c"), state=DeltaState)
 questions = line(asks("first", "q1"), asks("second", "q2"), says("end"))
 twice = line(asks("both", "q1", "q2"), says("end"))
 parallel = StateGraph(State)

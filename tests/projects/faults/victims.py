@@ -1,6 +1,7 @@
 """Graphs to be caught in the middle. Each execution of a node leaves a line in a journal."""
 
 import asyncio
+import ctypes
 import operator
 import os
 import signal
@@ -21,6 +22,8 @@ class State(TypedDict, total=False):
     # This step waits until the file `<thread id>.open` exists.
     gate: int
     seconds: float
+    text: str
+    bytes: int
 
 
 def own_file(suffix):
@@ -54,6 +57,13 @@ async def blocking(state):
     return {"done": [0]}
 
 
+def hogging(state):
+    """As a long regular expression does, a call through `PyDLL` keeps the GIL."""
+    note(0)
+    ctypes.PyDLL(None).sleep(int(state["seconds"]))
+    return {"done": [0]}
+
+
 async def crashing(state):
     note(0)
     await asyncio.sleep(0.3)
@@ -73,8 +83,9 @@ async def ignoring(state):
 
 
 async def flooding(state):
+    half = state.get("bytes", 100_000) // 2
     for number in range(state["steps"]):
-        get_stream_writer()({"number": number, "noise": os.urandom(50_000).hex()})
+        get_stream_writer()({"number": number, "noise": os.urandom(half).hex()})
         await asyncio.sleep(0)
     return {"done": [0]}
 
@@ -86,7 +97,7 @@ def alone(node):
 count = alone(step).add_conditional_edges(
     "work", lambda state: "work" if len(state["done"]) < state["steps"] else END
 )
-block, crash, stubborn, flood = map(alone, (blocking, crashing, ignoring, flooding))
+block, crash, stubborn, flood, hog = map(alone, (blocking, crashing, ignoring, flooding, hogging))
 exit_async, exit_sync = alone(exiting), alone(lambda state: sys.exit(3))
 
 

@@ -8,7 +8,7 @@ from typing import Annotated
 
 from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
 from langchain_core.tools import tool
-from langgraph.channels.delta import DeltaChannel
+from langgraph import channels
 from langgraph.config import get_stream_writer
 from langgraph.func import entrypoint, task
 from langgraph.graph import START, MessagesState, StateGraph
@@ -105,8 +105,10 @@ def extend(log, writes):
     return [*log, *(entry for write in writes for entry in write)]
 
 
-class Deltas(TypedDict):
-    log: Annotated[list, DeltaChannel(extend, snapshot_frequency=5)]
+class Deltas(Log):
+    # On a LangGraph without this channel, the graph has an ordinary list.
+    if hasattr(channels, "DeltaChannel"):
+        log: Annotated[list, channels.DeltaChannel(extend, snapshot_frequency=5)]
 
 
 delta = chain(Deltas, one, two).compile()

@@ -24,7 +24,7 @@ one_node_asks_twice = chain(Log, insist).compile()
 both_ask = chain(Log, pay).add_node(ship).add_edge(START, "ship").compile()
 
 
-class Draft(TypedDict, total=False):
+class Submission(TypedDict, total=False):
     text: str
 
 
@@ -37,10 +37,10 @@ def review(state):
 
 
 def around(child):
-    return StateGraph(Draft).add_node("child", child).add_edge(START, "child").compile()
+    return StateGraph(Submission).add_node("child", child).add_edge(START, "child").compile()
 
 
-editor = chain(Draft, write, review).compile()
+editor = chain(Submission, write, review).compile()
 nested = around(editor)
 deep = around(nested)
 
@@ -58,4 +58,4 @@ def call_editor(state):
     return editor.invoke(state)
 
 
-sync_parent = chain(Draft, call_editor).compile()
+sync_parent = chain(Submission, call_editor).compile()

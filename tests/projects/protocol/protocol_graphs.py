@@ -166,3 +166,26 @@ def confirm(number):
 @entrypoint()
 def functional(number):
     return number * confirm(number).result()
+
+
+class Relay(StreamTransformer):
+    """Passes the `progress` events that nodes write on to a channel of that name."""
+
+    required_stream_modes = ("custom",)
+
+    def init(self):
+        self.channel = StreamChannel("progress")
+        return {"progress": self.channel}
+
+    def process(self, event):
+        if event["method"] == "custom":
+            self.channel.push(event["params"]["data"]["percent"])
+        return True
+
+
+relayed = line(
+    Log,
+    ("work", lambda state: get_stream_writer()({"name": "progress", "percent": 50})),
+    transformers=[Relay],
+)
+asking = line(Log, ("ask", lambda state: {"log": [interrupt("How much?")]}))

@@ -6,13 +6,19 @@ from django.core.management.base import BaseCommand, CommandError, CommandParser
 from django.template.defaultfilters import filesizeformat
 
 from agentseek.core.db.migrate import migrate
+from agentseek.core.encryption.records import check_keys
 from agentseek.core.errors import NotFound
 from agentseek.core.options import options
 from agentseek.core.project import project
 from assistants.graphs import check_graph_id, graphs
 from assistants.models import Assistant
 from checkpoints.official import OfficialDatabase, SourceError, open_official
-from threads.importing import Importer, Outcome, Report, new_thread_id
+from threads.importer import Importer, Outcome, Report, new_thread_id
+
+
+def _aes_keys() -> list[bytes]:
+    key, fallbacks = options().langgraph_aes_key, options().langgraph_aes_fallback_keys
+    return [key, *fallbacks] if key else fallbacks
 
 
 class Command(BaseCommand):
@@ -26,10 +32,11 @@ class Command(BaseCommand):
     def handle(self, *, source: str, graph: str, dry_run: bool, **_: Any) -> None:
         try:
             check_graph_id(graph)
-            with open_official(source, project().checkpointer.serde) as official:
+            with open_official(source, project().checkpointer.serde, _aes_keys()) as official:
                 graphs()
                 if not dry_run:
                     migrate(options().database)
+                    check_keys()
                     # A factory may need its context to read the threads.
                     Assistant.objects.add_default(graph)
                 reports = self._bring_all(official, graph, dry_run)

@@ -1,0 +1,102 @@
+"""A thread as the playground shows it: each thing that the operator sent, and what came of it."""
+
+from dataclasses import dataclass, field
+from datetime import timedelta
+from typing import Any
+
+from agentseek.console.chat import Turn
+from agentseek.console.markup import clipped, duration, tree
+from agentseek.console.money import usage_facts
+from agentseek.console.playground.markdown import as_html
+from agentseek.console.playground.session import TURN
+from agentseek.console.redaction import redacted
+from runs.models import Run
+from runs.streaming.messages import MessageReader
+from runs.usage import Usage
+from threads.messages import text_of
+
+# How far back in the log the tokens of a running step are looked for.
+_FRAMES = 20_000
+
+
+@dataclass
+class Bubble:
+    turn: Turn
+
+    @property
+    def html(self) -> str:
+        return as_html(self.turn.text)
+
+    @property
+    def whole_text(self) -> str:
+        return text_of(self.turn.message)
+
+
+@dataclass
+class Exchange:
+    id: str
+    # The run that the operator's input started, then those of answers and retries.
+    runs: list[Run] = field(default_factory=list)
+    bubbles: list[Bubble] = field(default_factory=list)
+    # The input, if it is not among the messages.
+    given: str = ""
+    is_editable: bool = False
+
+    @property
+    def last_run(self) -> Run | None:
+        return self.runs[-1] if self.runs else None
+
+    @property
+    def failure(self) -> dict[str, Any] | None:
+        return redacted(self.last_run and self.last_run.failure)
+
+    @property
+    def took(self) -> str:
+        """Without the waits for an answer."""
+        spans = [x.ended_at - x.started_at for x in self.runs if x.started_at and x.ended_at]
+        return duration(sum(spans, timedelta()))
+
+    @property
+    def usage(self) -> dict[str, str]:
+        return usage_facts(sum((run.spent for run in self.runs), Usage()))
+
+
+def exchanges_of(turns: list[Turn], runs: list[Run], saved_by: str | None) -> list[Exchange]:
+    """`runs` are oldest first. `saved_by` is the id of the run that saved the state."""
+    by_turn: dict[str, list[Run]] = {}
+    for run in runs:
+        by_turn.setdefault(str(run.metadata.get(TURN, run.pk)), []).append(run)
+    if not turns:
+        return [_unsaved(key, own) for key, own in by_turn.items()]
+    found = [Exchange("earlier")]
+    for turn in turns:
+        if (key := str(turn.message.get("id"))) in by_turn:
+            found.append(Exchange(key, by_turn[key], is_editable=True))
+        found[-1].bubbles.append(Bubble(turn))
+    key, newest = list(by_turn.items())[-1] if by_turn else ("", [])
+    if newest and all(exchange.id != key for exchange in found):
+        is_saved = any(str(run.pk) == saved_by for run in newest)
+        found.append(Exchange(key, newest) if is_saved else _unsaved(key, newest))
+    return [exchange for exchange in found if exchange.runs or exchange.bubbles]
+
+
+def drafts_of(run: Run) -> list[dict[str, Any]]:
+    """The messages that models have written in the step that is running."""
+    return [
+        {
+            "id": message.id,
+            "html": as_html(clipped(redacted(message.text))),
+            "calls": [call.name for call in message.tool_calls.values()],
+            "inside": "" if message.is_reply else " / ".join(message.nodes),
+        }
+        for message in MessageReader.of_last_step(run, _FRAMES).messages.values()
+        if message.role == "ai" and (message.text or message.tool_calls)
+    ]
+
+
+def _unsaved(key: str, runs: list[Run]) -> Exchange:
+    """One whose input is no message of the state: not yet, or because the graph has none."""
+    match given := runs[0].spec.input:
+        case {"messages": [{"id": message_id} as message]} if message_id == key:
+            return Exchange(key, runs, [Bubble(Turn(message))])
+    return Exchange(key, runs, given=tree(given))

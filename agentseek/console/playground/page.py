@@ -1,0 +1,142 @@
+"""The playground's addresses, and who may use them."""
+
+import json
+from typing import Any
+from uuid import UUID, uuid4
+
+from django.contrib import messages
+from django.core.exceptions import PermissionDenied
+from django.db import transaction
+from django.db.models import QuerySet
+from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect, JsonResponse
+from django.urls import URLPattern, path, reverse
+from django.views.decorators.http import require_POST
+
+from agentseek.console.base import SinglePage, menu_entry
+from agentseek.console.lists import id_search
+from agentseek.console.markup import when
+from agentseek.console.playground.panels import news, render_panel
+from agentseek.console.playground.session import Session, operator_of, threads_of
+from agentseek.core.encoding import column_text
+from agentseek.core.errors import RequestError
+from agentseek.core.options import options
+from agentseek.core.project import project
+from assistants.models import Assistant, default_assistant_id
+from runs.models import Run
+from threads.models import Thread
+
+Playground = menu_entry("Playground")
+
+_ACTIONS = {
+    "send": Session.send,
+    "edit": Session.edit,
+    "stop": Session.stop,
+    "answer": Session.answer,
+    "continue": Session.go_on,
+    "retry": Session.retry,
+}
+_ASSISTANTS_LISTED, _THREADS_LISTED = 200, 30
+
+
+class PlaygroundAdmin(SinglePage):
+    def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return request.user.has_perm("agentseek_threads.use_playground")
+
+    def get_urls(self) -> list[URLPattern]:
+        guard, name = self.admin_site.admin_view, "agentseek_playground"
+        patterns = [
+            *super().get_urls(),
+            path("<uuid:thread_id>/", guard(self.thread_view), name=f"{name}_thread"),
+            path("<uuid:thread_id>/live/", guard(self.live_view), name=f"{name}_live"),
+            path("<uuid:thread_id>/do/<name>/", guard(require_POST(self.action_view))),
+        ]
+        for pattern in patterns:
+            # The services write on connections of their own, which would wait for this one.
+            transaction.non_atomic_requests(options().database)(pattern.callback)
+        return patterns
+
+    def show(self, request: HttpRequest) -> HttpResponse:
+        return self.thread_view(request, uuid4())
+
+    def thread_view(self, request: HttpRequest, thread_id: UUID) -> HttpResponse:
+        try:
+            session = self._session(request, thread_id)
+        except Http404 as missing:
+            messages.warning(request, str(missing))
+            return HttpResponseRedirect(self._elsewhere(request))
+        fields, last_context = session.input_fields, session.last_context
+        listed = list(self._assistants(request).order_by("created_at")[:_ASSISTANTS_LISTED])
+        context = {
+            "title": "Playground",
+            "is_nav_sidebar_enabled": False,
+            "session": session,
+            "assistants": listed if session.assistant in listed else [*listed, session.assistant],
+            "mode": "message" if session.is_chat else "form" if fields else "json",
+            "context_json": json.dumps(last_context, ensure_ascii=False) if last_context else "",
+            "home": self.list_url(Playground),
+            "first_news": self._news(request, session, ""),
+        }
+        return self.render(request, "playground/page", context | self._links(request, session))
+
+    def live_view(self, request: HttpRequest, thread_id: UUID) -> HttpResponse:
+        session = self._session(request, thread_id)
+        return JsonResponse(self._news(request, session, request.GET.get("version", "")))
+
+    def action_view(self, request: HttpRequest, thread_id: UUID, name: str) -> HttpResponse:
+        session = self._session(request, thread_id)
+        if name not in _ACTIONS:
+            raise Http404
+        try:
+            told = _ACTIONS[name](session, request.POST)
+        except RequestError as refusal:
+            return JsonResponse({"detail": str(refusal)}, status=refusal.status)
+        self.log_change(request, Thread(pk=thread_id), column_text(f"Playground: {told}"))
+        return JsonResponse({})
+
+    def _session(self, request: HttpRequest, thread_id: UUID) -> Session:
+        if not self.has_view_permission(request):
+            raise PermissionDenied
+        operator, threads = operator_of(request.user), Thread.objects.light().filter(pk=thread_id)
+        thread = threads.kept().filter(threads_of(operator)).first()
+        if thread is None and threads.exists():
+            raise Http404("That thread is not one of your conversations in the playground.")
+        wanted = thread.metadata.get("assistant_id") if thread else request.GET.get("assistant")
+        assistants = self._assistants(request).order_by("created_at")
+        if wanted:
+            named = id_search(str(wanted), "pk")
+            assistants = assistants.filter(named) if named else assistants.none()
+        if (assistant := assistants.first()) is None:
+            raise Http404("There is no such assistant. It may have been deleted.")
+        return Session(operator, assistant, thread_id, thread)
+
+    def _assistants(self, request: HttpRequest) -> QuerySet[Assistant]:
+        """Other people's assistants are only for those who may see them."""
+        graph_ids = list(project().graphs)
+        if self.sees(request, Assistant):
+            return Assistant.objects.filter(graph_id__in=graph_ids)
+        return Assistant.objects.filter(pk__in=list(map(default_assistant_id, graph_ids)))
+
+    def _elsewhere(self, request: HttpRequest) -> str:
+        if self._assistants(request).exists():
+            return self.list_url(Playground)
+        return reverse("admin:index", current_app=self.admin_site.name)
+
+    def _links(self, request: HttpRequest, session: Session) -> dict[str, Any]:
+        sees_thread = session.thread and self.sees(request, Thread)
+        return {
+            "here": self.address(Playground, "thread", session.thread_id),
+            "thread_url": sees_thread and self.address(Thread, "change", session.thread_id),
+            "runs_url": self.sees(request, Run) and self.list_url(Run),
+        }
+
+    def _news(self, request: HttpRequest, session: Session, version: str) -> dict[str, Any]:
+        told = news(session, version, self._links(request, session))
+        if told["version"] != version:
+            own = Thread.objects.kept().light().filter(threads_of(session.operator))
+            recent = [
+                (thread, self.address(Playground, "thread", thread.pk), when(thread.updated_at))
+                for thread in own.order_by("-updated_at")[:_THREADS_LISTED]
+            ]
+            context = {"recent": recent, "thread_id": session.thread_id}
+            told["panels"]["threads"] = render_panel("threads", context)
+        return told

@@ -1,0 +1,113 @@
+"""The parts of the page that follow the thread, as HTML by the id of their element."""
+
+import logging
+from typing import Any
+
+from asgiref.sync import async_to_sync
+from django.template.loader import render_to_string
+from langgraph.constants import START
+
+from agentseek.console.chat import split_state
+from agentseek.console.drawing import lay_out
+from agentseek.console.markup import tree
+from agentseek.console.playground.exchanges import drafts_of, exchanges_of
+from agentseek.console.playground.session import Session
+from agentseek.console.questions import is_paused, questions_of
+from agentseek.console.reruns import RETRYABLE
+from agentseek.console.timeline import Step, read_steps
+from agentseek.core.encoding import column_text, jsonable
+from agentseek.core.options import options
+from assistants import describe
+from checkpoints import maintenance
+from checkpoints.models import Write
+from runs.models import Run, RunStatus
+from threads.models import Thread, ThreadStatus
+from threads.snapshots import EMPTY
+from threads.state import read_state
+
+logger = logging.getLogger("agentseek.admin")
+
+_MESSAGES_SHOWN = 200
+
+
+def news(session: Session, known_version: str, links: dict[str, Any]) -> dict[str, Any]:
+    """What a page that shows `known_version` lacks. With none, that includes the drawing."""
+    thread = session.thread
+    head = thread.runs.light().filter(is_head=True).first() if thread else None
+    # Before the panels, so that a change in between is caught by the next poll.
+    version = _version(thread, head) if thread else "new"
+    drafts = drafts_of(head) if head and head.status == RunStatus.RUNNING else []
+    panels = {"arriving": render_panel("arriving", {"drafts": drafts})}
+    told = {"version": version, "is_busy": bool(head), "panels": panels}
+    if not known_version:
+        panels["graph"] = render_panel("graph", _drawing(session))
+    if version != known_version:
+        shown = links | {"assistant": session.assistant}
+        shown |= _contents(session, thread, head) if thread else {}
+        panels |= {name: render_panel(name, shown) for name in ("chat", "steps", "state")}
+        told |= {"nodes": shown.get("nodes", {}), "is_asking": bool(shown.get("questions"))}
+    return told
+
+
+def render_panel(name: str, context: dict[str, Any]) -> str:
+    # The script sends the CSRF token. In a form it would differ each time, and force a redraw.
+    context = context | {"csrf_token": "NOTPROVIDED"}
+    return render_to_string(f"agentseek/playground/{name}.html", context)
+
+
+def _version(thread: Thread, head: Run | None) -> str:
+    checkpoint_id = maintenance.head_id(options().database, str(thread.pk))
+    # They show that one of several parallel nodes has ended.
+    writes = Write.objects.filter(thread_id=str(thread.pk), checkpoint_id=checkpoint_id or "")
+    running = head and (head.status, head.attempt, writes.count())
+    return f"{thread.revision} {thread.updated_at.timestamp()} {checkpoint_id} {running}"
+
+
+def _drawing(session: Session) -> dict[str, Any]:
+    try:
+        drawn = async_to_sync(describe.drawing)(session.caller, session.assistant)
+    except Exception as error:
+        # Drawing runs the project's factory, reducers and edges, which may refuse.
+        return {"notice": f"The graph cannot be drawn. {column_text(str(error))}"}
+    return {"drawing": lay_out(drawn)}
+
+
+def _contents(session: Session, thread: Thread, head: Run | None) -> dict[str, Any]:
+    try:
+        state = async_to_sync(read_state)(session.caller, thread)
+    except Exception as error:
+        logger.info("The state of thread %s cannot be read: %r", thread.pk, error)
+        state = EMPTY._replace(values=thread.values)
+    turns, rest = split_state(values := jsonable(state.values))
+    runs = list(thread.runs.defer("secrets").order_by("-created_at")[:_MESSAGES_SHOWN])[::-1]
+    exchanges = exchanges_of(turns[-_MESSAGES_SHOWN:], runs, (state.metadata or {}).get("run_id"))
+    steps = [x for x in read_steps(str(thread.pk))[0] if x.is_current and x.source == "loop"]
+    newest = exchanges[-1].runs if exchanges else []
+    questions = questions_of(thread)
+    has_work_left = state.next or thread.status == ThreadStatus.ERROR
+    may_retry = bool(newest and newest[-1].status in RETRYABLE and has_work_left)
+    return {
+        "thread": thread,
+        "exchanges": exchanges,
+        "older": max(len(turns) - _MESSAGES_SHOWN, 0),
+        "output": tree(rest) if rest and not (turns or head) else "",
+        "questions": questions,
+        "may_retry": may_retry,
+        "is_at_breakpoint": not (questions or may_retry) and is_paused(thread),
+        "steps": steps,
+        "state": tree(values, open_levels=1) if values else "",
+        "nodes": _nodes_run(steps, newest) | dict.fromkeys(state.next, _mark(thread, head)),
+    }
+
+
+def _nodes_run(steps: list[Step], runs: list[Run]) -> dict[str, str]:
+    ids = {str(run.pk) for run in runs}
+    own = (x for x in steps if not x.namespace and x.metadata.get("run_id") in ids)
+    return {node: "done" for step in own for node in step.title.split(", ") if node != START}
+
+
+def _mark(thread: Thread, head: Run | None) -> str:
+    """For the nodes that are next."""
+    if head:
+        return "running" if head.status == RunStatus.RUNNING else "waiting"
+    return "failed" if thread.status == ThreadStatus.ERROR else "waiting"

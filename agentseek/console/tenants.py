@@ -1,0 +1,154 @@
+"""Each tenant's runs and spending beside its limits, and changing those limits."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from datetime import UTC, date, datetime
+from typing import Any
+
+from django import forms
+from django.contrib import messages
+from django.core.exceptions import PermissionDenied
+from django.core.paginator import Paginator
+from django.db import transaction
+from django.db.models import Count, QuerySet
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.urls import URLPattern, path
+
+from agentseek.console.base import Page
+from agentseek.console.money import dollars, gaps_text
+from agentseek.core.db.bridge import bridge
+from agentseek.core.encoding import column_text
+from agentseek.core.errors import Invalid
+from agentseek.core.options import options
+from agentseek.core.project import project
+from runs.limits import tenants
+from runs.limits.models import LIMIT_NAMES, RefusalCount, Tenant
+from runs.models import Run, RunStatus
+from runs.tracing import ledger
+from runs.tracing.models import MonthlyUsage, label
+
+# Of each kind: the busiest, the dearest, the refused and those with limits of their own.
+_MOST = 1000
+
+
+class LimitsForm(forms.ModelForm):
+    class Meta:
+        model = Tenant
+        fields = LIMIT_NAMES
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        for name, field in self.fields.items():
+            usual = getattr(project().agentseek.limits, name)
+            field.widget.attrs["placeholder"] = f"{usual:,}" if usual else "no limit"
+
+
+class TenantAdmin(Page):
+    """Most tenants have no row, so these pages are not Django's list and form."""
+
+    def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return request.user.has_perm("agentseek_runs.view_tenant") or self.may_change(request)
+
+    def may_change(self, request: HttpRequest) -> bool:
+        return request.user.has_perm("agentseek_runs.change_tenant")
+
+    def get_urls(self) -> list[URLPattern]:
+        view = self.admin_site.admin_view(self.changelist_view)
+        transaction.non_atomic_requests(options().database)(view)
+        return [path("", view, name="agentseek_runs_tenant_changelist")]
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
+        if not self.has_view_permission(request):
+            raise PermissionDenied
+        bridge().call(ledger.add_up)
+        if "name" in request.GET:
+            return self._one(request, label(request.GET["name"]))
+        term = column_text(request.GET.get("q", "")).strip()
+        page = Paginator(_names(term), 50).get_page(request.GET.get("page"))
+        context = {"title": "Tenants", "rows": self._rows(request, list(page)), "page": page}
+        return self.render(request, "tenants", context | {"term": term})
+
+    def _one(self, request: HttpRequest, name: str) -> HttpResponse:
+        tenant = Tenant.objects.named([name])[name]
+        form = LimitsForm(request.POST if "save" in request.POST else None, instance=tenant)
+        if request.method == "POST" and not self.may_change(request):
+            raise PermissionDenied
+        if request.method == "POST" and (done := _change(name, request, form)):
+            self.log_change(request, tenant, done)
+            messages.success(request, done)
+            return HttpResponseRedirect(self.list_url(Tenant, name=name))
+        context = {"title": f"Tenant {tenant}", "rows": self._rows(request, [name]), "form": form}
+        return self.render(request, "tenant", context | {"may_change": self.may_change(request)})
+
+    def _rows(self, request: HttpRequest, names: Sequence[str]) -> list[dict[str, Any]]:
+        usage = ledger.usage_of_tenants(names) if names else {}
+        active = Run.objects.active().filter(tenant__in=names).values_list("tenant", "status")
+        counts = {(name, status): n for name, status, n in active.annotate(n=Count("*"))}
+        refusals: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        for row in RefusalCount.objects.filter(day=_today(), tenant__in=names):
+            refusals[row.tenant][row.reason] = row.count
+        rows = []
+        for name, tenant in Tenant.objects.named(names).items():
+            limits, month = tenant.limits, usage[name].this_month
+            cells = [
+                _cell(counts.get((name, RunStatus.RUNNING), 0), limits.concurrent_runs),
+                _cell(counts.get((name, RunStatus.PENDING), 0), limits.queued_runs),
+                _cell(usage[name].today.total_tokens, limits.tokens_per_day),
+                _cell(month.cost_usd, limits.usd_per_month, dollars),
+            ]
+            if self.sees(request, Run):
+                for cell, status in zip(cells, ("running", "pending"), strict=False):
+                    cell["url"] = self.list_url(Run, tenant=name, status__exact=status)
+            rows.append(
+                {
+                    "tenant": tenant,
+                    "url": self.list_url(Tenant, name=name),
+                    "cells": cells,
+                    "uncounted": gaps_text(month),
+                    "refusals": refusals[name].most_common(),
+                }
+            )
+        return rows
+
+
+def _change(name: str, request: HttpRequest, form: LimitsForm) -> str | None:
+    """What was done. None if the form now says why nothing was."""
+    if "suspend" in request.POST or "resume" in request.POST:
+        tenants.set_suspended(name, suspends := "suspend" in request.POST)
+        return "Suspended the tenant." if suspends else "Ended the suspension."
+    if not form.is_valid():
+        return None
+    try:
+        tenants.set_limits(name, form.cleaned_data)
+    except Invalid as refusal:
+        form.add_error(None, str(refusal))
+        return None
+    own = ", ".join(f"{key} {x:,}" for key, x in form.cleaned_data.items() if x is not None)
+    return f"Set the tenant's own limits: {own or 'none'}."
+
+
+def _names(term: str) -> list[str]:
+    """The busiest first, and then the dearest."""
+    busy = Run.objects.active().values("tenant").annotate(runs=Count("*")).order_by("-runs")
+    month = MonthlyUsage.objects.filter(dimension="tenant", month=_today().replace(day=1))
+    sources: list[tuple[QuerySet[Any], str]] = [
+        (busy, "tenant"),
+        (RefusalCount.objects.filter(day=_today()).order_by("-count"), "tenant"),
+        (month.order_by("-cost_nano_usd", "-input_tokens"), "key"),
+        (Tenant.objects.order_by("name"), "name"),
+    ]
+    names = (
+        name
+        for rows, key in sources
+        for name in rows.filter(**{f"{key}__icontains": term}).values_list(key, flat=True)[:_MOST]
+    )
+    return list(dict.fromkeys(names))
+
+
+def _cell(amount: float | None, limit: float | None, show: Any = "{:,}".format) -> dict[str, Any]:
+    is_reached = limit is not None and (amount or 0) >= limit
+    return {"amount": show(amount), "limit": limit and show(limit), "is_reached": is_reached}
+
+
+def _today() -> date:
+    return datetime.now(UTC).date()

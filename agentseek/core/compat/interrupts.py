@@ -1,0 +1,73 @@
+"""Stepping in at each `interrupt()`, before it hands out an answer.
+
+LangGraph matches a task's answers to its `interrupt()` calls by their order alone.
+"""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple, Protocol
+
+from langgraph.checkpoint.serde.types import RESUME
+from langgraph.errors import GraphInterrupt
+
+from agentseek.core.compat.parts import required
+
+SCRATCHPAD, _SEND, _RESUME_MAP = (
+    required("langgraph", f"langgraph._internal._constants:CONFIG_KEY_{name}")
+    for name in ("SCRATCHPAD", "SEND", "RESUME_MAP")
+)
+
+
+class Verdict(NamedTuple):
+    # The task's answers from here on were given to other questions.
+    is_another: bool
+    # The id that it is asked under, if not LangGraph's.
+    own_id: str | None
+
+
+class Guard(Protocol):
+    async def load(self) -> None:
+        """Called before a task starts, if its step has asked something before."""
+
+    def review(self, task: tuple[str, ...], index: int, value: Any, node: Any) -> Verdict: ...
+
+    def answers_dropped(self) -> None: ...
+
+
+current_guard: ContextVar[Guard | None] = ContextVar("current_guard", default=None)
+
+
+@contextmanager
+def guarded(guard: Guard, task: tuple[str, ...], node: Any, config: Any) -> Iterator[None]:
+    """For one try of a task."""
+    settings = config["configurable"]
+    scratchpad = settings[SCRATCHPAD]
+    next_index, answers = scratchpad.interrupt_counter, scratchpad.resume
+    renamed: list[tuple[Any, str]] = []
+
+    def review() -> int:
+        # `interrupt()` calls this first. Its users import it by name, so it cannot be replaced.
+        index, value = next_index(), sys._getframe(1).f_locals.get("value")
+        verdict = guard.review(task, index, value, node)
+        if verdict.own_id:
+            renamed.append((value, verdict.own_id))
+        if verdict.is_another:
+            if scratchpad.get_null_resume(True) is not None or answers[index:]:
+                guard.answers_dropped()
+            del answers[index:]
+            settings[_SEND]([(RESUME, answers)])
+        elif index == len(answers) and verdict.own_id in (by_id := settings.get(_RESUME_MAP) or {}):
+            answers.append(by_id[verdict.own_id])
+        return index
+
+    object.__setattr__(scratchpad, "interrupt_counter", review)
+    try:
+        yield
+    except GraphInterrupt as pause:
+        for one in pause.args[0] if pause.args else ():
+            one.id = next((key for value, key in reversed(renamed) if value is one.value), one.id)
+        raise
+    finally:
+        object.__setattr__(scratchpad, "interrupt_counter", next_index)

@@ -1,0 +1,200 @@
+"""Columns that are encrypted when the project has a key, each value bound to its row.
+
+A value is opened when its attribute is first read, so a row with one bad value can still be listed
+and deleted. `values()` gives it unopened. `save()` and `bulk_create()` seal for the row, and
+`update()` does so with `sealed_changes`. Without that it still seals, but for no row.
+"""
+
+from base64 import b64decode, b64encode
+from collections.abc import Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from django.db import models
+from django.db.models.query_utils import DeferredAttribute
+
+from agentseek.core.encryption.project import project_keyring
+from agentseek.core.encryption.sealing import NO_OWNER, customer_of, is_well_formed, key_id_of
+from agentseek.core.encryption.waiting import current_customer
+
+if TYPE_CHECKING:
+    _Field = models.Field[Any, Any]
+else:
+    _Field = object
+
+_CUSTOMER = "_customer_key_id"
+_PREFIX = "sealed:"
+
+
+class Unopened:
+    """A value in the form in which it is stored."""
+
+    ciphertext: bytes
+
+
+class Sealed(Unopened, bytes):
+    @property
+    def ciphertext(self) -> bytes:  # type: ignore[override]
+        return self
+
+
+class _OpeningAttribute(DeferredAttribute):
+    def __get__(self, row: Any, kind: Any = None) -> Any:
+        value = super().__get__(row, kind)
+        if isinstance(value, Unopened):
+            field: Any = self.field
+            value = row.__dict__[field.attname] = field.open(value, field.owner_of(row))
+        return value
+
+    def __set__(self, row: Any, value: Any) -> None:
+        row.__dict__[self.field.attname] = value
+        if isinstance(value, Unopened) and (customer := customer_of(value.ciphertext)):
+            row.__dict__[_CUSTOMER] = customer
+
+
+class SealedField(_Field):
+    """A mixin. A value is bound to its row's key, or to the field that `sealed_for` names.
+
+    `sealed_for` is an attribute of the model.
+    """
+
+    descriptor_class = _OpeningAttribute
+    # Sealing changes no column, so migrations know the field under this name.
+    migrates_as: str | None = None
+
+    def to_bytes(self, value: Any) -> bytes:
+        return bytes(value)
+
+    def from_bytes(self, data: bytes) -> Any:
+        return data
+
+    @cached_property
+    def purpose(self) -> str:
+        return f"{self.model._meta.model_name}.{self.name}"
+
+    def owner_of(self, row: models.Model) -> str:
+        name = getattr(row, "sealed_for", None)
+        field: Any = row._meta.get_field(name) if name else row._meta.pk
+        return str(field.to_python(getattr(row, field.attname)))
+
+    def seal(self, value: Any, owner: str, customer: bytes | None) -> Any:
+        """Without a key, and for None or an expression, the value as it is."""
+        keyring = project_keyring()
+        if not keyring.seals or not self.needs_sealing(value):
+            return value
+        return Sealed(keyring.seal(owner, self.purpose, self.to_bytes(value), customer))
+
+    def needs_sealing(self, value: Any) -> bool:
+        return not (
+            value is None or isinstance(value, Unopened) or hasattr(value, "resolve_expression")
+        )
+
+    def open(self, stored: Any, owner: str) -> Any:
+        if not isinstance(stored, Unopened):
+            return stored
+        return self.from_bytes(project_keyring().open(owner, self.purpose, stored.ciphertext))
+
+    def is_up_to_date(self, stored: Any, owner: str) -> bool:
+        """Whether `rekey` can leave it alone."""
+        if isinstance(stored, Unopened):
+            return project_keyring().is_newest(key_id_of(stored.ciphertext))
+        return not self.needs_sealing(stored)
+
+    def pre_save(self, model_instance: models.Model, add: bool) -> Any:
+        row = model_instance
+        # A value that was never opened goes back as it came.
+        is_loaded = self.attname in row.__dict__
+        value = row.__dict__[self.attname] if is_loaded else getattr(row, self.attname)
+        if not project_keyring().seals:
+            return value
+        return self.seal(value, self.owner_of(row), customer_of_row(row))
+
+    def get_db_prep_save(self, value: Any, connection: Any) -> Any:
+        value = self.seal(value, NO_OWNER, current_customer.get())
+        if isinstance(value, Sealed):
+            return self.as_column(value)
+        return super().get_db_prep_save(value, connection)
+
+    def as_column(self, sealed: Sealed) -> Any:
+        return bytes(sealed)
+
+    def from_db_value(self, value: Any, *_: Any) -> Any:
+        if value is None:
+            return None
+        return found_sealed(value) if key_id_of(value) else self.from_bytes(value)
+
+    def deconstruct(self) -> Any:
+        name, path, args, kwargs = super().deconstruct()
+        return name, self.migrates_as or path, args, kwargs
+
+
+class SealedBinaryField(SealedField, models.BinaryField):
+    """For what `pack` returns."""
+
+    migrates_as = "django.db.models.BinaryField"
+
+
+class SealedTextField(SealedField, models.TextField):
+    migrates_as = "django.db.models.TextField"
+
+    def to_bytes(self, value: Any) -> bytes:
+        return value.encode()
+
+    def from_bytes(self, data: bytes) -> Any:
+        return data.decode()
+
+    def needs_sealing(self, value: Any) -> bool:
+        return value != "" and super().needs_sealing(value)
+
+    def as_column(self, sealed: Sealed) -> Any:
+        return as_text(sealed)
+
+    def from_db_value(self, value: Any, *_: Any) -> Any:
+        return from_text(value) or value
+
+
+def found_sealed(stored: bytes) -> Sealed:
+    """It may be opened on an event loop, so its key is fetched while its query is waited for."""
+    project_keyring().prefetch(key_id_of(stored))
+    return Sealed(stored)
+
+
+def as_text(sealed: bytes) -> str:
+    return _PREFIX + b64encode(sealed).decode()
+
+
+def from_text(text: Any) -> Sealed | None:
+    """None unless it is what `as_text` gives. Without a key, anyone may store such a text."""
+    if not (isinstance(text, str) and text.startswith(_PREFIX) and project_keyring().is_on):
+        return None
+    try:
+        stored = b64decode(text.removeprefix(_PREFIX), validate=True)
+    except ValueError:
+        return None
+    return found_sealed(stored) if is_well_formed(stored) else None
+
+
+def customer_of_row(row: models.Model) -> bytes | None:
+    """A row keeps the data key that it has. Otherwise it gets the current request's or run's."""
+    return own_customer(row) or current_customer.get()
+
+
+def own_customer(row: models.Model) -> bytes | None:
+    return row.__dict__.get(_CUSTOMER)
+
+
+def set_customer(row: models.Model, customer: bytes | None) -> None:
+    """Without saving. It holds for the values that are written from now on."""
+    row.__dict__[_CUSTOMER] = customer
+
+
+def sealed_changes(
+    model: type[models.Model], pk: Any, changes: Mapping[str, Any], customer: bytes | None = None
+) -> dict[str, Any]:
+    """New values for one row, in the form for `update()`."""
+    sealed = dict(changes)
+    if project_keyring().seals:
+        for name, value in changes.items():
+            if isinstance(field := model._meta.get_field(name), SealedField):
+                sealed[name] = field.seal(value, str(pk), customer)
+    return sealed

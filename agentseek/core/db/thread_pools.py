@@ -1,0 +1,115 @@
+"""Letting the project's own code use the ORM, with connections recycled as around a request."""
+
+import time
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import asynccontextmanager, contextmanager
+from contextvars import ContextVar
+from typing import ParamSpec, TypeVar
+
+from asgiref.sync import ThreadSensitiveContext, sync_to_async
+from django.db import connections
+
+from agentseek.core.compat.asgiref import current_context, executors
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_TRUSTED_IDLE_SECONDS = 1.0
+_own_pool: ContextVar[Sequence[ThreadPoolExecutor]] = ContextVar("own_pool", default=())
+
+
+def as_a_request(work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    """Whatever CONN_MAX_AGE says: hundreds of idle operating-system threads would each keep one."""
+    try:
+        return work(*args, **kwargs)
+    finally:
+        connections.close_all()
+
+
+class NodeThreads(ThreadPoolExecutor):
+    """Operating-system threads for the project's synchronous code."""
+
+    def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+        return super().submit(as_a_request, fn, *args, **kwargs)
+
+
+class PerRunThreads(NodeThreads):
+    """The event loop's default executor. Inside `own_threads` it hands work on to that block's."""
+
+    def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+        for pool in _own_pool.get():
+            return pool.submit(fn, *args, **kwargs)
+        return super().submit(fn, *args, **kwargs)
+
+
+@contextmanager
+def own_threads(width: int) -> Iterator[None]:
+    """Give the block's synchronous nodes and tools operating-system threads that nobody else has.
+
+    One that is still busy when the block ends runs on, and takes no place from anyone.
+    """
+    # A list, so that it can be emptied for the tasks that outlive the block.
+    pools = [NodeThreads(width, thread_name_prefix="agentseek-node")]
+    token = _own_pool.set(pools)
+    try:
+        yield
+    finally:
+        _own_pool.reset(token)
+        pools.pop().shutdown(wait=False)
+
+
+class _OrmThread(ThreadPoolExecutor):
+    """Runs one block's async ORM calls. The database may hang up while it waits for a model."""
+
+    used_at: float | None = None
+
+    def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+        def reconnecting() -> T:
+            for connection in connections.all(initialized_only=True) if is_rested else ():
+                is_idle = connection.connection is not None and not connection.in_atomic_block
+                if is_idle and not connection.is_usable():
+                    connection.close()
+            return fn(*args, **kwargs)
+
+        now = time.monotonic()
+        is_rested, self.used_at = now - (self.used_at or now) > _TRUSTED_IDLE_SECONDS, now
+        return super().submit(reconnecting)
+
+
+@asynccontextmanager
+async def own_connections() -> AsyncIterator[None]:
+    """Give the block's async ORM calls an operating-system thread, and close its connections."""
+    async with ThreadSensitiveContext() as context:
+        # Not passed to the context, which would then fail the tasks that outlive the block.
+        executor = executors[context] = _OrmThread(1)
+        try:
+            yield
+        finally:
+            if executor.used_at is None:
+                del executors[context]
+            else:
+                await sync_to_async(connections.close_all)()
+
+
+class SharedThreads(NodeThreads):
+    """For code that runs once a request, where a connection for each would have no bound."""
+
+    def __init__(self, width: int, name: str) -> None:
+        super().__init__(width, f"agentseek-{name}")
+        self._context = ThreadSensitiveContext()
+        executors[self._context] = self
+
+    @contextmanager
+    def activated(self) -> Iterator[None]:
+        """Run the block's async ORM calls, and whatever else it gives `sync_to_async`."""
+        token = current_context.set(self._context)
+        try:
+            yield
+        finally:
+            current_context.reset(token)
+
+
+auth_threads = SharedThreads(8, "auth")
+# Apart, so that a factory that hangs locks nobody out.
+factory_threads = SharedThreads(4, "factory")

@@ -1,0 +1,1 @@
+"""Encryption at rest. `sealing` is the one module that encrypts, and `keyring` has its keys."""

@@ -1,0 +1,157 @@
+"""Calling the project's `langgraph_sdk.Encryption` handlers, and holding them to their contract."""
+
+import asyncio
+import json
+import logging
+import threading
+import traceback
+from base64 import b64decode, b64encode, urlsafe_b64decode
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
+from contextlib import suppress
+from contextvars import Context
+from copy import deepcopy
+from typing import Any, TypeVar
+
+from starlette.authentication import UnauthenticatedUser
+
+from agentseek.core.compat.encryption import ENCRYPTION, Encryption, EncryptionContext, handlers_of
+from agentseek.core.compat.parts import NotInstalled
+from agentseek.core.config import Config
+from agentseek.core.encoding import jsonable
+from agentseek.core.encryption.errors import HandlerFailed
+from agentseek.core.errors import Invalid, RequestError
+from agentseek.core.imports import import_object
+
+logger = logging.getLogger("agentseek.encryption")
+
+T = TypeVar("T")
+
+_KEY = "encryption.path"
+_SECONDS = 10
+_MAX_HEADER_LENGTH = 4096
+# `ctx.model` for a data key, and the one key of the object in which a JSON handler gets it.
+_DATA_KEY = "data_key"
+
+
+class Handlers:
+    """They run on an event loop of their own, since an async client belongs to one loop."""
+
+    def __init__(self, config: Config) -> None:
+        try:
+            ENCRYPTION.require()
+        except NotInstalled as error:
+            raise config.error(_KEY, error) from None
+        path = config.encryption.path if config.encryption else ""
+        encryption = import_object(config, _KEY, path)
+        if not isinstance(encryption, Encryption):
+            raise config.error(_KEY, f"{path} is not a langgraph_sdk.Encryption")
+        self._given = handlers_of(encryption)
+        for kind in ("blob", "json"):
+            if (f"encrypt.{kind}" in self._given) != (f"decrypt.{kind}" in self._given):
+                raise config.error(_KEY, f"{path} needs both encrypt.{kind} and decrypt.{kind}")
+        if not self._given.keys() - {"context"}:
+            raise config.error(_KEY, f"{path} has no handler that encrypts")
+        # Which of them guard new data keys.
+        self.kind = "blob" if "encrypt.blob" in self._given else "json"
+        self.reads_metadata = "encrypt.json" in self._given
+        self._loop = asyncio.new_event_loop()
+        threading.Thread(target=self._loop.run_forever, name="agentseek-keys", daemon=True).start()
+
+    def submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
+        """The coroutines of this class must be run through it."""
+        # A fresh context, so that the work takes nothing along from whoever asked first.
+        return Context().run(asyncio.run_coroutine_threadsafe, work, self._loop)
+
+    async def wrap(self, context: dict[str, Any], secret: bytes) -> bytes:
+        about, text = _about(_DATA_KEY, "key", context), b64encode(secret)
+        if self.kind == "blob":
+            wrapped = _as_bytes("encrypt.blob", await self._call("encrypt.blob", about, secret))
+        else:
+            wrapped = json.dumps(
+                await self._encrypt_json(about, {_DATA_KEY: text.decode()})
+            ).encode()
+        if secret in wrapped or text in wrapped:
+            raise HandlerFailed(f"The handler encrypt.{self.kind} left a data key readable.")
+        return wrapped
+
+    async def unwrap(
+        self, kind: str, context: dict[str, Any], wrapped: bytes
+    ) -> tuple[bytes, bytes | None]:
+        """The key, and the handler's replacement for `wrapped`, if it has one."""
+        name, about = f"decrypt.{kind}", _about(_DATA_KEY, "key", context)
+        if name not in self._given:
+            raise HandlerFailed(f"A data key needs the handler {name}, which is gone.")
+        result = await self._call(name, about, wrapped if kind == "blob" else json.loads(wrapped))
+        # An older SDK has no `DecryptResult`.
+        plain, newer = getattr(result, "plaintext", result), getattr(result, "replacement", None)
+        if kind == "blob":
+            return _as_bytes(name, plain), newer and _as_bytes(name, newer)
+        try:
+            return b64decode(plain[_DATA_KEY]), newer and json.dumps(newer).encode()
+        except (KeyError, TypeError, ValueError):
+            raise HandlerFailed(f"The handler {name} did not return what was encrypted.") from None
+
+    async def secret_names(
+        self, model: str, context: dict[str, Any], metadata: dict[str, Any]
+    ) -> set[str]:
+        """The keys of the metadata whose values the JSON handler encrypts."""
+        encrypted = await self._encrypt_json(_about(model, "metadata", context), metadata)
+        return {name for name, value in metadata.items() if encrypted[name] != value}
+
+    async def context_of(self, user: Any, header: str | None) -> dict[str, Any]:
+        """From the `X-Encryption-Context` header, and then from the project's handler."""
+        context = _parse_header(header) if header else {}
+        if "context" in self._given:
+            user = user or UnauthenticatedUser()
+            context = await self._call("context", user, _about(None, None, context))
+        if not isinstance(context, dict):
+            raise HandlerFailed("The encryption handler `context` must return a dict.")
+        return jsonable(context)
+
+    async def _encrypt_json(self, about: Any, data: dict[str, Any]) -> dict[str, Any]:
+        encrypted = await self._call("encrypt.json", about, deepcopy(data))
+        if not isinstance(encrypted, dict) or encrypted.keys() != data.keys():
+            raise HandlerFailed("The handler encrypt.json must keep the keys that it is given.")
+        return encrypted
+
+    async def _call(self, name: str, *arguments: Any) -> Any:
+        # Imported here, since that module in turn asks the keyring.
+        from agentseek.core.access import refusals
+
+        handler: Callable[..., Any] = self._given[name]
+        try:
+            async with asyncio.timeout(_SECONDS):
+                if name != "context":
+                    return await handler(*arguments)
+                with refusals(assertion_status=403):
+                    return await handler(*arguments)
+        except (Exception, asyncio.CancelledError, SystemExit) as error:
+            if name == "context" and isinstance(error, RequestError):
+                raise
+            # Without the message, which may quote a key or what was to be encrypted.
+            kind, where = type(error).__name__, "".join(traceback.format_tb(error.__traceback__))
+            logger.error("The encryption handler %s raised %s:\n%s", name, kind, where)
+            raise HandlerFailed(f"The encryption handler {name} failed with {kind}.") from None
+
+
+def _about(model: str | None, field: str | None, context: dict[str, Any]) -> Any:
+    return EncryptionContext(model=model, field=field, metadata=deepcopy(context))
+
+
+def _as_bytes(name: str, returned: Any) -> bytes:
+    if not isinstance(returned, bytes | bytearray | memoryview):
+        raise HandlerFailed(f"The handler {name} must return bytes.")
+    return bytes(returned)
+
+
+def _parse_header(header: str) -> dict[str, Any]:
+    with suppress(ValueError, RecursionError):
+        is_json = header.lstrip().startswith("{")
+        text = header.encode("latin-1") if is_json else urlsafe_b64decode(f"{header}==")
+        if len(header) <= _MAX_HEADER_LENGTH and isinstance(context := json.loads(text), dict):
+            return context
+    raise Invalid(
+        "X-Encryption-Context must be a JSON object, as it is or in base64, of at most"
+        f" {_MAX_HEADER_LENGTH} characters."
+    )

@@ -1,0 +1,16 @@
+"""The limit on what is stored in one piece. Reading has none."""
+
+from agentseek.core.errors import TooLarge
+from agentseek.core.options import options
+
+
+class TooLargeToStore(TooLarge):
+    pass
+
+
+def check_size(what: str, size: int) -> None:
+    if size > (limit := options().max_stored_bytes):
+        raise TooLargeToStore(
+            f"{what} takes {size:,} bytes, and MAX_STORED_BYTES is {limit:,}."
+            " Keep large files outside the state, and put their address in it."
+        )

@@ -1,0 +1,1 @@
+"""The Agent2Agent protocol. Each assistant is an agent."""

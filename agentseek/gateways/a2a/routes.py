@@ -1,0 +1,155 @@
+"""The Agent2Agent protocol's JSON-RPC binding, versions 0.3 and 1.0. Each assistant is an agent."""
+
+from functools import partial
+from typing import Any
+
+from django.http import HttpResponse, HttpResponseBase
+from django.urls import reverse
+from ninja import Router
+
+from agentseek.core.access import Caller
+from agentseek.core.db.bridge import db
+from agentseek.core.errors import Invalid
+from agentseek.core.http import Request, reply
+from agentseek.core.project import project
+from agentseek.gateways import jsonrpc
+from agentseek.gateways.a2a import tasks
+from agentseek.gateways.a2a.messages import Sending, TaskQuery
+from agentseek.gateways.a2a.tasks import UNSUPPORTED_OPERATION, Task
+from agentseek.gateways.a2a.wire import Wire
+from agentseek.gateways.inputs import input_schema, takes_messages
+from agentseek.gateways.jsonrpc import METHOD_NOT_FOUND, Call, RpcError
+from assistants import service as assistants
+from assistants.models import Assistant
+from runs.idempotency.keys import RequestKey
+from runs.schemas import only_graph
+from runs.streaming.readers import RunReader
+
+router = Router(tags=["A2A"])
+
+_VERSIONS = ("1.0", "0.3")
+_NO_PUSH, _NO_EXTENDED_CARD, _VERSION_NOT_SUPPORTED = -32003, -32007, -32009
+_NO_PUSH_ADVICE = "This agent sends no push notifications. Stream the task, or get it."
+
+
+@router.get("/.well-known/agent-card.json", response=dict[str, Any])
+async def find_agent_card(request: Request, assistant_id: str | None = None) -> HttpResponse:
+    """A project with one graph needs no `assistant_id`."""
+    if not (chosen := assistant_id or only_graph()):
+        raise Invalid("Give the `assistant_id` whose card you want.")
+    return await get_agent_card(request, chosen)
+
+
+@router.get("/a2a/{assistant_id}/.well-known/agent-card.json", response=dict[str, Any])
+async def get_agent_card(request: Request, assistant_id: str) -> HttpResponse:
+    assistant = await _agent(request.auth, assistant_id)
+    url = request.build_absolute_uri(reverse("agentseek:call_a2a", args=[assistant.pk]))
+    description = assistant.description or f"The assistant {assistant.name}."
+    about: dict[str, str] = {"name": assistant.name, "description": description}
+    chats = takes_messages(await input_schema(request.auth, assistant))
+    modes = ["text/plain", "application/json"] if chats else ["application/json"]
+    declared = project().auth.openapi
+    # One card serves both versions: a client passes over the fields of the other.
+    card: dict[str, Any] = {
+        **about,
+        "version": str(assistant.version),
+        "url": url,
+        "protocolVersion": "0.3.0",
+        "preferredTransport": "JSONRPC",
+        "supportedInterfaces": [
+            {"url": url, "protocolBinding": "JSONRPC", "protocolVersion": one} for one in _VERSIONS
+        ],
+        "capabilities": {"streaming": True, "pushNotifications": False},
+        "defaultInputModes": modes,
+        "defaultOutputModes": modes,
+        "skills": [{"id": assistant.graph_id, **about, "tags": [assistant.graph_id]}],
+        **{key: declared[key] for key in ("securitySchemes", "security") if key in declared},
+    }
+    return reply(card)
+
+
+@router.post(
+    "/a2a/{assistant_id}",
+    response={200: dict[str, Any], 202: None},
+    openapi_extra=jsonrpc.DOCUMENTED,
+    url_name="call_a2a",
+)
+async def call_a2a(request: Request, assistant_id: str) -> HttpResponseBase:
+    """Send or stream a message, and get, follow or cancel its task."""
+    assistant = await _agent(request.auth, assistant_id)
+    return await jsonrpc.serve(request, partial(_answer, request, assistant))
+
+
+async def _agent(caller: Caller, reference: str) -> Assistant:
+    """Whoever may run it: no client can begin without the card, which tells no settings."""
+    assistant_id = assistants.assistant_id_of(reference)
+    allowed = await assistants.runnable(caller, assistant_id)
+    return await db(Assistant.objects.filter(allowed).find, assistant_id)
+
+
+async def _answer(request: Request, assistant: Assistant, call: Call) -> HttpResponseBase:
+    caller, asked = request.auth, request.headers.get("A2A-Version") or "0.3"
+    if ".".join(asked.split(".")[:2]) not in _VERSIONS:
+        raise RpcError(_VERSION_NOT_SUPPORTED, f"A2A {asked!r} is not supported: 1.0 and 0.3 are.")
+
+    async def named_task() -> Task:
+        return await tasks.find(caller, assistant, call.read(TaskQuery).id)
+
+    key = RequestKey.sent_with(request, assistant.pk, body=call.params)
+    wire = Wire(is_old="/" in call.method)
+    match call.method:
+        case "SendMessage" | "message/send":
+            sent = _sending(call)
+            waits = sent.configuration.blocking and not sent.configuration.return_immediately
+            task, reader = await tasks.send(caller, assistant, sent, key, logs_tokens=not waits)
+            if not waits:
+                reader.close()
+                return call.reply(wire.sent(task))
+            show = wire.sent
+        case "CancelTask" | "tasks/cancel":
+            task, reader = await tasks.cancel(caller, assistant, await named_task())
+            show = wire.task
+        case "SendStreamingMessage" | "message/stream":
+            task, reader = await tasks.send(
+                caller, assistant, _sending(call), key, logs_tokens=True
+            )
+            return call.stream(wire.events(caller, task, reader), partial(_close, reader))
+        case "SubscribeToTask" | "tasks/resubscribe":
+            task = await named_task()
+            if task.is_over:
+                raise RpcError(UNSUPPORTED_OPERATION, f"The task is {task.state}. Get it instead.")
+            reader = task.follow()
+            return call.stream(wire.events(caller, task, reader), partial(_close, reader))
+        case "GetTask" | "tasks/get":
+            return call.reply(wire.task(await named_task()))
+        case _:
+            raise _not_offered(call.method)
+
+    async def once_stopped() -> dict[str, Any]:
+        await reader.ended()
+        return show(await task.reread(caller))
+
+    return call.reply_later(once_stopped, partial(_close, reader))
+
+
+def _sending(call: Call) -> Sending:
+    sent = call.read(Sending)
+    wishes = sent.configuration
+    if wishes.push_notification_config or wishes.task_push_notification_config:
+        raise RpcError(_NO_PUSH, _NO_PUSH_ADVICE)
+    return sent
+
+
+def _not_offered(method: str) -> RpcError:
+    if "pushnotificationconfig" in method.lower():
+        return RpcError(_NO_PUSH, _NO_PUSH_ADVICE)
+    if method in ("GetExtendedAgentCard", "agent/getAuthenticatedExtendedCard"):
+        return RpcError(_NO_EXTENDED_CARD, "This agent has no extended card.")
+    if method == "ListTasks":
+        return RpcError(UNSUPPORTED_OPERATION, "Tasks are not listed. Use POST /runs/search.")
+    return RpcError(METHOD_NOT_FOUND, f"There is no method {method!r}.")
+
+
+async def _close(reader: RunReader, has_left: bool) -> None:
+    """A task outlives its client's connection."""
+    reader.close()

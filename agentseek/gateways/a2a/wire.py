@@ -1,0 +1,113 @@
+"""Tasks and their events as JSON. Versions 0.3 and 1.0 of A2A say the same things differently."""
+
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from agentseek.core.access import Caller
+from agentseek.core.errors import Gone
+from agentseek.gateways.a2a.tasks import REPLY, Task
+from runs.streaming.messages import MessageReader, NewAttempt
+from runs.streaming.readers import RunReader
+
+_WRAPPERS = {"task": "task", "status-update": "statusUpdate", "artifact-update": "artifactUpdate"}
+
+
+@dataclass(frozen=True)
+class Wire:
+    # Version 0.3 tags each object with its `kind`. 1.0 is protobuf's JSON, which wraps it instead.
+    is_old: bool
+
+    def task(self, task: Task) -> dict[str, Any]:
+        """As `get` and `cancel` answer."""
+        artifacts = [self._artifact(name, part) for name, part in task.artifacts.items()]
+        fields = {"id": task.id, "contextId": task.context_id, "status": self._status(task)}
+        return self._tagged("task", {**fields, "artifacts": artifacts})
+
+    def sent(self, task: Task) -> dict[str, Any]:
+        """As `send` answers, and as a stream begins."""
+        return self._wrapped("task", self.task(task))
+
+    async def events(self, caller: Caller, task: Task, reader: RunReader) -> AsyncGenerator[Any]:
+        yield self.sent(task)
+        streamed = ""
+        if task.run.is_active:
+            async for text, is_more in _tokens(reader):
+                if text:
+                    streamed = streamed + text if is_more else text
+                    yield self._artifact_update(task, REPLY, text, is_more, is_last=False)
+                else:
+                    yield self._status_update(replace(task, state="working"), is_last=False)
+            task = await task.reread(caller)
+            for name, part in task.artifacts.items():
+                # A client that only joins the pieces must not get the reply twice.
+                is_sent = part == streamed
+                yield self._artifact_update(task, name, "" if is_sent else part, is_sent, True)
+        yield self._status_update(task, is_last=True)
+
+    def _status_update(self, task: Task, is_last: bool) -> dict[str, Any]:
+        final = {"final": is_last} if self.is_old else {}
+        return self._update("status-update", task, {"status": self._status(task), **final})
+
+    def _artifact_update(
+        self, task: Task, name: str, part: Any, append: bool, is_last: bool
+    ) -> dict[str, Any]:
+        fields = {"artifact": self._artifact(name, part), "append": append, "lastChunk": is_last}
+        return self._update("artifact-update", task, fields)
+
+    def _update(self, kind: str, task: Task, fields: dict[str, Any]) -> dict[str, Any]:
+        return self._wrapped(kind, self._tagged(kind, _ids(task) | fields))
+
+    def _status(self, task: Task) -> dict[str, Any]:
+        state = task.state if self.is_old else f"TASK_STATE_{task.state.upper().replace('-', '_')}"
+        message = {
+            **_ids(task),
+            "messageId": f"{task.run.pk}:{task.state}",
+            "role": "agent" if self.is_old else "ROLE_AGENT",
+            "parts": [self._part(part) for part in task.says],
+        }
+        said = {"message": self._tagged("message", message)} if task.says else {}
+        return {
+            "state": state,
+            "timestamp": task.run.updated_at.isoformat().replace("+00:00", "Z"),
+            **said,
+        }
+
+    def _artifact(self, name: str, part: Any) -> dict[str, Any]:
+        return {"artifactId": name, "name": name, "parts": [self._part(part)]}
+
+    def _part(self, part: Any) -> dict[str, Any]:
+        kind = "text" if isinstance(part, str) else "data"
+        return self._tagged(kind, {kind: part})
+
+    def _tagged(self, kind: str, fields: dict[str, Any]) -> dict[str, Any]:
+        return {"kind": kind, **fields} if self.is_old else fields
+
+    def _wrapped(self, kind: str, fields: dict[str, Any]) -> dict[str, Any]:
+        return fields if self.is_old else {_WRAPPERS[kind]: fields}
+
+
+def _ids(task: Task) -> dict[str, Any]:
+    return {"taskId": task.id, "contextId": task.context_id}
+
+
+async def _tokens(reader: RunReader) -> AsyncIterator[tuple[str, bool]]:
+    """The newest message's text, and whether that adds to the piece before.
+
+    So a retry's message replaces the broken one, and parallel models are not mixed together.
+    An empty text says that an attempt has begun.
+    """
+    messages, begun = MessageReader(), list[str]()
+    # A log that has expired belongs to a run that has ended, whose whole reply comes next.
+    with suppress(Gone):
+        async for frames in reader.frames():
+            for read in map(messages.read, frames):
+                if isinstance(read, NewAttempt):
+                    yield "", False
+                elif read and read.text and read.message.role == "ai":
+                    if read.message.id not in begun:
+                        begun.append(read.message.id)
+                        yield read.text, False
+                    elif read.message.id == begun[-1]:
+                        yield read.text, True

@@ -1,0 +1,1 @@
+"""OpenAI's chat API. Each assistant that takes messages is a model."""

@@ -1,0 +1,46 @@
+"""Interrupts, for a client that can only show text and send text."""
+
+import json
+from typing import Any
+from uuid import UUID
+
+# An interrupt as JSON: its `id`, its `value`, and perhaps a `response_schema`.
+Question = dict[str, Any]
+
+# LangChain's ways to ask for a review of tool calls.
+_REVIEW_KEYS = {"action_requests", "action_request"}
+
+
+def takes_text(questions: list[Question]) -> bool:
+    """Whether one message can answer all that is being asked."""
+    if len(questions) != 1:
+        return False
+    value, schema = questions[0]["value"], questions[0].get("response_schema")
+    parts = [x for x in (value if isinstance(value, list) else [value]) if isinstance(x, dict)]
+    is_review = any(x.keys() & _REVIEW_KEYS or x.get("type") == "tool_approval" for x in parts)
+    return not is_review and (not schema or schema.get("type") == "string")
+
+
+def describe_pause(questions: list[Question], thread_id: UUID | None) -> str:
+    """A pause with no questions is a breakpoint. A stateless call has no thread."""
+    texts = [_text_of(question["value"]) for question in questions]
+    if takes_text(questions):
+        return texts[0]
+    if thread_id is None:
+        advice = (
+            "The agent cannot go on without a decision, and this call has no thread to wait on."
+        )
+    else:
+        how = "for a decision that a message cannot give" if questions else "at a breakpoint"
+        advice = f"The agent waits on thread {thread_id} {how}. Go on in the admin, or by the API."
+    return "\n\n".join([*texts, advice])
+
+
+def _text_of(value: Any) -> str:
+    if isinstance(value, dict) and len(value) == 1:
+        # The likes of {"question": "Which order?"}.
+        [only] = value.values()
+        value = only if isinstance(only, str) else value
+    if isinstance(value, str):
+        return value
+    return f"```json\n{json.dumps(value, indent=2, ensure_ascii=False)}\n```"

@@ -1,0 +1,1 @@
+"""LangGraph's thread protocol (v2), over server-sent events and over a WebSocket."""

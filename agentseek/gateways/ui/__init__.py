@@ -1,0 +1,1 @@
+"""Generative UI: React components that a graph chooses."""

@@ -1,0 +1,174 @@
+"""The Python API. It is synchronous, joins the caller's transaction, and asks no auth handler."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+from uuid import UUID, uuid4
+
+from django.db.models import Q
+from pydantic_core import PydanticSerializationError, to_jsonable_python
+
+from agentseek.core.access import SERVER, Caller
+from agentseek.core.db.bridge import atomic
+from agentseek.core.encryption.project import project_keyring
+from agentseek.core.encryption.waiting import current_customer
+from agentseek.core.errors import Conflict, Invalid
+from agentseek.core.schemas import validated
+from agentseek.core.users import as_user
+from agentseek.host.owners import OWNER, user_namespace
+from agentseek.store.store import delete_namespace
+from assistants.models import Assistant
+from runs.crons.models import Cron
+from runs.idempotency.keys import RequestKey
+from runs.lifecycle import deletion
+from runs.lifecycle.cancel import cancel as cancel_runs
+from runs.lifecycle.enqueue import enqueue
+from runs.limits import tenants
+from runs.models import Run
+from runs.schemas import Breakpoints, MultitaskStrategy, RunCreate
+from runs.spec import StreamMode
+from runs.submission import Submission, acting_runs, follow_up
+from runs.tracing import ledger
+from runs.tracing.models import label
+from runs.webhooks.models import Delivery
+from threads.models import Thread
+
+if TYPE_CHECKING:
+    from django.contrib.auth.base_user import AbstractBaseUser
+
+
+class RunOptions(TypedDict, total=False):
+    """As in the body of `POST /threads/{thread_id}/runs`."""
+
+    context: Mapping[str, Any]
+    config: Mapping[str, Any]
+    metadata: Mapping[str, Any]
+    multitask_strategy: MultitaskStrategy
+    after_seconds: float
+    interrupt_before: Breakpoints
+    interrupt_after: Breakpoints
+    stream_mode: StreamMode | list[StreamMode]
+    stream_resumable: bool
+    webhook: str
+
+
+def start_run(
+    assistant: str | UUID,
+    input: Any = None,
+    *,
+    thread: Thread | UUID | None = None,
+    user: "AbstractBaseUser | None" = None,
+    idempotency_key: str | None = None,
+    **options: Unpack[RunOptions],
+) -> Run:
+    """Queue a run of a graph or an assistant. It starts once the transaction has committed.
+
+    The graph sees `user`. A thread that does not exist yet is made, and belongs to that user.
+    The same call with the same `idempotency_key` returns the run that the first one made.
+    """
+    fields = {"assistant_id": assistant, "input": input, "if_not_exists": "create"}
+    request, named = _request(fields, options), _key(thread) if thread else None
+    submission = Submission.of(_caller(user), named or uuid4(), validated(RunCreate, request))
+    if idempotency_key is not None:
+        submission.key = RequestKey.of(submission.caller, idempotency_key, [str(named), request])
+    return _enqueue(submission)
+
+
+def resume_run(
+    thread: Thread | UUID,
+    answer: Any = None,
+    *,
+    user: "AbstractBaseUser | None" = None,
+    **options: Unpack[RunOptions],
+) -> Run:
+    """Answer a paused thread's interrupt, or with no answer go on from its breakpoint.
+
+    The new run has the settings of the one that asked, under `options`. Raises Conflict if no
+    question is open, so a second click answers nothing.
+    """
+    paused = Thread.objects.kept().light().find(_key(thread))
+    if paused.graph_id is None or (answer is None and paused.status != "interrupted"):
+        raise Conflict(f"Thread {paused.pk} is not paused.")
+    strategy = "reject" if answer is None else "enqueue"
+    request = _request({"command": {"resume": answer}, "multitask_strategy": strategy}, options)
+    return _enqueue(follow_up(_caller(user), paused, acting_runs(paused.pk).first(), request))
+
+
+def cancel_run(run: Run | UUID, *, rollback: bool = False) -> bool:
+    """Stop a run, and with `rollback` erase it. False means that it had ended, or is unknown."""
+    action = "rollback" if rollback else "interrupt"
+    return bool(cancel_runs(Run.objects.filter(pk=_key(run)), action))
+
+
+def delete_thread(thread: Thread | UUID) -> bool:
+    """Delete a thread with its runs, crons and checkpoints. False means that there was none."""
+    return bool(deletion.delete_threads(Thread.objects.filter(pk=_key(thread))))
+
+
+def erase_user(user: "AbstractBaseUser | str") -> dict[str, int]:
+    """Delete all that a user, or an identity, owns. Returns how many of each kind there were."""
+    identity = str(getattr(user, "pk", user))
+    owned = {"metadata__holds": {OWNER: identity}}
+    threads = Thread.objects.filter(**owned)
+    with atomic():
+        ledger.erase_name(identity)
+        tenants.forget(label(identity))
+        crons, _ = Cron.objects.filter(**owned).delete()
+        Delivery.objects.filter(
+            Q(thread_id__in=threads.values("pk")) | Q(user_id=identity)
+        ).delete()
+        counts = {"crons": crons, "threads": deletion.delete_threads(threads)}
+        assistants = list(Assistant.objects.filter(**owned).values_list("pk", flat=True))
+        for assistant_id in assistants:
+            deletion.delete_assistant(assistant_id, Q(), None)
+        items = delete_namespace(user_namespace(identity))
+    return counts | {"assistants": len(assistants), "store_items": items}
+
+
+def set_limits(tenant: "AbstractBaseUser | str", **limits: float | None) -> None:
+    """Override some of the project's limits for a user or a fairness group. None ends one."""
+    tenants.set_limits(_tenant_name(tenant), limits)
+
+
+def suspend_tenant(tenant: "AbstractBaseUser | str", suspended: bool = True) -> None:
+    """Refuse its new runs and hold its waiting ones, or with `suspended=False` let them go on."""
+    tenants.set_suspended(_tenant_name(tenant), suspended)
+
+
+def _tenant_name(tenant: "AbstractBaseUser | str") -> str:
+    return label(str(getattr(tenant, "pk", tenant)))
+
+
+def _key(row: Thread | Run | UUID) -> UUID:
+    try:
+        return row.pk if isinstance(row, Thread | Run) else UUID(str(row))
+    except ValueError:
+        raise Invalid(f"{row!r} is neither a thread, a run nor a UUID.") from None
+
+
+def _request(fields: dict[str, Any], options: RunOptions) -> dict[str, Any]:
+    if unknown := options.keys() - RunOptions.__optional_keys__:
+        raise TypeError(f"A run has no option {', '.join(sorted(unknown))}.")
+    try:
+        return to_jsonable_python({**fields, **options})
+    except (PydanticSerializationError, ValueError) as error:
+        raise Invalid(f"A run is stored as JSON. {error}") from None
+
+
+def _caller(user: "AbstractBaseUser | None") -> Caller:
+    if user is not None and not user.is_authenticated:
+        raise Invalid("An anonymous user cannot own a run. Leave `user` out.")
+    return SERVER if user is None else Caller(as_user(user))
+
+
+def _enqueue(submission: Submission) -> Run:
+    if user := submission.caller.user:
+        submission.metadata |= {OWNER: user.identity}
+        if submission.new_thread:
+            submission.new_thread.metadata |= {OWNER: user.identity}
+    # Inside a run or a request of the API, new threads get its data key.
+    submission.caller = replace(submission.caller, customer=current_customer.get())
+    project_keyring().review_metadata_now("run", submission.metadata)
+    [run] = enqueue([submission])
+    # Else Django would take the row for one that is still to be saved.
+    return Run.objects.get(pk=run.pk)

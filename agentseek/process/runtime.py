@@ -1,0 +1,61 @@
+"""The one object that a process builds at its start. It owns all that runs in the background."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+
+from agentseek.core.custom_app import custom_lifespan
+from agentseek.core.loopback import Loopback
+from agentseek.core.options import options
+from agentseek.web.application import from_inside
+from runs.lifecycle.dispatch import celery_dispatcher
+from runs.streaming.first_release import first_release
+from runs.tracing.otel_setup import exporting
+from runs.worker.executor import Executor
+from runs.worker.link import SupervisorLink
+from runs.worker.periodic import PeriodicTasks
+
+
+class Runtime:
+    """`serves` is true for a process that answers requests, and false for a worker."""
+
+    def __init__(self, serves: bool, supervisor: SupervisorLink | None = None) -> None:
+        self._serves, self._supervisor = serves, supervisor
+        self.loopback = Loopback(from_inside)
+        # Now, since the project's modules may call `get_client()` as they are imported.
+        self.loopback.install()
+        self.executor: Executor | None = None
+        self.is_running = False
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Leaving the block hands the runs over first, while all that they need is still there."""
+        self.loopback.install()
+        self.loopback.loop = asyncio.get_running_loop()
+        async with custom_lifespan(), AsyncExitStack() as stack:
+            if options().embedded or not self._serves:
+                self.executor = Executor(self._supervisor)
+            tasks = PeriodicTasks(self.executor, self.loopback)
+            await first_release().look_for_workers()
+            if url := options().redis_url:
+                # Imported here, so that an embedded server does not load Redis's libraries.
+                from runs.streaming.relay import Relay
+
+                # It connects now, since a process's first dispatch would otherwise be slow.
+                celery_dispatcher()
+                await stack.enter_async_context(Relay(url, not self._serves).running())
+            # Entered before the executor, and filled after it, so that it is left last.
+            outlasting = await stack.enter_async_context(AsyncExitStack())
+            if self.executor:
+                await stack.enter_async_context(exporting())
+                await stack.enter_async_context(self.executor.running())
+                # Before the first poll, which then takes over the runs of a killed predecessor.
+                await tasks.recover()
+            await outlasting.enter_async_context(tasks.running())
+            self.is_running = True
+            yield
+
+    def hurry(self) -> None:
+        """While stopping: do not wait for the runs to reach their next step."""
+        if self.executor:
+            self.executor.stop_graphs()

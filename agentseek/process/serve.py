@@ -1,0 +1,144 @@
+"""The `serve` process: Daphne, and in embedded mode the executor, on one event loop."""
+
+import asyncio
+import ipaddress
+import logging
+import os
+import signal
+import socket
+import sys
+from collections.abc import Callable
+from typing import Any, cast
+
+from django.conf import settings
+from django.core.handlers.asgi import ASGIHandler
+from django.utils.module_loading import import_string
+from starlette.types import ASGIApp
+from twisted.internet import asyncioreactor
+
+from agentseek.core.errors import ConfigError
+from agentseek.core.options import options
+from agentseek.core.project import is_standalone, project
+from agentseek.gateways.ui.routes import prepare_ui
+from agentseek.process.runtime import Runtime
+from agentseek.process.startup import prepare, tune_interpreter
+from agentseek.process.wrapper import RUNTIME_KEY, Wrapper
+from agentseek.web.front import Front
+from agentseek.web.routes import api_prefix
+from runs.worker.event_loop import GraphLoop
+
+logger = logging.getLogger("agentseek")
+
+_ANSWERING_SECONDS = 5
+
+
+def serve(
+    host: str | None, port: int | None, migrates: bool, on_loaded: Callable[[], None] | None = None
+) -> None:
+    loop = _reactors_loop()
+    asyncio.set_event_loop(loop)
+    from agentseek.core.compat.daphne import PacedServer
+    from agentseek.process.first_user import greet_first_user
+
+    project()
+    default_host = "127.0.0.1" if options().dev else os.environ.get("HOST") or "0.0.0.0"
+    listener = _bind(host or default_host, _port() if port is None else port)
+    runtime = Runtime(serves=True)
+    prepare(migrates)
+    prepare_ui()
+    if on_loaded:
+        on_loaded()
+    url = _url(listener) + api_prefix()
+    os.environ.setdefault("LANGGRAPH_API_URL", url)
+    banner = _banner(url) + (greet_first_user() if options().dev and is_standalone() else "")
+    lives: list[asyncio.Task[None]] = []
+    server = PacedServer(
+        _application(runtime),
+        listener,
+        lambda: lives.append(loop.create_task(_live(runtime, server, banner))),
+    )
+    if not project().auth.path and not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
+        logger.warning("Anyone who can reach this port may use the API. Set `auth`, or --host.")
+    tune_interpreter()
+    server.run()
+    lives[0].result()
+
+
+def _reactors_loop() -> asyncio.AbstractEventLoop:
+    """Importing Daphne installs a reactor on a loop of its own. A host's apps may have done so."""
+    if reactor := sys.modules.get("twisted.internet.reactor"):
+        return reactor._asyncioEventloop
+    loop = GraphLoop()
+    asyncioreactor.install(loop)
+    return loop
+
+
+def _application(runtime: Runtime) -> Any:
+    if is_standalone():
+        return Front()
+    path = getattr(settings, "ASGI_APPLICATION", None)
+    site: Any = import_string(path) if path else Wrapper(cast(ASGIApp, ASGIHandler()))
+    # The host's wrapper then uses this runtime, and does not start one of its own.
+    return lambda scope, receive, send: site({**scope, RUNTIME_KEY: runtime}, receive, send)
+
+
+async def _live(runtime: Runtime, server: Any, banner: str) -> None:
+    loop, is_stopping = asyncio.get_running_loop(), asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, is_stopping.set)
+    try:
+        async with runtime.running():
+            server.listen()
+            print(banner, flush=True)
+            await is_stopping.wait()
+            logger.info("Stopping. Runs are handed over at their next step; signal again to hurry.")
+            for number in (signal.SIGTERM, signal.SIGINT):
+                loop.add_signal_handler(number, runtime.hurry)
+            server.stop_listening()
+        deadline = loop.time() + _ANSWERING_SECONDS
+        # At least one pause, in which the streams send what the last commit brought.
+        await asyncio.sleep(0.05)
+        while server.unanswered() and loop.time() < deadline:
+            await asyncio.sleep(0.05)
+        await server.cut_connections()
+    finally:
+        server.stop()
+
+
+def _port() -> int:
+    text = os.environ.get("PORT", "").strip() or "2024"
+    if not text.isdecimal():
+        raise ConfigError(f"PORT must be a number, not {text!r}")
+    return int(text)
+
+
+def _bind(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.socket(family)
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        # Connections inherit it. Without it a stream's second write waits 40 ms for an ACK.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        listener.bind((host, port))
+    except (OSError, OverflowError) as error:
+        raise ConfigError(f"Cannot listen on {host}:{port}: {error}") from None
+    listener.setblocking(False)
+    return listener
+
+
+def _url(listener: socket.socket) -> str:
+    address, port = listener.getsockname()[:2]
+    host = "127.0.0.1" if address == "0.0.0.0" else "::1" if address == "::" else address
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def _banner(url: str) -> str:
+    where = "in this process" if options().embedded else "on `runworker` processes"
+    playground = f"  Playground  {url}/admin/agentseek/playground/\n" if is_standalone() else ""
+    admin = f"  Admin       {url}/admin/\n" if is_standalone() else ""
+    return (
+        f"AgentSeek is serving {', '.join(project().graphs)}. Runs execute {where}.\n"
+        f"{playground}  API         {url}\n"
+        f"  Docs        {url}/docs\n{admin}"
+        f"  Studio      https://smith.langchain.com/studio/?baseUrl={url}\n"
+    )

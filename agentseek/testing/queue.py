@@ -1,0 +1,56 @@
+"""Executing what is queued, as a worker would."""
+
+import asyncio
+from contextvars import Context
+from uuid import UUID
+
+from agentseek.core.db.bridge import db
+from agentseek.core.db.writer import writer
+from agentseek.core.options import options
+from agentseek.testing.crashes import crash_handlers
+from agentseek.testing.inside import inside_the_test
+from runs.lifecycle.claim import Claim
+from runs.lifecycle.orphans import finish_orphans
+from runs.lifecycle.scheduling import Scheduler
+from runs.models import Run
+from runs.signals import wait_until_sent
+from runs.worker.attempt import Attempt
+
+# A node may wait for a run that it has started, so the queue is watched while runs go on.
+_LOOK_SECONDS = 0.05
+
+
+def run_queued() -> list[Run]:
+    """Execute each run that is due, and those that it or its signals queue.
+
+    Returns them as they are now, oldest first. A run that fails raises nothing: look at its status.
+    """
+    executed = inside_the_test(empty_the_queue)
+    return list(Run.objects.filter(pk__in=executed).order_by("created_at"))
+
+
+async def empty_the_queue() -> set[UUID]:
+    executed: set[UUID] = set()
+    running: set[asyncio.Task[None]] = set()
+    while True:
+        if not running:
+            await finish_orphans(Run.objects.all())
+            await asyncio.to_thread(wait_until_sent)
+        for claim in await db(_claims, max(options().n_workers - len(running), 0)):
+            if claimed := await writer().write(claim):
+                attempt = Attempt(*claimed)
+                attempt.config["callbacks"] = [*crash_handlers(attempt.lease)]
+                running.add(asyncio.create_task(attempt.execute(), context=Context()))
+                executed.add(claim.run_id)
+        if not running:
+            return executed
+        ended, running = await asyncio.wait(
+            running, timeout=_LOOK_SECONDS, return_when=asyncio.FIRST_COMPLETED
+        )
+        await asyncio.gather(*ended)
+
+
+def _claims(room: int) -> list[Claim]:
+    scheduler = Scheduler()
+    suspects = [Claim(*x, "test", is_suspect=True) for x, _ in scheduler.waiting_suspects()]
+    return suspects + [Claim(*choice, "test") for choice in scheduler.next_runs(room)]

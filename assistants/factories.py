@@ -1,0 +1,114 @@
+"""Calling a project's graph factory, which may be slow, without holding up the event loop."""
+
+import asyncio
+import inspect
+import logging
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, AsyncExitStack
+from contextvars import copy_context
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self
+
+from langchain_core.runnables import RunnableConfig
+
+from agentseek.core.compat.sdk import SERVER_RUNTIME
+from agentseek.core.db.thread_pools import NodeThreads
+
+logger = logging.getLogger("agentseek.graphs")
+
+
+@dataclass
+class Factory:
+    build: Callable[..., Any]
+    # For each parameter that it takes: its name, if it has to be passed by name, and what it gets.
+    parameters: tuple[tuple[str | None, str], ...]
+    # An async factory runs on the event loop. So does a synchronous one that has asked for it.
+    needs_the_loop: bool
+
+    @classmethod
+    def of(cls, build: Callable[..., Any]) -> Self:
+        inner = inspect.unwrap(build)
+        is_async = inspect.iscoroutinefunction(inner) or inspect.isasyncgenfunction(inner)
+        return cls(build, _parameters_of(build), needs_the_loop=is_async)
+
+    @property
+    def takes_runtime(self) -> bool:
+        return any(what == "runtime" for _, what in self.parameters)
+
+    async def call(self, config: RunnableConfig, runtime: Any, stack: AsyncExitStack) -> Any:
+        """If it gives a context manager, the stack leaves that."""
+        given = {"config": config, "runtime": runtime}
+        args = [given[what] for name, what in self.parameters if name is None]
+        kwargs = {name: given[what] for name, what in self.parameters if name is not None}
+        build = partial(self.build, *args, **kwargs)
+        if self.needs_the_loop:
+            made = build()
+        else:
+            try:
+                made = await _build_in_thread(build, stack)
+            except RuntimeError as error:
+                if "event loop" not in str(error):
+                    raise
+                logger.warning("%r uses the event loop, so it holds up every run", self.build)
+                self.needs_the_loop, made = True, build()
+        if inspect.isawaitable(made):
+            made = await made
+        if isinstance(made, AbstractAsyncContextManager):
+            return await stack.enter_async_context(made)
+        if isinstance(made, AbstractContextManager):
+            return stack.enter_context(made)
+        return made
+
+
+async def _build_in_thread(build: Callable[[], Any], stack: AsyncExitStack) -> Any:
+    """A context manager is entered and left on one operating-system thread, and in one context."""
+    pool, context = NodeThreads(1, thread_name_prefix="agentseek-factory"), copy_context()
+    entered: list[AbstractContextManager[Any]] = []
+
+    def enter() -> Any:
+        made = build()
+        if isinstance(made, AbstractAsyncContextManager) or not isinstance(
+            made, AbstractContextManager
+        ):
+            return made
+        graph = made.__enter__()
+        entered.append(made)
+        return graph
+
+    def leave(*error: Any) -> bool:
+        return any(manager.__exit__(*error) for manager in entered)
+
+    async def close(*error: Any) -> bool:
+        # If we were cancelled while it was being entered, it is left once that has ended.
+        leaving = pool.submit(context.run, leave, *error)
+        pool.shutdown(wait=False)
+        return bool(entered) and await asyncio.shield(asyncio.wrap_future(leaving))
+
+    before, entering = copy_context(), pool.submit(context.run, enter)
+    stack.push_async_exit(close)
+    made = await asyncio.wrap_future(entering)
+    # What it has set, such as a tracing context, is meant for the graph.
+    for variable, value in context.items():
+        if variable not in before or before[variable] is not value:
+            variable.set(value)
+    return made
+
+
+def _parameters_of(build: Callable[..., Any]) -> tuple[tuple[str | None, str], ...]:
+    taken: dict[str, str | None] = {}
+    for parameter in inspect.signature(build).parameters.values():
+        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            continue
+        # The annotation is read as text, since it is often imported for type checkers alone.
+        annotation = str(parameter.annotation)
+        what = "runtime" if "Runtime" in annotation else "config"
+        is_asked_for = what == "runtime" or "config" in f"{annotation} {parameter.name}".lower()
+        is_required = parameter.default is parameter.empty
+        if what in taken and is_required:
+            raise TypeError("a factory may take a RunnableConfig, a ServerRuntime, or one of each")
+        if what not in taken and (is_required or is_asked_for):
+            taken[what] = None if parameter.kind is parameter.POSITIONAL_ONLY else parameter.name
+    if "runtime" in taken:
+        SERVER_RUNTIME.require()
+    return tuple((name, what) for what, name in taken.items())

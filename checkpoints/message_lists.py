@@ -1,0 +1,134 @@
+"""Serialising and loading lists of messages, without doing it again for those seen lately.
+
+A checkpoint holds the whole chat, and Pydantic's work on each message is most of what that costs.
+"""
+
+import copy
+import threading
+from collections.abc import Hashable
+from functools import partial
+from typing import Any
+
+import ormsgpack
+from langchain_core.messages import BaseMessage
+from langgraph.checkpoint.serde.base import SerializerProtocol
+from langgraph.checkpoint.serde.jsonplus import EXT_PYDANTIC_V2, JsonPlusSerializer
+
+from checkpoints.serde import TolerantSerializer
+
+_BUDGET_BYTES = 3 * 1024 * 1024
+_FEW = 4
+_IMMUTABLE = frozenset((str, int, float, bool, bytes, type(None)))
+_STOCK = (JsonPlusSerializer.dumps_typed, TolerantSerializer.dumps_typed)
+# With these, whatever is not plain data is refused, where it would look the same as a plain value.
+_ONLY_PLAIN = (
+    ormsgpack.OPT_PASSTHROUGH_SUBCLASS
+    | ormsgpack.OPT_PASSTHROUGH_DATACLASS
+    | ormsgpack.OPT_PASSTHROUGH_DATETIME
+    | ormsgpack.OPT_PASSTHROUGH_ENUM
+    | ormsgpack.OPT_PASSTHROUGH_UUID
+)
+
+
+class _Cache:
+    """Of about two budgets' worth. Whatever was not asked for during the last one is dropped."""
+
+    def __init__(self) -> None:
+        self._new: dict[Hashable, Any] = {}
+        self._old: dict[Hashable, Any] = {}
+        self._bytes, self._lock = 0, threading.Lock()
+
+    def get(self, key: Hashable, size: int) -> Any:
+        if (value := self._new.get(key)) is None and (value := self._old.get(key)) is not None:
+            self.put(key, size, value)
+        return value
+
+    def put(self, key: Hashable, size: int, value: Any) -> None:
+        if size > _BUDGET_BYTES:
+            return
+        with self._lock:
+            self._bytes += size
+            if self._bytes > _BUDGET_BYTES:
+                self._old, self._new, self._bytes = self._new, {}, size
+            self._new[key] = value
+
+
+class MessageLists:
+    """A message is known by its contents, since a node may change one in place."""
+
+    def __init__(self) -> None:
+        self._encoded, self._decoded = _Cache(), _Cache()
+
+    def dump(self, serde: SerializerProtocol, value: Any) -> tuple[str, bytes]:
+        """The same bytes as `serde.dumps_typed` gives."""
+        is_stock = getattr(type(serde), "dumps_typed", None) in _STOCK
+        if is_stock and type(value) is list and len(value) > _FEW and _is_usual(value[0]):
+            items = [self._dump_item(serde, item) for item in value]
+            if all(items):
+                # The array's header, from one of as many nulls.
+                header = ormsgpack.packb([None] * len(value))[: -len(value)]
+                return "msgpack", b"".join([header, *items])
+        return serde.dumps_typed(value)
+
+    def load(self, serde: SerializerProtocol, stored: tuple[str, bytes]) -> Any:
+        """The same as `serde.loads_typed` gives, in objects that nobody else has."""
+        is_stock = getattr(type(serde), "loads_typed", None) is JsonPlusSerializer.loads_typed
+        if not (is_stock and isinstance(serde, Hashable)) or stored[0] != "msgpack":
+            return serde.loads_typed(stored)
+        hook = partial(self._load_item, serde)
+        return ormsgpack.unpackb(stored[1], ext_hook=hook, option=ormsgpack.OPT_NON_STR_KEYS)
+
+    def _dump_item(self, serde: SerializerProtocol, item: Any) -> bytes:
+        """Empty if msgpack cannot hold it."""
+        key = _contents_of(item)
+        if key and (known := self._encoded.get(key, len(key[1]))):
+            return known
+        kind, data = serde.dumps_typed(item)
+        if key and kind == "msgpack":
+            self._encoded.put(key, len(key[1]), data)
+        return data if kind == "msgpack" else b""
+
+    def _load_item(self, serde: Any, code: int, data: bytes) -> Any:
+        # With the serializer, since each has its own list of the classes that it may load.
+        if code == EXT_PYDANTIC_V2 and (known := self._decoded.get((serde, data), len(data))):
+            return _clone(known)
+        value = serde.loads_typed(("msgpack", ormsgpack.packb(ormsgpack.Ext(code, data))))
+        if _contents_of(value) and not value.__pydantic_private__:
+            self._decoded.put((serde, data), len(data), _clone(value))
+        return value
+
+
+def _is_usual(item: Any) -> bool:
+    return isinstance(item, BaseMessage) and type(item).__module__.startswith("langchain_core.")
+
+
+def _contents_of(item: Any) -> tuple[type, bytes] | None:
+    if not _is_usual(item):
+        return None
+    try:
+        return type(item), ormsgpack.packb([vars(item), item.model_extra], option=_ONLY_PLAIN)
+    except TypeError:
+        return None
+
+
+def _clone(message: BaseMessage) -> BaseMessage:
+    """What `model_copy(deep=True)` gives, which is slower than validating again."""
+    clone, assign = object.__new__(type(message)), object.__setattr__
+    assign(clone, "__dict__", _copy(message.__dict__))
+    assign(clone, "__pydantic_extra__", _copy(message.__pydantic_extra__))
+    assign(clone, "__pydantic_fields_set__", message.__pydantic_fields_set__.copy())
+    assign(clone, "__pydantic_private__", None)
+    return clone
+
+
+def _copy(value: Any) -> Any:
+    if type(value) is dict:
+        if not value:
+            return {}
+        return {k: v if type(v) in _IMMUTABLE else _copy(v) for k, v in value.items()}
+    if type(value) is list:
+        return [_copy(item) for item in value] if value else []
+    return value if type(value) in _IMMUTABLE else copy.deepcopy(value)
+
+
+message_lists = MessageLists()

@@ -1,0 +1,5 @@
+from django import forms
+
+
+class RefundForm(forms.Form):
+    reason = forms.CharField(label="What went wrong?", max_length=500)

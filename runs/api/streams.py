@@ -1,0 +1,187 @@
+"""The responses that follow a run or a thread."""
+
+import json
+from collections.abc import AsyncGenerator, Awaitable, Callable, Collection
+from contextlib import suppress
+from uuid import UUID
+
+from agentseek.core.access import Caller
+from agentseek.core.db.bridge import db
+from agentseek.core.encoding import describe_error, dumps
+from agentseek.core.errors import Gone, Invalid, RequestError
+from agentseek.core.http import Identify, LiveResponse, OnClose
+from runs import service
+from runs.models import Run, RunQuerySet
+from runs.results import output_of, wait_for_result
+from runs.streaming import log
+from runs.streaming.frames import END, Frame, encode, server_sent
+from runs.streaming.hub import Listener
+from runs.streaming.readers import RunReader, ThreadReader, expired
+from threads import service as threads
+from threads.models import Thread
+from threads.snapshots import state_json
+from threads.state import at, read_state, state_of, thread_graph
+
+_ALWAYS_SENT = ("metadata", "error", "feedback")
+
+
+def run_path(run: Run, with_thread: bool = True) -> str:
+    return f"/threads/{run.thread_id}/runs/{run.pk}" if with_thread else f"/runs/{run.pk}"
+
+
+def run_events(
+    reader: RunReader,
+    path: str,
+    next_id: int = 0,
+    modes: Collection[str] = (),
+    cancels: RunQuerySet | None = None,
+    if_expired: Callable[[], Awaitable[bytes]] | None = None,
+) -> LiveResponse:
+    """`cancels` is the run, if the client wants it cancelled when it leaves."""
+
+    async def chunks() -> AsyncGenerator[bytes]:
+        try:
+            async for frames in reader.frames(next_id):
+                if shown := [x for x in frames if _mode_of(x) in wanted] if modes else frames:
+                    yield server_sent((frame.text, frame.id) for frame in shown)
+        except Gone as error:
+            if if_expired and not reader.next_id:
+                yield await if_expired()
+            else:
+                yield encode("error", dumps(describe_error(error))) + b"\n\n"
+
+    # The JS SDK calls both kinds of message event "messages".
+    wanted = {*modes, *_ALWAYS_SENT, *(["messages-tuple"] if "messages" in modes else [])}
+    headers = {"Content-Location": path, "Location": f"{path}/stream"}
+    return LiveResponse(chunks(), headers=headers, on_close=closer(reader, cancels))
+
+
+def run_result(
+    caller: Caller, reader: RunReader, path: str, cancels: RunQuerySet | None = None
+) -> LiveResponse:
+    async def chunks() -> AsyncGenerator[bytes]:
+        yield await wait_for_result(caller, reader)
+
+    headers = {"Content-Location": path, "Location": f"{path}/join"}
+    return LiveResponse(chunks(), "application/json", headers, closer(reader, cancels))
+
+
+async def first_unseen(run: Run, last_event_id: str | None) -> int:
+    """The id to replay from. With no id, or one that the run never gave, that is its start."""
+    after = event_number(last_event_id) if last_event_id else -1
+    # An ended run's last event is the one that no client sees.
+    shown = await db(log.count_logged, run) if run.is_active else max(run.event_count - 1, 0)
+    next_id = after + 1 if after < shown else 0
+    if run.is_active or run.log_expires_at or next_id == shown:
+        return next_id
+    if not last_event_id:
+        return shown
+    if after < 0:
+        # The stream itself tells of the gap, since a page that rejoins cannot deal with a 410.
+        return 0
+    raise expired(run)
+
+
+async def gap_events(caller: Caller, run: Run, modes: Collection[str]) -> bytes:
+    """What stands in for a log that has expired: a `gap`, and where the thread is now."""
+    events = [encode("gap", dumps({"reason": "expired"}))]
+    thread = await db(Thread.objects.light().filter(pk=run.thread_id).first)
+    if thread and "values" in run.spec.stream_mode and (not modes or "values" in modes):
+        # The graph may be gone. The client then has the gap, and reads the thread itself.
+        with suppress(RequestError):
+            async with thread_graph(caller, thread) as graph:
+                state = await state_of(graph, at(thread.pk))
+                events.append(encode("values", dumps(output_of(graph, state))))
+    if run.error:
+        events.append(encode("error", dumps(run.error)))
+    return b"".join(event + b"\n\n" for event in events)
+
+
+async def thread_events(
+    identify: Identify,
+    caller: Caller,
+    thread: Thread,
+    last_event_id: str | None,
+    modes: Collection[str],
+) -> LiveResponse:
+    """Every run's events, one run after another, with ids that count across the thread."""
+    asked = event_number(last_event_id) if last_event_id else None
+    reader = ThreadReader(thread.pk, has_user=caller.user is not None)
+    try:
+        newest = await reader.skip_the_past()
+    except BaseException:
+        reader.close()
+        raise
+
+    def shown(run_id: UUID | None, frame: Frame) -> bytes | None:
+        if frame.name == END and not {"run_modes", "lifecycle"}.isdisjoint(modes):
+            return encode("metadata", dumps({"status": "run_done", "run_id": run_id}))
+        is_wanted = "run_modes" in modes or ("lifecycle" in modes and frame.name == "metadata")
+        return frame.text if is_wanted else None
+
+    async def check_access() -> Caller:
+        if caller.user is None:
+            return caller
+        current = await identify()
+        await threads.get(current, thread.pk)
+        return current
+
+    async def chunks() -> AsyncGenerator[bytes]:
+        try:
+            async for chunk in permitted_chunks():
+                yield chunk
+        except RequestError as error:
+            yield encode("error", dumps(describe_error(error))) + b"\n\n"
+
+    async def permitted_chunks() -> AsyncGenerator[bytes]:
+        state_time, current, checked_for = thread.state_updated_at, caller, None
+        after = newest if asked is None else max(asked, 0) if asked <= newest else 0
+        async for run_id, frames in reader.frames(after):
+            if run_id is None or run_id != checked_for:
+                current, checked_for = await check_access(), run_id or checked_for
+            texts = [(shown(run_id, frame), frame.seq) for frame in frames]
+            if chunk := server_sent((text, seq) for text, seq in texts if text):
+                yield chunk
+            if "state_update" in modes and (run_id is None or (frames and frames[-1].name == END)):
+                now = await db(Thread.objects.light().filter(pk=thread.pk).first)
+                if now is not None and now.state_updated_at != state_time:
+                    state_time, state = now.state_updated_at, await read_state(current, now)
+                    data = dumps({"state": state_json(state), "thread_id": thread.pk})
+                    yield server_sent([(encode("state_update", data), reader.seq or 0)])
+
+    headers = {"Location": f"/threads/{thread.pk}/stream?stream_modes={','.join(modes)}"}
+    return LiveResponse(chunks(), headers=headers, on_close=closer(reader, None))
+
+
+def listed_modes(values: list[str], known: Collection[str]) -> list[str]:
+    """Clients send one name, several, a JSON list, or nothing at all."""
+    modes: list[str] = []
+    for value in filter(None, values):
+        try:
+            modes += map(str, json.loads(value)) if value.startswith("[") else value.split(",")
+        except (ValueError, RecursionError):
+            raise Invalid("The stream mode must be a name or a JSON list of names.") from None
+    if unknown := [mode for mode in modes if mode not in known]:
+        raise Invalid(f"There is no stream mode {unknown[0]!r}. There are: {', '.join(known)}.")
+    return modes
+
+
+def closer(reader: Listener, cancels: RunQuerySet | None) -> OnClose:
+    async def close(has_left: bool) -> None:
+        reader.close()
+        if has_left and cancels is not None:
+            await service.stop(cancels, "interrupt", "client_disconnected")
+
+    return close
+
+
+def _mode_of(frame: Frame) -> str:
+    name = frame.name.partition("|")[0]
+    return "messages-tuple" if name == "messages" else name.partition("/")[0]
+
+
+def event_number(last_event_id: str) -> int:
+    try:
+        return -1 if last_event_id == "-" else max(int(last_event_id), -1)
+    except ValueError:
+        raise Invalid("Last-Event-ID must be an event's id, or -1 for the start.") from None

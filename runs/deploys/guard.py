@@ -1,0 +1,90 @@
+"""An answer is given only to the question that was shown.
+
+Each run notes, for each `interrupt()`, a hash of its value and of its node's code. A replay that
+differs in both is asking something else. One that differs only in the value may just hold a time.
+"""
+
+import asyncio
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from agentseek.core.compat.interrupts import Verdict, current_guard
+from agentseek.core.db.bridge import db
+from agentseek.core.fingerprints import fingerprint
+from assistants.graphs import Graph
+from runs.deploys.code import code_hash
+from runs.deploys.versions import version_of
+from runs.lifecycle.finish import Ending
+from runs.models import Run, RunStatus
+from runs.results import failed
+
+_CHANGED = {
+    "error": "QuestionChanged",
+    "message": "The graph's code has changed, and now asks another question than the one that was"
+    " answered. That answer was not applied. The thread waits on the new question.",
+}
+
+
+class Asked(NamedTuple):
+    value: str
+    code: str
+    # Set once a question of its task has changed, so that no answer to an old id can reach it.
+    own_id: str | None
+
+
+class AnswerGuard:
+    """For one attempt. What it notes on the run is saved with the run's ending."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        # By a hash of the task, then by the place among the task's questions.
+        self._questions: dict[str, dict[str, Asked]] = {}
+        self._loading, self._is_loaded = asyncio.Lock(), False
+        self._has_dropped = False
+
+    def begin(self, graph: Graph) -> None:
+        """In the asyncio task that is about to run the graph."""
+        version = version_of(graph)
+        self._run.graph_version = version.whole
+        self._run.left_by = {"state": version.state, "nodes": version.nodes, "questions": {}}
+        current_guard.set(self)
+
+    async def load(self) -> None:
+        async with self._loading:
+            if not self._is_loaded:
+                self._questions, self._is_loaded = await db(self._earlier_questions), True
+
+    def review(self, task: tuple[str, ...], index: int, value: Any, node: Any) -> Verdict:
+        asked = self._questions.setdefault(key := fingerprint(task)[:16], {})
+        now, shown = Asked(fingerprint(value)[:16], code_hash(node), None), asked.get(str(index))
+        is_another = shown is not None and now.value != shown.value and now.code != shown.code
+        if is_another:
+            for later in [place for place in asked if int(place) > index]:
+                del asked[later]
+        if shown and not is_another:
+            own_id = shown.own_id
+        else:
+            needs_id = is_another or any(one.own_id for one in asked.values())
+            own_id = fingerprint([self._run.pk, key, index])[:32] if needs_id else None
+        asked[str(index)] = now._replace(own_id=own_id)
+        self._run.left_by["questions"][key] = dict(asked)
+        return Verdict(is_another, own_id)
+
+    def answers_dropped(self) -> None:
+        self._has_dropped = True
+
+    def told(self, ending: Ending) -> Ending:
+        """A run whose answer was not applied has not succeeded. Its thread stays paused."""
+        if not (self._has_dropped and ending.status == RunStatus.SUCCESS):
+            return ending
+        return replace(ending, status=RunStatus.ERROR, failure=_CHANGED, result=failed(_CHANGED))
+
+    def _earlier_questions(self) -> dict[str, dict[str, Asked]]:
+        """A run that failed early has not noted them all, so it takes more than the last one."""
+        runs = Run.objects.filter(thread_id=self._run.thread_id, left_by__isnull=False)
+        newest = runs.order_by("-ended_at").values_list("left_by", flat=True)[:50]
+        return {
+            task: {index: Asked(*one) for index, one in asked.items()}
+            for left_by in reversed(newest)
+            for task, asked in left_by["questions"].items()
+        }

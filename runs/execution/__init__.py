@@ -1,1 +1,0 @@
-"""Claiming runs and driving their graphs."""

@@ -1,0 +1,85 @@
+"""Reading a request's key, and finding the run that it has made."""
+
+import json
+import re
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from hashlib import sha256
+from typing import Any, Self
+from uuid import UUID
+
+from django.utils import timezone
+
+from agentseek.core.access import Caller
+from agentseek.core.db import sql
+from agentseek.core.db.bridge import atomic
+from agentseek.core.encoding import parse_body
+from agentseek.core.errors import Gone, Invalid
+from agentseek.core.http import Request
+from agentseek.core.options import options
+from runs.idempotency.models import UsedKey
+from runs.models import Run
+
+_LIFETIME = timedelta(hours=24)
+_MAX_LENGTH = 255
+# A string as RFC 8941 writes it in a header.
+_QUOTED = re.compile(r'"((?:[^"\\]|\\["\\])*)"')
+
+
+@dataclass(frozen=True)
+class RequestKey:
+    digest: str
+    request_hash: str
+
+    @classmethod
+    def of(cls, caller: Caller, key: str, asked: Any) -> Self:
+        """`asked` is JSON that is equal for a repeat, and for no other request."""
+        if not isinstance(key, str) or not 0 < len(key) <= _MAX_LENGTH:
+            raise Invalid(f"An idempotency key is a string of 1 to {_MAX_LENGTH} characters.")
+        return cls(_hash([caller.user and caller.user.identity, key]), _hash(asked))
+
+    @classmethod
+    def sent_with(cls, request: Request, *target: object, body: Any = None) -> Self | None:
+        """None without the header. `target` is what the path names, such as a thread's id.
+
+        Give `body` if only a part of the request's own says what is asked.
+        """
+        key = request.META.get("HTTP_IDEMPOTENCY_KEY")
+        if key is None:
+            return None
+        if quoted := _QUOTED.fullmatch(key := key.strip()):
+            key = re.sub(r"\\(.)", r"\1", quoted[1])
+        body = parse_body(request.body) if body is None else body
+        return cls.of(request.auth, key, [*map(str, target), body])
+
+    def at(self, position: int) -> Self:
+        """For each run of a batch. The first has the key itself, so no other request can use it."""
+        return replace(self, digest=_hash([self.digest, position, None])) if position else self
+
+    def take(self, run_id: UUID) -> bool:
+        """False if it is used. If another transaction is taking it, this waits for its end."""
+        used = UsedKey(digest=self.digest, request_hash=self.request_hash, run_id=run_id)
+        return sql.insert_if_new(options().database, used)
+
+    def earlier_run(self) -> Run | None:
+        """None if the key is new. Raises if it was another request's, or if its run is gone."""
+        used = UsedKey.objects.filter(pk=self.digest).first()
+        if used is None:
+            return None
+        if used.request_hash != self.request_hash:
+            raise Invalid("This idempotency key has been used for another request.")
+        if run := Run.objects.filter(pk=used.run_id).first():
+            return run
+        raise Gone(f"This idempotency key made run {used.run_id}, which is no longer kept.")
+
+
+def expire_keys(limit: int) -> int:
+    old = UsedKey.objects.filter(created_at__lt=timezone.now() - _LIFETIME)
+    if digests := list(old.values_list("pk", flat=True)[:limit]):
+        with atomic():
+            old.filter(pk__in=digests).delete()
+    return len(digests)
+
+
+def _hash(value: Any) -> str:
+    return sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()

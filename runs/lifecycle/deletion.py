@@ -1,0 +1,72 @@
+"""Deleting runs, threads and assistants. All of this is synchronous, and checks no access."""
+
+from collections.abc import Iterable
+from functools import partial
+from uuid import UUID
+
+from django.db.models import ProtectedError, Q, RestrictedError
+
+from agentseek.core.db.bridge import atomic, on_commit
+from agentseek.core.errors import Conflict
+from agentseek.core.options import options
+from assistants.models import Assistant
+from checkpoints import maintenance
+from checkpoints.serde import project_serde
+from runs.lifecycle.cancel import cancel, erase, scrub_on_commit
+from runs.models import Event, Run
+from runs.streaming import copies
+from runs.streaming.hub import Notification, Topic, hub
+from threads.models import Thread, ThreadQuerySet, ThreadStatus
+from threads.state_copies import key_of
+
+
+def delete_run(run: Run) -> bool:
+    """Delete it with its checkpoints. Returns whether the thread's summary is now out of date."""
+    with atomic():
+        Thread.objects.filter(pk=run.thread_id).lock()
+        if cancel(Run.objects.filter(pk=run.pk), "rollback"):
+            return False
+        if Run.objects.filter(thread_id=run.thread_id, is_head=True).exists() and run.attempt:
+            raise Conflict("Another run of the thread may build on this one. Wait for it to end.")
+        erase([run])
+    return run.attempt > 0
+
+
+def delete_threads(threads: ThreadQuerySet) -> int:
+    """With their runs, logs, crons and checkpoints. Returns how many there were."""
+    with atomic():
+        ids = threads.lock()
+        running = Run.objects.filter(thread_id__in=ids, is_head=True).values_list("pk", flat=True)
+        on_commit(partial(hub.emit, Topic.RUNS_STOPPED, list(running)))
+        on_commit(partial(hub.publish, [Notification(thread_id) for thread_id in ids]))
+        try:
+            Thread.objects.filter(pk__in=ids).only("pk").delete()
+        except (ProtectedError, RestrictedError):
+            raise Conflict("The thread cannot be deleted while other rows refer to it.") from None
+        Event.objects.filter(thread_id__in=ids).delete()
+        keys = [key for thread_id in ids for key in (str(thread_id), key_of(thread_id))]
+        maintenance.delete_threads(options().database, keys)
+        scrub_on_commit()
+    return len(ids)
+
+
+def keep_latest(threads: ThreadQuerySet) -> int:
+    """Drop the older checkpoints of those that are not busy. Returns how many those were."""
+    with atomic():
+        ids = threads.exclude(status=ThreadStatus.BUSY).lock()
+        maintenance.keep_latest(options().database, project_serde(), [str(x) for x in ids])
+        copies.erase_unused(ids)
+        scrub_on_commit()
+    return len(ids)
+
+
+def delete_assistant(
+    assistant_id: UUID, allowed: Q, threads: Iterable[ThreadQuerySet] | None
+) -> None:
+    """Its pending and running runs go with it, and so do those of `threads` that it last ran on."""
+    with atomic():
+        assistant = Assistant.objects.filter(allowed).select_for_update().find(assistant_id)
+        cancel(Run.objects.filter(assistant=assistant), "rollback")
+        for some in threads or ():
+            delete_threads(some.last_run_by(assistant_id))
+        assistant.delete()

@@ -1,0 +1,228 @@
+"""Putting runs in their threads' queues. Synchronous, so it can join a caller's transaction."""
+
+from collections.abc import Iterable, Sequence
+from datetime import timedelta
+from functools import cache, partial
+from typing import Any, Self
+from uuid import UUID
+
+from asgiref.sync import async_to_sync
+from django.db.models import Q
+
+from agentseek.core.db import sql
+from agentseek.core.db.bridge import Bridge, atomic
+from agentseek.core.db.pipeline import Rows
+from agentseek.core.db.sealed_fields import own_customer, sealed_changes, set_customer
+from agentseek.core.db.writer import Operation, Writer
+from agentseek.core.encoding import column_text, dumps
+from agentseek.core.errors import Conflict, RequestError
+from agentseek.core.options import options
+from assistants.graphs import check_graph_id
+from assistants.models import Assistant, graph_of_default
+from checkpoints.models import Checkpoint
+from runs.lifecycle import statements
+from runs.lifecycle.answers import Answers
+from runs.lifecycle.cancel import cancel
+from runs.lifecycle.dispatch import dispatch_on_commit
+from runs.lifecycle.repeats import unless_repeated
+from runs.limits.admission import Admission, counting_refusals, takes_turns
+from runs.limits.models import Tenant
+from runs.limits.priority import ThreadPriority, ask_for_priority
+from runs.models import Run
+from runs.submission import Submission
+from threads.models import Thread, ThreadStatus, missing_thread
+from threads.state import missing_checkpoint
+
+
+class Enqueue(Operation):
+    """The requests of one moment share their statements and their commit."""
+
+    def __init__(self, submission: Submission) -> None:
+        self.submission = submission
+        self.size = len(dumps([submission.spec.input, submission.spec.command]))
+        # Whatever it may have to wait for, so that all that wait for the same are set aside.
+        self._owner = submission.tenant if takes_turns(submission.tenant) else submission.thread_id
+
+    @property
+    def owner(self) -> UUID | str:
+        return self._owner
+
+    @classmethod
+    def apply(cls, alias: str, batch: list[Self]) -> None:
+        outcomes = unless_repeated([x.submission for x in batch], _enqueue)
+        for operation, outcome in zip(batch, outcomes, strict=True):
+            if isinstance(outcome, Run):
+                operation.result = outcome
+            else:
+                operation.error = outcome
+
+
+@cache
+def enqueue_writer() -> Writer:
+    """Creates have a writer apart from the graphs', since they lock assistants before threads."""
+    return Writer(Bridge(options().database, width=1, name="enqueue"))
+
+
+def enqueue(submissions: Sequence[Submission]) -> list[Run]:
+    """All of the runs or none. They are dispatched once the transaction has committed."""
+    for submission in submissions:
+        # Here, and not on another connection, since the caller may not have committed the thread.
+        if submission.needs_priority and (facts := submission.read_priority()):
+            submission.priority = async_to_sync(ask_for_priority)(submission.caller, facts)
+    with counting_refusals(), atomic():
+        outcomes = unless_repeated(submissions, _enqueue)
+        for refusal in outcomes:
+            if isinstance(refusal, RequestError):
+                raise refusal
+    return [run for run in outcomes if isinstance(run, Run)]
+
+
+def _enqueue(submissions: Sequence[Submission]) -> list[Run | RequestError]:
+    """A refusal is returned if it has changed nothing, and raised if there is something to undo."""
+    alias = options().database
+    hold_assistants(submission.assistant_id for submission in submissions)
+    for submission in submissions:
+        if submission.new_thread:
+            set_customer(submission.new_thread, submission.caller.customer)
+    if new := {x.thread_id: x.new_thread for x in reversed(submissions) if x.new_thread}:
+        sql.insert_objects(alias, [new[key] for key in sorted(new)], skip_existing=True)
+    threads: dict[UUID, Thread] = {}
+    statements.lock_threads(alias, {x.thread_id for x in submissions}, partial(_keep, threads))
+    admission = Admission(submission.tenant for submission in submissions)
+    statements.read_tenants(
+        alias,
+        admission.tenants,
+        lambda rows: admission.know(sql.as_object(alias, Tenant, row) for row in rows),
+    )
+    found = find_assistants([(x.assistant_id, x.assistant_filter) for x in submissions])
+    sql.flush(alias)
+    outcomes: list[Run | RequestError] = []
+    unsaved: dict[UUID, tuple[Run, dict[str, Any]]] = {}
+    for submission, assistant in zip(submissions, found, strict=True):
+        if submission.thread_id in unsaved:
+            # A thread's second run must find the first in the queue.
+            _save(unsaved)
+            unsaved = {}
+            statements.lock_threads(alias, [submission.thread_id], partial(_keep, threads))
+            sql.flush(alias)
+        try:
+            unsaved[submission.thread_id] = _place(
+                submission, assistant, threads.get(submission.thread_id), admission
+            )
+            outcomes.append(unsaved[submission.thread_id][0])
+        except RequestError as refusal:
+            if submission.new_thread or submission.body.multitask_strategy in (
+                "interrupt",
+                "rollback",
+            ):
+                raise
+            outcomes.append(refusal)
+    if unsaved:
+        _save(unsaved)
+    return outcomes
+
+
+def hold_assistants(ids: Iterable[UUID]) -> None:
+    """So that a deletion cannot miss a new run. Call it before any thread is locked.
+
+    A graph's default assistant needs no lock: if it is deleted, it is made again.
+    """
+    if others := {key for key in ids if not graph_of_default(key)}:
+        statements.keep_assistants(options().database, others)
+
+
+def find_assistants(wanted: Sequence[tuple[UUID, Q]]) -> list[Assistant]:
+    """For each id and the filter that it must pass, after `hold_assistants`."""
+    graphs = {key: graph_id for key, _ in wanted if (graph_id := graph_of_default(key))}
+    found = (
+        {x.pk: x for x in statements.read_assistants(options().database, graphs)} if graphs else {}
+    )
+    found |= {key: Assistant.objects.add_default(graphs[key]) for key in graphs.keys() - found}
+    return [
+        found.get(key) or Assistant.objects.filter(allowed).find(key) for key, allowed in wanted
+    ]
+
+
+def refuse_a_stateless_thread(thread_id: UUID) -> None:
+    """It is deleted when its run ends, with whatever else was put on it."""
+    first = Run.objects.filter(thread_id=thread_id).only("kwargs").order_by("created_at").first()
+    if first is not None and first.spec.temporary:
+        advice = 'Start that run with on_completion="keep", or use a thread of your own.'
+        raise Conflict(f"Thread {thread_id} is a stateless run's, and goes with it. {advice}")
+
+
+def _keep(threads: dict[UUID, Thread], rows: Rows) -> None:
+    found = (
+        sql.as_object(options().database, Thread, row, statements.THREAD_FIELDS) for row in rows
+    )
+    threads.update({thread.pk: thread for thread in found})
+
+
+def _place(
+    submission: Submission, assistant: Assistant, thread: Thread | None, admission: Admission
+) -> tuple[Run, dict[str, Any]]:
+    """Make room for the run. Returns it, unsaved, with the changes to its thread."""
+    allowed = Thread.objects.filter(submission.thread_filter) if submission.thread_filter else None
+    if thread is None or (allowed is not None and not allowed.filter(pk=thread.pk).exists()):
+        raise missing_thread(submission.thread_id)
+    check_graph_id(assistant.graph_id)
+    if submission.priority:
+        # Another first run may have been quicker.
+        submission.priority = ThreadPriority.of(thread) or submission.priority
+    run, config = submission.as_run(assistant)
+    is_busy = thread.status == ThreadStatus.BUSY
+    if is_busy:
+        refuse_a_stateless_thread(thread.pk)
+    if is_busy and run.multitask_strategy == "reject":
+        raise Conflict("The thread already has a pending or running run.")
+    if answers := Answers.sent_now(thread, run):
+        run.answers = answers.stored()
+    is_answer = bool(answers and answers.ids)
+    admission.check(run.tenant, is_answer)
+    if is_busy and run.multitask_strategy in ("interrupt", "rollback"):
+        cancel(thread.runs.all(), run.multitask_strategy, "superseded")
+        thread.refresh_from_db(fields=["metadata", "config", "event_seq", "updated_at"])
+    _check_checkpoint(run)
+    admission.count(run.tenant, is_answer)
+
+    changes = {name: getattr(thread, name) for name in thread.touch()} | {"status": "busy"}
+    run.created_at = run.updated_at = thread.updated_at
+    run.run_at = run.created_at + timedelta(seconds=submission.body.after_seconds)
+    run.is_head = not is_busy or _becomes_head(run)
+    run.seq_base = thread.event_seq
+    metadata = thread.metadata | {name: run.metadata[name] for name in ("graph_id", "assistant_id")}
+    # A thread keeps the first customer's key that it gets, whoever starts its later runs.
+    kept = own_customer(thread)
+    set_customer(run, customer := kept or submission.caller.customer)
+    if (metadata, config, customer) != (thread.metadata, thread.config, kept):
+        new = {"metadata": metadata, "config": config}
+        changes |= sealed_changes(Thread, thread.pk, new, customer)
+    if submission.priority and thread.run_priority is None:
+        changes |= submission.priority._asdict()
+    return run, changes
+
+
+def _save(placed: dict[UUID, tuple[Run, dict[str, Any]]]) -> None:
+    alias, runs = options().database, [run for run, _ in placed.values()]
+    sql.insert_objects(alias, runs)
+    sql.update(alias, Thread, {thread_id: changes for thread_id, (_, changes) in placed.items()})
+    for run in runs:
+        if run.is_head and run.run_at == run.created_at:
+            dispatch_on_commit(run.pk)
+
+
+def _becomes_head(run: Run) -> bool:
+    """A run that is due goes ahead of one that was put off and has not started."""
+    heads = Run.objects.filter(thread_id=run.thread_id, is_head=True)
+    heads.filter(attempt=0, run_at__gt=run.run_at).update(is_head=False)
+    return not heads.exists()
+
+
+def _check_checkpoint(run: Run) -> None:
+    """From a checkpoint that does not exist, LangGraph would start the thread afresh."""
+    place = run.spec.configurable
+    if checkpoint_id := place.get("checkpoint_id"):
+        saved = Checkpoint.objects.filter(thread_id=str(run.thread_id))
+        saved = saved.filter(checkpoint_ns=place.get("checkpoint_ns", ""))
+        if not saved.filter(checkpoint_id=column_text(checkpoint_id)).exists():
+            raise missing_checkpoint(run.thread_id, checkpoint_id)

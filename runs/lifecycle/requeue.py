@@ -1,0 +1,68 @@
+"""Putting a running run back in the queue, for another attempt."""
+
+from collections.abc import Sequence
+from typing import Self
+from uuid import UUID
+
+from django.utils import timezone
+
+from agentseek.core.db.bridge import atomic
+from agentseek.core.db.writer import Operation
+from runs.lifecycle.dispatch import dispatch_on_commit
+from runs.lifecycle.fence import Lease
+from runs.lifecycle.retry_policy import TIMED_OUT, Company, judge
+from runs.lifecycle.transitions import next_status
+from runs.models import Run, RunStatus
+from runs.streaming import log
+from threads.models import Thread
+
+
+class Requeue(Operation):
+    """The worker that holds the run gives it back."""
+
+    stage = 30
+    fence: Lease
+
+    def __init__(self, lease: Lease, reason: str) -> None:
+        self.fence, self.reason = lease, reason
+
+    @classmethod
+    def apply(cls, alias: str, batch: list[Self]) -> None:
+        for operation in batch:
+            _requeue(operation.fence.run, operation.reason)
+
+
+def requeue_lost(
+    tokens: Sequence[tuple[UUID, int]], reason: str, company: Company | None = None
+) -> list[Run]:
+    """Requeue the runs that are still in these attempts. Whoever held them can write no more."""
+    taken = []
+    for run_id, attempt in tokens:
+        held = Run.objects.light().filter(pk=run_id, attempt=attempt, status=RunStatus.RUNNING)
+        with atomic():
+            # A frozen worker may hold the lock for a few seconds more. The next sweep tries again.
+            threads = Thread.objects.filter(pk__in=held.values("thread_id"))
+            is_locked = threads.select_for_update(no_key=True, skip_locked=True).values("pk")[:1]
+            if is_locked and (run := held.select_for_update(no_key=True).first()):
+                _requeue(run, reason, company)
+                taken.append(run)
+    return taken
+
+
+def _requeue(run: Run, reason: str, company: Company | None = None) -> None:
+    now, verdict = timezone.now(), judge(run, reason, company)
+    # Such a run is then an orphan, and is ended as one.
+    stop = {"cancel_requested_at": now, "cancel_reason": reason} if reason == TIMED_OUT else {}
+    attempt = {"attempt": run.attempt, "worker": run.worker, "outcome": reason}
+    attempt |= {"started_at": run.updated_at.isoformat(), "ended_at": now.isoformat()}
+    Run.objects.filter(pk=run.pk).update(
+        status=next_status(run, RunStatus.PENDING),
+        **verdict._asdict(),
+        **stop,
+        event_count=log.count_logged(run),
+        earlier_attempts=[*(run.earlier_attempts or ()), attempt],
+        updated_at=now,
+    )
+    # A suspect is left to the workers' polls, which put it in a group.
+    if not verdict.group_size:
+        dispatch_on_commit(run.pk)

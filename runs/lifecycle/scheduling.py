@@ -1,0 +1,139 @@
+"""Which runs a worker should claim next. All of this is synchronous, and only reads.
+
+The best priority goes first. Within one, a slot goes to the waiting tenant that has the fewest runs
+going. Tenants take turns on a tie, in the order of their names.
+"""
+
+import heapq
+import math
+from collections import Counter, defaultdict
+from collections.abc import Collection
+from datetime import datetime
+from typing import NamedTuple
+from uuid import UUID
+
+from django.utils import timezone
+
+from agentseek.core.db.sql import as_uuid
+from agentseek.core.options import options
+from agentseek.core.project import project
+from runs.lifecycle import statements
+from runs.limits.models import Tenant
+from runs.models import Run, RunQuerySet
+
+_BEFORE_ALL = -6
+
+
+class Choice(NamedTuple):
+    run_id: UUID
+    # Its tenant, if the claim has to count that tenant's runs first.
+    capped_tenant: str | None
+
+
+class _Waiting(NamedTuple):
+    tenant: str
+    oldest_run: UUID
+    running: int
+    # How many more it may start. None if it has no cap.
+    room: int | None
+
+
+class Scheduler:
+    """One worker's."""
+
+    def __init__(self) -> None:
+        self._last_served: defaultdict[int, str] = defaultdict(str)
+        # Each tenant's waiting suspects. They count as going, so that a cap leaves them room.
+        self._suspects: Counter[str] = Counter()
+        self._skipped: list[UUID] = []
+
+    def waiting_suspects(self) -> list[tuple[Choice, int]]:
+        """Those whose tenants have room, each with the size of its group, the smallest first."""
+        suspects = _takeable(timezone.now()).filter(
+            status="pending", attempt__gt=0, group_size__gt=0
+        )
+        rows = suspects.order_by("group_size", "run_at").values_list("pk", "tenant", "group_size")
+        found = list(rows[:1000])
+        self._suspects = Counter(tenant for _, tenant, _ in found)
+        running = Run.objects.active().filter(status="running", tenant__in=self._suspects)
+        going = Counter(running.values_list("tenant", flat=True))
+        room = {
+            name: 0 if x.is_suspended else (x.limits.concurrent_runs or math.inf) - going[name]
+            for name, x in Tenant.objects.named(self._suspects).items()
+        }
+        chosen = []
+        for run_id, tenant, size in found:
+            if (left := room[tenant]) > 0:
+                room[tenant] = left - 1
+                chosen.append((Choice(run_id, tenant), size))
+        return chosen
+
+    def next_runs(self, room: int, skipped: Collection[UUID] = ()) -> list[Choice]:
+        now, chosen, started = timezone.now(), list[Choice](), self._suspects.copy()
+        self._skipped = list(skipped)
+        alias, priority = options().database, _BEFORE_ALL
+        with statements.following_indexes(alias):
+            while len(chosen) < room and (found := statements.next_priority(alias, priority, now)):
+                [(priority,)] = found
+                chosen += self._share(priority, room - len(chosen), started, now)
+        return chosen
+
+    def _share(
+        self, priority: int, room: int, started: Counter[str], now: datetime
+    ) -> list[Choice]:
+        """`started` counts each tenant's runs that have been chosen already."""
+        waiting = self._waiting_tenants(priority, room, started, now)
+        # The fewest runs going, and then the place in line.
+        turns = [(x.running, place, 0) for place, x in enumerate(waiting) if x.room != 0]
+        heapq.heapify(turns)
+        runs: dict[int, list[UUID]] = {}
+        chosen: list[Choice] = []
+        while turns and len(chosen) < room:
+            running, place, taken = heapq.heappop(turns)
+            tenant = waiting[place]
+            if taken == 1:
+                theirs = _takeable(now).filter(
+                    priority=priority, tenant=tenant.tenant, group_size=0
+                )
+                others = theirs.exclude(pk__in=[tenant.oldest_run, *self._skipped]).values_list(
+                    "pk", flat=True
+                )
+                runs[place] = [tenant.oldest_run, *others[: room - len(chosen)]]
+            if taken and taken == len(runs[place]):
+                continue
+            run_id = runs[place][taken] if taken else tenant.oldest_run
+            chosen.append(Choice(run_id, None if tenant.room is None else tenant.tenant))
+            started[tenant.tenant] += 1
+            self._last_served[priority] = tenant.tenant
+            if taken + 1 != tenant.room:
+                heapq.heappush(turns, (running + 1, place, taken + 1))
+        return chosen
+
+    def _waiting_tenants(
+        self, priority: int, room: int, started: Counter[str], now: datetime
+    ) -> list[_Waiting]:
+        """From the one whose turn it is, until there is one with no run going for each slot.
+
+        So the work depends on how many runs are going, and not on how many are waiting.
+        """
+        found: dict[str, _Waiting] = {}
+        after, size = self._last_served[priority], room + 1
+        while sum(x.running == 0 and x.room != 0 for x in found.values()) < room:
+            known = len(found)
+            rows = statements.waiting_tenants(
+                options().database, priority, after, size, now, self._skipped
+            )
+            for _, after, run_id, running, is_suspended, own_cap in sorted(rows):
+                cap = 0 if is_suspended else own_cap or project().agentseek.limits.concurrent_runs
+                going = running + started[after]
+                left = None if cap is None else max(cap - going, 0)
+                found.setdefault(after, _Waiting(after, as_uuid(run_id), going, left))
+            if len(found) - known < size:
+                break
+            size *= 8
+        return list(found.values())
+
+
+def _takeable(now: datetime) -> RunQuerySet:
+    """In a rolling deploy, a run of a new graph waits for a worker that has it."""
+    return Run.objects.claimable(now).filter(graph_id__in=list(project().graphs))

@@ -1,0 +1,214 @@
+"""The SQL of a run's path: its creation, its claim, each of its steps and its ending.
+
+It is written by hand so that a transaction's statements can travel to Postgres together, which the
+ORM cannot do. `agentseek.core.db.pipeline` has the figures.
+"""
+
+from collections.abc import Collection, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from datetime import datetime
+from typing import Any
+from uuid import UUID
+
+from django.db import connections
+
+from agentseek.core.db import sql
+from agentseek.core.db.pipeline import OnRows, Rows, current_pipeline, pipelined
+from agentseek.core.options import options
+from agentseek.core.project import project
+from assistants.models import Assistant
+from checkpoints.models import Checkpoint
+from checkpoints.reader import newest_row
+from runs.limits.models import Tenant
+from runs.models import Run
+from threads.models import Thread
+
+THREAD_FIELDS = (
+    *("thread_id", "status", "metadata", "config"),
+    *("event_seq", "ttl_minutes", "updated_at", "run_priority", "fairness_group"),
+)
+_RUNS, _THREADS, _ASSISTANTS, _TENANTS = (
+    x._meta.db_table for x in (Run, Thread, Assistant, Tenant)
+)
+_OF_THREAD = f"FROM {_RUNS} r WHERE r.thread_id = {_THREADS}.thread_id"
+# As `RunQuerySet.active`.
+_ACTIVE = f"{_OF_THREAD} AND r.ended_at IS NULL"
+
+
+def keep_assistants(alias: str, ids: Collection[UUID]) -> None:
+    """Keep them from being deleted until the commit. Others may do the same meanwhile."""
+    statement = f"""SELECT 1 FROM {_ASSISTANTS}
+        WHERE assistant_id IN ({sql.marks(ids)}) {sql.locking(alias, "FOR KEY SHARE")}"""
+    sql.defer(alias, statement, _hex(ids))
+
+
+def read_assistants(alias: str, ids: Collection[UUID]) -> list[Assistant]:
+    statement = f"""SELECT {sql.columns(Assistant)} FROM {_ASSISTANTS}
+        WHERE assistant_id IN ({sql.marks(ids)})"""
+    return [sql.as_object(alias, Assistant, x) for x in sql.execute(alias, statement, _hex(ids))]
+
+
+def lock_threads(alias: str, ids: Collection[UUID], then: OnRows) -> None:
+    """`then` gets their `THREAD_FIELDS`."""
+    statement = f"""SELECT {sql.columns(Thread, THREAD_FIELDS)} FROM {_THREADS}
+        WHERE thread_id IN ({sql.marks(ids)}) AND discard_at IS NULL
+        ORDER BY thread_id {sql.locking(alias, "FOR NO KEY UPDATE")}"""
+    sql.defer(alias, statement, _hex(ids), then)
+
+
+def read_tenants(alias: str, names: Collection[str], then: OnRows) -> None:
+    statement = f"SELECT {sql.columns(Tenant)} FROM {_TENANTS} WHERE name IN ({sql.marks(names)})"
+    sql.defer(alias, statement, list(names), then)
+
+
+def following_indexes(alias: str) -> AbstractContextManager[None]:
+    """For reading the first of a backlog. Postgres may expect few runs, and sort them all."""
+    is_postgres = connections[alias].vendor == "postgresql"
+    return pipelined(alias, ["SET LOCAL enable_sort = off"]) if is_postgres else nullcontext()
+
+
+def next_priority(alias: str, after: int, now: datetime) -> Rows:
+    """The best one of which a run is waiting, or no row."""
+    runs, parameters = _takeable(alias, now)
+    statement = f"SELECT priority {runs} AND priority > {after:d} ORDER BY priority LIMIT 1"
+    return sql.execute(alias, statement, parameters)
+
+
+def waiting_tenants(
+    alias: str, priority: int, after: str, most: int, now: datetime, skipped: Collection[UUID]
+) -> Rows:
+    """Those that come after a name, and then from the first again, which may repeat one.
+
+    Each has its place, its name, its oldest run, how many it has going, whether it is suspended,
+    and its own cap. The query jumps from tenant to tenant in an index, and reads no run between.
+    """
+    runs, parameters = _takeable(alias, now)
+    runs += f" AND priority = {priority:d}" + " AND run_id <> %s" * len(skipped)
+    parameters += _hex(skipped)
+    first = "ORDER BY r.priority, r.tenant, r.run_at LIMIT 1"
+    statement = f"""WITH RECURSIVE walk (place, tenant, start) AS (
+            SELECT 0, CAST(%s AS text), CAST(NULL AS text)
+            UNION ALL
+            SELECT place + 1, COALESCE(
+                (SELECT r.tenant {runs} AND r.tenant > walk.tenant {first}),
+                (SELECT r.tenant {runs} {first})
+            ), CASE WHEN place = 1 THEN tenant ELSE start END
+            FROM walk WHERE place < {most:d} AND (place < 2 OR tenant <> start))
+        SELECT place, tenant, (SELECT run_id {runs} AND r.tenant = walk.tenant {first}),
+            {_count_running("walk.tenant")},
+            (SELECT is_suspended FROM {_TENANTS} WHERE name = walk.tenant),
+            (SELECT concurrent_runs FROM {_TENANTS} WHERE name = walk.tenant)
+        FROM walk WHERE place > 0 AND tenant IS NOT NULL"""
+    return sql.execute(alias, statement, [after, *parameters * 3])
+
+
+def claim(
+    alias: str,
+    ids: Collection[UUID],
+    worker: str,
+    suspects: bool,
+    counts: bool,
+    now: datetime,
+    then: OnRows,
+) -> None:
+    """`then` gets each run, and what `Claimed` says of it.
+
+    The run of a tenant with a cap is claimed only if this `counts`. The caller must then hold that
+    tenant's lock, and give one id.
+    """
+    graphs, usual_cap = project().graphs, project().agentseek.limits.concurrent_runs
+    own = f"FROM {_TENANTS} WHERE name = c.tenant"
+    cap = f"""COALESCE((SELECT CASE WHEN is_suspended THEN 0 ELSE concurrent_runs END {own}),
+        {usual_cap or "NULL"})"""
+    has_room = f"COALESCE({_count_running('c.tenant')} < {cap}, true)"
+    # The CASE keeps Postgres off the indexes of pending runs. It expects those to be empty, and
+    # would read a whole backlog.
+    statement = f"""UPDATE {_RUNS} SET status = 'running', attempt = attempt + 1,
+            worker = %s, updated_at = %s, started_at = COALESCE(started_at, %s)
+        WHERE run_id IN (
+            SELECT run_id FROM {_RUNS} c WHERE run_id IN ({sql.marks(ids)})
+                AND CASE WHEN status = 'pending' THEN is_head END
+                AND cancel_requested_at IS NULL AND failures < {options().run_max_attempts:d}
+                AND graph_id IN ({sql.marks(graphs)}) AND (group_size > 0) = %s
+                AND {has_room if counts else f"{cap} IS NULL"}
+            {sql.locking(alias, "FOR NO KEY UPDATE SKIP LOCKED")})
+        RETURNING {sql.columns(Run)},
+            NOT EXISTS (SELECT 1 FROM {Checkpoint._meta.db_table} c
+                WHERE c.thread_id = {sql.uuid_text(alias, f"{_RUNS}.thread_id")}),
+            (SELECT CAST(metadata AS text) FROM {_THREADS} t
+                WHERE t.thread_id = {_RUNS}.thread_id),
+            (SELECT 1 FROM {_TENANTS} WHERE name = {_RUNS}.tenant)"""
+    if connections[alias].vendor == "postgresql":
+        # With a read of its own for each run's first checkpoint, a tenth fewer runs are made.
+        statement = f"""WITH claimed AS ({statement}) SELECT * FROM claimed LEFT JOIN LATERAL (
+            {newest_row("claimed.thread_id::text")}) AS newest ON claimed.attempt = 1"""
+    moment = connections[alias].ops.adapt_datetimefield_value(now)
+    sql.defer(alias, statement, [worker, moment, moment, *_hex(ids), *graphs, suspects], then)
+
+
+def lock_runs(alias: str, ids: Collection[UUID]) -> Rows:
+    """With their threads. Each row has a run's id, attempt, status and time of cancelling."""
+    return sql.execute(alias, _locking_runs(alias, ids), _hex(ids))
+
+
+def expect_runs_unchanged(alias: str, known: Mapping[tuple[UUID, int], bool]) -> bool:
+    """As `lock_runs`, but the transaction fails if a run differs from what is known of it.
+
+    `known` says for each run's id and attempt whether it is cancelled. False means that this
+    database cannot do it.
+    """
+    if pipeline := current_pipeline(connections[alias]):
+        ids = [run_id for run_id, _ in known]
+        # An attempt only rises and a cancel is never withdrawn, so totals show any change.
+        # With the status in a WHERE, Postgres might search all running runs for these.
+        totals = f"""SELECT count(*) FILTER (WHERE status = 'running') = %s
+            AND sum(attempt) = %s AND count(cancelled_at) = %s
+            FROM ({_locking_runs(alias, ids)}) AS runs"""
+        expected = len(known), sum(attempt for _, attempt in known), sum(known.values())
+        pipeline.expect(totals, [*expected, *_hex(ids)])
+    return pipeline is not None
+
+
+def update_threads(alias: str, changes: Mapping[UUID, Mapping[str, Any]]) -> None:
+    """`revision` is added to. `status` counts only for a thread with no active run."""
+    status = f"""CASE WHEN EXISTS (SELECT 1 {_ACTIVE}) THEN 'busy'
+        ELSE COALESCE({{}}, resting_status) END"""
+    sql.update(alias, Thread, changes, status=status, revision="revision + {}")
+
+
+def promote_heads(alias: str, thread_ids: Collection[UUID], now: datetime, then: OnRows) -> None:
+    """Make each thread's oldest active run its head. `then` gets its id, and whether it is due."""
+    statement = f"""UPDATE {_RUNS} SET is_head = true,
+            seq_base = (SELECT event_seq FROM {_THREADS} t WHERE t.thread_id = {_RUNS}.thread_id)
+        WHERE run_id IN (
+            SELECT (SELECT r.run_id {_ACTIVE} ORDER BY r.run_at LIMIT 1)
+            FROM {_THREADS} WHERE thread_id IN ({sql.marks(thread_ids)})
+                AND NOT EXISTS (SELECT 1 {_OF_THREAD} AND r.is_head))
+        RETURNING run_id, run_at <= %s"""
+    due_by = connections[alias].ops.adapt_datetimefield_value(now)
+    sql.defer(alias, statement, [*_hex(thread_ids), due_by], then)
+
+
+def _locking_runs(alias: str, ids: Collection[UUID]) -> str:
+    return f"""SELECT r.run_id, r.attempt, r.status, r.cancel_requested_at AS cancelled_at
+        FROM {_THREADS} t JOIN {_RUNS} r ON r.thread_id = t.thread_id
+        WHERE r.run_id IN ({sql.marks(ids)})
+        ORDER BY t.thread_id {sql.locking(alias, "FOR NO KEY UPDATE OF t, r")}"""
+
+
+def _takeable(alias: str, now: datetime) -> tuple[str, list[Any]]:
+    """As `RunQuerySet.claimable`, without suspects and the runs of graphs that we lack."""
+    graphs = project().graphs
+    runs = f"""FROM {_RUNS} r WHERE is_head AND NOT (status = 'running')
+        AND run_at <= %s AND graph_id IN ({sql.marks(graphs)}) AND group_size = 0
+        AND cancel_requested_at IS NULL AND failures < {options().run_max_attempts:d}"""
+    return runs, [connections[alias].ops.adapt_datetimefield_value(now), *graphs]
+
+
+def _count_running(tenant: str) -> str:
+    return f"""(SELECT count(*) FROM {_RUNS} going WHERE going.tenant = {tenant}
+        AND going.status = 'running' AND going.ended_at IS NULL)"""
+
+
+def _hex(ids: Collection[UUID]) -> list[str]:
+    return [one.hex for one in ids]

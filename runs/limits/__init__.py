@@ -1,0 +1,1 @@
+"""Many customers on one deployment: their priorities, caps, rates and budgets."""

@@ -1,0 +1,126 @@
+"""Budgets of tokens and money, and stopping a run that has spent one."""
+
+import logging
+import math
+import threading
+from collections.abc import Callable, Collection
+from datetime import UTC, date, datetime, time, timedelta
+from typing import NamedTuple
+
+from langgraph.errors import GraphBubbleUp
+
+from agentseek.core.config import Limits
+from agentseek.core.db.bridge import db
+from runs.limits.models import Tenant
+from runs.tracing.ledger import TenantUsage, usage_of_tenants
+from runs.tracing.trace import Trace
+from runs.usage import NANO, Usage
+
+logger = logging.getLogger("agentseek.limits")
+
+
+class BudgetExceeded(GraphBubbleUp):
+    """As a `GraphBubbleUp`, it passes retry policies and tools' error handlers.
+
+    LangGraph also lets the step's other nodes finish, so what they have paid for is kept.
+    """
+
+
+class SpentBudget(NamedTuple):
+    name: str
+    message: str
+    seconds_to_renewal: int
+
+
+def spent_budget(limits: Limits, usage: TenantUsage) -> SpentBudget | None:
+    """The month's before the day's, since it lasts longer."""
+    today = _today()
+    if (most := limits.usd_per_month) and (spent := usage.this_month.cost_nano_usd / NANO) >= most:
+        next_month = (today.replace(day=1) + timedelta(days=31)).replace(day=1)
+        message = f"${spent:,.6g} of ${most:,.6g} has been spent this month"
+        return SpentBudget("usd_per_month", message, _seconds_until(next_month))
+    if (most := limits.tokens_per_day) and (tokens := usage.today.total_tokens) >= most:
+        message = f"{tokens:,} of {most:,} tokens have been used today"
+        return SpentBudget("tokens_per_day", message, _seconds_until(today + timedelta(days=1)))
+    return None
+
+
+class Budget:
+    """What one attempt may spend. Its own calls count at once, and other runs' at each `refresh`.
+
+    Any operating-system thread may call it.
+    """
+
+    def __init__(self, trace: Trace, stop_after_step: Callable[[], None]) -> None:
+        self.tenant, self.limits = trace.run.tenant, Limits()
+        self.exceeded: BudgetExceeded | None = None
+        self._trace, self._stop_after_step = trace, stop_after_step
+        self._lock, self._day = threading.Lock(), _today()
+        self._own, self._shared = trace.usage(), TenantUsage()
+
+    def before_model_call(self) -> None:
+        if self.exceeded:
+            raise BudgetExceeded(*self.exceeded.args)
+
+    def after_model_call(self, model: str) -> None:
+        with self._lock:
+            new = self._add_own_calls()
+            self._judge()
+        if new.unknown_calls and self.limits.has_budget:
+            logger.warning("A call of %r reported no usage, so no budget counts it", model)
+        elif new.unpriced_calls and self.limits.usd_per_month:
+            logger.warning("The model %r has no price, so usd_per_month does not count it", model)
+
+    def update(self, limits: Limits, saved: TenantUsage) -> None:
+        with self._lock:
+            self._add_own_calls()
+            today, known = _today(), self._shared
+            # What is saved lacks our newest calls, and what we know lacks those of other runs.
+            days = [saved.today, known.today][: 1 + (today == self._day)]
+            months = [saved.this_month, known.this_month][: 1 + (today.month == self._day.month)]
+            self._shared = TenantUsage(
+                max(days, key=lambda usage: usage.total_tokens),
+                max(months, key=lambda usage: usage.cost_nano_usd),
+            )
+            self.limits, self._day = limits, today
+            self._judge()
+
+    def _add_own_calls(self) -> Usage:
+        before, self._own = self._own, self._trace.usage()
+        new = self._own - before
+        self._shared = TenantUsage(self._shared.today + new, self._shared.this_month + new)
+        return new
+
+    def _judge(self) -> None:
+        most, tokens = self.limits.tokens_per_run, self._own.total_tokens
+        if spent := spent_budget(self.limits, self._shared):
+            reason = f"{spent.name}: {spent.message}."
+        elif most and tokens >= most:
+            reason = f"tokens_per_run: the run has used {tokens:,} of {most:,} tokens."
+        else:
+            return
+        if self.exceeded is None:
+            self.exceeded = BudgetExceeded(reason)
+            self._stop_after_step()
+
+
+async def refresh(budgets: Collection[Budget]) -> None:
+    """Tell each what its tenant's limits and usage are now."""
+    if budgets:
+        limits, usage = await db(_read, {budget.tenant for budget in budgets})
+        for budget in budgets:
+            budget.update(limits[budget.tenant], usage.get(budget.tenant, TenantUsage()))
+
+
+def _read(names: set[str]) -> tuple[dict[str, Limits], dict[str, TenantUsage]]:
+    limits = {name: tenant.limits for name, tenant in Tenant.objects.named(names).items()}
+    shared = [name for name, x in limits.items() if x.tokens_per_day or x.usd_per_month]
+    return limits, usage_of_tenants(shared) if shared else {}
+
+
+def _today() -> date:
+    return datetime.now(UTC).date()
+
+
+def _seconds_until(day: date) -> int:
+    return math.ceil((datetime.combine(day, time(), UTC) - datetime.now(UTC)).total_seconds())

@@ -1,0 +1,1 @@
+"""One effect: `agentseek.once` and `agentseek.idempotency_key`."""

@@ -1,0 +1,129 @@
+"""Committing a function's writes together with its result, so that a replay need not run it."""
+
+import asyncio
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial, wraps
+from typing import Any, ParamSpec
+
+from django.db import DEFAULT_DB_ALIAS, connections, transaction
+
+from agentseek.core.db import dialects
+from agentseek.core.db.bridge import atomic, bridge
+from agentseek.core.db.packing import pack, unpack
+from agentseek.core.db.writer import FenceLost
+from agentseek.core.fingerprints import fingerprint
+from agentseek.core.options import options
+from checkpoints.serde import project_serde
+from runs.models import Run, RunStatus
+from runs.once.models import SavedResult
+from runs.once.naming import OnceError, current_place, is_async
+from threads.models import Thread
+
+P = ParamSpec("P")
+
+# LangGraph fills these in, with values that differ from one attempt to the next.
+_INJECTED = ("config", "runtime")
+# Postgres ends a transaction that is silent for much longer, in case its worker is frozen.
+_BODY_IDLE_SECONDS = 60
+
+
+def once(function: Callable[P, Any]) -> Callable[P, Any]:
+    """When its node runs again, a call returns the saved result and the function does not run.
+
+    In async code, await the call.
+    """
+    kinds = (inspect.iscoroutinefunction, inspect.isasyncgenfunction, inspect.isgeneratorfunction)
+    if any(is_kind(function) for is_kind in kinds):
+        raise TypeError("`once` takes a plain `def` function, which async code can then await.")
+    name, signature = function.__qualname__, inspect.signature(function)
+
+    @wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> Any:
+        names, scope = current_place(f"`once` function {name}")
+        if (alias := options().database) != DEFAULT_DB_ALIAS:
+            raise OnceError(
+                f"`once` cannot commit the writes of {name} together with its result: AgentSeek's"
+                f" tables are in the database {alias!r}, and the project's are in 'default'."
+            )
+        body = partial(function, *args, **kwargs)
+        if scope.is_in_transaction:
+            # The outer call's result stands for this one too.
+            with atomic():
+                return body()
+        given = signature.bind(*args, **kwargs).arguments
+        arguments = fingerprint({key: x for key, x in given.items() if key not in _INJECTED})
+        # Numbered now, so that calls which are awaited together keep their order.
+        inner = scope.next("once", (name, arguments))
+        inner.is_in_transaction = True
+
+        def work() -> Any:
+            with scope.calling(inner, "once", (name, arguments)):
+                wanted = SavedResult(names.id_of(inner), function=name, arguments_hash=arguments)
+                return _result(wanted, names.lease.run, body)
+
+        return asyncio.to_thread(work) if is_async() else work()
+
+    return call
+
+
+def _result(wanted: SavedResult, run: Run, body: Callable[[], Any]) -> Any:
+    saved = SavedResult.objects.filter(pk=wanted.pk).first() or _commit(wanted, run, body)
+    if saved.function != wanted.function:
+        raise OnceError(
+            f"This node called {saved.function} here before, and now {wanted.function}."
+        )
+    if saved.arguments_hash != wanted.arguments_hash:
+        raise OnceError(
+            f"{saved.function} has run here already, with other arguments. Make a value that"
+            " changes, such as a time or a random id, inside the function or in an earlier node."
+        )
+    # Also the first time, so that the caller gets the very thing that a replay will.
+    return project_serde().loads_typed((saved.kind, unpack(saved.value)))
+
+
+def _commit(wanted: SavedResult, run: Run, body: Callable[[], Any]) -> SavedResult:
+    connection = connections[options().database]
+    held = Run.objects.filter(pk=run.pk, attempt=run.attempt, status=RunStatus.RUNNING)
+    if not held.exists():
+        raise FenceLost
+    with atomic():
+        dialects.allow_idle_time(connection, _BODY_IDLE_SECONDS)
+        with bridge().inline(), _no_other_database(wanted.function):
+            wanted.kind, wanted.value = _serialised(wanted.function, body())
+        dialects.allow_idle_time(connection, 0)
+        # Locked only now, so that a slow body holds up neither the writer nor a cancel.
+        Thread.objects.filter(pk=run.thread_id).lock()
+        if not held.select_for_update(no_key=True).values("pk"):
+            raise FenceLost
+        if first := SavedResult.objects.filter(pk=wanted.pk).first():
+            # An earlier try of the node, which had timed out, has got there meanwhile.
+            transaction.set_rollback(True)
+            return first
+        wanted.thread_id = run.thread_id
+        wanted.save(force_insert=True)
+    return wanted
+
+
+def _serialised(name: str, result: Any) -> tuple[str, bytes]:
+    try:
+        kind, data = project_serde().dumps_typed(result)
+    except Exception as error:
+        advice = "Return what a graph's state could hold, such as a row's key."
+        raise OnceError(f"The result of {name} cannot be saved: {error}. {advice}") from error
+    return kind, pack(bytes(data))
+
+
+@contextmanager
+def _no_other_database(name: str) -> Iterator[None]:
+    def only_read(execute: Callable[..., Any], sql: Any, *rest: Any) -> Any:
+        if str(sql).lstrip().upper().startswith(("INSERT", "UPDATE", "DELETE")):
+            alias = rest[-1]["connection"].alias
+            raise OnceError(f"{name} writes to the database {alias!r}, which `once` cannot undo.")
+        return execute(sql, *rest)
+
+    with ExitStack() as stack:
+        for alias in set(connections) - {DEFAULT_DB_ALIAS}:
+            stack.enter_context(connections[alias].execute_wrapper(only_read))
+        yield

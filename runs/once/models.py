@@ -1,0 +1,22 @@
+from django.db import models
+from django.utils import timezone
+
+from agentseek.core.db.sealed_fields import SealedBinaryField
+from threads.models import Thread
+
+
+class SavedResult(models.Model):
+    """What a call of a `once` function returned. It was committed with that function's writes."""
+
+    call_id = models.CharField(max_length=64, primary_key=True)
+    # Not its run: rolling that back opens its question again, and undoes no payment.
+    thread = models.ForeignKey(Thread, models.CASCADE, "+")
+    function = models.TextField()
+    arguments_hash = models.CharField(max_length=64)
+    # The serializer's name for the format.
+    kind = models.TextField()
+    value = SealedBinaryField()
+    created_at = models.DateTimeField(default=timezone.now)
+
+    def __str__(self) -> str:
+        return f"A result of {self.function}"

@@ -1,0 +1,98 @@
+"""Giving a call an id that each of its replays gets too, and no other call."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from contextvars import ContextVar
+
+from django.core.exceptions import ValidationError
+from django.db import connections
+
+from agentseek.core.compat.tasks import follow_tasks
+from agentseek.core.compat.transactions import is_in_transaction
+from agentseek.core.db.bridge import bridge
+from agentseek.core.db.writer import Operation, writer
+from agentseek.core.fingerprints import fingerprint
+from agentseek.core.options import options
+from agentseek.core.scopes import Scope, current_scope
+from checkpoints import maintenance
+from runs.lifecycle.fence import Lease
+from runs.models import Run
+from runs.submission import RETRY_OF
+
+
+class OnceError(Exception):
+    """The call was not made, or was undone, because it could not be kept from happening twice."""
+
+
+class CallNames:
+    """For one attempt. `may_be_unsaved` says whether the graph may be ahead of its checkpoint."""
+
+    def __init__(self, lease: Lease, may_be_unsaved: Callable[[], bool]) -> None:
+        self.lease, self._may_be_unsaved = lease, may_be_unsaved
+        # For each checkpoint that is known to be saved: the run that forked there, if one did.
+        self._forks: dict[str, str | None] = {}
+
+    def begin(self) -> None:
+        """In the asyncio task that is about to run the graph."""
+        follow_tasks()
+        current_scope.set(Scope())
+        _names.set(self)
+
+    def id_of(self, call: Scope) -> str:
+        """It blocks until the checkpoint is saved. Before that, a crash would change the id."""
+        if call.checkpoint_id not in self._forks:
+            if self._may_be_unsaved():
+                writer().write_sync(Operation().behind(self.lease))
+            self._forks[call.checkpoint_id] = self._fork_at(call.checkpoint_id)
+        return fingerprint([self.lease.run.thread_id, self._forks[call.checkpoint_id], call.path])
+
+    def _fork_at(self, checkpoint_id: str) -> str | None:
+        """LangGraph may run the tasks of an earlier checkpoint again under their old ids."""
+        run = self.lease.run
+        of_root = (run.spec.configurable.get("checkpoint_map") or {}).get("")
+        if checkpoint_id not in (run.spec.checkpoint_id, of_root):
+            return None
+        head = bridge().call(maintenance.head_id, options().database, str(run.thread_id))
+        return None if head == checkpoint_id else bridge().call(_first_try, run)
+
+
+_names: ContextVar[CallNames] = ContextVar("call_names")
+
+
+def current_place(what: str) -> tuple[CallNames, Scope]:
+    """Raises OnceError where `what` could not keep its promise."""
+    scope = current_scope.get()
+    if scope is None or not scope.path:
+        raise OnceError(f"{what} works only in a node or a tool of a run that AgentSeek executes.")
+    names = _names.get()
+    if not names.lease.run.spec.saves_each_step:
+        raise OnceError(f'{what} needs each step to be saved, and this run has durability "exit".')
+    if not (scope.is_in_transaction or is_async()) and _has_open_transaction():
+        raise OnceError(f"{what} waits for a commit, so call it outside `transaction.atomic()`.")
+    return names, scope
+
+
+def idempotency_key() -> str:
+    """A key for an outside service: the same on each replay of this call, and on no other call."""
+    names, scope = current_place("idempotency_key()")
+    return names.id_of(scope.next("key"))[:32]
+
+
+def is_async() -> bool:
+    with suppress(RuntimeError):
+        return bool(asyncio.get_running_loop())
+    return False
+
+
+def _has_open_transaction() -> bool:
+    return is_in_transaction(connections[options().database])
+
+
+def _first_try(run: Run) -> str:
+    """The admin's Retry makes a new run of the same fork."""
+    earlier = Run.objects.light().filter(thread_id=run.thread_id, created_at__lt=run.created_at)
+    # Clients write metadata too, so it may hold anything.
+    with suppress(KeyError, ValidationError, Run.DoesNotExist):
+        return _first_try(earlier.get(pk=str(run.metadata[RETRY_OF])))
+    return str(run.pk)

@@ -1,0 +1,1 @@
+"""What happened inside a run, and what it cost. One callback handler feeds both."""

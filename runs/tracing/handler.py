@@ -1,0 +1,247 @@
+"""The callback handler, which turns LangChain's starts and ends into spans. It reads no token."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import wraps
+from typing import Any, ParamSpec, Protocol
+from uuid import UUID
+
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.outputs import LLMResult
+from langchain_core.tracers.context import register_configure_hook
+from langgraph.constants import START
+from langgraph.errors import GraphBubbleUp, GraphInterrupt, ParentCommand
+
+from agentseek.core.encoding import describe_error
+from runs.tracing import prices
+from runs.tracing.models import label
+from runs.tracing.replies import report_of
+from runs.tracing.spans import Call, Kind, Span, Status
+from runs.tracing.trace import Trace
+
+logger = logging.getLogger("agentseek.tracing")
+
+P = ParamSpec("P")
+Metadata = dict[str, Any] | None
+
+_ERROR_LENGTH = 500
+
+
+class Guard(Protocol):
+    """A budget."""
+
+    def before_model_call(self) -> None:
+        """What it raises is raised by that call, which is not made."""
+
+    def after_model_call(self, model: str) -> None: ...
+
+
+@dataclass(slots=True)
+class _Runnable:
+    """Something that LangChain has started. Most are plumbing, and have no span of their own."""
+
+    name: str
+    start: float
+    # The task of LangGraph's in which it runs.
+    namespace: str | None
+    # Its own span, or else the nearest one around it.
+    span: Span | None
+    has_own_span: bool = False
+
+
+def _harmless(callback: Callable[P, None]) -> Callable[P, None]:
+    """The handler's errors reach the graph, so that a budget can stop it. No other may."""
+
+    @wraps(callback)
+    def guarded(*args: P.args, **kwargs: P.kwargs) -> None:
+        try:
+            callback(*args, **kwargs)
+        except Exception:
+            logger.exception("A span could not be recorded")
+
+    return guarded
+
+
+class TraceHandler(BaseCallbackHandler):
+    # Otherwise each callback of an async graph would go to another operating-system thread.
+    run_inline = True
+    raise_error = True
+
+    def __init__(self, trace: Trace) -> None:
+        self.trace = trace
+        self.guard: Guard | None = None
+        self._running: dict[UUID | None, _Runnable] = {}
+        self._nodes: dict[str | None, _Runnable] = {}
+        self._silent_calls: dict[UUID, Call] = {}
+
+    def span_around(self, run_id: UUID | None, metadata: Metadata) -> Span | None:
+        around = self._around(run_id, metadata)
+        return around.span if around else None
+
+    @_harmless
+    def on_chain_start(
+        self,
+        serialized: Any,
+        inputs: Any,
+        *,
+        run_id: UUID,
+        parent_run_id: UUID | None = None,
+        tags: list[str] | None = None,
+        metadata: Metadata = None,
+        **kwargs: Any,
+    ) -> None:
+        name, namespace = _name(serialized, kwargs), _namespace(metadata)
+        around = self._around(parent_run_id, metadata)
+        if around is None or namespace in (None, around.namespace) or name == START:
+            span = around.span if around else None
+            self._running[run_id] = _Runnable(name, time.time(), namespace, span)
+            return
+        # A graph looks like any other chain, until one of its nodes starts.
+        is_in_graph = any(tag.startswith("graph:step:") for tag in tags or ())
+        if is_in_graph and not around.has_own_span and parent_run_id != self.trace.run.pk:
+            self._open(around, "subgraph", metadata)
+        self._nodes[namespace] = self._start("node", name, run_id, parent_run_id, metadata)
+
+    def on_chat_model_start(self, serialized: Any, messages: Any, **kwargs: Any) -> None:
+        if self.guard:
+            self.guard.before_model_call()
+        self._start_call(serialized, **kwargs)
+
+    def on_llm_start(self, serialized: Any, prompts: Any, **kwargs: Any) -> None:
+        self.on_chat_model_start(serialized, prompts, **kwargs)
+
+    def on_llm_new_token(self, token: Any, *, run_id: UUID, **kwargs: Any) -> None:
+        if call := self._silent_calls.pop(run_id, None):
+            call.first_token_seconds = round(time.time() - call.start, 6)
+
+    def on_stream_event(self, event: Any, *, run_id: UUID, **kwargs: Any) -> None:
+        self.on_llm_new_token(event, run_id=run_id)
+
+    def on_tool_start(self, serialized: Any, input_str: Any, **kwargs: Any) -> None:
+        self._start_plain("tool", serialized, **kwargs)
+
+    def on_retriever_start(self, serialized: Any, query: Any, **kwargs: Any) -> None:
+        self._start_plain("retriever", serialized, **kwargs)
+
+    def on_chain_end(self, outputs: Any, *, run_id: UUID, **kwargs: Any) -> None:
+        self._end(run_id)
+
+    def on_tool_end(self, output: Any, *, run_id: UUID, **kwargs: Any) -> None:
+        self._end(run_id)
+
+    def on_retriever_end(self, documents: Any, *, run_id: UUID, **kwargs: Any) -> None:
+        self._end(run_id)
+
+    def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
+        self._end(run_id, None, response)
+
+    def on_chain_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
+        # A model's stream that broke off may have reported its tokens all the same.
+        self._end(run_id, error, kwargs.get("response"))
+
+    on_llm_error = on_tool_error = on_retriever_error = on_chain_error
+
+    @_harmless
+    def _start_call(
+        self,
+        serialized: Any,
+        run_id: UUID,
+        parent_run_id: UUID | None = None,
+        metadata: Metadata = None,
+        **kwargs: Any,
+    ) -> None:
+        prices.load_in_background()
+        about, asked = metadata or {}, kwargs.get("invocation_params") or {}
+        model = about.get("ls_model_name") or asked.get("model") or asked.get("model_name") or ""
+        call = Call(label(str(about.get("ls_provider") or "")), label(str(model)), time.time())
+        self._silent_calls[run_id] = call
+        name = call.model or _name(serialized, kwargs)
+        self._start("model", name, run_id, parent_run_id, metadata, call)
+
+    @_harmless
+    def _start_plain(
+        self,
+        kind: Kind,
+        serialized: Any,
+        run_id: UUID,
+        parent_run_id: UUID | None = None,
+        metadata: Metadata = None,
+        **kwargs: Any,
+    ) -> None:
+        self._start(kind, _name(serialized, kwargs), run_id, parent_run_id, metadata)
+
+    def _start(
+        self,
+        kind: Kind,
+        name: str,
+        run_id: UUID,
+        parent_run_id: UUID | None,
+        metadata: Metadata,
+        call: Call | None = None,
+    ) -> _Runnable:
+        around = self.span_around(parent_run_id, metadata)
+        self._running[run_id] = started = _Runnable(name, time.time(), _namespace(metadata), around)
+        self._open(started, kind, metadata, call)
+        return started
+
+    def _open(
+        self, runnable: _Runnable, kind: Kind, metadata: Metadata, call: Call | None = None
+    ) -> None:
+        parent = runnable.span
+        step = parent.step if parent else (metadata or {}).get("langgraph_step")
+        step = step if isinstance(step, int) else None
+        runnable.span = Span(kind, label(runnable.name), parent, step, runnable.start, call)
+        runnable.has_own_span = True
+        self.trace.start(runnable.span)
+
+    @_harmless
+    def _end(
+        self, run_id: UUID, error: BaseException | None = None, reply: LLMResult | None = None
+    ) -> None:
+        runnable = self._running.pop(run_id, None)
+        if runnable is None or runnable.span is None or not runnable.has_own_span:
+            return
+        self._silent_calls.pop(run_id, None)
+        if runnable.span.kind == "node":
+            self._nodes.pop(runnable.namespace, None)
+        self.trace.end(runnable.span, *ending_of(error), report_of(reply))
+        if self.guard and runnable.span.call:
+            self.guard.after_model_call(runnable.span.call.model)
+
+    def _around(self, parent_run_id: UUID | None, metadata: Metadata) -> _Runnable | None:
+        """A call that is given callbacks of its own has no parent, but still names its node."""
+        return self._running.get(parent_run_id) or self._nodes.get(_namespace(metadata))
+
+
+# LangChain adds it to everything that runs in this context. Passed in the run's config, it would
+# displace the graph's own callbacks, and be displaced by those that a node gives to a call.
+current_handler: ContextVar[TraceHandler | None] = ContextVar("trace_handler", default=None)
+register_configure_hook(current_handler, True, TraceHandler)
+
+
+def _namespace(metadata: Metadata) -> str | None:
+    return metadata.get("langgraph_checkpoint_ns") if metadata else None
+
+
+def _name(serialized: Any, kwargs: dict[str, Any]) -> str:
+    return str(kwargs.get("name") or (serialized or {}).get("name") or "")
+
+
+def ending_of(error: BaseException | None) -> tuple[Status, dict[str, str] | None]:
+    """A span's status and error. LangGraph also raises for what is no failure."""
+    if error is None or isinstance(error, ParentCommand):
+        return "success", None
+    if isinstance(error, GraphInterrupt):
+        return "interrupted", None
+    if isinstance(error, asyncio.CancelledError | GeneratorExit | GraphBubbleUp):
+        return "cancelled", None
+    return "error", {key: _short(text) for key, text in describe_error(error).items()}
+
+
+def _short(text: str) -> str:
+    """JSON cannot carry half a surrogate pair."""
+    return text[:_ERROR_LENGTH].encode(errors="replace").decode()

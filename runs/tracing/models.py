@@ -1,0 +1,176 @@
+"""A trace's pages, the usage ledger, and the counters behind `/metrics`.
+
+A run only appends to `ModelCall` and `RunOutcome`. `runs.tracing.ledger` adds those to the totals
+a little later, so that workers never wait for one another's lock on a total.
+"""
+
+from hashlib import sha256
+
+from django.db import models
+
+from agentseek.core.db.sealed_fields import SealedBinaryField
+from agentseek.core.encoding import column_text
+from runs.models import Run
+
+_LABEL_LENGTH = 255
+
+
+def label(text: str) -> str:
+    """A tenant's, a user's or a model's name, in a form that an indexed column can hold."""
+    clean = column_text(text)
+    if len(clean) <= _LABEL_LENGTH:
+        return clean
+    return f"{clean[: _LABEL_LENGTH - 17]}…{sha256(clean.encode()).hexdigest()[:16]}"
+
+
+class TracePage(models.Model):
+    """Some spans of one attempt. It is written again whenever one of them changes."""
+
+    pk = models.CompositePrimaryKey("run_id", "attempt", "number")
+    # No constraint: checking it would slow every commit, and the fence does its job.
+    run = models.ForeignKey(Run, models.CASCADE, "trace_pages", db_constraint=False, db_index=False)
+    attempt = models.PositiveIntegerField()
+    number = models.PositiveIntegerField()
+    count = models.PositiveIntegerField()
+    # Spans that came after these, and for which the run had no room.
+    left_out = models.PositiveBigIntegerField()
+    # Packed JSON. See `runs.tracing.spans`.
+    data = SealedBinaryField()
+    sealed_for = "run"
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return f"Page {self.number} of attempt {self.attempt} of run {self.run_id}"
+
+
+class Counts(models.Model):
+    """The fields of `runs.usage.Usage`."""
+
+    calls = models.BigIntegerField(default=0)
+    unknown_calls = models.BigIntegerField(default=0)
+    unpriced_calls = models.BigIntegerField(default=0)
+    input_tokens = models.BigIntegerField(default=0)
+    output_tokens = models.BigIntegerField(default=0)
+    cached_tokens = models.BigIntegerField(default=0)
+    reasoning_tokens = models.BigIntegerField(default=0)
+    cost_nano_usd = models.BigIntegerField(default=0)
+
+    class Meta:
+        abstract = True
+
+
+class Spending(Counts):
+    """Counts, with whose they are and what they were for. Days are UTC."""
+
+    id = models.UUIDField(primary_key=True)
+    day = models.DateField()
+    tenant = models.TextField()
+    user = models.TextField()
+    graph_id = models.TextField()
+    assistant_id = models.UUIDField()
+    model = models.TextField()
+
+    class Meta:
+        abstract = True
+
+
+class ModelCall(Spending):
+    """A recent call. It stays for a while once it is added up, so that a repeat is not counted."""
+
+    run_id = models.UUIDField()
+    # Null for a stateless run.
+    thread_id = models.UUIDField(null=True)
+    first_token_seconds = models.FloatField(null=True)
+    added_at = models.DateTimeField(null=True)
+
+    class Meta:
+        default_permissions = ()
+        indexes = [models.Index(fields=["added_at"], name="agentseek_call_added")]
+
+    def __str__(self) -> str:
+        return f"A call of {self.model}"
+
+
+class DailyUsage(Spending):
+    """The ledger. It outlives threads and runs."""
+
+    class Meta:
+        verbose_name = verbose_name_plural = "usage"
+        default_permissions = ("view",)
+        indexes = [
+            models.Index(fields=["day"], name="agentseek_usage_day"),
+            models.Index(fields=["tenant", "day"], name="agentseek_usage_tenant"),
+            models.Index(fields=["user", "day"], name="agentseek_usage_user"),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.model} on {self.day}"
+
+
+class MonthlyUsage(Counts):
+    """A month's total for one tenant, model, graph, thread or day, however long the ledger is."""
+
+    id = models.UUIDField(primary_key=True)
+    month = models.DateField()
+    # The name of a field of `ModelCall`, and its value as text.
+    dimension = models.CharField(max_length=16)
+    key = models.TextField()
+
+    class Meta:
+        default_permissions = ()
+        indexes = [
+            models.Index(
+                fields=["dimension", "month", "cost_nano_usd", "input_tokens"],
+                name="agentseek_usage_dearest",
+            )
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.dimension} {self.key} in {self.month:%Y-%m}"
+
+
+class ErasedRun(models.Model):
+    """It was going on when its user was erased. Its last calls must not bring the name back."""
+
+    run_id = models.UUIDField(primary_key=True)
+    erased_at = models.DateTimeField()
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return str(self.run_id)
+
+
+class RunOutcome(models.Model):
+    """A run that has ended, until it has been added to the counters."""
+
+    graph_id = models.TextField()
+    status = models.CharField(max_length=16)
+    # Both are null for a run that never started.
+    wait_seconds = models.FloatField(null=True)
+    run_seconds = models.FloatField(null=True)
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return f"{self.graph_id}: {self.status}"
+
+
+class MetricCounter(models.Model):
+    """A figure of the whole deployment that only rises: a count, or a histogram's bucket or sum."""
+
+    id = models.UUIDField(primary_key=True)
+    name = models.CharField(max_length=64)
+    graph_id = models.TextField()
+    part = models.CharField(max_length=32)
+    value = models.FloatField(default=0)
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.graph_id} {self.part}"

@@ -1,0 +1,77 @@
+"""Whether a process sends spans to OpenTelemetry, and through which provider."""
+
+import asyncio
+import logging
+import os
+import sys
+import threading
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+from agentseek.core.project import project
+
+logger = logging.getLogger("agentseek.tracing")
+
+# How long a stopping process waits for a collector to take its last spans.
+_FLUSH_SECONDS = 2
+
+
+def has_provider() -> bool:
+    """The project's own, or the one from `exporting`. Without one, nothing of it is imported."""
+    trace = sys.modules.get("opentelemetry.trace")
+    return trace is not None and not isinstance(
+        trace.get_tracer_provider(), trace.ProxyTracerProvider | trace.NoOpTracerProvider
+    )
+
+
+@asynccontextmanager
+async def exporting() -> AsyncIterator[None]:
+    """Around a process's runs. Platforms set these variables unasked, so nothing here may fail."""
+    provider = None
+    if project().agentseek.tracing and _is_asked_for() and not has_provider():
+        try:
+            provider = _install_provider()
+        except ImportError:
+            advice = "Install agentseek-django[otel] to send spans there."
+            logger.warning("An OTLP endpoint is set, and ignored. %s", advice)
+        except Exception as error:
+            logger.warning("An OTLP endpoint is set, and ignored: %s", error)
+    try:
+        yield
+    finally:
+        if provider:
+            # A daemon, because the exporter goes on trying a dead collector.
+            flush = threading.Thread(target=provider.shutdown, daemon=True)
+            flush.start()
+            await asyncio.to_thread(flush.join, _FLUSH_SECONDS)
+
+
+def _is_asked_for() -> bool:
+    is_disabled = os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true"
+    exporters = os.environ.get("OTEL_TRACES_EXPORTER", "").strip().lower() or "otlp"
+    return bool(_otlp_setting("ENDPOINT")) and "otlp" in exporters and not is_disabled
+
+
+def _otlp_setting(name: str) -> str:
+    names = f"OTEL_EXPORTER_OTLP_TRACES_{name}", f"OTEL_EXPORTER_OTLP_{name}"
+    return next(filter(None, (os.environ.get(x, "").strip() for x in names)), "")
+
+
+def _install_provider() -> Any:
+    if (protocol := _otlp_setting("PROTOCOL")) not in ("", "http/protobuf"):
+        raise ValueError(f"its protocol is {protocol!r}, and AgentSeek speaks only http/protobuf.")
+    from opentelemetry import trace
+    from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+    from opentelemetry.sdk.resources import Resource
+    from opentelemetry.sdk.trace import TracerProvider
+    from opentelemetry.sdk.trace.export import BatchSpanProcessor
+
+    resource = Resource.create()
+    if str(resource.attributes["service.name"]).startswith("unknown_service"):
+        resource = resource.merge(Resource({"service.name": "agentseek"}))
+    provider = TracerProvider(resource=resource, shutdown_on_exit=False)
+    provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
+    # For the whole process, so that the spans which nodes make themselves go out too.
+    trace.set_tracer_provider(provider)
+    return provider

@@ -1,0 +1,135 @@
+"""One HTTP call of a webhook.
+
+It uses httpx's transports without its client, and so has no redirects, proxies or cookies.
+"""
+
+import asyncio
+import os
+import re
+import socket
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing, suppress
+from ipaddress import ip_address
+
+import httpx
+
+from agentseek.core.access import Caller
+from agentseek.core.config import Config
+from agentseek.core.loopback import Loopback
+from runs.webhooks.policy import Policy, host_of, port_of
+
+TIMEOUT_SECONDS = 20
+
+_CONNECT_SECONDS = 5
+_REPLY_SECONDS = 1
+_REPLY_BYTES = 64 * 1024
+_TEMPLATE = re.compile(r"\$\{\{\s*(?:env\.(\w+)\s*\}\})?")
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_FRAMING = ("host", "content-length", "transfer-encoding")
+
+
+async def resolve_host(host: str, port: int) -> list[str]:
+    found = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
+    return list(dict.fromkeys(str(address[0]) for *_, address in found))
+
+
+class Sender:
+    def __init__(
+        self,
+        config: Config,
+        loopback: Loopback,
+        resolve: Callable[[str, int], Awaitable[list[str]]] = resolve_host,
+        network: httpx.AsyncBaseTransport | None = None,
+    ) -> None:
+        self._policy, self._resolve, self._network = Policy(config), resolve, network
+        self._loopback = loopback
+        self._headers = {name: _header(config, name) for name in config.webhooks.headers}
+
+    async def post(self, target: str, body: bytes, call_id: str, caller: Caller) -> int:
+        """The status of the answer. Raises Invalid if the policy refuses the target."""
+        url = self._policy.check(target)
+        headers = httpx.Headers({"Content-Type": "application/json", "User-Agent": "AgentSeek"})
+        headers.update({"Webhook-Id": call_id})
+        headers.update(self._headers)
+        async with asyncio.timeout(TIMEOUT_SECONDS):
+            if url.is_relative_url:
+                response = await _post_in_process(
+                    self._loopback.transport(caller), url, headers, body
+                )
+            else:
+                response = await self._post_outside(url, headers, body)
+        await _discard_body(response)
+        return response.status_code
+
+    async def _post_outside(
+        self, url: httpx.URL, headers: httpx.Headers, body: bytes
+    ) -> httpx.Response:
+        """Resolve once and connect to what was checked, so the name cannot change in between."""
+        *first, last = addresses = await self._resolve(host_of(url), port_of(url))
+        for address in addresses:
+            self._policy.check_address(url, ip_address(address))
+        headers["Host"] = url.netloc.decode("ascii")
+        extensions = {
+            "sni_hostname": host_of(url).rstrip("."),
+            "timeout": {"connect": _CONNECT_SECONDS},
+        }
+
+        async def post_to(address: str) -> httpx.Response:
+            pinned = url.copy_with(host=address, userinfo=b"")
+            request = httpx.Request(
+                "POST", pinned, headers=headers, content=body, extensions=extensions
+            )
+            if url.userinfo and "Authorization" not in headers:
+                request = next(httpx.BasicAuth(url.username, url.password).auth_flow(request))
+            return await self._transport().handle_async_request(request)
+
+        for address in first:
+            with suppress(httpx.ConnectError, httpx.ConnectTimeout):
+                return await post_to(address)
+        return await post_to(last)
+
+    def _transport(self) -> httpx.AsyncBaseTransport:
+        """Made at the first call, since most processes never need to load the certificates."""
+        if self._network is None:
+            # Its pool knows only addresses, and would reuse a connection for another name.
+            limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
+            self._network = httpx.AsyncHTTPTransport(limits=limits)
+        return self._network
+
+
+async def _post_in_process(
+    transport: httpx.AsyncBaseTransport, path: httpx.URL, headers: httpx.Headers, body: bytes
+) -> httpx.Response:
+    url = httpx.URL("http://localhost", raw_path=path.raw_path)
+    request = httpx.Request("POST", url, headers=headers, content=body)
+    return await transport.handle_async_request(request)
+
+
+async def _discard_body(response: httpx.Response) -> None:
+    """Let the receiver finish a short answer. Its status has said all that we need."""
+    with suppress(TimeoutError, httpx.HTTPError, httpx.StreamError):
+        async with aclosing(response), asyncio.timeout(_REPLY_SECONDS):
+            async for _ in response.aiter_raw():
+                if response.num_bytes_downloaded > _REPLY_BYTES:
+                    break
+
+
+def _header(config: Config, name: str) -> str:
+    """A configured header's value, with its variables filled in. No error shows the value."""
+    key, prefix = f"webhooks.headers.{name}", config.webhooks.env_prefix
+
+    def fill(template: re.Match[str]) -> str:
+        if (variable := template[1]) is None:
+            raise config.error(key, "a template must have the form ${{ env.NAME }}")
+        if not variable.startswith(prefix):
+            raise config.error(key, f"{variable} does not start with {prefix} (env_prefix)")
+        if not os.environ.get(variable):
+            raise config.error(key, f"the variable {variable} is not set")
+        return os.environ[variable]
+
+    if not _HEADER_NAME.fullmatch(name) or name.lower() in _FRAMING:
+        raise config.error(key, "this is not a header that can be set")
+    value = _TEMPLATE.sub(fill, config.webhooks.headers[name]).strip()
+    if not (value.isascii() and value.isprintable()):
+        raise config.error(key, "the value must be one line of printable ASCII")
+    return value

@@ -1,0 +1,254 @@
+"""One attempt at a run, from its claim to its ending."""
+
+import asyncio
+import logging
+import traceback
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from django.utils import timezone
+from langgraph.channels import UntrackedValue
+from langgraph.types import StateSnapshot
+
+from agentseek.core.access import Caller, run_caller
+from agentseek.core.compat.pregel import (
+    GraphDrained,
+    RunControl,
+    control_arguments,
+    nodes_that_raised,
+)
+from agentseek.core.db.bridge import waits_out_outages
+from agentseek.core.db.failures import is_transient
+from agentseek.core.db.sealed_fields import own_customer
+from agentseek.core.db.thread_pools import own_connections, own_threads
+from agentseek.core.db.writer import FenceLost, Operation, writer
+from agentseek.core.encoding import describe_error, dumps
+from agentseek.core.encryption.waiting import current_customer
+from agentseek.core.logs import log_context
+from agentseek.core.options import options
+from agentseek.core.project import project
+from assistants.graphs import Graph, fit_context, open_graph
+from checkpoints.saver import DjangoSaver
+from checkpoints.serde import project_serde
+from runs.deploys.guard import AnswerGuard
+from runs.lifecycle.answers import UnknownInterruptError
+from runs.lifecycle.claim import Claimed
+from runs.lifecycle.fence import Lease
+from runs.lifecycle.finish import Ending, Record
+from runs.lifecycle.requeue import Requeue
+from runs.lifecycle.retry_policy import (
+    DATABASE_FAILED,
+    HANDED_OVER,
+    RunTimeout,
+    may_retry_after_database_error,
+)
+from runs.lifecycle.stopped_chat import keep_chat
+from runs.lifecycle.unreadable import open_thread_metadata
+from runs.limits.budget import Budget, refresh
+from runs.models import RunStatus
+from runs.once.naming import CallNames
+from runs.results import failed, output_of, unsaved_outputs
+from runs.streaming.modes import stream_modes
+from runs.streaming.protocol import stream_protocol
+from runs.tracing.attempts import Tracing
+from runs.worker.config import credentials, graph_config, with_recursion_limit
+from runs.worker.langsmith import feedback_urls, traced
+from runs.worker.recorder import Recorder, RunSaver
+from runs.worker.start import Rewind, starting_point
+from threads.state import at, exact_state, state_of
+from threads.summary import Summary, preview_of
+
+logger = logging.getLogger("agentseek.runs")
+
+# How long a graph may take to honour a cancellation before the run ends without it.
+_STOPPING_SECONDS = 3
+
+
+class Attempt:
+    def __init__(self, claimed: Claimed) -> None:
+        run, thread_metadata = claimed.run, claimed.thread_metadata
+        self.run, self.has_own_limits = run, claimed.has_own_limits
+        self.budget: Budget | None = None
+        self.caller = replace(Caller.restore(run.secrets or {}), customer=own_customer(run))
+        self.config = graph_config(run, self.caller, open_thread_metadata(run, thread_metadata))
+        self.control = RunControl()
+        loop = asyncio.get_running_loop()
+        self._stop: asyncio.Future[None] = loop.create_future()
+        self.lease = Lease(run, lambda: loop.call_soon_threadsafe(self.stop))
+        private = {*credentials(run), *self.caller.headers}
+        self._saver = RunSaver(self.lease, self.control, private, claimed)
+        self._recorder = Recorder(self.lease)
+        self._guard = AnswerGuard(run)
+        self._tracing = Tracing(run, self.lease, self.caller)
+
+    def stop(self) -> None:
+        """Stop the graph now, in the middle of a node. The lease says why."""
+        if not self._stop.done():
+            self._stop.set_result(None)
+
+    async def execute(self) -> None:
+        run = self.run
+        log_context.set({"run_id": str(run.pk), "thread_id": str(run.thread_id)})
+        run_caller.set(self.caller)
+        current_customer.set(self.caller.customer)
+        waits_out_outages.set(True)
+        self._recorder.emit("metadata", dumps({"run_id": run.pk, "attempt": run.attempt}))
+        try:
+            await writer().write(await self._conclusion(await self._supervise()))
+        except FenceLost:
+            logger.info("The run is no longer this worker's: it was deleted, or taken over")
+        except Exception as error:
+            # The database refused something that the run wrote, and with it all that followed.
+            await self._end_after_refusal(error)
+
+    async def _end_after_refusal(self, error: Exception) -> None:
+        self.lease = self.lease.after_error()
+        self._tracing.trace.save_again(self.lease)
+        ending = await self._ending(RunStatus.ERROR, error)
+        try:
+            await writer().write(Record(self.lease, ending))
+        except FenceLost:
+            raise
+        except Exception:
+            # The summary itself is what the database refuses.
+            bare = replace(ending, summary=None, is_unreadable=True)
+            await writer().write(Record(self.lease.after_error(), bare))
+
+    async def _supervise(self) -> Summary | BaseException | None:
+        """What the graph came to: an error, or a summary if that is known without reading it."""
+        age = (timezone.now() - (self.run.started_at or timezone.now())).total_seconds()
+        limit = options().run_timeout_seconds
+        with own_threads(options().run_max_threads):
+            task = asyncio.create_task(self._drive())
+            await asyncio.wait(
+                (task, self._stop), timeout=limit - age, return_when="FIRST_COMPLETED"
+            )
+        if task.done():
+            return task.result()
+        # Once only: a second cancellation would not wait for the saves in flight.
+        task.cancel()
+        await asyncio.wait([task], timeout=_STOPPING_SECONDS)
+        if self._stop.done():
+            return GraphDrained("stopped")
+        return RunTimeout(limit)
+
+    async def _drive(self) -> Summary | BaseException | None:
+        run, spec = self.run, self.run.spec
+        context = spec.context | credentials(run)
+        opening = open_graph(run.graph_id, "threads.create_run", self.config, self._saver, context)
+        try:
+            await self._tracing.start()
+            await self._start_budget()
+            async with own_connections(), opening as graph:
+                self._saver.progress.triggers = graph.trigger_to_nodes
+                config = with_recursion_limit(self.config, graph)
+                self._guard.begin(graph)
+                start = await starting_point(self.lease, graph, self._saver, config)
+                if start is None:
+                    return None
+                if spec.feedback_keys:
+                    self._recorder.emit("feedback", dumps(await feedback_urls(run)))
+                arguments = {
+                    "context": fit_context(graph.context_schema, context),
+                    "output_keys": graph.output_channels,
+                    "interrupt_before": spec.interrupt_before,
+                    "interrupt_after": spec.interrupt_after,
+                    # Under "async" a graph would run any number of unsaved steps ahead.
+                    "durability": "sync" if spec.saves_each_step else "exit",
+                    **control_arguments(self.control),
+                }
+                CallNames(self.lease, lambda: not self._saver.progress.has_finished_a_node).begin()
+                stream = stream_protocol if spec.protocol else stream_modes
+                with traced(run):
+                    await stream(graph, start.given, start.config, arguments, spec, self._recorder)
+                return self._known_summary(graph)
+        except BaseException as error:
+            return error
+
+    async def _start_budget(self) -> None:
+        if self.has_own_limits or project().agentseek.limits.has_budget:
+            self.budget = Budget(self._tracing.trace, self.control.request_drain)
+            self._tracing.handler.guard = self.budget
+            await refresh([self.budget])
+            if self.budget.limits.has_budget and not project().agentseek.tracing:
+                logger.warning("Its tenant has a budget, but with tracing off nothing is counted")
+
+    def _known_summary(self, graph: Graph) -> Summary | None:
+        recorder, progress = self._recorder, self._saver.progress
+        is_whole_state = graph.output_channels == graph.stream_channels_asis and not any(
+            isinstance(channel, UntrackedValue) for channel in graph.channels.values()
+        )
+        if not (progress.is_settled and recorder.has_values and is_whole_state):
+            return None
+        return Summary(
+            values=recorder.encoded_values or dumps(recorder.values),
+            preview=preview_of(recorder.values),
+            checkpoint_id=progress.checkpoint_id,
+        )
+
+    async def _conclusion(self, outcome: Summary | BaseException | None) -> Operation:
+        run, lease = self.run, self.lease
+        self._tracing.stop(outcome)
+        if lease.error is not None:
+            raise lease.error
+        self._recorder.release_questions()
+        if isinstance(outcome, Summary):
+            return self._recorder.ending(
+                Ending(run, RunStatus.SUCCESS, outcome, result=outcome.values)
+            )
+        if isinstance(outcome, UnknownInterruptError):
+            failure = describe_error(outcome)
+            return Record(lease, Ending(run, RunStatus.ERROR, None, failure, failed(failure)))
+        if isinstance(outcome, GraphDrained) and not lease.is_cancelled:
+            if self.budget and self.budget.exceeded:
+                return await self._conclusion(self.budget.exceeded)
+            return Requeue(lease, HANDED_OVER)
+        may_retry = may_retry_after_database_error(run)
+        if outcome is not None and is_transient(outcome) and may_retry:
+            logger.warning("A node lost its database, so the run will be retried: %s", outcome)
+            return Requeue(lease, DATABASE_FAILED)
+        await self._saver.flush()
+        if outcome is None or isinstance(outcome, GraphDrained):
+            status = RunStatus.SUCCESS if outcome is None else RunStatus.INTERRUPTED
+            ending = await keep_chat(self._guard.told(await self._ending(status)))
+            return self._recorder.ending(ending)
+        status = RunStatus.TIMEOUT if isinstance(outcome, RunTimeout) else RunStatus.ERROR
+        return self._recorder.ending(await self._ending(status, outcome))
+
+    async def _ending(self, status: str, error: BaseException | None = None) -> Ending:
+        """With the thread's summary read from its checkpoints."""
+        run, shown = self.run, None if error is None else describe_error(error)
+        failure: dict[str, Any] | None = None
+        if error is not None and shown:
+            logger.error("The run failed", exc_info=error)
+            failure = shown | {"traceback": "".join(traceback.format_exception(error))}
+        ending = Ending(run, status, None, failure, failed(shown) if shown else None)
+        saver = DjangoSaver(serde=project_serde())
+        try:
+            async with open_graph(run.graph_id, "threads.read", self.config, saver) as graph:
+                state = await self._state(graph, error)
+                unsaved = unsaved_outputs(graph, self._recorder.values)
+                summary, output = Summary.of(state, shown), output_of(graph, state, unsaved)
+        except BaseException as unreadable:
+            # Nothing of ours cancels this task, so even a CancelledError is the factory's own.
+            if status == RunStatus.SUCCESS:
+                return await self._ending(RunStatus.ERROR, unreadable)
+            return replace(ending, is_unreadable=error is not None)
+        if failure and error:
+            failed_tasks = [task.name for task in state.tasks if task.error]
+            failure["node"] = " / ".join(nodes_that_raised(error) or failed_tasks[:1]) or None
+        result = ending.result or dumps(output)
+        return replace(ending, summary=summary, result=result, unsaved=unsaved)
+
+    async def _state(self, graph: Graph, error: BaseException | None) -> StateSnapshot:
+        """An input or an update that the graph refuses is undone, or it would fail later runs."""
+        place = at(self.run.thread_id)
+        # LangGraph notes this on an error in building a node's input, such as Pydantic's.
+        notes = getattr(error, "__notes__", ())
+        if not any(note.startswith("Before task") for note in notes):
+            with suppress(Exception):
+                return await exact_state(graph, place)
+        if not self._saver.progress.has_finished_a_node:
+            await writer().write(Rewind(self.lease, wholly=self.run.attempt == 1))
+        return await state_of(graph, place)

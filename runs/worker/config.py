@@ -1,0 +1,64 @@
+"""What a run hands to its graph."""
+
+import os
+from importlib.metadata import version
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+
+from agentseek.core.access import Caller
+from agentseek.core.secrets import is_credential
+from assistants.graph_config import as_metadata, default_recursion_limit
+from assistants.graphs import Graph
+from runs.models import Run
+
+_ABOUT_THE_SERVER = {
+    "langgraph_version": version("langgraph"),
+    "langgraph_api_version": version("agentseek-django"),
+    "langgraph_plan": "self-hosted",
+    "langgraph_host": "self-hosted",
+}
+
+
+def credentials(run: Run) -> dict[str, Any]:
+    """The part of the run's context that was kept out of its `kwargs`."""
+    return (run.secrets or {}).get("configurable", {})
+
+
+def graph_config(run: Run, caller: Caller, thread_metadata: dict[str, Any]) -> RunnableConfig:
+    config: Any = run.spec.config
+    request = {
+        "langgraph_request_id": str(run.pk),
+        "__after_seconds__": round((run.run_at - run.created_at).total_seconds()),
+        "__request_start_time_ms__": int(run.created_at.timestamp() * 1000),
+    }
+    configurable = credentials(run) | config["configurable"] | request | caller.configurable()
+    url = os.environ.get("LANGGRAPH_API_URL")
+    return {
+        "run_name": run.graph_id,
+        **config,
+        "run_id": run.pk,
+        "configurable": configurable,
+        "metadata": {
+            **thread_metadata,
+            **as_metadata(configurable, private=caller.headers),
+            **config.get("metadata", {}),
+            **run.metadata,
+            # LangChain copies into a trace whatever `configurable` has and the metadata lacks.
+            **dict.fromkeys(
+                [*credentials(run), *filter(is_credential, caller.headers)], "[hidden]"
+            ),
+            **_ABOUT_THE_SERVER,
+            **({"langgraph_api_url": url} if url else {}),
+            "thread_id": str(run.thread_id),
+            # A retry and a rollback find the run's checkpoints by this.
+            "run_id": str(run.pk),
+            "run_attempt": run.attempt,
+        },
+    }
+
+
+def with_recursion_limit(config: RunnableConfig, graph: Graph) -> RunnableConfig:
+    """The run's own limit, or else the one that the graph was compiled with, or the default."""
+    limit = (graph.config or {}).get("recursion_limit") or default_recursion_limit()
+    return {"recursion_limit": limit, **config}

@@ -1,0 +1,209 @@
+"""The tasks that every process does now and then. Each is safe to do in several at once."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+from django.db.models import Exists, QuerySet
+from django.db.models.functions import Now
+
+from agentseek.core.background import start_loop
+from agentseek.core.db.bridge import db
+from agentseek.core.db.failures import is_transient
+from agentseek.core.loopback import Loopback
+from agentseek.core.options import options
+from agentseek.core.project import project
+from agentseek.core.timers import until_next_tick
+from agentseek.store.cache import sweep_cache
+from agentseek.store.store import sweep_expired
+from runs import retention
+from runs.crons import firing
+from runs.crons.models import Cron
+from runs.idempotency.keys import expire_keys
+from runs.lifecycle.orphans import finish_orphans
+from runs.limits import tenants
+from runs.models import Run, Worker
+from runs.streaming import log
+from runs.streaming.first_release import first_release
+from runs.streaming.hub import Topic, hub
+from runs.streaming.poll import poll_for_listeners
+from runs.tracing import ledger
+from runs.webhooks import outbox
+from runs.webhooks.models import Delivery
+from runs.webhooks.sender import Sender
+from runs.worker.due import DueWork
+from runs.worker.executor import Executor
+from runs.worker.reaper import Reaper, forget_dead_workers, lapsed_runs
+
+logger = logging.getLogger("agentseek.sweeper")
+
+T = TypeVar("T")
+
+_BATCH = 200
+
+
+class PeriodicTask:
+    def __init__(self, name: str, seconds: float, work: Callable[[], Awaitable[object]]) -> None:
+        self.name, self._seconds, self._work = name, seconds, work
+        self._loop, self._is_due = asyncio.get_running_loop(), asyncio.Event()
+
+    def wake(self, _: object = None) -> None:
+        """Cut the pause short. Any operating-system thread may call it."""
+        self._loop.call_soon_threadsafe(self._is_due.set)
+
+    async def repeat(self) -> None:
+        is_failing = False
+        while True:
+            self._is_due.clear()
+            try:
+                await self._work()
+                is_failing = False
+            except Exception as error:
+                # An outage is reported once, and not at every turn.
+                if not (is_failing and is_transient(error)):
+                    _report(self.name, error)
+                is_failing = True
+            with suppress(TimeoutError):
+                async with asyncio.timeout(until_next_tick(self._seconds)):
+                    await self._is_due.wait()
+
+
+class RowPoller(PeriodicTask, Generic[T]):
+    """Handles each row that is due in a task of its own, so that a slow one delays no other.
+
+    `take` is synchronous. It is told which rows are being handled, skips those, and limits their
+    number.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        seconds: float,
+        take: Callable[[Collection[T]], list[T]],
+        handle: Callable[[T], Awaitable[None]],
+    ) -> None:
+        super().__init__(name, seconds, self._poll)
+        self._take, self._handle = take, handle
+        self._tasks: dict[T, asyncio.Task[None]] = {}
+
+    async def repeat(self) -> None:
+        try:
+            await super().repeat()
+        finally:
+            for task in self._tasks.values():
+                task.cancel()
+
+    async def _poll(self) -> None:
+        for row in await db(self._take, list(self._tasks)):
+            self._tasks[row] = asyncio.create_task(self._handle_one(row))
+
+    async def _handle_one(self, row: T) -> None:
+        try:
+            await self._handle(row)
+        except Exception as error:
+            _report(self.name, error)
+        else:
+            # There is room for another now, and a backlog must not wait a tick for each handful.
+            self._is_due.set()
+        finally:
+            del self._tasks[row]
+
+
+class PeriodicTasks:
+    """Make it on the event loop. Raises ConfigError if the `webhooks` block cannot be obeyed."""
+
+    def __init__(self, executor: Executor | None, loopback: Loopback) -> None:
+        tick, config = options().tick_seconds, project()
+        thread_sweep = config.checkpointer.ttl.sweep_interval_minutes * 60
+        self._reaper = Reaper()
+        # These are woken when there is something for them, and otherwise seldom look.
+        seldom, now = tick * 30, Now()
+        taking = (
+            PeriodicTask("Taking runs", seldom, executor.poll)
+            if executor
+            else PeriodicTask("Looking for workers", tick * 5, _warn_without_workers)
+        )
+        # More often, since it tells an outage by its own silence, and also finds overdue runs.
+        recovery = PeriodicTask("Recovering runs", tick * 4, self.recover)
+        orphans = PeriodicTask(
+            "Ending orphaned runs", seldom, partial(finish_orphans, Run.objects.all())
+        )
+        crons = RowPoller("Firing crons", seldom, firing.take_due, firing.fire)
+        logs = PeriodicTask("Expiring event logs", tick * 5, _expire_logs)
+        due: dict[Callable[[], None], list[QuerySet[Any]]] = {
+            taking.wake: [Run.objects.claimable(now)] if executor else [],
+            recovery.wake: [lapsed_runs()],
+            orphans.wake: [Run.objects.orphaned()],
+            crons.wake: [Cron.objects.due(now)],
+        }
+        self._tasks = [
+            *(taking, recovery, orphans, crons, logs),
+            PeriodicTask("Polling for streams", tick, poll_for_listeners),
+            PeriodicTask("Expiring threads", thread_sweep, retention.sweep_threads),
+            PeriodicTask(
+                "Purging webhook deliveries", tick * 30, partial(in_batches, outbox.purge)
+            ),
+            PeriodicTask("Expiring idempotency keys", 600, partial(in_batches, expire_keys)),
+            PeriodicTask("Adding up usage", tick * 10, partial(db, ledger.add_up, waits=False)),
+            PeriodicTask("Purging model calls", 60, partial(in_batches, ledger.purge)),
+            PeriodicTask("Purging tenants' counts", 60, partial(in_batches, tenants.purge)),
+            PeriodicTask("Looking for old workers", tick * 5, first_release().look_for_workers),
+            PeriodicTask("Expiring the cache", 600, partial(in_batches, sweep_cache)),
+            PeriodicTask("Forgetting dead workers", 600, partial(db, forget_dead_workers)),
+        ]
+        self._webhooks: PeriodicTask | None = None
+        if not config.http.disable_webhooks:
+            deliver = partial(outbox.deliver, Sender(config, loopback))
+            self._webhooks = RowPoller("Delivering webhooks", seldom, outbox.claim, deliver)
+            due[self._webhooks.wake] = [Delivery.objects.due(now)]
+            self._tasks.append(self._webhooks)
+        self._tasks.append(PeriodicTask("Looking for work", tick, DueWork(due).wake_tasks))
+        if executor:
+            self._tasks.append(PeriodicTask("Watching budgets", tick, executor.tick))
+        if minutes := config.store.ttl.sweep_interval_minutes:
+            sweep = partial(in_batches, sweep_expired)
+            self._tasks.append(PeriodicTask("Expiring store items", minutes * 60, sweep))
+
+    async def recover(self) -> None:
+        await db(self._reaper.reap)
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        started = [start_loop(task.name, task.repeat) for task in self._tasks]
+        try:
+            with hub.subscribed(Topic.WEBHOOK_DUE, self._wake_webhooks):
+                yield
+        finally:
+            for task in started:
+                task.cancel()
+
+    def _wake_webhooks(self, _: object) -> None:
+        if self._webhooks:
+            self._webhooks.wake()
+
+
+async def in_batches(sweep: Callable[[int], int]) -> None:
+    """Small transactions, so that no run waits long behind one."""
+    while await db(sweep, _BATCH) == _BATCH:
+        pass
+
+
+async def _expire_logs() -> None:
+    await in_batches(log.expire)
+    await in_batches(retention.discard_threads)
+
+
+async def _warn_without_workers() -> None:
+    if await db(Run.objects.claimable().filter(~Exists(Worker.objects.live())).exists):
+        logger.warning("Runs are waiting, and no worker is alive. Start one with `runworker`.")
+        await asyncio.sleep(25)
+
+
+def _report(name: str, error: Exception) -> None:
+    if is_transient(error):
+        logger.warning("%s waits for the database: %s", name, error)
+    else:
+        logger.error("%s failed", name, exc_info=error)

@@ -1,0 +1,131 @@
+"""Taking over from workers that have died. It is safe to run in every process at once."""
+
+import logging
+import time
+from datetime import datetime, timedelta
+from pathlib import Path
+from uuid import UUID
+
+from django.db.models import BooleanField, ExpressionWrapper, Q
+from django.db.models.functions import Now
+from django.utils import timezone
+from filelock import FileLock, Timeout
+
+from agentseek.core.db.bridge import atomic
+from agentseek.core.db.writer import group_by
+from agentseek.core.options import options
+from agentseek.core.project import data_folder, project
+from runs.lifecycle.requeue import requeue_lost
+from runs.lifecycle.retry_policy import TIMED_OUT, WORKER_LOST, Company
+from runs.models import Run, RunQuerySet, RunStatus, Worker
+
+logger = logging.getLogger("agentseek.recovery")
+
+# A run's id and its attempt.
+Token = tuple[UUID, int]
+_SECONDS_TO_END_BY_ITSELF = 4
+
+
+def lock_file(worker: str) -> Path:
+    """An embedded worker holds this for as long as it lives."""
+    return data_folder(project().folder) / f"{worker}.lock"
+
+
+class Reaper:
+    """Requeues the runs of workers that are dead, or too busy to end them."""
+
+    def __init__(self) -> None:
+        self._connected_since = self._last_contact = time.monotonic()
+        # For each attempt that looks lost: since when the database could have taken its renewal.
+        self._lapsed_since: dict[Token, float] = {}
+
+    def reap(self) -> None:
+        workers = list(Worker.objects.all())
+        dead = {worker.name for worker in workers if _is_dead(worker)}
+        now = timezone.now()
+        is_lapsed = ~Q(worker__in=Worker.objects.live().values("name")) | Q(worker__in=dead)
+        # A worker whose event loop is blocked keeps its lease, but cannot obey a cancel.
+        ignores_cancel = Q(cancel_requested_at__lt=now - timedelta(seconds=options().lease_seconds))
+        found = _running().annotate(is_lapsed=ExpressionWrapper(is_lapsed, BooleanField()))
+        found = found.filter(is_lapsed | ignores_cancel | _is_overdue(workers, now))
+        rows = list(
+            found.values_list("pk", "attempt", "worker", "is_lapsed", "cancel_requested_at")
+        )
+        confirmed = self._confirmed([(run_id, attempt) for run_id, attempt, *_ in rows])
+        companies: dict[str, Company] = {}
+        for run_id, attempt, worker, has_lapsed, cancelled_at in rows:
+            if worker not in dead and (run_id, attempt) not in confirmed:
+                continue
+            if has_lapsed and worker not in companies:
+                companies[worker] = _company_at_loss(worker)
+            reason = WORKER_LOST if has_lapsed or cancelled_at else TIMED_OUT
+            for run in requeue_lost([(run_id, attempt)], reason, companies.get(worker)):
+                logger.warning("Worker %s lost run %s of thread %s", worker, run.pk, run.thread_id)
+        for name in dead - {worker for _, _, worker, *_ in rows}:
+            Worker.objects.filter(name=name).delete()
+            if options().embedded:
+                lock_file(name).unlink(missing_ok=True)
+
+    def _confirmed(self, tokens: list[Token]) -> set[Token]:
+        """Those that have looked lost for long enough, while the database was in reach."""
+        if tokens:
+            # A write, which waits or fails as the worker's renewal would have.
+            forget_dead_workers()
+        now, half_a_lease = time.monotonic(), options().lease_seconds / 2
+        if now - self._last_contact > half_a_lease:
+            self._connected_since = now
+        self._last_contact = now
+        self._lapsed_since = {token: self._lapsed_since.get(token, now) for token in tokens}
+        # After an outage every lease has run out. Give the workers time to renew theirs.
+        if now - self._connected_since < half_a_lease:
+            return set()
+        grace = options().tick_seconds * 1.5
+        return {token for token, since in self._lapsed_since.items() if now - since > grace}
+
+
+def lapsed_runs() -> RunQuerySet:
+    return _running().exclude(worker__in=Worker.objects.live().filter(is_dead=False).values("name"))
+
+
+def forget_dead_workers() -> None:
+    with atomic():
+        Worker.objects.filter(expires_at__lt=Now() - timedelta(minutes=10)).delete()
+
+
+def _running() -> RunQuerySet:
+    return Run.objects.filter(status=RunStatus.RUNNING)
+
+
+def _is_dead(worker: Worker) -> bool:
+    """Its supervisor has said so, or it was embedded in this folder and its lock is free."""
+    if worker.is_dead or not options().embedded:
+        return worker.is_dead
+    return lock_file(worker.name).exists() and _is_free(lock_file(worker.name))
+
+
+def _is_overdue(workers: list[Worker], now: datetime) -> Q:
+    """A node that holds the GIL keeps its own process from noticing the run's timeout."""
+    overdue = Q(pk__in=[])
+    for seconds, some in group_by(workers, lambda worker: worker.run_timeout_seconds).items():
+        if seconds is not None and seconds < now.timestamp():
+            deadline = now - timedelta(seconds=seconds + _SECONDS_TO_END_BY_ITSELF)
+            overdue |= Q(worker__in=[worker.name for worker in some], started_at__lt=deadline)
+    return overdue
+
+
+def _company_at_loss(name: str) -> Company:
+    """The first reaper to get here counts them, before any has been requeued."""
+    sizes = list(_running().filter(worker=name).values_list("group_size", flat=True))
+    counted = [len(sizes), sum(size > 0 for size in sizes)]
+    worker = Worker.objects.filter(name=name)
+    with atomic():
+        worker.filter(runs_at_loss__isnull=True).update(runs_at_loss=counted)
+    return Company(*worker.values_list("runs_at_loss", flat=True).first() or counted)
+
+
+def _is_free(file: Path) -> bool:
+    try:
+        with FileLock(file, timeout=0):
+            return True
+    except Timeout:
+        return False

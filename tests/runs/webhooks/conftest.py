@@ -1,0 +1,9 @@
+import pytest
+
+from tests.runs.webhooks.receiver import Receiver
+
+
+@pytest.fixture
+def receiver():
+    with Receiver() as server:
+        yield server

@@ -1,0 +1,100 @@
+"""Large JSON copies of a thread's state: those in its event log, and the one in its summary.
+
+Each is much like the one before, so it is kept as the saver keeps a large value: as a blob, which
+holds only the difference. The saver's own blobs of the thread are under another key.
+"""
+
+from collections.abc import Collection
+from typing import Any, Self
+from uuid import UUID
+
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+
+from agentseek.core.db.packing import as_packed
+from agentseek.core.db.sealed_fields import SealedBinaryField
+from agentseek.core.options import options
+from checkpoints import blobs
+from checkpoints.blobs import BlobGone, Value, Wanted
+from checkpoints.codec import Codec
+from checkpoints.recent import Recent
+from checkpoints.tables import Place
+
+# The first byte of a summary's values if they are in a blob. `pack` and sealing use others.
+_IN_A_BLOB = b"\x10"
+_recent = Recent()
+
+
+def key_of(thread_id: UUID | str) -> str:
+    return f"{thread_id}/json"
+
+
+def codec(customer: bytes | None = None) -> Codec:
+    return Codec(JsonPlusSerializer(), options().database, customer)
+
+
+class Copier:
+    """One attempt's. A copy's `kind` is its run's id, by which it is kept as long as that log."""
+
+    def __init__(self, thread_id: UUID, run_id: UUID, customer: bytes | None) -> None:
+        self._place, self._kind = Place(key_of(thread_id), "", ""), run_id.hex
+        self._codec = codec(customer)
+        self._last: dict[str, Wanted] = {}
+
+    def copy(self, series: str, data: bytes) -> Wanted:
+        """For `blobs.store`. Copies of one series resemble each other."""
+        if last := self._last.get(series):
+            if last.value.data == data:
+                return last
+            previous = last.value
+        else:
+            seen = _recent.get(self._place, series)
+            # Without its link, since it may have expired, and should not be expected to be there.
+            previous = seen and Value(seen.value.kind, seen.value.data, seen.value.blob_id)  # type: ignore[assignment]
+        value = Value(self._kind, data)
+        _recent.note(self._place, series, value)
+        self._last[series] = Wanted(self._codec, self._place.thread_id, series, value, previous)
+        return self._last[series]
+
+
+def load(thread_id: UUID | str, blob_ids: Collection[int]) -> dict[int, bytes]:
+    """Synchronous. Raises BlobGone if one has been deleted."""
+    found = blobs.load(options().database, codec(), key_of(thread_id), blob_ids)
+    return {blob_id: found[blob_id].data for blob_id in blob_ids}
+
+
+class Reference(bytes):
+    """What a summary's column holds in place of values that are in a blob."""
+
+    LENGTH = 25
+
+    @classmethod
+    def to(cls, thread_id: UUID, blob_id: int) -> Self:
+        return cls(_IN_A_BLOB + thread_id.bytes + blob_id.to_bytes(8))
+
+    @classmethod
+    def read(cls, column: Any) -> Self | None:
+        return cls(column) if column and column[:1] == _IN_A_BLOB else None
+
+    @property
+    def thread_id(self) -> UUID:
+        return UUID(bytes=self[1:17])
+
+    @property
+    def blob_id(self) -> int:
+        return int.from_bytes(self[17:])
+
+
+class ValuesField(SealedBinaryField):
+    """Packed JSON. If the column holds a `Reference`, reading the row also reads that blob."""
+
+    def from_db_value(self, value: Any, *more: Any) -> Any:
+        if (reference := Reference.read(value)) is None:
+            return super().from_db_value(value, *more)
+        try:
+            return as_packed(load(reference.thread_id, [reference.blob_id])[reference.blob_id])
+        except BlobGone:
+            # The thread has moved on since its row was read, or is gone.
+            row = self.model._default_manager.filter(pk=reference.thread_id)
+            if row.filter(**{self.name: reference}).exists():
+                raise
+            return row.values_list(self.name, flat=True).first()
