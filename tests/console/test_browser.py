@@ -3,10 +3,10 @@
 from uuid import uuid4
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tests.console.support import INBOX, PASSWORD, THREADS, say, served_site
-from tests.support.services import chromium
+from tests.support.browser import chromium
 
 pytestmark = pytest.mark.processes
 expect.set_options(timeout=60_000)
@@ -20,10 +20,7 @@ def site(mode, services_for, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def page(site):
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=chromium(), args=["--disable-background-networking"]
-        )
+    with chromium() as browser:
         page, problems = browser.new_page(), []
         page.set_default_timeout(60_000)
         page.on("pageerror", lambda error: problems.append(error))

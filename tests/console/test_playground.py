@@ -4,11 +4,12 @@ import re
 from uuid import uuid4
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from agentseek.console.playground.markdown import as_html
 from tests.console.support import plain
-from tests.support.services import chromium, eventually
+from tests.support.browser import chromium
+from tests.support.services import eventually
 
 PLAYGROUND = "agentseek/playground/"
 
@@ -24,10 +25,7 @@ def dev(deploy):
 
 @pytest.fixture
 def page(dev):
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=chromium(), args=["--disable-background-networking"]
-        )
+    with chromium() as browser:
         page, problems = browser.new_page(), []
         page.set_default_timeout(60_000)
         page.on("pageerror", lambda error: problems.append(error))

@@ -5,10 +5,11 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tests.host.support import append, manage, start
-from tests.support.services import chromium, eventually, new_database
+from tests.support.browser import chromium
+from tests.support.services import eventually, new_database
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "helpdesk"
 CALL_THE_API = """async ([path, body]) => {
@@ -68,8 +69,8 @@ def desk(request, deploy):
 @pytest.fixture(scope="module")
 def browser():
     expect.set_options(timeout=60_000)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium())
+    with chromium() as launched:
+        yield launched
 
 
 def press(page, name, within=None):

@@ -27,10 +27,6 @@ def program(name, how):
     return shutil.which(name) or shutil.which(name, path="/usr/sbin") or need(name, how)
 
 
-def chromium():
-    return shutil.which("chromium-browser") or program("chromium", "apt-get install chromium")
-
-
 def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

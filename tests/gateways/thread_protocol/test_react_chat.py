@@ -13,10 +13,11 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
+from tests.support.browser import chromium
 from tests.support.server import Deployment
-from tests.support.services import chromium, need
+from tests.support.services import need
 
 pytestmark = pytest.mark.processes
 
@@ -89,9 +90,8 @@ def page_url(shop):
 @pytest.fixture(scope="module")
 def browser():
     expect.set_options(timeout=60_000)
-    arguments = ["--disable-background-networking"]
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium(), args=arguments)
+    with chromium() as launched:
+        yield launched
 
 
 @pytest.fixture
