@@ -9,7 +9,7 @@ from agentseek.core.db.writer import writer
 from agentseek.core.options import options
 from agentseek.testing.crashes import crash_handlers
 from agentseek.testing.inside import inside_the_test
-from runs.lifecycle.claim import Claim
+from runs.lifecycle.claim import Claim, Claimed
 from runs.lifecycle.orphans import finish_orphans
 from runs.lifecycle.scheduling import Scheduler
 from runs.models import Run
@@ -37,8 +37,9 @@ async def empty_the_queue() -> set[UUID]:
             await finish_orphans(Run.objects.all())
             await asyncio.to_thread(wait_until_sent)
         for claim in await db(_claims, max(options().n_workers - len(running), 0)):
-            if claimed := await writer().write(claim):
-                attempt = Attempt(*claimed)
+            claimed: Claimed | None = await writer().write(claim)
+            if claimed:
+                attempt = Attempt(claimed)
                 attempt.config["callbacks"] = [*crash_handlers(attempt.lease)]
                 running.add(asyncio.create_task(attempt.execute(), context=Context()))
                 executed.add(claim.run_id)
