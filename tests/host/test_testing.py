@@ -23,7 +23,7 @@ GRAPHS = """
 import operator
 from typing import Annotated, TypedDict
 from django.contrib.auth.models import Group
-from django.db import IntegrityError
+from django.db import IntegrityError, connection
 from langgraph.graph import START, StateGraph
 from langgraph.types import Send
 from langgraph_sdk import get_client
@@ -39,6 +39,7 @@ def worker(name):
     try:
         Group.objects.create(name=f"plain {name}")
     except IntegrityError:
+        assert not connection.queries, "Logging one uses the shared connection out of turn."
         return {"names": [add(name)]}
 
 async def call(state):

@@ -60,6 +60,8 @@ class _Guest:
     # Our writer then sends no BEGIN or COMMIT of its own.
     is_shared = True
     agentseek_connected_at = math.inf
+    # To log a query, Django has SQLite quote it, out of turn, which wipes another's error code.
+    queries_logged = False
     _has_begun = False
 
     def connect(self) -> None:
