@@ -22,7 +22,8 @@ class DueWork:
         self._checks = [(wake, rows) for wake, some in rows_by_waker.items() for rows in some]
 
     async def wake_tasks(self) -> None:
-        [found] = await db(lambda: sql.read(options().database, *self._statement))
+        # Not prepared. Blind to which status is meant, Postgres would read every ended run.
+        [found] = await db(lambda: sql.execute(options().database, *self._statement))
         for (wake, _), has_rows in zip(self._checks, found, strict=True):
             if has_rows:
                 wake()

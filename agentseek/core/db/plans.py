@@ -1,6 +1,9 @@
 """Prepared statements for a pipeline. Postgres takes longer to plan most of ours than to run them.
 
 With these, it spends a fifth less on a turn, and the server makes a tenth more runs and steps.
+
+A plan is made without the parameters' values. So a value that decides which index serves, such as
+a status, must stand in the statement's text.
 """
 
 import time

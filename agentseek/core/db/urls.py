@@ -51,7 +51,7 @@ def database_settings(url: str, folder: Path = Path()) -> dict[str, Any]:
 
 def _for_psycopg(query: dict[str, Any]) -> dict[str, Any]:
     """A URL that was written for asyncpg has other names for some options."""
-    # These two limit a cache of prepared statements, and we prepare none.
+    # These two limit a cache of asyncpg's own.
     options = {name: x for name, x in query.items() if not name.endswith("statement_cache_size")}
     if (mode := options.pop("ssl", None)) is not None:
         mode = str(mode).lower()
