@@ -17,6 +17,7 @@ from typing import Any
 import httpx
 import psycopg
 
+from tests.support.rows import clone
 from tests.support.server import Deployment
 from tests.support.services import Postgres, new_database
 
@@ -54,9 +55,9 @@ from django.test import Client
 print(client.session.session_key)
 """
 
-# For each table, the columns in which copy number `n` differs from the original row.
+# For each table, the columns in which copy number `n` of `total` differs from the original row.
 _THREAD_ID = "md5(n::text)::uuid"
-_TIME = "now() - interval '30 days' * n / %(count)s"
+_TIME = "now() - interval '30 days' * n / total"
 _LABELS = "metadata || jsonb_build_object('customer', 'c-' || mod(n, 5000))"
 _STATUS = "CASE mod(n, 50) WHEN 0 THEN 'error' WHEN 1 THEN 'interrupted' ELSE '{}' END"
 _TIMES = {"created_at": _TIME, "updated_at": _TIME}
@@ -84,12 +85,10 @@ def converse(server: Deployment) -> None:
 
 
 def multiply(database: psycopg.Connection[Any], count: int) -> None:
+    numbers = f"(VALUES ({count:d})) size (total), generate_series(1, total) n"
     for name, own in COPIES.items():
         table = f"agentseek_{name}"
-        columns = [x.name for x in database.execute(f"TABLE {table} LIMIT 0").description or ()]
-        values = ", ".join(own.get(column, f'"{column}"') for column in columns)
-        source = f"(TABLE {table} LIMIT 1) original, generate_series(1, %(count)s::int) n"
-        database.execute(f"INSERT INTO {table} SELECT {values} FROM {source}", {"count": count})
+        clone(database, table, f"(TABLE {table} LIMIT 1) o, {numbers}", own)
     database.execute("VACUUM ANALYZE")
 
 

@@ -15,8 +15,8 @@ from pathlib import Path
 import psycopg
 from django.utils import timezone
 
-from benchmarks.growth import clone
 from tests.support.in_process import InProcess, set_up_django
+from tests.support.rows import clone
 from tests.support.services import Postgres, new_database
 
 BACKLOG, ROUNDS, CLAIMS = 100_000, 4, 40

@@ -15,6 +15,7 @@ import orjson
 import psycopg
 
 from benchmarks.harness import Api, check, connected, deployed
+from tests.support.rows import clone
 from tests.support.server import Deployment
 
 _SWEEPS = """
@@ -43,15 +44,6 @@ async def median_ms(work: Callable[[], Awaitable[Any]], times: int = 60) -> str:
 async def one_run(api: Api, thread: str) -> None:
     events = await api.stream(thread, "loop", "values", left=1, pause=0)
     check(events[-1][1]["left"] == 0, "wrong result")
-
-
-def clone(
-    connection: psycopg.Connection[Any], table: str, source: str, changes: dict[str, str]
-) -> None:
-    """Insert a row for each one of `source`, in which the row to copy is called `o`."""
-    described = connection.execute(f"SELECT * FROM {table} LIMIT 0").description or ()
-    values = ", ".join(changes.get(column.name, f'o."{column.name}"') for column in described)
-    connection.execute(f"INSERT INTO {table} SELECT {values} FROM {source}")
 
 
 async def full_scans(deployment: Deployment) -> int:

@@ -3,6 +3,7 @@
 import psycopg
 
 from tests.support.in_process import InProcess
+from tests.support.rows import clone
 
 ENDED = 10_000
 
@@ -19,11 +20,8 @@ def rows_read(database):
 
 
 def copy_the_run(database):
-    columns = database.execute("SELECT * FROM agentseek_runs_run LIMIT 0").description
-    own = ("run_id", "log_expires_at")
-    others = ", ".join(f'"{column.name}"' for column in columns if column.name not in own)
-    database.execute(f"""INSERT INTO agentseek_runs_run (run_id, {others})
-        SELECT gen_random_uuid(), {others} FROM agentseek_runs_run, generate_series(1, {ENDED})""")
+    own = {"run_id": "gen_random_uuid()", "log_expires_at": "NULL"}
+    clone(database, "agentseek_runs_run", f"agentseek_runs_run o, generate_series(1, {ENDED})", own)
     # Each on a thread of its own would take longer to make, and Postgres need only believe it.
     database.execute("ALTER TABLE agentseek_runs_run ALTER thread_id SET (n_distinct = -1)")
     database.execute("VACUUM ANALYZE agentseek_runs_run")

@@ -1,6 +1,9 @@
 """What a run costs the database. Statements are most of its time, so their number is pinned."""
 
+import inspect
 import json
+
+from tests.support import rows as support_rows
 
 RECORDING = """
 import re
@@ -130,6 +133,7 @@ def test_an_idle_process_makes_a_few_queries_a_tick(deploy, mode, services_for):
 BACKLOG = """
 from django.db import connection, transaction
 from django.utils.timezone import now
+from rows import clone
 from agentseek.core.access import SERVER
 from agentseek.process.startup import prepare
 from runs.lifecycle.enqueue import enqueue
@@ -153,11 +157,9 @@ cursor = connection.cursor()
 cursor.execute("ALTER TABLE agentseek_runs_run SET (autovacuum_enabled = false)")
 add(300)
 # Many ended runs to a thread, and enough of them that no plan reads the table.
-cursor.execute("SELECT * FROM agentseek_runs_run LIMIT 0")
-others = ", ".join(f'"{column.name}"' for column in cursor.description if column.name != "run_id")
 Run.objects.update(status="success", is_head=False, ended_at=now())
-cursor.execute(f'''INSERT INTO agentseek_runs_run (run_id, {others})
-    SELECT gen_random_uuid(), {others} FROM agentseek_runs_run, generate_series(1, 30)''')
+source = "agentseek_runs_run o, generate_series(1, 30)"
+clone(connection.connection, "agentseek_runs_run", source, {"run_id": "gen_random_uuid()"})
 cursor.execute("VACUUM ANALYZE")
 claim = Claim(add(300)[0].pk, None, "worker")
 with transaction.atomic():
@@ -174,7 +176,7 @@ with transaction.atomic():
 
 
 def test_a_run_reads_no_backlog_that_came_after_postgres_last_counted(deploy, postgres_url):
-    files = {"backlog.py": BACKLOG}
+    files = {"backlog.py": BACKLOG, "rows.py": inspect.getsource(support_rows)}
     project = deploy("faults", files=files, PYTHONPATH=".", DATABASE_URL=postgres_url)
 
     claimed, ended = project.shell("import backlog").splitlines()[-2:]
