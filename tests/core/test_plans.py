@@ -1,12 +1,13 @@
 """The prepared statements of a run's path."""
 
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import pytest
 from django.db import DatabaseError, connections
 
+from agentseek.core.compat.shared_connection import shared_connections
 from agentseek.core.db import plans, sql
-from agentseek.core.db.bridge import bridge
+from agentseek.core.db.bridge import Bridge, bridge
 from agentseek.core.db.pipeline import pipelined
 from tests.support.in_process import InProcess
 from tests.support.services import new_database
@@ -59,3 +60,17 @@ def test_a_connection_of_the_projects_own_is_left_alone():
     assert sql.read("default", NEXT, [1]) == [(2,)]
 
     assert uses_of("$1 + 1") == []
+
+
+def test_threads_that_share_a_tests_connection_each_get_their_own_answer():
+    with (
+        shared_connections("default"),
+        closing(Bridge("default", width=1)) as first,
+        closing(Bridge("default", width=1)) as second,
+    ):
+        turns = [(first, NEXT), (second, "SELECT %s - 1"), (first, NEXT)]
+        answers = [thread.call(sql.read, "default", query, [10]) for thread, query in turns]
+        settings = sql.execute("default", "SHOW plan_cache_mode")
+
+    assert answers == [[(11,)], [(9,)], [(11,)]]
+    assert settings == [("auto",)]

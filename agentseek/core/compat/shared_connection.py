@@ -57,7 +57,7 @@ class _Guest:
     turn: threading.RLock
     vendor: str
     execute_wrappers: list[Any]
-    # Our writer then sends no BEGIN or COMMIT of its own.
+    # We then send no BEGIN or COMMIT of our own, and prepare no statement.
     is_shared = True
     agentseek_connected_at = math.inf
     # To log a query, Django has SQLite quote it, out of turn, which wipes another's error code.

@@ -94,6 +94,12 @@ class Pipeline:
         return execute(*query)
 
 
+def can_pipeline(connection: Any) -> bool:
+    # A project's test shares one connection among all threads. Its transaction must stay open,
+    # and each thread would execute the statements that another has prepared.
+    return connection.vendor == "postgresql" and not getattr(connection, "is_shared", False)
+
+
 def current_pipeline(connection: Any) -> Pipeline | None:
     return next((x for x in connection.execute_wrappers if isinstance(x, Pipeline)), None)
 
@@ -111,8 +117,7 @@ def pipeline_of(connection: Any) -> Pipeline:
 def pipelined(alias: str, limits: Sequence[str], may_expect: bool = False) -> Iterator[None]:
     """As `atomic`, but the error of a statement without rows may come from a later one."""
     connection: Any = connections[alias]
-    # A project's test shares its connection, in a transaction that must stay open.
-    if connection.vendor != "postgresql" or getattr(connection, "is_shared", False):
+    if not can_pipeline(connection):
         with atomic(alias):
             yield
         return

@@ -10,7 +10,7 @@ from uuid import UUID
 from django.db import connections
 from django.db.models import Model, QuerySet
 
-from agentseek.core.db.pipeline import OnRows, Rows, current_pipeline, pipeline_of
+from agentseek.core.db.pipeline import OnRows, Rows, can_pipeline, current_pipeline, pipeline_of
 
 M = TypeVar("M", bound=Model)
 Names = tuple[str, ...] | None
@@ -40,7 +40,7 @@ def execute(alias: str, sql: str, parameters: Sequence[Any] = ()) -> Rows:
 def read(alias: str, sql: str, parameters: Sequence[Any]) -> Rows:
     """As `execute`, for a query so frequent that Postgres should keep its plan."""
     connection = connections[alias]
-    if connection.vendor == "postgresql" and not connection.in_atomic_block:
+    if can_pipeline(connection) and not connection.in_atomic_block:
         return pipeline_of(connection).read(sql, parameters)
     return execute(alias, sql, parameters)
 
