@@ -22,6 +22,7 @@ from runs.tracing.models import label
 from runs.tracing.replies import report_of
 from runs.tracing.spans import Call, Kind, Span, Status
 from runs.tracing.trace import Trace
+from runs.tracing.wrappers import Wrappers
 
 logger = logging.getLogger("agentseek.tracing")
 
@@ -77,6 +78,7 @@ class TraceHandler(BaseCallbackHandler):
         self._running: dict[UUID | None, _Runnable] = {}
         self._nodes: dict[str | None, _Runnable] = {}
         self._silent_calls: dict[UUID, Call] = {}
+        self._wrappers = Wrappers()
 
     def span_around(self, run_id: UUID | None, metadata: Metadata) -> Span | None:
         around = self._around(run_id, metadata)
@@ -159,6 +161,7 @@ class TraceHandler(BaseCallbackHandler):
         model = about.get("ls_model_name") or asked.get("model") or asked.get("model_name") or ""
         call = Call(label(str(about.get("ls_provider") or "")), label(str(model)), time.time())
         self._silent_calls[run_id] = call
+        self._wrappers.start(run_id, is_in_batch=(kwargs.get("batch_size") or 1) > 1)
         name = call.model or _name(serialized, kwargs)
         self._start("model", name, run_id, parent_run_id, metadata, call)
 
@@ -208,7 +211,8 @@ class TraceHandler(BaseCallbackHandler):
         self._silent_calls.pop(run_id, None)
         if runnable.span.kind == "node":
             self._nodes.pop(runnable.namespace, None)
-        self.trace.end(runnable.span, *ending_of(error), report_of(reply))
+        report = self._wrappers.end(run_id, report_of(reply))
+        self.trace.end(runnable.span, *ending_of(error), report)
         if self.guard and runnable.span.call:
             self.guard.after_model_call(runnable.span.call.model)
 

@@ -22,6 +22,7 @@ class Report:
     # The model that answered, which may be a dated release of the one that was asked.
     model: str = ""
     service_tier: str | None = None
+    reply_id: str | None = None
 
 
 def report_of(result: LLMResult | None) -> Report | None:
@@ -54,6 +55,7 @@ def report_of(result: LLMResult | None) -> Report | None:
         cache_write_1h_tokens=for_an_hour,
         model=str(about.get("model_name") or about.get("model") or ""),
         service_tier=tier if isinstance(tier, str) else None,
+        reply_id=getattr(message, "id", None),
     )
 
 

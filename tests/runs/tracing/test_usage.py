@@ -4,6 +4,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 from langchain_core.caches import InMemoryCache
+from langchain_core.messages import AIMessageChunk, HumanMessage
+from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 
 from agentseek import erase_user
 from agentseek.core.config import parse_config
@@ -87,6 +89,66 @@ def test_a_call_without_usage_or_a_price_is_never_taken_for_free(serve):
     silent, unpriced = trace["spans"][1:3]
     assert (silent["input_tokens"], unpriced["input_tokens"]) == (None, 100)
     assert silent["cost_usd"] is unpriced["cost_usd"] is None
+
+
+class Gateway(Model):
+    """It gives every reply the same id, and is slower over a longer prompt."""
+
+    def _generate(self, messages, **kwargs):
+        result = super()._generate(messages)
+        result.generations[0].message.id = "always the same"
+        return result
+
+    async def _agenerate(self, messages, **kwargs):
+        await asyncio.sleep(len(messages[0].content) / 100)
+        return self._generate(messages)
+
+    def _stream(self, messages, **kwargs):
+        yield ChatGenerationChunk(message=AIMessageChunk("a reply", usage_metadata=self.usage))
+
+
+class Router(Model):
+    """It asks one model which to use, and passes on the reply of that one."""
+
+    model: str = "router"
+
+    def _generate(self, messages, **kwargs):
+        Model().invoke("Which model?")
+        return ChatResult(generations=[ChatGeneration(message=Gateway().invoke(messages))])
+
+    async def _agenerate(self, messages, **kwargs):
+        await Model().ainvoke("Which model?")
+        return ChatResult(generations=[ChatGeneration(message=await Gateway().ainvoke(messages))])
+
+    def _stream(self, messages, **kwargs):
+        Model().invoke("Which model?")
+        yield from (ChatGenerationChunk(message=chunk) for chunk in Gateway().stream(messages))
+
+
+def test_a_reply_that_one_model_passes_on_from_another_is_counted_once(serve):
+    def routed(state):
+        Router().invoke("hi")
+        list(Router().stream("hi"))
+
+    async def routed_async(state):
+        await Router().ainvoke("hi")
+
+    async def side_by_side(state):
+        await asyncio.gather(Gateway().ainvoke("hello"), Gateway().ainvoke("hi"))
+        await Gateway().agenerate([[HumanMessage("hello")], [HumanMessage("hi")]])
+
+    graphs = {"routed": graph_of(routed, routed_async), "plain": graph_of(side_by_side)}
+    client = serve(graphs=graphs).client()
+
+    for name in graphs:
+        finished_run(client, name)
+
+    names = "graph_id", "model", "calls", "input_tokens", "unknown_calls"
+    assert [[x[name] for name in names] for x in usage(client, group_by=names[:2])] == [
+        ["plain", "gpt-4o-mini", 4, 400, 0],
+        ["routed", "gpt-4o-mini", 6, 600, 0],
+        ["routed", "router", 3, 0, 0],
+    ]
 
 
 @pytest.mark.parametrize("price", [{"input": 1}, {"input": -1, "output": 1}, "free"])
