@@ -5,17 +5,20 @@ from contextlib import contextmanager
 from typing import Any
 
 from django.http import HttpResponse, HttpResponseBase
-from langgraph.store.base import NOT_PROVIDED, InvalidNamespaceError
+from langgraph.store.base import NOT_PROVIDED, InvalidNamespaceError, SearchOp
 from ninja import Router
 
+from agentseek.core.db.bridge import db
 from agentseek.core.errors import Forbidden, Invalid
 from agentseek.core.http import Request, no_content, reply
 from agentseek.core.lists import reply_list
-from agentseek.store import schemas
-from agentseek.store.namespaces import WILDCARD
+from agentseek.store import reads, schemas
+from agentseek.store.namespaces import WILDCARD, Namespace
 from agentseek.store.store import project_store
 
 router = Router(tags=["Store"])
+
+_AROUND_ITEMS = b'{"items":[%b]}'
 
 
 @router.put("/store/items", response={204: None})
@@ -59,16 +62,15 @@ async def search_items(request: Request, body: schemas.StoreSearch) -> HttpRespo
     fields["namespace"] = fields.pop("namespace_prefix")
     asked = await _authorized(request, "search", fields)
     namespace = asked.pop("namespace")
+    if asked["query"] and project_store().embedder:
+        return await _most_similar(namespace, asked)
 
     async def read(offset: int, wanted: int) -> list[dict[str, Any]]:
         piece: dict[str, Any] = asked | {"offset": asked["offset"] + offset, "limit": wanted}
         with _labels_checked():
             return [item.dict() for item in await project_store().asearch(namespace, **piece)]
 
-    if asked["query"]:
-        # In one piece, or the model would be paid to embed the query for each.
-        return reply({"items": await read(0, asked["limit"])})
-    return await reply_list(read, asked["limit"], around=b'{"items":[%b]}')
+    return await reply_list(read, asked["limit"], around=_AROUND_ITEMS)
 
 
 @router.post("/store/namespaces", response=schemas.StoreNamespaces)
@@ -84,6 +86,20 @@ async def list_namespaces(request: Request, body: schemas.StoreListNamespaces) -
     with _labels_checked():
         found = await project_store().alist_namespaces(prefix=prefix, **asked)
     return reply({"namespaces": found})
+
+
+async def _most_similar(namespace: Namespace, asked: dict[str, Any]) -> HttpResponseBase:
+    """Ranked once, or the model would be paid to embed the query for each piece of the list."""
+    store, refreshes = project_store(), asked.pop("refresh_ttl")
+    refreshes = store.refreshes_on_read if refreshes is None else refreshes
+    with _labels_checked():
+        ranking = await store.arank(SearchOp(namespace, **asked))
+
+    async def read(offset: int, wanted: int) -> list[dict[str, Any] | None]:
+        found = await db(reads.ranked_items, ranking[offset : offset + wanted], refreshes)
+        return [item.dict() if item else None for item in found]
+
+    return await reply_list(read, len(ranking), around=_AROUND_ITEMS)
 
 
 async def _authorized(request: Request, action: str, fields: dict[str, Any]) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import islice
+from uuid import UUID
 
 from django.db import connections
 from django.db.models import F
@@ -20,6 +21,9 @@ from agentseek.store.namespaces import (
 )
 from agentseek.store.vectors import Pgvector, Vector, best_score
 
+# Items' ids and scores, the best first.
+Ranking = list[tuple[UUID, float | None]]
+
 # Up to this many items, comparing them all is no slower than a scan of the index.
 _EXACT_UP_TO = 2000
 _NEWEST_FIRST = ("-updated_at", "pk")
@@ -35,10 +39,7 @@ def get(op: base.GetOp) -> base.Item | None:
 def search(
     op: base.SearchOp, conditions: list[Condition], query: Vector | None, pgvector: Pgvector | None
 ) -> list[base.SearchItem]:
-    scope = _readable().under(op.namespace_prefix)
-    if conditions:
-        scope = scope.filter(comparable__meets=conditions)
-    page = slice(op.offset, op.offset + op.limit)
+    scope, page = _scope_and_page(op, conditions)
     if query is None:
         rows = list(scope.order_by(*_NEWEST_FIRST)[page])
     else:
@@ -48,12 +49,39 @@ def search(
     return [base.SearchItem(**row.public(), score=getattr(row, "score", None)) for row in rows]
 
 
+def rank(
+    op: base.SearchOp, conditions: list[Condition], query: Vector, pgvector: Pgvector | None
+) -> Ranking:
+    """What `search` would find, without the values, which may be too large to hold at once."""
+    scope, page = _scope_and_page(op, conditions)
+    rows = _most_similar(scope.only("pk"), page, query, pgvector)
+    return [(row.pk, getattr(row, "score", None)) for row in rows]
+
+
+def ranked_items(ranking: Ranking, refresh_ttl: bool) -> list[base.SearchItem | None]:
+    """None stands for one that has gone since it was ranked."""
+    rows = _readable().in_bulk([key for key, _ in ranking])
+    if refresh_ttl:
+        _refresh(list(rows.values()))
+    return [
+        base.SearchItem(**rows[key].public(), score=score) if key in rows else None
+        for key, score in ranking
+    ]
+
+
 def list_namespaces(op: base.ListNamespacesOp) -> list[Namespace]:
     return list(islice(_namespaces(op), op.offset, op.offset + op.limit))
 
 
 def _readable() -> ItemQuerySet:
     return items().live().defer("comparable", "namespace")
+
+
+def _scope_and_page(op: base.SearchOp, conditions: list[Condition]) -> tuple[ItemQuerySet, slice]:
+    scope = _readable().under(op.namespace_prefix)
+    if conditions:
+        scope = scope.filter(comparable__meets=conditions)
+    return scope, slice(op.offset, op.offset + op.limit)
 
 
 def _refresh(rows: list[Item]) -> None:

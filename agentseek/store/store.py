@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Iterable
 from functools import cache
-from typing import Any
+from typing import Any, cast
 from uuid import UUID
 
 from langgraph.store.base import (
@@ -47,7 +47,7 @@ class DjangoStore(BaseStore):
         self.ttl_config = TTLConfig(
             default_ttl=ttl.default_ttl, refresh_on_read=ttl.refresh_on_read
         )
-        self.embedder = embedder
+        self.refreshes_on_read, self.embedder = ttl.refresh_on_read, embedder
         self.pgvector: Pgvector | None = None
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "DjangoStore":
@@ -61,11 +61,18 @@ class DjangoStore(BaseStore):
         return bridge().call(batch.run, embedded, self.pgvector)
 
     async def abatch(self, ops: Iterable[Op]) -> list[Result]:
-        batch, embedded = _Batch(ops, self.embedder), Embedded({}, {})
+        batch = _Batch(ops, self.embedder)
+        return await bridge().run(batch.run, await self._aembed(batch), self.pgvector)
+
+    async def arank(self, op: SearchOp) -> reads.Ranking:
+        """For a search with a query, in a store with an embedder. See `reads.ranked_items`."""
+        batch = _Batch([op], self.embedder)
+        return await bridge().run(batch.rank, await self._aembed(batch), self.pgvector)
+
+    async def _aembed(self, batch: "_Batch") -> Embedded:
         if self.embedder and (batch.documents or batch.queries):
-            pending = self.embedder.submit(batch.documents, batch.queries)
-            embedded = await asyncio.wrap_future(pending)
-        return await bridge().run(batch.run, embedded, self.pgvector)
+            return await asyncio.wrap_future(self.embedder.submit(batch.documents, batch.queries))
+        return Embedded({}, {})
 
 
 class _Batch:
@@ -99,6 +106,11 @@ class _Batch:
         if self.writes:
             apply_writes(self.writes.values(), embedded.documents)
         return results
+
+    def rank(self, embedded: Embedded, pgvector: Pgvector | None) -> reads.Ranking:
+        """For a batch that is one search, with a query."""
+        (op,), (query,) = self.ops, embedded.queries.values()
+        return reads.rank(cast(SearchOp, op), self.conditions[0], query, pgvector)
 
 
 def _checked(op: Op) -> Op:

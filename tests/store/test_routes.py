@@ -1,12 +1,14 @@
 """The `/store` routes, through the SDK, on a project whose handler scopes by user."""
 
 import json
+from unittest.mock import AsyncMock
 from uuid import uuid4
 
 import httpx
 import pytest
 
 from agentseek.store.models import items
+from agentseek.store.store import project_store
 from tests.support.in_process import InProcess
 from tests.support.services import eventually
 
@@ -143,6 +145,31 @@ def test_a_graph_shares_the_store_and_runs_no_handler(user):
     found = ann.store.search_items(["notes"], query="coffee")["items"]
     assert [item["score"] for item in found] == [1, 0, None]
     assert found[0]["key"] == "from the graph"
+
+
+@pytest.mark.slow
+def test_a_long_semantic_search_is_sent_in_pieces_for_one_embedding(user, monkeypatch):
+    ann, model = user(), project_store().embedder.model
+    for cups in range(30):
+        ann.store.put_item(["notes"], str(cups), {"text": "tea " + "coffee " * cups})
+    monkeypatch.setattr(model, "aembed_query", embed := AsyncMock(wraps=model.aembed_query))
+
+    response = send(ann, "POST", "/store/items/search", {"query": "tea", "offset": 2, "limit": 99})
+
+    assert [item["key"] for item in response.json()["items"]] == [str(n) for n in range(2, 30)]
+    assert (embed.await_count, response.headers.get("transfer-encoding")) == (1, "chunked")
+
+
+@pytest.mark.parametrize("refreshes", [None, False])
+def test_a_semantic_search_restarts_an_items_time_unless_it_is_told_not_to(user, refreshes):
+    ann = user()
+    ann.store.put_item(["notes"], "k", {"text": "tea"}, ttl=60)
+    expiry = items().under((ann.identity,)).values_list("expires_at", flat=True)
+    before = expiry.get()
+
+    assert keys(ann, query="tea", refresh_ttl=refreshes) == ["k"]
+
+    assert (expiry.get() > before) == (refreshes is None)
 
 
 def test_a_failing_model_gives_502_without_its_message(user):
