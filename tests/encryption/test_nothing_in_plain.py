@@ -6,7 +6,7 @@ import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from urllib.parse import urlsplit
-from uuid import UUID
+from uuid import UUID, uuid4
 
 import pytest
 import redis
@@ -14,7 +14,8 @@ import redis
 from agentseek.core.db.sealed_fields import SealedField, Unopened
 from agentseek.core.encryption.errors import CannotOpen
 from agentseek.process.rekeying import tables
-from tests.console.support import THREADS, question_on
+from runs.models import Run
+from tests.console.support import THREADS, plain, question_on
 from tests.encryption.support import (
     MARKER,
     WITH_HANDLERS,
@@ -78,6 +79,17 @@ def admin_pages_with_marker(browser):
     return found
 
 
+def chat_in_the_playground(browser):
+    """A turn, which is then edited. Returns what the page shows."""
+    here = f"/admin/agentseek/playground/{(thread := uuid4())}/"
+    runs = Run.objects.filter(thread=thread)
+    browser.post(f"{here}do/send/", {"mode": "message", "message": MARKER})
+    eventually(runs.filter(status="success").count, 1)
+    browser.post(f"{here}do/edit/", {"turn": runs.get().pk, "message": f"{MARKER}, again"})
+    eventually(runs.filter(status="success").count, 2)
+    return plain(browser.get(f"{here}live/").json()["panels"]["chat"])
+
+
 @pytest.mark.parametrize("way", ["key", "handlers"])
 @pytest.mark.slow
 def test_the_marker_is_in_no_column_and_no_file(way, tmp_path, database, receiver):
@@ -92,6 +104,7 @@ def test_the_marker_is_in_no_column_and_no_file(way, tmp_path, database, receive
         eventually(lambda: server.client().threads.get(paused)["values"].get("answer"), MARKER)
 
         assert at_breakpoint not in inbox.text
+        assert f"You said {MARKER}, again" in chat_in_the_playground(browser)
         assert admin_pages_with_marker(browser) >= {"thread", "run", "cron", "item", "checkpoint"}
         assert columns_with_marker() == set()
         assert files_with_marker(tmp_path) == []

@@ -4,6 +4,7 @@ import re
 import sqlite3
 from contextlib import closing
 
+from tests.encryption.support import MARKER, NEW_KEY, OLD_KEY, shows_marker
 from tests.host.support import Member, append, manage, start
 from tests.support.services import eventually
 
@@ -52,6 +53,26 @@ def test_under_uvicorn_with_a_database_apart_and_a_late_migration(deploy):
         query = "SELECT status, failures FROM agentseek_runs_run WHERE run_id = ?"
         handed_back = database.execute(query, [run["run_id"].replace("-", "")]).fetchall()
     assert handed_back == [("pending", 0)]
+
+
+def test_the_setting_gives_the_keys_and_the_environment_does_not(deploy):
+    project = deploy("host", LANGGRAPH_AES_KEY="not a key")
+    append(project, SETTINGS, f'AGENTSEEK["LANGGRAPH_AES_KEY"] = {OLD_KEY!r}')
+    manage(project, "migrate")
+    server = start(project, "daphne")
+    ann = Member(project, "ann@example.com")
+    ann.join(run := ann.call("start_run", assistant="asks", input={"text": MARKER}))
+    server.stop()
+    assert not any(shows_marker(x.read_bytes()) for x in project.folder.glob("site.sqlite3*"))
+
+    append(project, SETTINGS, f'AGENTSEEK["LANGGRAPH_AES_KEY"] = {NEW_KEY.encode()!r}')
+    append(project, SETTINGS, f'AGENTSEEK["LANGGRAPH_AES_FALLBACK_KEYS"] = [{OLD_KEY!r}]')
+    manage(project, "rekey")
+    append(project, SETTINGS, 'del AGENTSEEK["LANGGRAPH_AES_FALLBACK_KEYS"]')
+    start(project, "daphne")
+
+    ann = Member(project, "ann@example.com")
+    assert ann.sdk.runs.wait(run["thread_id"], "asks", command={"resume": "yes"})["text"] == MARKER
 
 
 def test_without_the_wrapper_every_route_refuses_and_says_why(deploy):

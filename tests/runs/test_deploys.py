@@ -38,12 +38,12 @@ def waive_then_refund(state):
 
 
 @pytest.fixture
-def pause(serve):
+def pause(serve, services_for, database):
     """Gives a paused thread, under which `deploy` replaces the graph."""
 
     class Paused:
         def __init__(self, graph, **options):
-            self.client = serve(graphs={"graph": graph}).client()
+            self.client = serve(graphs={"graph": graph}, **services_for(database)).client()
             self.id = self.client.threads.create()["thread_id"]
             self.run(**{"input": {}} | options)
 

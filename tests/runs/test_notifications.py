@@ -2,17 +2,18 @@
 
 import asyncio
 import json
+import threading
 import time
 
 import redis
 from langchain_core.language_models import GenericFakeChatModel
 
-from agentseek.core.db.writer import Writer
-from runs.lifecycle.finish import Record
+from agentseek.core.db.writer import Operation, Writer
+from runs.lifecycle.finish import Ending, Record
 from runs.streaming.followers import REPEAT_SECONDS, Followers
 from runs.streaming.frames import encode
 from tests.runs.faults.victim import Victim
-from tests.runs.tracing.support import HELLO, graph_of
+from tests.runs.tracing.support import HELLO, ask, finished_run, graph_of
 
 
 def test_only_a_replys_first_token_forces_a_commit(serve, monkeypatch):
@@ -74,3 +75,33 @@ def test_a_server_hears_only_of_the_threads_that_its_readers_follow(deploy, serv
     one, other = groups_that_hear(urls=[first]), groups_that_hear()
 
     assert (len(one), len(other), len(one | other | {b"everyone"})) == (1, 1, 3)
+
+
+def test_an_event_that_shares_the_endings_commit_is_kept_though_it_came_later(serve, monkeypatch):
+    post, is_busy, is_queued = Writer.post, threading.Event(), threading.Event()
+
+    class SlowCommit(Operation):
+        linger = 0
+
+        @classmethod
+        def apply(cls, alias, batch):
+            is_busy.set()
+            is_queued.wait(60)
+
+    def with_a_late_event(writer, operation):
+        if not isinstance(getattr(operation, "entry", None), Ending):
+            return post(writer, operation)
+        post(writer, SlowCommit())
+        is_busy.wait(60)
+        post(writer, operation)
+        # As from a task that the graph has left behind.
+        post(writer, Record(operation.fence, encode("values", b'"late"')))
+        return is_queued.set()
+
+    client = serve(graphs={"agent": graph_of(ask)}).client()
+    monkeypatch.setattr(Writer, "post", with_a_late_event)
+
+    run = finished_run(client, "agent", stream_resumable=True)
+
+    *_, last = client.runs.join_stream(run["thread_id"], run["run_id"], last_event_id="-1")
+    assert (run["status"], last.data) == ("success", "late")
