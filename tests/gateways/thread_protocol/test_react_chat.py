@@ -6,18 +6,19 @@ import shutil
 import subprocess
 import threading
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from html.parser import HTMLParser
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
+from playwright.sync_api import Error as PlaywrightError
 from playwright.sync_api import expect
 
 from tests.support.browser import chromium
 from tests.support.server import Deployment
-from tests.support.services import need
+from tests.support.services import eventually, need
 
 pytestmark = pytest.mark.processes
 
@@ -132,7 +133,15 @@ def tab(context, url):
 
 def freeze(page):
     """Stop its timers, so that it neither polls nor counts the seconds of an outage."""
-    page.clock.pause_at(page.evaluate("Date.now()") / 1000 + 1)
+
+    def has_paused():
+        # On a busy machine the moment may have passed before the page hears of it.
+        with suppress(PlaywrightError):
+            page.clock.pause_at(page.evaluate("Date.now()") / 1000 + 1)
+            return True
+        return False
+
+    eventually(has_paused)
 
 
 def send(page, text):
