@@ -34,19 +34,16 @@ def scores(store, query, **more):
     return [(item.key, item.score and round(item.score, 4)) for item in found]
 
 
-def beside_in_memory(store, puts, searches):
-    """For each search, our page and that of LangGraph's in-memory store."""
+def assert_ranks_as_in_memory(store, puts, searches):
     model = InMemoryStore(index={"embed": by_words, "dims": 16, "fields": ["text", "tags[*]"]})
     for put in puts:
         # It fails on a batch in which a text occurs twice.
         model.batch([put])
-    return list(zip(store.batch(searches), (model.batch([x])[0] for x in searches), strict=True))
-
-
-def assert_same_page(ours, theirs):
-    assert theirs
-    assert [item.key for item in ours] == [item.key for item in theirs]
-    assert [x.score for x in ours] == pytest.approx([x.score for x in theirs], abs=1e-5)
+    for op, ours in zip(searches, store.batch(searches), strict=True):
+        theirs = model.batch([op])[0]
+        assert theirs
+        assert [item.key for item in ours] == [item.key for item in theirs], op
+        assert [x.score for x in ours] == pytest.approx([x.score for x in theirs], abs=1e-5)
 
 
 def random_notes(count):
@@ -67,8 +64,7 @@ def test_pages_rank_by_an_items_best_field_as_in_the_in_memory_store(store):
         for filter in (None, {"n": {"$gte": 30}})
         for offset in (0, 4, 8)
     ]
-    for pages in beside_in_memory(store, puts, searches):
-        assert_same_page(*pages)
+    assert_ranks_as_in_memory(store, puts, searches)
 
 
 def count_index_scans(op):
@@ -104,12 +100,7 @@ def test_a_large_store_uses_the_index_and_still_fills_every_page(open_store):
         SearchOp(("away",), {"n": {"$gte": 50}}, query="home", offset=10),
         SearchOp(("home", "7"), query="away"),
     ]
-    *approximate, exact = beside_in_memory(store, puts, searches)
-    assert_same_page(*exact)
-    # pgvector builds its index at random, and a scan of it may miss an item.
-    for ours, theirs in approximate:
-        assert len(ours) == 10
-        assert [x.score for x in ours] == pytest.approx([x.score for x in theirs], abs=0.02)
+    assert_ranks_as_in_memory(store, puts, searches)
     assert [count_index_scans(searches[n]) for n in (0, -1)] == [1, 0]
 
 
