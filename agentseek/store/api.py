@@ -12,7 +12,7 @@ from agentseek.core.db.bridge import db
 from agentseek.core.errors import Forbidden, Invalid
 from agentseek.core.http import Request, no_content, reply
 from agentseek.core.lists import reply_list
-from agentseek.store import reads, schemas
+from agentseek.store import schemas
 from agentseek.store.namespaces import WILDCARD, Namespace
 from agentseek.store.store import project_store
 
@@ -90,16 +90,16 @@ async def list_namespaces(request: Request, body: schemas.StoreListNamespaces) -
 
 async def _most_similar(namespace: Namespace, asked: dict[str, Any]) -> HttpResponseBase:
     """Ranked once, or the model would be paid to embed the query for each piece of the list."""
-    store, refreshes = project_store(), asked.pop("refresh_ttl")
-    refreshes = store.refreshes_on_read if refreshes is None else refreshes
+    store = project_store()
+    if asked["refresh_ttl"] is None:
+        asked["refresh_ttl"] = store.ttl_config["refresh_on_read"]
     with _labels_checked():
         ranking = await store.arank(SearchOp(namespace, **asked))
 
     async def read(offset: int, wanted: int) -> list[dict[str, Any] | None]:
-        found = await db(reads.ranked_items, ranking[offset : offset + wanted], refreshes)
-        return [item.dict() if item else None for item in found]
+        return [item.dict() if item else None for item in await db(ranking.read, offset, wanted)]
 
-    return await reply_list(read, len(ranking), around=_AROUND_ITEMS)
+    return await reply_list(read, len(ranking.scores), around=_AROUND_ITEMS)
 
 
 async def _authorized(request: Request, action: str, fields: dict[str, Any]) -> dict[str, Any]:

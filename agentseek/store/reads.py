@@ -1,6 +1,7 @@
 """Getting and searching items, and listing namespaces. None of it sees an expired item."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import islice
 from uuid import UUID
 
@@ -21,12 +22,30 @@ from agentseek.store.namespaces import (
 )
 from agentseek.store.vectors import Pgvector, Vector, best_score
 
-# Items' ids and scores, the best first.
-Ranking = list[tuple[UUID, float | None]]
-
 # Up to this many items, comparing them all is no slower than a scan of the index.
 _EXACT_UP_TO = 2000
 _NEWEST_FIRST = ("-updated_at", "pk")
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """What a search has found, without the values, which may be too large to hold at once."""
+
+    scope: ItemQuerySet
+    # Items' ids and scores, the best first.
+    scores: list[tuple[UUID, float | None]]
+    refresh_ttl: bool
+
+    def read(self, offset: int, wanted: int) -> list[base.SearchItem | None]:
+        """None stands for an item that has since gone, or no longer passes the filter."""
+        some = self.scores[offset : offset + wanted]
+        rows = self.scope.in_bulk([key for key, _ in some])
+        if self.refresh_ttl:
+            _refresh(list(rows.values()))
+        return [
+            base.SearchItem(**rows[key].public(), score=score) if key in rows else None
+            for key, score in some
+        ]
 
 
 def get(op: base.GetOp) -> base.Item | None:
@@ -52,21 +71,9 @@ def search(
 def rank(
     op: base.SearchOp, conditions: list[Condition], query: Vector, pgvector: Pgvector | None
 ) -> Ranking:
-    """What `search` would find, without the values, which may be too large to hold at once."""
     scope, page = _scope_and_page(op, conditions)
     rows = _most_similar(scope.only("pk"), page, query, pgvector)
-    return [(row.pk, getattr(row, "score", None)) for row in rows]
-
-
-def ranked_items(ranking: Ranking, refresh_ttl: bool) -> list[base.SearchItem | None]:
-    """None stands for one that has gone since it was ranked."""
-    rows = _readable().in_bulk([key for key, _ in ranking])
-    if refresh_ttl:
-        _refresh(list(rows.values()))
-    return [
-        base.SearchItem(**rows[key].public(), score=score) if key in rows else None
-        for key, score in ranking
-    ]
+    return Ranking(scope, [(row.pk, getattr(row, "score", None)) for row in rows], op.refresh_ttl)
 
 
 def list_namespaces(op: base.ListNamespacesOp) -> list[Namespace]:

@@ -41,13 +41,14 @@ class DjangoStore(BaseStore):
     """As in LangGraph's own stores, a batch's reads come first, and an item's last put wins."""
 
     supports_ttl = True
+    ttl_config: TTLConfig
 
     def __init__(self, ttl: StoreTtl | None = None, embedder: Embedder | None = None) -> None:
         ttl = ttl or StoreTtl()
         self.ttl_config = TTLConfig(
             default_ttl=ttl.default_ttl, refresh_on_read=ttl.refresh_on_read
         )
-        self.refreshes_on_read, self.embedder = ttl.refresh_on_read, embedder
+        self.embedder = embedder
         self.pgvector: Pgvector | None = None
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "DjangoStore":
@@ -65,7 +66,7 @@ class DjangoStore(BaseStore):
         return await bridge().run(batch.run, await self._aembed(batch), self.pgvector)
 
     async def arank(self, op: SearchOp) -> reads.Ranking:
-        """For a search with a query, in a store with an embedder. See `reads.ranked_items`."""
+        """For a search with a query, in a store with an embedder."""
         batch = _Batch([op], self.embedder)
         return await bridge().run(batch.rank, await self._aembed(batch), self.pgvector)
 

@@ -160,6 +160,21 @@ def test_a_long_semantic_search_is_sent_in_pieces_for_one_embedding(user, monkey
     assert (embed.await_count, response.headers.get("transfer-encoding")) == (1, "chunked")
 
 
+def test_an_item_that_stops_passing_the_filter_after_it_was_ranked_is_left_out(user, monkeypatch):
+    ann, store = user(), project_store()
+    for key in ("stays", "goes"):
+        ann.store.put_item(["notes"], key, {"text": "tea", "public": True})
+
+    async def then_changed(op, rank=store.arank):
+        ranking = await rank(op)
+        await store.aput((ann.identity, "notes"), "goes", {"text": "tea", "public": False})
+        return ranking
+
+    monkeypatch.setattr(store, "arank", then_changed)
+
+    assert keys(ann, query="tea", filter={"public": True}) == ["stays"]
+
+
 @pytest.mark.parametrize("refreshes", [None, False])
 def test_a_semantic_search_restarts_an_items_time_unless_it_is_told_not_to(user, refreshes):
     ann = user()
