@@ -159,5 +159,5 @@ def columns_with_marker():
     return found
 
 
-def files_with_marker(tmp_path):
-    return [x.name for x in tmp_path.glob("kept.sqlite3*") if shows_marker(x.read_bytes())]
+def files_with_marker(folder, database="kept.sqlite3"):
+    return [x.name for x in folder.glob(f"{database}*") if shows_marker(x.read_bytes())]

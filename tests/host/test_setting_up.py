@@ -4,7 +4,7 @@ import re
 import sqlite3
 from contextlib import closing
 
-from tests.encryption.support import MARKER, NEW_KEY, OLD_KEY, shows_marker
+from tests.encryption.support import MARKER, NEW_KEY, OLD_KEY, files_with_marker
 from tests.host.support import Member, append, manage, start
 from tests.support.services import eventually
 
@@ -63,7 +63,7 @@ def test_the_setting_gives_the_keys_and_the_environment_does_not(deploy):
     ann = Member(project, "ann@example.com")
     ann.join(run := ann.call("start_run", assistant="asks", input={"text": MARKER}))
     server.stop()
-    assert not any(shows_marker(x.read_bytes()) for x in project.folder.glob("site.sqlite3*"))
+    assert files_with_marker(project.folder, "site.sqlite3") == []
 
     append(project, SETTINGS, f'AGENTSEEK["LANGGRAPH_AES_KEY"] = {NEW_KEY.encode()!r}')
     append(project, SETTINGS, f'AGENTSEEK["LANGGRAPH_AES_FALLBACK_KEYS"] = [{OLD_KEY!r}]')
