@@ -24,7 +24,8 @@ if TYPE_CHECKING:
     from checkpoints.saver import DjangoSaver
     from runs.models import Run
     from runs.once.calls import once
-    from runs.once.naming import OnceError, idempotency_key
+    from runs.once.errors import OnceError
+    from runs.once.naming import idempotency_key
     from runs.signals import run_ended, run_paused
     from threads.models import Thread
 
@@ -38,7 +39,7 @@ _HOMES = {
     "Invalid": "agentseek.core.errors",
     "LimitExceeded": "agentseek.core.errors",
     "NotFound": "agentseek.core.errors",
-    "OnceError": "runs.once.naming",
+    "OnceError": "runs.once.errors",
     "Run": "runs.models",
     "Suspended": "agentseek.core.errors",
     "Thread": "threads.models",

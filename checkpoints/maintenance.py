@@ -10,24 +10,32 @@ from checkpoints.deletion import (
     delete_threads,
     keep_latest,
 )
+from checkpoints.metadata import STOP_KEY
 from checkpoints.progress import (
     forget_used_answer,
+    has_moved_on,
     head_id,
     owns_root_checkpoint,
     rewind_unfinished,
+    stop_at_head,
+    undo_stop,
 )
 from checkpoints.sizes import storage, stored_bytes
 
 __all__ = [
+    "STOP_KEY",
     "copy_thread",
     "delete_checkpoint",
     "delete_for_runs",
     "delete_threads",
     "forget_used_answer",
+    "has_moved_on",
     "head_id",
     "keep_latest",
     "owns_root_checkpoint",
     "rewind_unfinished",
+    "stop_at_head",
     "storage",
     "stored_bytes",
+    "undo_stop",
 ]

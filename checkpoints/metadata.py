@@ -9,10 +9,12 @@ from langgraph.checkpoint.base import EXCLUDED_METADATA_KEYS
 from agentseek.core.encoding import column_text, searchable
 from agentseek.core.secrets import split_credentials
 
+# It marks the checkpoint that a Stop has added to the step that it cut short.
+STOP_KEY = "agentseek_stop"
 # With a key, the rest is sealed: it repeats the run's context.
 READABLE = (
     *("source", "step", "parents", "counters_since_delta_snapshot"),
-    *("run_id", "graph_id", "assistant_id"),
+    *("run_id", "graph_id", "assistant_id", STOP_KEY),
 )
 
 

@@ -1,11 +1,16 @@
 """How far a thread or one of its runs has got, and undoing part of that for a retry."""
 
+from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 from django.db.models import Exists, Min, QuerySet
+from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.types import RESUME
 
 from agentseek.core.compat.checkpoint import NULL_TASK_ID, STATUS_CHANNELS
+from checkpoints.codec import Codec
+from checkpoints.deletion import ThreadRows
+from checkpoints.metadata import STOP_KEY
 from checkpoints.tables import checkpoint_rows, chunks, outline_writes, write_rows
 
 if TYPE_CHECKING:
@@ -18,7 +23,34 @@ def head_id(alias: str, thread_id: str) -> str | None:
 
 
 def owns_root_checkpoint(alias: str, thread_id: str, run_id: str) -> bool:
-    return bool(_root_checkpoints(alias, thread_id).filter(run_id=run_id).values("pk")[:1])
+    """One that its graph has made, unlike those with which the server closes tool calls."""
+    own = _root_checkpoints(alias, thread_id).filter(run_id=run_id)
+    return bool(own.exclude(metadata__holds={"source": "update"}).values("pk")[:1])
+
+
+def has_moved_on(alias: str, thread_id: str, checkpoint_ids: Collection[str]) -> bool:
+    """Whether a step, an edit or a fork has followed any of them."""
+    rows = checkpoint_rows(alias).filter(thread_id=thread_id, is_remnant=False)
+    return rows.filter(parent_id__in=checkpoint_ids).exists()
+
+
+def stop_at_head(alias: str, thread_id: str) -> "Checkpoint | None":
+    """The newest checkpoint, if a Stop has added it and the step before it is still kept."""
+    roots = _root_checkpoints(alias, thread_id)
+    head = roots.only("checkpoint_id", "parent_id", "metadata").first()
+    if head is None or not (head.metadata.get(STOP_KEY) and head.metadata["source"] == "update"):
+        return None
+    return head if roots.filter(checkpoint_id=head.parent_id).exists() else None
+
+
+def undo_stop(alias: str, serde: SerializerProtocol, thread_id: str) -> bool:
+    """Delete that checkpoint, and the writes that made it. False if there is none."""
+    if (stop := stop_at_head(alias, thread_id)) is None:
+        return False
+    task = "", stop.parent_id, stop.metadata["run_id"]
+    rows = ThreadRows(alias, Codec(serde, alias), thread_id)
+    rows.delete(lambda row: row.id == stop.pk, lambda write: write.task == task)
+    return True
 
 
 def rewind_unfinished(alias: str, thread_id: str, run_id: str) -> bool:

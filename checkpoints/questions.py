@@ -21,8 +21,11 @@ from checkpoints.tables import WriteOutline, current_writes, outline_writes, wri
 class Questions:
     """Synchronous. It reads the root's newest step, and the subgraphs' steps inside that one."""
 
-    def __init__(self, alias: str, serde: SerializerProtocol, thread_id: str) -> None:
-        self._alias, self._thread_id = alias, thread_id
+    def __init__(
+        self, alias: str, serde: SerializerProtocol, thread_id: str, head: str | None = None
+    ) -> None:
+        """`head` is the last checkpoint of a branch. The default is the thread's newest."""
+        self._alias, self._thread_id, self._head = alias, thread_id, head
         retry_if_deleted(self._read, Reader(alias, Codec(serde, alias), Recent()))
         # The ids of the interrupts that wait for an answer.
         self.waiting: list[str] = []
@@ -54,7 +57,7 @@ class Questions:
                 self._cover(question, None, run_id)
 
     def _read(self, reader: Reader) -> None:
-        head = head_id(self._alias, self._thread_id)
+        head = self._head or head_id(self._alias, self._thread_id)
         found = outline_writes(self._alias, self._thread_id, since=head) if head else []
         self._writes = sorted(
             (x for x in found if not x.is_remnant and (x.scope or x.checkpoint_id == head)),

@@ -16,4 +16,9 @@ class RunsConfig(AppConfig):
         import_module("runs.limits.models")
         import_module("runs.tracing.models")
         import_module("runs.once.models")
+        import_module("runs.deploys.models")
         import_module("runs.webhooks.models")
+
+    def ready(self) -> None:
+        # It listens for copies of threads.
+        import_module("runs.deploys.records")

@@ -20,6 +20,8 @@ StreamMode = Literal[
     "lifecycle",
 ]
 Durability = Literal["sync", "async", "exit"]
+# The keys of `configurable` that name a checkpoint.
+CHECKPOINT_KEYS = ("checkpoint_ns", "checkpoint_id", "checkpoint_map")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,6 +76,15 @@ class RunSpec:
     def resume(self) -> Any:
         """The answer to an interrupt, or None."""
         return (self.command or {}).get("resume")
+
+    @property
+    def has_input(self) -> bool:
+        return self.input is not None and not self.command
+
+    @property
+    def goes_on(self) -> bool:
+        """Whether it only continues the thread's step, perhaps with an update of the state."""
+        return not (self.has_input or self.resume is not None or (self.command or {}).get("goto"))
 
     @property
     def saves_each_step(self) -> bool:

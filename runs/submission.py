@@ -24,7 +24,7 @@ from runs.idempotency.keys import RequestKey
 from runs.limits.priority import NO_GROUP, ThreadPriority, ask_for_priority, priority_handler
 from runs.models import ACTIVE, Run, RunQuerySet
 from runs.schemas import RunCreate
-from runs.spec import RunSpec
+from runs.spec import CHECKPOINT_KEYS, RunSpec
 from runs.tracing.models import label
 from runs.webhooks.policy import check_url
 from threads import service as threads
@@ -32,7 +32,7 @@ from threads.models import Thread, missing_thread
 from threads.schemas import CheckpointRef, ThreadPatch
 
 # Keys of `configurable` that say where a run is. They are no part of its context.
-_PLACE = ("thread_id", "run_id", "checkpoint_ns", "checkpoint_id", "checkpoint_map", "cron_id")
+_PLACE = ("thread_id", "run_id", *CHECKPOINT_KEYS, "cron_id")
 # The key of a run's metadata that names the run it retries.
 RETRY_OF = "retry_of"
 

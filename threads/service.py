@@ -33,6 +33,7 @@ from threads.schemas import (
     Ttl,
     as_command,
 )
+from threads.signals import thread_copied
 from threads.state import refresh_summary
 
 
@@ -156,6 +157,7 @@ def _copy(source_id: UUID, made: Thread) -> bool:
         made.set_baseline()
         made.save(force_insert=True)
         maintenance.copy_thread(options().database, str(source_id), str(made.pk))
+        thread_copied.send(Thread, original=source, copy=made)
     return source.status == ThreadStatus.BUSY
 
 

@@ -18,7 +18,7 @@ from agentseek.core.compat.checkpoint import (
     interrupts_by_task,
 )
 from agentseek.core.compat.sdk import AccessContext
-from agentseek.core.compat.snapshots import with_open_interrupts
+from agentseek.core.compat.snapshots import with_open_interrupts, without_validation
 from agentseek.core.db.bridge import db
 from agentseek.core.errors import NotFound, RequestError
 from agentseek.core.secrets import split_credentials
@@ -124,14 +124,15 @@ async def state_of(graph: Graph, place: RunnableConfig, subgraphs: bool = False)
 
     LangGraph saves a value before it looks at it, so one bad input would break every later read.
     """
-    try:
-        return await exact_state(graph, place, subgraphs)
-    except DatabaseError:
-        raise
-    except Exception:
-        saved = await cast(DjangoSaver, graph.checkpointer).aget_tuple(place)
-        if saved is None:
+    for reader in (lambda: graph, lambda: without_validation(graph)):
+        try:
+            return await exact_state(reader(), place, subgraphs)
+        except DatabaseError:
             raise
+        except Exception as error:
+            refusal = error
+    if (saved := await cast(DjangoSaver, graph.checkpointer).aget_tuple(place)) is None:
+        raise refusal
     if "checkpoint_id" not in place["configurable"]:
         # Read by its id, a checkpoint leaves out the writes that are waiting on it.
         return await state_of(graph, saved.config, subgraphs)

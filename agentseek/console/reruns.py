@@ -54,7 +54,8 @@ def retry(run: Run) -> Run:
     if run.attempt and not _is_last_word(run):
         raise Conflict("The thread has moved on since this run. Fork from its timeline instead.")
     request = _request_of(run) if is_stateless or not _has_saved(run) else {}
-    if not request and thread.resting_status == ThreadStatus.IDLE:
+    is_over = not request and thread.resting_status == ThreadStatus.IDLE
+    if is_over and not maintenance.stop_at_head(options().database, str(thread.pk)):
         raise Conflict("The run has left nothing to go on with. Fork from its timeline instead.")
     return _start(thread, run, metadata={RETRY_OF: str(run.pk)}, **request)
 

@@ -228,7 +228,7 @@ class OwnKeys(BaseModel):
     hidden_names: list[Annotated[str, Field(pattern=r"[^\W_]")]] = []
     shown_names: list[Annotated[str, Field(pattern=r"[^\W_]")]] = []
     # Whether a run that is stopped saves its reply so far, and closes its open tool calls.
-    on_stop: Literal["discard", "keep"] = "discard"
+    on_stop: Literal["discard", "keep"] = "keep"
     tracing: bool = True
     prices: dict[str, Price] = {}
     limits: Limits = Limits()

@@ -1,47 +1,130 @@
-"""Naming the places of a run, so that a replay finds each under the name that it had before."""
+"""The places of a run: each try of a task, and the graphs, tools and `once` functions below it."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Container, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from itertools import count
+from typing import Any
+
+from langgraph.errors import GraphBubbleUp
+
+# It orders failures among other things that happen in a run.
+moments = count(1)
 
 
-@dataclass
+@dataclass(eq=False)
+class RootTask:
+    """What the scopes of one task of the root graph share, over all its tries in an attempt."""
+
+    # The root graph's checkpoint, which the task's id depends on.
+    checkpoint_id: str = ""
+    # Whether the attempt began at that checkpoint, so that the task may have run before.
+    is_replay: bool = False
+    # By LangGraph's namespace: the newest try of each task, and the newest call of each subgraph.
+    tasks: dict[str, "Scope"] = field(default_factory=dict)
+    graphs: dict[str, "Scope"] = field(default_factory=dict)
+    open_scopes: set["Scope"] = field(default_factory=set)
+    has_failures: bool = False
+    # `runs.once` keeps its count of calls here, once there has been one.
+    calls: Any = None
+
+
+@dataclass(eq=False)
 class Scope:
-    """One pass through a task, a tool call or a `once` function. A replay gets a new one."""
+    """One pass through a task, a subgraph, a tool call or a `once` function."""
 
     # Empty for the run itself. Below that, it starts with the id of a task of the root graph.
+    # A replay finds each place under the same path, unless a model has made its tool calls anew.
     path: tuple[str, ...] = ()
-    # The root graph's checkpoint, which that id depends on.
-    checkpoint_id: str = ""
+    root: RootTask = field(default_factory=RootTask)
+    parent: "Scope | None" = None
     is_in_transaction: bool = False
+    # Its place below the nearest scope that has `describe`, or else below the run. This one does
+    # not depend on which of two coroutines is the quicker.
+    lasting_path: tuple[str, ...] = ()
+    # The first `Branch`: the code that runs in no coroutine or thread that the scope has started.
+    trunk: Any = None
+
+    # Of a task: its namespace, and while it runs the ids of its step's tasks, with its `@task`s.
+    namespace: str = ""
+    step_tasks: Container[str] = ()
+    # Of a task: what to do once it has succeeded, before its writes are saved.
+    on_success: Callable[[], None] | None = None
+    # Of a `ToolNode` of the root graph. A checkpoint holds its calls, so their ids last.
+    has_saved_calls: bool = False
+    # Of a subgraph: whether it goes on from a checkpoint.
+    is_resumed: bool = False
+    # Of a call whose path may not last: its function and its arguments, which do.
+    describe: Callable[[], tuple[str, Any]] | None = None
+
+    # One of the `moments`, or 0.
+    failed_at: int = 0
+    # It has failed, and its next try has begun.
+    is_replaced: bool = False
+    # The server has stopped something inside it, so whatever it returns is not its result.
+    is_halted: bool = False
+
     _counters: dict[str, Iterator[int]] = field(default_factory=dict)
-    _failed: dict[Hashable, str] = field(default_factory=dict)
+    _failed: dict[Hashable, "Scope"] = field(default_factory=dict)
+
+    @property
+    def is_open(self) -> bool:
+        return self in self.root.open_scopes
+
+    def outwards(self) -> Iterator["Scope"]:
+        """Itself, and then each scope around it."""
+        scope: Scope | None = self
+        while scope:
+            yield scope
+            scope = scope.parent
 
     def below(self, *names: str) -> "Scope":
-        return Scope((*self.path, *names), self.checkpoint_id, self.is_in_transaction)
+        """With no name, the new scope numbers its calls along with this one's."""
+        inner = Scope((*self.path, *names), self.root, self, self.is_in_transaction)
+        inner.lasting_path = (*self.lasting_path, *names)
+        if not names:
+            inner._counters, inner._failed = self._counters, self._failed
+        return inner
 
     def next(self, kind: str, what: Hashable = None) -> "Scope":
         """For the next call of this kind. If `what` has failed here, this is that call again."""
-        name = self._failed.pop((kind, what), None)
-        return self.below(name or f"{kind} {next(self._counters.setdefault(kind, count()))}")
+        if earlier := self.replace_failed((kind, what)):
+            return self.below(earlier.path[-1])
+        return self.below(f"{kind} {next(self._counters.setdefault(kind, count()))}")
+
+    def known_by(self, describe: Callable[[], tuple[str, Any]]) -> "Scope":
+        self.describe, self.lasting_path = describe, ()
+        return self
+
+    def replace_failed(self, key: Hashable) -> "Scope | None":
+        if earlier := self._failed.pop(key, None):
+            earlier.is_replaced = True
+        return earlier
+
+    def open(self) -> None:
+        self.root.open_scopes.add(self)
+
+    def close(self, error: BaseException | None, key: Hashable = None) -> None:
+        """If it has failed, its parent's `replace_failed` finds it under the key."""
+        self.root.open_scopes.discard(self)
+        self.step_tasks = ()
+        if error is not None and not isinstance(error, GraphBubbleUp):
+            self.failed_at, self.root.has_failures = next(moments), True
+            if self.parent and key:
+                self.parent._failed[key] = self
 
     @contextmanager
-    def calling(self, inner: "Scope", kind: str, what: Hashable = None) -> Iterator[None]:
-        """Enter what `next` gave. Code that tries again then numbers its calls as a replay will."""
-        try:
-            with inner.entered():
-                yield
-        except Exception:
-            self._failed[kind, what] = inner.path[-1]
-            raise
-
-    @contextmanager
-    def entered(self) -> Iterator[None]:
+    def entered(self, key: Hashable = None) -> Iterator[None]:
         token = current_scope.set(self)
+        self.open()
         try:
             yield
+        except BaseException as error:
+            self.close(error, key)
+            raise
+        else:
+            self.close(None)
         finally:
             # An abandoned generator is closed in another context.
             with suppress(ValueError):

@@ -1,4 +1,4 @@
-"""A hash of the code that a node runs: its own, and that of the project's functions that it names.
+"""A hash of the code that a node runs: its own, and the functions and constants that it names.
 
 It reads the code as Python has loaded it, since a deploy may have replaced the files already.
 Comments and line numbers are therefore no part of it, and the minor version of Python is.
@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache, partial
+from itertools import starmap
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -16,16 +17,17 @@ from langchain_core.runnables import Runnable
 from agentseek.core.compat.runnables import parts_of
 from agentseek.core.fingerprints import fingerprint
 from agentseek.core.imports import OUR_PACKAGES
+from runs.deploys.constants import MOST_ITEMS, constant_hash, hash_of_global, hashes_of_attributes
 
 # These only wrap the project's functions. Upgrading them changes no node.
 _FRAMEWORKS = {"django", "langchain", "langchain_core", "langgraph", "langsmith", "pydantic"}
-# A larger container holds data, and not a set of tools.
-_MOST_ITEMS = 200
 _DATA = (str, int, float, bool, bytes, type(None))
 
 
 def code_hash(node: Any) -> str:
+    """Of its code, and then of its constants."""
     hashes: set[str] = set()
+    constants: set[str] = set()
     seen: dict[int, Any] = {}
     # Each with the package whose code names it, if it was found by name.
     waiting: list[tuple[Any, str | None]] = [(node, None)]
@@ -38,8 +40,19 @@ def code_hash(node: Any) -> str:
         if type(value) is FunctionType and not _is_framework(package := _package(value)):
             digest, names = _read(value.__code__)
             hashes.add(digest)
-            waiting += [(x, package) for x in _named(value.__globals__, names)]
-    return fingerprint(hashes)[:16]
+            constants.update(_hashes_of_defaults(value))
+            for module, name in _named(value.__globals__, names):
+                waiting.append((module[name], package))
+                if not _is_library(module.get("__name__", ""), package):
+                    constants.add(hash_of_global(module, name))
+        elif issubclass(type(value), type) and not _is_framework(_package(value)):
+            constants.update(hashes_of_attributes(value))
+    return fingerprint(hashes)[:16] + fingerprint(constants - {""})[:16]
+
+
+def has_changed(then: str, now: str) -> bool:
+    """Format 2 stored the hash of the code alone."""
+    return not now.startswith(then)
 
 
 def _parts(value: Any) -> Iterator[Any]:
@@ -57,7 +70,7 @@ def _parts(value: Any) -> Iterator[Any]:
     elif kind in (staticmethod, classmethod):
         yield value.__func__
     elif kind in (dict, list, tuple):
-        if len(value) <= _MOST_ITEMS:
+        if len(value) <= MOST_ITEMS:
             yield from list(value.values() if isinstance(value, dict) else value)
     elif issubclass(kind, type):
         if not _is_framework(_package(value)):
@@ -67,11 +80,19 @@ def _parts(value: Any) -> Iterator[Any]:
         yield from parts_of(value) if issubclass(kind, Runnable) else ()
 
 
-def _named(scope: dict[str, Any], names: frozenset[str]) -> Iterator[Any]:
-    """As `helper` or as `module.helper`."""
-    for value in [scope[name] for name in names if name in scope]:
-        is_module = type(value) is ModuleType
-        yield from map(vars(value).get, names) if is_module else [value]
+def _named(scope: dict[str, Any], names: frozenset[str]) -> Iterator[tuple[dict[str, Any], str]]:
+    """As `helper` or as `module.helper`. Each comes with the globals that hold it."""
+    for name in names & scope.keys():
+        if type(scope[name]) is ModuleType:
+            module = vars(scope[name])
+            yield from ((module, inner) for inner in names & module.keys())
+        else:
+            yield scope, name
+
+
+def _hashes_of_defaults(function: FunctionType) -> Iterator[str]:
+    by_place = {str(place): value for place, value in enumerate(function.__defaults__ or ())}
+    return starmap(constant_hash, (by_place | (function.__kwdefaults__ or {})).items())
 
 
 @lru_cache(maxsize=4096)
@@ -87,9 +108,14 @@ def _is_dependency(value: Any, named_in: str | None) -> bool:
     if not (issubclass(type(value), type) or (type(value) is FunctionType and named_in)):
         return False
     package = _package(value)
+    return _is_library(package, named_in) and not _is_framework(package)
+
+
+def _is_library(module: str, named_in: str | None) -> bool:
+    package = module.partition(".")[0]
     file = getattr(sys.modules.get(package), "__file__", None) or ""
     is_installed = "site-packages" in file or "dist-packages" in file
-    return is_installed and package != named_in and not _is_framework(package)
+    return (is_installed and package != named_in) or _is_framework(package)
 
 
 def _is_framework(package: str) -> bool:

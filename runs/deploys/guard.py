@@ -12,7 +12,8 @@ from agentseek.core.compat.interrupts import Verdict, current_guard
 from agentseek.core.db.bridge import db
 from agentseek.core.fingerprints import fingerprint
 from assistants.graphs import Graph
-from runs.deploys.code import code_hash
+from runs.deploys.code import code_hash, has_changed
+from runs.deploys.records import left_by
 from runs.deploys.versions import version_of
 from runs.lifecycle.finish import Ending
 from runs.models import Run, RunStatus
@@ -57,7 +58,7 @@ class AnswerGuard:
     def review(self, task: tuple[str, ...], index: int, value: Any, node: Any) -> Verdict:
         asked = self._questions.setdefault(key := fingerprint(task)[:16], {})
         now, shown = Asked(fingerprint(value)[:16], code_hash(node), None), asked.get(str(index))
-        is_another = shown is not None and now.value != shown.value and now.code != shown.code
+        is_another = bool(shown and now.value != shown.value and has_changed(shown.code, now.code))
         if is_another:
             for later in [place for place in asked if int(place) > index]:
                 del asked[later]
@@ -80,11 +81,8 @@ class AnswerGuard:
         return replace(ending, status=RunStatus.ERROR, failure=_CHANGED, result=failed(_CHANGED))
 
     def _earlier_questions(self) -> dict[str, dict[str, Asked]]:
-        """A run that failed early has not noted them all, so it takes more than the last one."""
-        runs = Run.objects.filter(thread_id=self._run.thread_id, left_by__isnull=False)
-        newest = runs.order_by("-ended_at").values_list("left_by", flat=True)[:50]
+        questions = (left_by(self._run.thread_id) or {}).get("questions", {})
         return {
             task: {index: Asked(*one) for index, one in asked.items()}
-            for left_by in reversed(newest)
-            for task, asked in left_by["questions"].items()
+            for task, asked in questions.items()
         }

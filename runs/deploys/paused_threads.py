@@ -15,6 +15,8 @@ from agentseek.core.project import project
 from assistants.graphs import Graph
 from checkpoints.saver import DjangoSaver
 from checkpoints.serde import project_serde
+from runs.deploys.code import has_changed
+from runs.deploys.records import left_by
 from runs.deploys.versions import version_of
 from runs.submission import acting_runs
 from threads.models import Thread, ThreadStatus
@@ -55,11 +57,13 @@ async def findings(thread: Thread) -> list[Finding]:
     found = []
     if keys := await _lost_keys(saver, graph, state):
         found.append(Finding(f"it stores {', '.join(sorted(keys))}, which its graph no longer has"))
-    # One that an earlier release paused has no record.
+    # One that the first release paused has no record.
     pausing = acting_runs(thread.pk).filter(graph_id=thread.graph_id)
-    if then := await db(pausing.values_list("left_by", flat=True).first):
+    then = await db(pausing.values_list("left_by", flat=True).first)
+    if then := then or (thread.copied_from and await db(left_by, thread.pk)):
         now = version_of(graph)
-        nodes = {x for x in state.next if then["nodes"].get(x, now.nodes[x]) != now.nodes[x]}
+        known = then["nodes"].keys() & state.next
+        nodes = {name for name in known if has_changed(then["nodes"][name], now.nodes[name])}
         if nodes:
             asks = any(task.interrupts for task in state.tasks if task.name in nodes)
             found.append(Finding(f"the code of {', '.join(sorted(nodes))} has changed", asks))

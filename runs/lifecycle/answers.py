@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from langgraph.types import StateSnapshot
 
+from agentseek.core.encoding import column_text
 from agentseek.core.errors import Conflict
 from agentseek.core.options import options
 from checkpoints import maintenance
@@ -16,6 +17,11 @@ from checkpoints.serde import project_serde
 from runs.models import Run
 from runs.spec import is_by_id
 from threads.models import Thread, ThreadStatus
+
+MOVED_ON = (
+    "The thread has moved on from that checkpoint, so its question is no longer open. To time"
+    " travel, start a run there with no input, and answer when it asks again."
+)
 
 
 class UnknownInterruptError(Exception):
@@ -28,6 +34,8 @@ class Answers:
     ids: list[str]
     # The thread's newest checkpoint when it was sent.
     head: str | None
+    # The last checkpoint of another branch of the history, if the questions wait there.
+    branch: str | None = None
 
     @classmethod
     def sent_now(cls, thread: Thread, run: Run) -> Self | None:
@@ -37,12 +45,9 @@ class Answers:
             return None
         alias, thread_id = options().database, str(thread.pk)
         head = maintenance.head_id(alias, thread_id)
-        place = run.spec.configurable
-        if place.get("checkpoint_id") not in (None, head) and not place.get("checkpoint_ns"):
-            # Answering at an older checkpoint is time travel, and meant.
-            return None
+        branch = _branch_named(run, head)
         # From the saved writes: the run that asked may not have ended yet.
-        asked = Questions(alias, project_serde(), thread_id)
+        asked = Questions(alias, project_serde(), thread_id, branch or head)
         waiting = asked.waiting
         ids = list(resume) if is_by_id(resume) else waiting
         if spent := [one for one in asked.spent if one in ids or not ids]:
@@ -58,14 +63,15 @@ class Answers:
             raise Conflict(f"Several interrupts are waiting. Answer by id: {', '.join(waiting)}.")
         would_stop_others = run.multitask_strategy in ("interrupt", "rollback")
         is_busy = thread.status == ThreadStatus.BUSY
-        if not ids and (thread.status == ThreadStatus.IDLE or (is_busy and would_stop_others)):
+        is_over = branch or thread.status == ThreadStatus.IDLE
+        if not ids and (is_over or (is_busy and would_stop_others)):
             raise Conflict(_not_waiting([], []))
         if is_busy and run.multitask_strategy != "rollback":
             _refuse_a_second_answer(thread, ids)
-        return cls(ids, head)
+        return cls(ids, head, branch)
 
     def check(self, state: StateSnapshot, unanswerable: set[str]) -> None:
-        """When the run's turn has come. `state` is the thread's newest."""
+        """When the run's turn has come. `state` is the newest of the thread, or of the branch."""
         if lost := unanswerable & set(self.ids):
             raise UnknownInterruptError(
                 f"The node that raised interrupt {min(lost)} is no longer in the graph."
@@ -79,6 +85,18 @@ class Answers:
 
     def stored(self) -> dict[str, Any]:
         return asdict(self)
+
+
+def _branch_named(run: Run, head: str | None) -> str | None:
+    """A page sends the checkpoint that it shows, and a tab that is behind shows an old one."""
+    place = run.spec.configurable
+    named = dict(place.get("checkpoint_map") or {})
+    if checkpoint_id := place.get("checkpoint_id"):
+        named[place.get("checkpoint_ns") or ""] = checkpoint_id
+    others = {column_text(str(one)) for one in named.values()} - {head}
+    if others and maintenance.has_moved_on(options().database, str(run.thread_id), others):
+        raise Conflict(MOVED_ON)
+    return column_text(str(named[""])) if named.get("", head) != head else None
 
 
 def _refuse_a_second_answer(thread: Thread, ids: list[str]) -> None:

@@ -19,6 +19,7 @@ from agentseek.core.errors import Conflict, RequestError
 from agentseek.core.options import options
 from assistants.graphs import check_graph_id
 from assistants.models import Assistant, graph_of_default
+from checkpoints import maintenance
 from checkpoints.models import Checkpoint
 from runs.lifecycle import statements
 from runs.lifecycle.answers import Answers
@@ -29,6 +30,7 @@ from runs.limits.admission import Admission, counting_refusals, takes_turns
 from runs.limits.models import Tenant
 from runs.limits.priority import ThreadPriority, ask_for_priority
 from runs.models import Run
+from runs.spec import CHECKPOINT_KEYS
 from runs.submission import Submission
 from threads.models import Thread, ThreadStatus, missing_thread
 from threads.state import missing_checkpoint
@@ -226,3 +228,8 @@ def _check_checkpoint(run: Run) -> None:
         saved = saved.filter(checkpoint_ns=place.get("checkpoint_ns", ""))
         if not saved.filter(checkpoint_id=column_text(checkpoint_id)).exists():
             raise missing_checkpoint(run.thread_id, checkpoint_id)
+        stop = run.spec.goes_on and maintenance.stop_at_head(options().database, str(run.thread_id))
+        if stop and stop.checkpoint_id == checkpoint_id:
+            # A page sends the checkpoint that it shows. This run replaces that one.
+            for name in CHECKPOINT_KEYS:
+                place.pop(name, None)

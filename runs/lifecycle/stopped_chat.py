@@ -1,20 +1,20 @@
-"""With `"on_stop": "keep"`, a run that is stopped leaves a chat that can go on."""
+"""A run that is stopped leaves a chat that can go on, unless `on_stop` is "discard"."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage, ToolMessage, convert_to_messages
-from langgraph.channels import LastValue
+from langchain_core.messages import AIMessage, BaseMessage
 from langgraph.types import StateSnapshot
 
 from agentseek.core.access import Caller
-from agentseek.core.compat.updates import end_step
+from agentseek.core.compat.updates import end_step, finished_writes
 from agentseek.core.db.bridge import db
 from agentseek.core.project import project
+from checkpoints.maintenance import STOP_KEY
 from runs.lifecycle.finish import Ending
-from runs.models import Run, RunStatus
+from runs.lifecycle.open_calls import MESSAGES, STOPPED, Closing, chat_of
+from runs.models import RunStatus
 from runs.streaming.messages import Message, MessageReader
 from threads.edit_saver import EditSaver
 from threads.models import Thread
@@ -22,9 +22,6 @@ from threads.state import at, exact_state, thread_graph
 from threads.summary import Summary
 
 logger = logging.getLogger("agentseek.runs")
-
-_MARK = {"stopped": True}
-_NO_RESULT = "The run was stopped before this tool gave its result. It may have had its effect."
 
 
 async def keep_chat(ending: Ending) -> Ending:
@@ -53,60 +50,33 @@ async def _kept(ending: Ending) -> Ending:
     saver, caller = EditSaver(thread), Caller.restore(run.secrets or {})
     async with thread_graph(caller, thread, "threads.update", saver) as graph:
         saver.graph, state = graph, await exact_state(graph, at(run.thread_id))
-        stored = state.values.get("messages") if isinstance(state.values, dict) else None
-        if not isinstance(stored, list) or not (added := await _missing(run, state, stored)):
+        stored = state.values.get(MESSAGES) if isinstance(state.values, dict) else None
+        if not isinstance(stored, list) or len(chat := chat_of(state.values)) != len(stored):
             return ending
-        has_reducer = not isinstance(graph.channels["messages"], LastValue)
-        # With the run's id, so that deleting the run removes this too.
-        metadata = {"run_id": str(run.pk), "graph_id": run.graph_id}
-        write = "messages", added if has_reducer else [*stored, *added]
-        config = await end_step(graph, state, write, metadata)
-    values = state.values | {"messages": [*stored, *added]}
+        streamed = list((await db(MessageReader.of_last_step, run)).messages.values())
+        closing, finished = Closing(saver, streamed), await finished_writes(graph, state)
+        added = await closing.missing(graph, state)
+        added += _replies(streamed, state, [*chat, *added])
+        if not (added or MESSAGES in dict(finished)):
+            return ending
+        writes = [*finished, *closing.writes(graph, state, added)]
+        metadata = {"graph_id": run.graph_id, STOP_KEY: True}
+        config = await end_step(graph, at(run.thread_id), writes, str(run.pk), metadata)
+        values = state.values | closing.values(graph, state) | {MESSAGES: [*stored, *added]}
     summary = Summary.of(state._replace(values=values, next=(), tasks=(), config=config))
     return replace(ending, summary=summary, result=None, saves=saver.take_held())
 
 
-async def _missing(run: Run, state: StateSnapshot, stored: list[Any]) -> list[BaseMessage]:
-    """What the state's messages lack: the results of open tool calls, then the reply."""
-    if not all(isinstance(one, BaseMessage | dict) for one in stored):
-        return []
-    history = convert_to_messages(stored)
-    streamed = list((await db(MessageReader.of_last_step, run)).messages.values())
+def _replies(
+    streamed: list[Message], state: StateSnapshot, chat: list[BaseMessage]
+) -> Iterator[AIMessage]:
+    """The text that the user has read, and the chat lacks."""
     # Without `values` among its modes, the log does not show where the last step began.
-    known = {one.id for one in history}
+    known = {message.id for message in chat}
     newest = max((n for n, one in enumerate(streamed) if one.id in known), default=-1)
-    replies = [
-        # Without its tool calls, which never started, and may be cut off.
-        AIMessage(one.text, id=one.id, response_metadata=dict(_MARK))
-        for n, one in enumerate(streamed)
-        if one.is_reply and one.text and one.id not in known and one.node in state.next
-        if n > newest or not one.is_finished
-    ]
-    return [*_open_calls(history, streamed), *replies]
-
-
-def _open_calls(history: Sequence[BaseMessage], streamed: list[Message]) -> Iterator[ToolMessage]:
-    """A result must follow its call, so only the newest calls can be given one."""
-    answered = set()
-    for message in reversed(history):
-        if not isinstance(message, ToolMessage):
-            break
-        answered.add(message.tool_call_id)
-    else:
-        return
-    calls = [*getattr(message, "tool_calls", ()), *getattr(message, "invalid_tool_calls", ())]
-    known = {one.id for one in history}
-    shown = {x.tool_call_id: x for x in streamed if not x.namespace and x.id not in known}
-    for call in calls:
-        if call["id"] and call["id"] not in answered:
-            about = {"tool_call_id": call["id"], "name": call["name"]}
-            about |= {"id": f"stopped-{message.id}-{call['id']}"}
-            if result := shown.get(call["id"]):
-                # It had finished, in a node whose other calls had not.
-                yield ToolMessage(
-                    result.text, status="error" if result.is_error else "success", **about
-                )
-            else:
-                yield ToolMessage(
-                    _NO_RESULT, status="error", response_metadata=dict(_MARK), **about
-                )
+    for number, one in enumerate(streamed):
+        is_spoken = one.role == "ai" and one.text and not one.is_inside_tool
+        is_new = one.id not in known and (number > newest or not one.is_finished)
+        if is_spoken and is_new and one.nodes[0] in state.next:
+            # Without its tool calls, which never started, and may be cut off.
+            yield AIMessage(one.text, id=one.id, response_metadata=dict(STOPPED))

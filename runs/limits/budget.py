@@ -3,14 +3,13 @@
 import logging
 import math
 import threading
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from datetime import UTC, date, datetime, time, timedelta
 from typing import NamedTuple
 
-from langgraph.errors import GraphBubbleUp
-
 from agentseek.core.config import Limits
 from agentseek.core.db.bridge import db
+from agentseek.core.halting import Halt, Reach
 from runs.limits.models import Tenant
 from runs.tracing.ledger import TenantUsage, usage_of_tenants
 from runs.tracing.trace import Trace
@@ -19,11 +18,8 @@ from runs.usage import NANO, Usage
 logger = logging.getLogger("agentseek.limits")
 
 
-class BudgetExceeded(GraphBubbleUp):
-    """As a `GraphBubbleUp`, it passes retry policies and tools' error handlers.
-
-    LangGraph also lets the step's other nodes finish, so what they have paid for is kept.
-    """
+class BudgetExceeded(Exception):
+    """The run's error. The graph never sees it: that is halted."""
 
 
 class SpentBudget(NamedTuple):
@@ -51,22 +47,29 @@ class Budget:
     Any operating-system thread may call it.
     """
 
-    def __init__(self, trace: Trace, stop_after_step: Callable[[], None]) -> None:
+    def __init__(self, trace: Trace, halt: Halt) -> None:
         self.tenant, self.limits = trace.run.tenant, Limits()
         self.exceeded: BudgetExceeded | None = None
-        self._trace, self._stop_after_step = trace, stop_after_step
+        self._trace, self._halt, self._has_called = trace, halt, False
         self._lock, self._day = threading.Lock(), _today()
         self._own, self._shared = trace.usage(), TenantUsage()
 
+    @property
+    def is_watched(self) -> bool:
+        """Whether it needs `refresh`. A tenant may be given its first budget at any time."""
+        return self._has_called or self.limits.has_budget
+
     def before_model_call(self) -> None:
-        if self.exceeded:
-            raise BudgetExceeded(*self.exceeded.args)
+        self._has_called = True
+        self._halt.check(Reach.MODEL_CALLS)
 
     def after_model_call(self, model: str) -> None:
+        if not self.limits.has_budget:
+            return
         with self._lock:
             new = self._add_own_calls()
             self._judge()
-        if new.unknown_calls and self.limits.has_budget:
+        if new.unknown_calls:
             logger.warning("A call of %r reported no usage, so no budget counts it", model)
         elif new.unpriced_calls and self.limits.usd_per_month:
             logger.warning("The model %r has no price, so usd_per_month does not count it", model)
@@ -101,7 +104,7 @@ class Budget:
             return
         if self.exceeded is None:
             self.exceeded = BudgetExceeded(reason)
-            self._stop_after_step()
+            self._halt.request(Reach.MODEL_CALLS)
 
 
 async def refresh(budgets: Collection[Budget]) -> None:

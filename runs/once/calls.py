@@ -14,11 +14,14 @@ from agentseek.core.db.bridge import atomic, bridge
 from agentseek.core.db.packing import pack, unpack
 from agentseek.core.db.writer import FenceLost
 from agentseek.core.fingerprints import fingerprint
+from agentseek.core.halting import halt_here
 from agentseek.core.options import options
+from agentseek.core.scopes import Scope
 from checkpoints.serde import project_serde
 from runs.models import Run, RunStatus
+from runs.once.errors import OnceError, other_arguments
 from runs.once.models import SavedResult
-from runs.once.naming import OnceError, current_place, is_async
+from runs.once.naming import CallNames, current_place, is_async
 from threads.models import Thread
 
 P = ParamSpec("P")
@@ -55,31 +58,44 @@ def once(function: Callable[P, Any]) -> Callable[P, Any]:
         given = signature.bind(*args, **kwargs).arguments
         arguments = fingerprint({key: x for key, x in given.items() if key not in _INJECTED})
         # Numbered now, so that calls which are awaited together keep their order.
-        inner = scope.next("once", (name, arguments))
+        inner = scope.next("once", (name, arguments)).known_by(lambda: (name, arguments))
         inner.is_in_transaction = True
 
         def work() -> Any:
-            with scope.calling(inner, "once", (name, arguments)):
-                wanted = SavedResult(names.id_of(inner), function=name, arguments_hash=arguments)
-                return _result(wanted, names.lease.run, body)
+            with inner.entered(("once", (name, arguments))):
+                wanted = SavedResult(function=name, arguments_hash=arguments)
+                try:
+                    return _result(wanted, names, inner, body)
+                except FenceLost:
+                    halt_here()
 
         return asyncio.to_thread(work) if is_async() else work()
 
     return call
 
 
-def _result(wanted: SavedResult, run: Run, body: Callable[[], Any]) -> Any:
-    saved = SavedResult.objects.filter(pk=wanted.pk).first() or _commit(wanted, run, body)
-    if saved.function != wanted.function:
-        raise OnceError(
-            f"This node called {saved.function} here before, and now {wanted.function}."
-        )
-    if saved.arguments_hash != wanted.arguments_hash:
-        raise OnceError(
-            f"{saved.function} has run here already, with other arguments. Make a value that"
-            " changes, such as a time or a random id, inside the function or in an earlier node."
-        )
+def _result(wanted: SavedResult, names: CallNames, scope: Scope, body: Callable[[], Any]) -> Any:
+    calls = names.calls_of(scope)
+    wanted.pk = calls.id_of(scope, may_wait=True)
+    saved = SavedResult.objects.filter(pk=wanted.pk).first()
+    if saved is None and scope.root.is_replay:
+        body = _by_place(wanted, names.id_at(scope, scope.path)) or body
+    saved = saved or _commit(wanted, names.lease.run, body)
+    calls.done(wanted.function, wanted.pk)
     # Also the first time, so that the caller gets the very thing that a replay will.
+    return _value_of(saved)
+
+
+def _by_place(wanted: SavedResult, place_id: str) -> Callable[[], Any] | None:
+    """Format 2 saved a result under the id of its call's place."""
+    if (saved := SavedResult.objects.filter(pk=place_id).first()) is None:
+        return None
+    if (saved.function, saved.arguments_hash) != (wanted.function, wanted.arguments_hash):
+        raise other_arguments(saved.function)
+    return partial(_value_of, saved)
+
+
+def _value_of(saved: SavedResult) -> Any:
     return project_serde().loads_typed((saved.kind, unpack(saved.value)))
 
 

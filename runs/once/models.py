@@ -20,3 +20,17 @@ class SavedResult(models.Model):
 
     def __str__(self) -> str:
         return f"A result of {self.function}"
+
+
+class FinishedTask(models.Model):
+    """The calls that a task below the root graph made. A resumed subgraph does not run it again."""
+
+    thread = models.ForeignKey(Thread, models.CASCADE, "+")
+    # A hash of the root graph's task. The ids of that task's calls start with it.
+    root_task = models.CharField(max_length=32)
+    namespace = models.TextField()
+    # For each call's id, whether it counts. One that was made by a try that failed does not.
+    calls = models.JSONField()
+
+    def __str__(self) -> str:
+        return f"The calls of {self.namespace}"

@@ -1,6 +1,7 @@
 """Giving a call an id that each of its replays gets too, and no other call."""
 
 import asyncio
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
@@ -8,7 +9,7 @@ from contextvars import ContextVar
 from django.core.exceptions import ValidationError
 from django.db import connections
 
-from agentseek.core.compat.tasks import follow_tasks
+from agentseek.core.compat.branches import current_branch
 from agentseek.core.compat.transactions import is_in_transaction
 from agentseek.core.db.bridge import bridge
 from agentseek.core.db.writer import Operation, writer
@@ -18,11 +19,9 @@ from agentseek.core.scopes import Scope, current_scope
 from checkpoints import maintenance
 from runs.lifecycle.fence import Lease
 from runs.models import Run
+from runs.once.counting import Calls
+from runs.once.errors import OnceError
 from runs.submission import RETRY_OF
-
-
-class OnceError(Exception):
-    """The call was not made, or was undone, because it could not be kept from happening twice."""
 
 
 class CallNames:
@@ -32,26 +31,33 @@ class CallNames:
         self.lease, self._may_be_unsaved = lease, may_be_unsaved
         # For each checkpoint that is known to be saved: the run that forked there, if one did.
         self._forks: dict[str, str | None] = {}
+        self._lock = threading.Lock()
 
     def begin(self) -> None:
         """In the asyncio task that is about to run the graph."""
-        follow_tasks()
-        current_scope.set(Scope())
         _names.set(self)
 
-    def id_of(self, call: Scope) -> str:
+    def id_at(self, scope: Scope, path: tuple[str, ...]) -> str:
         """It blocks until the checkpoint is saved. Before that, a crash would change the id."""
-        if call.checkpoint_id not in self._forks:
+        checkpoint_id = scope.root.checkpoint_id
+        if checkpoint_id not in self._forks:
             if self._may_be_unsaved():
                 writer().write_sync(Operation().behind(self.lease))
-            self._forks[call.checkpoint_id] = self._fork_at(call.checkpoint_id)
-        return fingerprint([self.lease.run.thread_id, self._forks[call.checkpoint_id], call.path])
+            self._forks[checkpoint_id] = self._fork_at(checkpoint_id)
+        return fingerprint([self.lease.run.thread_id, self._forks[checkpoint_id], path])
+
+    def calls_of(self, scope: Scope) -> Calls:
+        """Those of its task of the root graph."""
+        prefix = self.id_at(scope, scope.path[:1])[:32]
+        with self._lock:
+            scope.root.calls = scope.root.calls or Calls(scope.root, prefix, self.lease)
+        return scope.root.calls
 
     def _fork_at(self, checkpoint_id: str) -> str | None:
         """LangGraph may run the tasks of an earlier checkpoint again under their old ids."""
         run = self.lease.run
         of_root = (run.spec.configurable.get("checkpoint_map") or {}).get("")
-        if checkpoint_id not in (run.spec.checkpoint_id, of_root):
+        if run.answers or checkpoint_id not in (run.spec.checkpoint_id, of_root):
             return None
         head = bridge().call(maintenance.head_id, options().database, str(run.thread_id))
         return None if head == checkpoint_id else bridge().call(_first_try, run)
@@ -76,7 +82,15 @@ def current_place(what: str) -> tuple[CallNames, Scope]:
 def idempotency_key() -> str:
     """A key for an outside service: the same on each replay of this call, and on no other call."""
     names, scope = current_place("idempotency_key()")
-    return names.id_of(scope.next("key"))[:32]
+    path = (*scope.lasting_path, *current_branch(scope).next("key"))
+    call = next((around for around in scope.outwards() if around.describe), None)
+    if call is None or call.describe is None:
+        return names.id_at(scope, path)[:32]
+    calls = names.calls_of(call)
+    call_id = calls.id_of(call, may_wait=not (is_async() or scope.is_in_transaction))
+    if not call.is_in_transaction:
+        calls.done(call.describe()[0], call_id)
+    return fingerprint([call_id, path])[:32]
 
 
 def is_async() -> bool:

@@ -15,7 +15,7 @@ from runs.models import Run
 from runs.streaming import log
 from runs.streaming.frames import Frame
 from runs.streaming.modes import INTERRUPT, Namespace
-from runs.streaming.protocol import PREFIX
+from runs.streaming.protocol import PREFIX, WITHDRAWN
 from threads.messages import text_of
 
 _ROLES = {"assistant": "ai", "user": "human"}
@@ -34,7 +34,7 @@ class Message:
     """As far as it has been read."""
 
     id: str
-    # "ai", "tool", "human" or "system".
+    # "ai", "tool", "human" or "system". It becomes "remove" if the message is taken back.
     role: str = "ai"
     # Of the graph whose node wrote it. The root graph's is empty.
     namespace: Namespace = ()
@@ -127,6 +127,9 @@ class MessageReader:
             return self._read_block_event(namespace, json.loads(frame.data))
         if name == f"{PREFIX}tools":
             return self._read_tool_event(namespace, json.loads(frame.data)["data"])
+        if name == WITHDRAWN:
+            for message_id in json.loads(frame.data):
+                self.messages.pop(message_id, None)
         if name in ("values", "updates") and not namespace:
             self._finish_nodes(frame)
         return None

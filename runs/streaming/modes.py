@@ -5,10 +5,16 @@ from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing
 from typing import Any, Protocol, cast
 
-from langchain_core.messages import BaseMessage, BaseMessageChunk, message_chunk_to_message
+from langchain_core.messages import (
+    BaseMessage,
+    BaseMessageChunk,
+    RemoveMessage,
+    message_chunk_to_message,
+)
 from langchain_core.runnables import RunnableConfig
 
 from agentseek.core.compat.pregel import TOOL_CALL_KEY, GraphDrained
+from agentseek.core.compat.withdrawals import Withdrawal, is_withdrawal
 from agentseek.core.encoding import describe_error, dumps
 from assistants.graphs import Graph
 from runs.spec import RunSpec
@@ -72,7 +78,9 @@ async def stream_modes(
             if namespace and not spec.subgraphs and mode != "lifecycle":
                 continue
             suffix = "|".join(("", *namespace))
-            if mode == "messages":
+            if is_withdrawal(mode, data):
+                translator.withdraw(data[0])
+            elif mode == "messages":
                 translator.message(suffix, *data)
             else:
                 await translator.other(suffix, mode, data)
@@ -165,7 +173,7 @@ async def _with_callback_events(
                 _hide_configs(*part[-2:])
             if part is not None and _asks(*part[-2:]):
                 await sink.emit_question("events", dumps(event), is_root=not any(part[:-2]))
-            else:
+            elif part is None or not is_withdrawal(*part[-2:]):
                 sink.emit("events", dumps(event))
             has_streamed = has_streamed or event["event"] == "on_chat_model_stream"
             if part is not None:
@@ -184,11 +192,14 @@ class _Translator:
         self.so_far: dict[str | None, BaseMessage] = {}
         self.speaking: set[str | None] = set()
         self.tool_names: dict[str, str] = {}
+        # The suffix and the metadata with which each message was sent.
+        self.sent: dict[str | None, tuple[str, dict[str, Any]]] = {}
         # Every token of a reply comes with the same metadata.
         self.metadata: dict[str, Any] | None = None
         self.metadata_json = b""
 
     def message(self, suffix: str, message: BaseMessage, metadata: dict[str, Any]) -> None:
+        self.sent[message.id] = suffix, metadata
         # A reply's first token goes at once. Nobody can see a later one wait, or a tool call's.
         is_token = isinstance(message, BaseMessageChunk) and bool(message.content)
         may_wait = not is_token or message.id in self.speaking
@@ -212,6 +223,13 @@ class _Translator:
         else:
             self.sink.emit("messages/complete", dumps([message]), may_wait)
         self.so_far[message.id] = message
+
+    def withdraw(self, withdrawal: Withdrawal) -> None:
+        """In the form in which LangGraph streams a node's removal of a message."""
+        for message_id, (suffix, metadata) in list(self.sent.items()):
+            if message_id and withdrawal.covers(metadata):
+                self.message(suffix, RemoveMessage(id=message_id), metadata)
+                del self.sent[message_id]
 
     async def other(self, suffix: str, mode: str, data: Any) -> None:
         _hide_configs(mode, data)

@@ -18,6 +18,7 @@ from langgraph.types import Interrupt
 
 from agentseek.core.compat import thread_protocol as compat
 from agentseek.core.compat.pregel import TOOL_CALL_KEY
+from agentseek.core.compat.withdrawals import Withdrawal, is_withdrawal
 from agentseek.core.encoding import dumps
 from assistants.graphs import Graph
 from runs.spec import RunSpec, is_by_id
@@ -25,6 +26,8 @@ from runs.streaming.frames import now_in_milliseconds
 from runs.streaming.modes import INTERRUPT, Namespace, Part, Sink, Subgraphs
 
 PREFIX = "v2/"
+# The name of an event that lists the ids of messages which a later try replaces.
+WITHDRAWN = "withdrawn"
 MODES = ("values", "updates", "messages", "tools", "checkpoints", "tasks", "custom")
 
 # A topic is an event's method, or `custom:<name>`. With it goes the event's `data`.
@@ -107,7 +110,7 @@ async def _parts(
                 yield namespace, INTERRUPT, part["interrupts"]
             elif mode == "values" and not namespace:
                 sink.saw_values(data)
-            if transformers:
+            if transformers and not is_withdrawal(mode, data):
                 for shown in await transformers.apply(part):
                     yield shown
             elif not part.get("interrupts"):
@@ -164,6 +167,8 @@ class _Translator:
         # For each model call that is streaming: its namespace, its `node` and its message's id.
         self._speaking: dict[str, tuple[Namespace, str, str]] = {}
         self._has_spoken: set[str] = set()
+        # By each message's id, its call and the metadata with which it came.
+        self._sent: dict[str, tuple[str, dict[str, Any]]] = {}
 
     async def log(self, namespace: Namespace, mode: str, data: Any) -> None:
         sink = self.sink
@@ -173,6 +178,8 @@ class _Translator:
             self.release_values(namespace)
         if mode == "values":
             self._values[namespace] = _logged(namespace, mode, data)
+        elif is_withdrawal(mode, data):
+            self._withdraw(data[0])
         elif mode == "messages":
             self._message(namespace, *data)
         elif mode == INTERRUPT:
@@ -196,32 +203,38 @@ class _Translator:
                 event = _logged(origin, *question(one.id, one.value))
                 await self.sink.emit_question(*event, is_root=True)
 
+    def _withdraw(self, withdrawal: Withdrawal) -> None:
+        if ids := [key for key, (_, about) in self._sent.items() if withdrawal.covers(about)]:
+            for message_id in ids:
+                self._speaking.pop(self._sent.pop(message_id)[0], None)
+            self.sink.emit(WITHDRAWN, dumps(ids))
+
     def _message(self, namespace: Namespace, item: Any, metadata: dict[str, Any]) -> None:
-        origin = {"langgraph_node": metadata.get("langgraph_node", "")}
-        origin |= {TOOL_CALL_KEY: metadata[TOOL_CALL_KEY]} if TOOL_CALL_KEY in metadata else {}
         if not isinstance(item, BaseMessage):
-            self._message_event(namespace, origin, str(metadata.get("run_id")), item)
+            self._message_event(namespace, metadata, str(metadata.get("run_id")), item)
         elif item.type not in ("remove", "tool"):
             start, *rest = compat.message_to_events(item, message_id=item.id)
             role = item.type if item.type in ("human", "system") else "ai"
             for event in (dict(start, role=role), *rest):
-                self._message_event(namespace, origin, f"whole:{item.id}", event)
+                self._message_event(namespace, metadata, f"whole:{item.id}", event)
 
     def _message_event(
-        self, namespace: Namespace, origin: dict[str, str], call: str, event: Any
+        self, namespace: Namespace, metadata: dict[str, Any], call: str, event: Any
     ) -> None:
-        node = origin["langgraph_node"]
+        node = metadata.get("langgraph_node", "")
         if call not in self._speaking:
             # The JS SDK tells messages apart by namespace and node, so two at once need two names.
             taken = {name for place, name, _ in self._speaking.values() if place == namespace}
             names = (f"{node}:{n}" if n > 1 else node for n in count(1))
             free = next(name for name in names if name not in taken)
             self._speaking[call] = namespace, free, event.get("id") or call
+            self._sent[event.get("id") or call] = call, metadata
         _, label, message_id = self._speaking[call]
         # The Python SDK tells them apart by an id on every event.
         data = event | {"id": message_id}
         if event["event"] == "message-start":
-            data["metadata"] = event.get("metadata", {}) | origin
+            origin = {TOOL_CALL_KEY: metadata[TOOL_CALL_KEY]} if TOOL_CALL_KEY in metadata else {}
+            data["metadata"] = event.get("metadata", {}) | {"langgraph_node": node} | origin
         elif event["event"] in ("message-finish", "error"):
             del self._speaking[call]
         # A reply's first token goes at once. Nobody can see a later one wait.

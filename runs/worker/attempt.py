@@ -12,12 +12,8 @@ from langgraph.channels import UntrackedValue
 from langgraph.types import StateSnapshot
 
 from agentseek.core.access import Caller, run_caller
-from agentseek.core.compat.pregel import (
-    GraphDrained,
-    RunControl,
-    control_arguments,
-    nodes_that_raised,
-)
+from agentseek.core.compat.pregel import GraphDrained, control_arguments, nodes_that_raised
+from agentseek.core.compat.tasks import Tasks
 from agentseek.core.db.bridge import waits_out_outages
 from agentseek.core.db.failures import is_transient
 from agentseek.core.db.sealed_fields import own_customer
@@ -25,9 +21,11 @@ from agentseek.core.db.thread_pools import own_connections, own_threads
 from agentseek.core.db.writer import FenceLost, Operation, writer
 from agentseek.core.encoding import describe_error, dumps
 from agentseek.core.encryption.waiting import current_customer
+from agentseek.core.halting import Halt, Halted, Reach
 from agentseek.core.logs import log_context
 from agentseek.core.options import options
 from agentseek.core.project import project
+from agentseek.core.sizes import TooLargeToStore
 from assistants.graphs import Graph, fit_context, open_graph
 from checkpoints.saver import DjangoSaver
 from checkpoints.serde import project_serde
@@ -69,18 +67,19 @@ class Attempt:
     def __init__(self, claimed: Claimed) -> None:
         run, thread_metadata = claimed.run, claimed.thread_metadata
         self.run, self.has_own_limits = run, claimed.has_own_limits
-        self.budget: Budget | None = None
         self.caller = replace(Caller.restore(run.secrets or {}), customer=own_customer(run))
         self.config = graph_config(run, self.caller, open_thread_metadata(run, thread_metadata))
-        self.control = RunControl()
+        self.halt = Halt()
+        self._tasks = Tasks(self.halt)
         loop = asyncio.get_running_loop()
         self._stop: asyncio.Future[None] = loop.create_future()
         self.lease = Lease(run, lambda: loop.call_soon_threadsafe(self.stop))
         private = {*credentials(run), *self.caller.headers}
-        self._saver = RunSaver(self.lease, self.control, private, claimed)
+        self._saver = RunSaver(self.lease, private, claimed)
         self._recorder = Recorder(self.lease)
         self._guard = AnswerGuard(run)
         self._tracing = Tracing(run, self.lease, self.caller)
+        self.budget = self._tracing.handler.guard = Budget(self._tracing.trace, self.halt)
 
     def stop(self) -> None:
         """Stop the graph now, in the middle of a node. The lease says why."""
@@ -126,6 +125,8 @@ class Attempt:
             )
         if task.done():
             return task.result()
+        # A sync node cannot be cancelled, but the subagents and the models that it calls can stop.
+        self.halt.request(Reach.MODEL_CALLS)
         # Once only: a second cancellation would not wait for the saves in flight.
         task.cancel()
         await asyncio.wait([task], timeout=_STOPPING_SECONDS)
@@ -156,20 +157,22 @@ class Attempt:
                     "interrupt_after": spec.interrupt_after,
                     # Under "async" a graph would run any number of unsaved steps ahead.
                     "durability": "sync" if spec.saves_each_step else "exit",
-                    **control_arguments(self.control),
+                    **control_arguments(self.halt.control),
                 }
+                self._tasks.follow()
                 CallNames(self.lease, lambda: not self._saver.progress.has_finished_a_node).begin()
                 stream = stream_protocol if spec.protocol else stream_modes
                 with traced(run):
                     await stream(graph, start.given, start.config, arguments, spec, self._recorder)
                 return self._known_summary(graph)
+        except Halted:
+            # A factory has called a model.
+            return GraphDrained()
         except BaseException as error:
             return error
 
     async def _start_budget(self) -> None:
         if self.has_own_limits or project().agentseek.limits.has_budget:
-            self.budget = Budget(self._tracing.trace, self.control.request_drain)
-            self._tracing.handler.guard = self.budget
             await refresh([self.budget])
             if self.budget.limits.has_budget and not project().agentseek.tracing:
                 logger.warning("Its tenant has a budget, but with tracing off nothing is counted")
@@ -201,20 +204,29 @@ class Attempt:
             failure = describe_error(outcome)
             return Record(lease, Ending(run, RunStatus.ERROR, None, failure, failed(failure)))
         if isinstance(outcome, GraphDrained) and not lease.is_cancelled:
-            if self.budget and self.budget.exceeded:
+            if self.budget.exceeded:
                 return await self._conclusion(self.budget.exceeded)
             return Requeue(lease, HANDED_OVER)
         may_retry = may_retry_after_database_error(run)
         if outcome is not None and is_transient(outcome) and may_retry:
             logger.warning("A node lost its database, so the run will be retried: %s", outcome)
             return Requeue(lease, DATABASE_FAILED)
-        await self._saver.flush()
+        await self._save_unfinished_tasks()
         if outcome is None or isinstance(outcome, GraphDrained):
             status = RunStatus.SUCCESS if outcome is None else RunStatus.INTERRUPTED
             ending = await keep_chat(self._guard.told(await self._ending(status)))
             return self._recorder.ending(ending)
         status = RunStatus.TIMEOUT if isinstance(outcome, RunTimeout) else RunStatus.ERROR
         return self._recorder.ending(await self._ending(status, outcome))
+
+    async def _save_unfinished_tasks(self) -> None:
+        of_run = {"run_id": str(self.run.pk)}
+        for place, task_id, writes in self._tasks.unsaved():
+            # A subgraph may have a thread of its own, and a tool's result may not be storable.
+            with suppress(TypeError, ValueError, TooLargeToStore):
+                if place["thread_id"] == str(self.run.thread_id):
+                    await self._saver.aput_writes({"configurable": place | of_run}, writes, task_id)
+        await self._saver.flush()
 
     async def _ending(self, status: str, error: BaseException | None = None) -> Ending:
         """With the thread's summary read from its checkpoints."""

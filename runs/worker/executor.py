@@ -21,6 +21,7 @@ from agentseek.core.background import start_loop
 from agentseek.core.db.bridge import db
 from agentseek.core.db.thread_pools import PerRunThreads
 from agentseek.core.db.writer import FenceLost, writer
+from agentseek.core.halting import Reach
 from agentseek.core.options import options
 from agentseek.core.project import project
 from agentseek.core.timers import until_next_tick
@@ -118,10 +119,10 @@ class Executor:
         self._fill_soon()
 
     async def tick(self) -> None:
-        """It asks the database nothing unless there are suspects or budgets."""
+        """It asks the database nothing unless there are suspects, or runs that call models."""
         if self._suspects:
             await self.poll()
-        await refresh([x.budget for x in self._attempts.values() if x.budget])
+        await refresh([x.budget for x in self._attempts.values() if x.budget.is_watched])
 
     def stop_graphs(self) -> None:
         for attempt in self._attempts.values():
@@ -219,7 +220,7 @@ class Executor:
                 return
             self._attempts[run.pk] = attempt = Attempt(claimed)
             if self._is_draining:
-                attempt.control.request_drain()
+                attempt.halt.request(Reach.NODES)
             await attempt.execute()
         except (Error, FenceLost) as error:
             logger.warning("Run %s is left for a later attempt: %r", run.pk, error)
@@ -240,11 +241,13 @@ class Executor:
         self._is_draining = True
         if self._filling:
             await asyncio.wait([self._filling], timeout=5)
-        for attempt in self._attempts.values():
-            attempt.control.request_drain()
-        if self._tasks:
-            logger.info("Handing over %d runs at their next step", len(self._tasks))
-            await asyncio.wait(self._tasks, timeout=seconds)
+        # A node that has called a subagent would start again, so it first gets time to finish.
+        for reach in (Reach.NODES, Reach.CALLED_NODES):
+            for attempt in self._attempts.values():
+                attempt.halt.request(reach)
+            if self._tasks:
+                logger.info("Handing over %d runs at their next step", len(self._tasks))
+                await asyncio.wait(self._tasks, timeout=seconds / 2)
         self.stop_graphs()
         if self._tasks:
             await asyncio.wait(self._tasks, timeout=5)

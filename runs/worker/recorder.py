@@ -8,19 +8,12 @@ from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
-    ChannelVersions,
     Checkpoint,
-    CheckpointMetadata,
     CheckpointTuple,
 )
 
 from agentseek.core.compat.checkpoint import SENDS, without_unfinished_output
-from agentseek.core.compat.pregel import (
-    DRAINS_BY_ITSELF,
-    GraphDrained,
-    RunControl,
-    allow_subgraphs_without_checkpoints,
-)
+from agentseek.core.compat.pregel import allow_subgraphs_without_checkpoints
 from agentseek.core.db.sealed_fields import customer_of_row, own_customer
 from agentseek.core.db.writer import Operation, writer
 from agentseek.core.encryption.project import project_keyring
@@ -62,41 +55,35 @@ class Progress:
 class RunSaver(FencedSaver):
     """Each step waits for its checkpoint, so that a crash repeats only the unfinished node."""
 
-    def __init__(
-        self, lease: Lease, control: RunControl, private: Collection[str], claimed: Claimed
-    ) -> None:
+    def __init__(self, lease: Lease, private: Collection[str], claimed: Claimed) -> None:
         super().__init__(lease, private)
-        self.progress, self.control, self._claimed = Progress(), control, claimed
+        self.progress, self._claimed = Progress(), claimed
         self.thread_id, self._customer = str(lease.run.thread_id), own_customer(lease.run)
         self.saves_input_first = lease.run.spec.durability == "sync"
-        self.saves_each_step = lease.run.spec.saves_each_step
+        # A list, since copies of the saver must share it.
+        self._peeked: list[tuple[Place, CheckpointTuple | None]] = []
+
+    async def peek(self, config: RunnableConfig) -> CheckpointTuple | None:
+        """`aget_tuple`, whose result the next such read gets too. Do not change it."""
+        self._peeked[:] = [(Place.of(config), await self.aget_tuple(config))]
+        return self._peeked[0][1]
+
+    def forget_head(self) -> None:
+        """After the thread's newest checkpoint has been deleted."""
+        self._peeked.clear()
+        self.written.add("")
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         is_own = config["configurable"].get("thread_id") == self.thread_id
         if is_own and not self.written:
+            if self._peeked and self._peeked[0][0] == Place.of(config):
+                return self._peeked.pop()[1]
             if self._claimed.is_first:
                 return None
             newest = self._claimed.checkpoint
             if newest and Place.of(config) == Place(self.thread_id, "", ""):
                 return await self._aget_row(newest)
         return await super().aget_tuple(config)
-
-    async def aput(
-        self,
-        config: RunnableConfig,
-        checkpoint: Checkpoint,
-        metadata: CheckpointMetadata,
-        new_versions: ChannelVersions,
-    ) -> RunnableConfig:
-        saved = await super().aput(config, checkpoint, metadata, new_versions)
-        if self.control.drain_requested and not DRAINS_BY_ITSELF:
-            # The graph waits for this save before its next step, so raising stops it between two.
-            is_root_step = (
-                metadata["source"] == "loop" and not config["configurable"]["checkpoint_ns"]
-            )
-            if is_root_step and self.saves_each_step and not self.progress.is_settled:
-                raise GraphDrained
-        return saved
 
     def _writes_operation(
         self,

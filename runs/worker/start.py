@@ -7,20 +7,22 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.pregel import Pregel
 from langgraph.types import Command, StateSnapshot
 
+from agentseek.core.db.bridge import db
 from agentseek.core.db.writer import Operation, writer
+from agentseek.core.options import options
 from assistants.graphs import Graph
 from checkpoints import maintenance
 from checkpoints.questions import Questions
 from checkpoints.serde import project_serde
-from runs.lifecycle.answers import Answers
+from runs.lifecycle.answers import MOVED_ON, Answers, UnknownInterruptError
 from runs.lifecycle.fence import Lease
 from runs.models import Run
-from runs.spec import is_by_id
-from threads.fenced_saver import FencedSaver
-from threads.schemas import as_command
+from runs.spec import CHECKPOINT_KEYS, is_by_id
+from runs.worker.recorder import RunSaver
+from runs.worker.unfinished_chat import close_open_calls, undo_stop
+from threads.schemas import CheckpointRef, as_command
 from threads.state import at, state_of, unanswerable
 
-_CHECKPOINT_KEYS = ("checkpoint_ns", "checkpoint_id", "checkpoint_map")
 _UNDONE, _ANSWERED, _UNDER_WAY = "undone", "answered", "under way"
 
 
@@ -57,18 +59,23 @@ class Reopen(Operation):
     @classmethod
     def apply(cls, alias: str, batch: list["Reopen"]) -> None:
         for run in (operation.fence.run for operation in batch):
-            questions = Questions(alias, project_serde(), str(run.thread_id))
-            questions.reopen(run.answers["ids"], str(run.pk))
+            answers = Answers(**run.answers)
+            questions = Questions(alias, project_serde(), str(run.thread_id), answers.branch)
+            questions.reopen(answers.ids, str(run.pk))
 
 
 async def starting_point(
-    lease: Lease, graph: Graph, saver: FencedSaver, config: RunnableConfig
+    lease: Lease, graph: Graph, saver: RunSaver, config: RunnableConfig
 ) -> Start | None:
     """None means that an earlier attempt had already stopped at a breakpoint."""
     run = lease.run
     command = run.spec.command
     given = as_command(command) if command else run.spec.input
     progress = await writer().write(Rewind(lease)) if run.attempt > 1 else _UNDONE
+    if progress == _UNDONE and run.spec.has_input:
+        return Start(given, await close_open_calls(run, graph, saver, config))
+    if progress == _UNDONE and run.spec.goes_on and not run.spec.checkpoint_id:
+        await undo_stop(lease, saver)
     if progress == _UNDONE and not run.answers and run.attempt == 1:
         return Start(given, config)
     state = await state_of(graph, at(run.thread_id), subgraphs=True)
@@ -76,16 +83,26 @@ async def starting_point(
     if await _is_at_breakpoint(run, graph, graph, state, before, after):
         return None
     if progress == _UNDER_WAY:
-        place = {k: v for k, v in config["configurable"].items() if k not in _CHECKPOINT_KEYS}
+        place = {k: v for k, v in config["configurable"].items() if k not in CHECKPOINT_KEYS}
         return Start(None, {**config, "configurable": place})
     if progress == _ANSWERED and isinstance(given, Command) and not is_by_id(given.resume):
         # An answer with no id would go to the next question too.
         given = replace(given, resume=None) if given.update or given.goto else None
     elif progress == _UNDONE and run.answers:
-        Answers(**run.answers).check(state, await unanswerable(saver, state))
+        answers = Answers(**run.answers)
+        if answers.branch:
+            state = await _end_of_branch(run, graph, answers.branch)
+        answers.check(state, await unanswerable(saver, state))
     if run.answers and run.answers["ids"]:
         await writer().write(Reopen(lease))
     return Start(given, config)
+
+
+async def _end_of_branch(run: Run, graph: Graph, checkpoint_id: str) -> StateSnapshot:
+    if await db(maintenance.has_moved_on, options().database, str(run.thread_id), [checkpoint_id]):
+        raise UnknownInterruptError(MOVED_ON)
+    place = at(run.thread_id, CheckpointRef(checkpoint_id=checkpoint_id))
+    return await state_of(graph, place, subgraphs=True)
 
 
 def _undo(alias: str, run: Run) -> str:
@@ -99,8 +116,7 @@ def _rewind(alias: str, run: Run) -> str:
         maintenance.forget_used_answer(alias, thread_id, run_id)
         return _UNDER_WAY
     is_time_travel = run.spec.checkpoint_id and not run.answers
-    is_new_input = run.spec.input is not None and not run.spec.command
-    if is_time_travel or is_new_input:
+    if is_time_travel or run.spec.has_input:
         return _undo(alias, run)
     # Its finished tasks, and its steps inside subgraphs, need not be repeated.
     return _ANSWERED if maintenance.rewind_unfinished(alias, thread_id, run_id) else _UNDONE

@@ -109,9 +109,10 @@ class Session:
         named = id_search(form.get("turn", ""), "pk")
         earlier = self._thread().runs.light().filter(named).first() if named else None
         saved = Checkpoint.objects.filter(thread_id=str(self.thread_id), checkpoint_ns="")
+        saved = saved.filter(metadata__holds={"source": "input"})
         # The checkpoint that receives an input still has the state from before it.
         start = earlier and saved.filter(run_id=str(earlier.pk)).order_by("checkpoint_id").first()
-        if not start or start.metadata.get("source") != "input":
+        if not start:
             raise Conflict("The state from before that message is no longer kept.")
         run_id = uuid4()
         self._start(run_id, _message(form, run_id), form, checkpoint_id=start.checkpoint_id)

@@ -28,10 +28,10 @@ TOOLS_STREAM_MODE = Feature(
     'The stream mode "tools"', "langgraph", "1.2", optional("langgraph.pregel._tools:") is not None
 )
 
-# Whether LangGraph can stop a graph between two steps. If it cannot, the run's saver does that.
-DRAINS_BY_ITSELF = optional("langgraph.runtime:RunControl") is not None
+# Whether LangGraph can stop a graph between two steps. If it cannot, the next step's tasks do that.
+_DRAINS_BY_ITSELF = optional("langgraph.runtime:RunControl") is not None
 
-if TYPE_CHECKING or DRAINS_BY_ITSELF:
+if TYPE_CHECKING or _DRAINS_BY_ITSELF:
     from langgraph.errors import GraphDrained as GraphDrained
     from langgraph.runtime import RunControl as RunControl
 else:
@@ -48,7 +48,7 @@ else:
 
 def control_arguments(control: RunControl) -> dict[str, Any]:
     """The keywords that hand the control to `astream`."""
-    return {"control": control} if DRAINS_BY_ITSELF else {}
+    return {"control": control} if _DRAINS_BY_ITSELF else {}
 
 
 def response_schema(interrupt: Interrupt) -> Any:

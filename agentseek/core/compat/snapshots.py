@@ -1,13 +1,18 @@
-"""Making a state snapshot show exactly the interrupts that wait for an answer."""
+"""Reading state snapshots where LangGraph's own would mislead, or fail."""
 
+import copy
+from itertools import count
 from typing import Any
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
-from langgraph.types import StateSnapshot
+from langgraph.pregel import Pregel
+from langgraph.types import PregelTask, StateSnapshot
 
 from agentseek.core.compat.checkpoint import finished_tasks, handled_tasks, interrupts_by_task
-from agentseek.core.compat.parts import optional
+from agentseek.core.compat.parts import optional, required
 
+EMPTY_CHANNEL = required("langgraph", "langgraph._internal._typing:MISSING")
+_SAVER = required("langgraph", "langgraph._internal._constants:CONFIG_KEY_CHECKPOINTER")
 # Older releases go on showing an interrupt after it was answered, until its step ends.
 _HIDES_ANSWERED = optional("langgraph.pregel._task_status:") is not None
 
@@ -44,3 +49,31 @@ async def with_open_interrupts(
         tasks = [asking if task is failed else task for task in tasks]
     interrupts = tuple(one for task in tasks for one in task.interrupts)
     return state._replace(tasks=tuple(tasks), interrupts=interrupts)
+
+
+def without_validation(graph: Any) -> Any:
+    """A copy that reads a state which its schema refuses, as after a deploy has added a field."""
+    if not isinstance(graph, Pregel):
+        return graph
+    graph = copy.copy(graph)
+    graph.nodes = {name: copy.copy(node) for name, node in graph.nodes.items()}
+    for node in graph.nodes.values():
+        node.mapper, node.subgraphs = None, [without_validation(x) for x in node.subgraphs]
+    return graph
+
+
+async def newest_try(
+    saver: BaseCheckpointSaver[Any], subgraph: Any, state: StateSnapshot, task: PregelTask
+) -> StateSnapshot | None:
+    """Of the subgraph that is this task's node. LangGraph shows the first try of a retry policy."""
+    place, tries = state.config["configurable"], []
+    first = "|".join(filter(None, (place["checkpoint_ns"], f"{task.name}:{task.id}")))
+    subgraph = without_validation(subgraph)
+    for number in count():
+        namespace = f"{first}|{number}" if number else first
+        settings = {"thread_id": place["thread_id"], "checkpoint_ns": namespace, _SAVER: saver}
+        found = await subgraph.aget_state({"configurable": settings})
+        if found.created_at is None:
+            break
+        tries.append(found)
+    return max(tries, key=lambda one: one.config["configurable"]["checkpoint_id"], default=None)

@@ -1,4 +1,4 @@
-"""Following LangGraph into each graph, task and tool call of a run, to give each its `Scope`.
+"""Following LangGraph into each graph and task of a run, to give each its `Scope`, and to halt it.
 
 LangGraph's own ids do not name a place below the root graph for long. A retry policy starts a
 subgraph under a new namespace, and a subgraph that saves nothing has new task ids every time.
@@ -6,22 +6,62 @@ subgraph under a new namespace, and a subgraph that saves nothing has new task i
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cache, wraps
 from typing import Any
 
-from langchain_core.tools import BaseTool
-from langgraph.checkpoint.serde.types import INTERRUPT
+from langgraph.checkpoint.serde.types import INTERRUPT, RESUME
+from langgraph.pregel import Pregel
 
+from agentseek.core.compat.branches import current_branch, follow_branches
 from agentseek.core.compat.interrupts import SCRATCHPAD, Guard, current_guard, guarded
 from agentseek.core.compat.parts import required
-from agentseek.core.scopes import Scope, current_scope
+from agentseek.core.compat.pregel import GraphDrained
+from agentseek.core.compat.tool_calls import (
+    ToolCalls,
+    follow_tool_calls,
+    is_tool_node,
+    task_tool_calls,
+)
+from agentseek.core.compat.withdrawals import follow_broken_replies, withdraw_into, withdraw_try
+from agentseek.core.db.writer import FenceLost
+from agentseek.core.halting import Halt, Reach, halt_here
+from agentseek.core.scopes import RootTask, Scope, current_scope
 
 _Loop = required("langgraph", "langgraph.pregel._loop:PregelLoop")
 _runner = required("langgraph", "langgraph.pregel._runner:")
 # The key of `configurable` under which a task finds its `_Graph`.
 _GRAPH = "__agentseek_graph"
+
+# The place of a checkpoint, a task's id, and that task's writes.
+Writes = tuple[dict[str, str], str, list[tuple[str, Any]]]
+
+
+class Tasks:
+    """Those of one attempt."""
+
+    def __init__(self, halt: Halt) -> None:
+        self.halt = halt
+        # By namespace, the tasks that have started and not succeeded.
+        self.unfinished: dict[str, _Task] = {}
+
+    def follow(self) -> None:
+        """In the asyncio task that is about to run the graph."""
+        _follow_langgraph()
+        follow_tool_calls()
+        follow_branches()
+        current_scope.set(Scope())
+        _tasks.set(self)
+
+    def unsaved(self) -> Iterator[Writes]:
+        """What the unfinished tasks had got done, and LangGraph has not saved."""
+        for task in list(self.unfinished.values()):
+            yield from task.unsaved()
+
+
+_tasks: ContextVar[Tasks] = ContextVar("tasks")
 
 
 @dataclass
@@ -31,8 +71,13 @@ class _Graph:
     loop: Any
     scope: Scope
     guard: Guard | None
+    all_tasks: Tasks
+    # The halt that stops it between two steps. None if it could not go on from there.
+    halted_by: Reach | None
     # Whether it starts from a step that had been interrupted.
     has_asked: bool = False
+    # The checkpoint that it found.
+    loaded_id: str = ""
     # By their paths, the tasks that have started.
     tasks: dict[Any, "_Task"] = field(default_factory=dict)
 
@@ -40,16 +85,27 @@ class _Graph:
     def is_root(self) -> bool:
         return not self.scope.path
 
+    def on_exit(self, _: Any, error: BaseException | None, __: Any) -> None:
+        self.scope.close(error, "subgraph")
+        is_drained = isinstance(error, GraphDrained) and self.all_tasks.halt.reaches(Reach.NODES)
+        if is_drained or isinstance(error, FenceLost):
+            halt_here()
+
 
 class _Task:
     """Stands in for a task's runnable, which a retry policy calls once for each try."""
 
-    scope: Scope
-
     def __init__(self, graph: _Graph, task: Any) -> None:
         self._graph, self._runnable = graph, task.proc
-        self._id, self._path = task.id, task.path
+        self._id, self._path, self._writes = task.id, task.path, task.writes
+        node = None if self.is_called else graph.loop.nodes.get(task.name)
+        self._node = node and node.bound
         self._step = task.config["metadata"].get("langgraph_step")
+        self._namespace = task.config["configurable"]["checkpoint_ns"]
+        self._checkpoint_id = graph.loop.checkpoint["id"]
+        self._scope: Scope | None = None
+        self._tool_calls = ToolCalls()
+        self._unsaved_answers: list[tuple[str, Any]] = []
         # LangGraph goes on counting a task's `@task` calls from one try to the next.
         self._calls = self._calls_of_earlier_tries = 0
         scratchpad = task.config["configurable"][SCRATCHPAD]
@@ -67,13 +123,39 @@ class _Task:
     async def ainvoke(self, given: Any, config: Any) -> Any:
         await self._get_ready()
         with self._trying(config):
-            return await self._runnable.ainvoke(given, config)
+            try:
+                return await self._runnable.ainvoke(given, config)
+            finally:
+                await self._let_tools_finish()
 
     async def astream(self, given: Any, config: Any) -> AsyncIterator[Any]:
         await self._get_ready()
         with self._trying(config):
-            async for chunk in self._runnable.astream(given, config):
-                yield chunk
+            try:
+                async for chunk in self._runnable.astream(given, config):
+                    yield chunk
+            finally:
+                await self._let_tools_finish()
+
+    @property
+    def is_called(self) -> bool:
+        """Whether it is a `@task`, whose result another task's code is waiting for."""
+        return self._path[-1] is True
+
+    def halt_of_subgraph(self) -> Reach:
+        return (isinstance(self._node, Pregel) and self._graph.halted_by) or Reach.CALLED_NODES
+
+    def unsaved(self) -> Iterator[Writes]:
+        loop = self._graph.loop
+        if loop.checkpointer is None:
+            return
+        settings = loop.config["configurable"]
+        place = {"thread_id": settings["thread_id"], "checkpoint_id": self._checkpoint_id}
+        place["checkpoint_ns"] = settings.get("checkpoint_ns", "")
+        if self._unsaved_answers:
+            yield place, self._id, self._unsaved_answers
+        for task_id, writes in self._tool_calls.as_writes():
+            yield place, task_id, writes
 
     async def _get_ready(self) -> None:
         if not self._graph.is_root:
@@ -85,22 +167,66 @@ class _Task:
         if self._graph.guard and self._graph.has_asked:
             await self._graph.guard.load()
 
+    async def _let_tools_finish(self) -> None:
+        """A `ToolNode` leaves its other calls running when one raises, and they are paid for."""
+        is_cancelled = (task := asyncio.current_task()) and task.cancelling()
+        if self._scope and self._scope.is_halted and not is_cancelled:
+            await self._tool_calls.finish()
+
     @contextmanager
     def _trying(self, config: Any) -> Iterator[None]:
-        self.scope, self._calls_of_earlier_tries = self._new_scope(), self._calls
-        guard, path = self._graph.guard, self.scope.path
-        asking = guarded(guard, path, self._runnable, config) if guard else nullcontext()
-        with self.scope.entered(), asking:
-            yield
+        graph, guard, scope = self._graph, self._graph.guard, self._begin_a_try()
+        asking = guarded(guard, scope.path, self._runnable, config) if guard else nullcontext()
+        try:
+            with scope.entered(), task_tool_calls(self._tool_calls), asking:
+                if graph.halted_by:
+                    place = Reach.CALLED_NODES if self.is_called else graph.halted_by
+                    graph.all_tasks.halt.check(place)
+                yield
+        except (asyncio.CancelledError, GeneratorExit):
+            self._keep_answers()
+            raise
+        except BaseException:
+            if not scope.is_halted:
+                raise
+        if scope.is_halted:
+            self._keep_answers()
+            self._writes.clear()
+            if self.is_called:
+                halt_here()
+            # To LangGraph this is no failure, and it lets the step's other tasks finish.
+            raise GraphDrained
+        graph.all_tasks.unfinished.pop(self._namespace, None)
+        if scope.on_success:
+            scope.on_success()
 
-    def _new_scope(self) -> Scope:
+    def _begin_a_try(self) -> Scope:
+        graph, earlier = self._graph, self._scope
+        self._scope = scope = self._new_scope(earlier)
+        scope.namespace, scope.step_tasks = self._namespace, graph.loop.tasks
+        scope.root.tasks[self._namespace] = scope
+        graph.all_tasks.unfinished[self._namespace] = self
+        self._calls_of_earlier_tries = self._calls
+        if earlier:
+            earlier.is_replaced = True
+            withdraw_try(self._namespace)
+        return scope
+
+    def _new_scope(self, earlier: Scope | None) -> Scope:
         graph, path = self._graph, self._path
-        if path[-1] is True and (caller := graph.tasks.get(path[1])):
-            return caller.scope.below(f"task {path[2] - caller._calls_of_earlier_tries}")
+        if self.is_called and (caller := graph.tasks.get(path[1])) and caller._scope:
+            return caller._scope.below(f"task {path[2] - caller._calls_of_earlier_tries}")
         if graph.is_root:
-            return Scope((self._id,), graph.loop.checkpoint["id"])
+            root = RootTask(self._checkpoint_id, self._checkpoint_id == graph.loaded_id)
+            scope = Scope(root=earlier.root if earlier else root).below(self._id)
+            scope.parent, scope.has_saved_calls = None, is_tool_node(self._node)
+            return scope
         # Its path is the node's name, or the number of a `Send`.
         return graph.scope.below(f"step {self._step}", *map(str, path[1:]))
+
+    def _keep_answers(self) -> None:
+        """Or a run that goes on from here would ask the questions again."""
+        self._unsaved_answers = [write for write in self._writes if write[0] == RESUME][-1:]
 
     def _count_call(self) -> int:
         self._calls += 1
@@ -108,8 +234,8 @@ class _Task:
 
 
 @cache
-def follow_tasks() -> None:
-    """Outside a run, where there is no scope, LangGraph and LangChain work as ever."""
+def _follow_langgraph() -> None:
+    """Outside a run, where there is no scope, LangGraph works as ever."""
     _Loop.__init__ = _following_graphs(_Loop.__init__)
     _Loop._first = _following_starts(
         required("langgraph", "langgraph.pregel._loop:PregelLoop._first")
@@ -117,19 +243,7 @@ def follow_tasks() -> None:
     for name in ("run_with_retry", "arun_with_retry"):
         run = required("langgraph", f"langgraph.pregel._runner:{name}")
         setattr(_runner, name, _following_tasks(run))
-    run, arun = BaseTool.run, BaseTool.arun
-
-    @wraps(run)
-    def run_tool(*args: Any, **kwargs: Any) -> Any:
-        with _tool_call(kwargs.get("tool_call_id")):
-            return run(*args, **kwargs)
-
-    @wraps(arun)
-    async def arun_tool(*args: Any, **kwargs: Any) -> Any:
-        with _tool_call(kwargs.get("tool_call_id")):
-            return await arun(*args, **kwargs)
-
-    BaseTool.run, BaseTool.arun = run_tool, arun_tool  # type: ignore[method-assign]
+    follow_broken_replies()
 
 
 def _following_graphs(init: Callable[..., None]) -> Callable[..., None]:
@@ -141,10 +255,35 @@ def _following_graphs(init: Callable[..., None]) -> Callable[..., None]:
         if scope.is_in_transaction:
             # On SQLite its first save would wait for ever for the transaction around it.
             raise RuntimeError("A graph cannot be called inside a `once` function.")
-        graph = _Graph(loop, scope.next("graph") if scope.path else scope, current_guard.get())
+        tasks, guard = _tasks.get(), current_guard.get()
+        if scope.path:
+            graph = _Graph(loop, _subgraph_scope(scope), guard, tasks, _halt_of(loop, scope, tasks))
+            if graph.halted_by != Reach.NODES and getattr(loop, "control", 0) is tasks.halt.control:
+                # LangGraph would raise its `GraphDrained`, an `Exception`, into the caller's code.
+                loop.control = None
+        else:
+            graph = _Graph(loop, scope, guard, tasks, Reach.NODES)
+            withdraw_into(loop.stream)
         loop.config = {**loop.config, "configurable": loop.config["configurable"] | {_GRAPH: graph}}
 
     return following
+
+
+def _subgraph_scope(caller: Scope) -> Scope:
+    """A subgraph that is called after one has failed is that one's next try."""
+    scope, earlier = caller.next("graph"), caller.replace_failed("subgraph")
+    if earlier:
+        scope.lasting_path = earlier.lasting_path
+    else:
+        scope.lasting_path = (*caller.lasting_path, *current_branch(caller).next("graph"))
+    return scope
+
+
+def _halt_of(loop: Any, caller: Scope, tasks: Tasks) -> Reach | None:
+    if not loop.is_nested or loop.checkpointer is None or loop.durability == "exit":
+        return None
+    task = tasks.unfinished.get(caller.namespace)
+    return task.halt_of_subgraph() if task else Reach.CALLED_NODES
 
 
 def _following_starts(start: Callable[..., Any]) -> Callable[..., Any]:
@@ -154,7 +293,14 @@ def _following_starts(start: Callable[..., Any]) -> Callable[..., Any]:
         if not isinstance(graph, _Graph):
             return start(loop, *args, **kwargs)
         graph.has_asked = any(write[1] == INTERRUPT for write in loop.checkpoint_pending_writes)
+        graph.loaded_id = loop.checkpoint["id"]
         started = start(loop, *args, **kwargs)
+        if not graph.is_root:
+            # A graph that takes an input makes a checkpoint of it.
+            graph.scope.is_resumed = loop.checkpoint["id"] == graph.loaded_id
+            graph.scope.root.graphs["|".join(loop.checkpoint_ns)] = graph.scope
+            graph.scope.open()
+            loop.stack.push(graph.on_exit)
         # A resume passes a breakpoint by marking the graph's channels as seen. One that a deploy
         # has removed would count as news, and stop the thread there every time.
         versions, seen = loop.checkpoint["channel_versions"], loop.checkpoint["versions_seen"]
@@ -176,11 +322,3 @@ def _following_tasks(run: Callable[..., Any]) -> Callable[..., Any]:
         return run(task, *args, **kwargs)
 
     return following
-
-
-def _tool_call(call_id: str | None) -> AbstractContextManager[None]:
-    if call_id is None or (scope := current_scope.get()) is None:
-        return nullcontext()
-    # Numbered too, since some models use an id again.
-    kind = f"tool {call_id}"
-    return scope.calling(scope.next(kind), kind)

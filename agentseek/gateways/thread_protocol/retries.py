@@ -1,4 +1,4 @@
-"""Taking back the messages of a step that a crash cut off, since the retry writes them anew."""
+"""Taking back the messages of a try that a crash or an error cut off. The next writes them anew."""
 
 import json
 from collections.abc import Iterator
@@ -9,32 +9,37 @@ from runs.streaming import log
 from runs.streaming.frames import Frame
 from runs.streaming.messages import Message, MessageReader
 from runs.streaming.modes import Namespace
-from runs.streaming.protocol import PREFIX, event_params
+from runs.streaming.protocol import PREFIX, WITHDRAWN, event_params
 
 
 def begins_a_retry(frame: Frame) -> bool:
-    return frame.id > 0 and frame.name == "metadata"
+    return frame.name == WITHDRAWN or (frame.id > 0 and frame.name == "metadata")
 
 
 class CutOff:
-    """What an attempt streamed after its graphs' last states. Reading it is synchronous."""
+    """The messages that are withdrawn, or else those after the last states of an attempt's graphs.
+
+    Reading them is synchronous.
+    """
 
     def __init__(self, run: Run, retry: Frame) -> None:
         self._states: dict[Namespace, Any] = {}
+        withdrawn = json.loads(retry.data) if retry.name == WITHDRAWN else None
         unsaved = []
         for frame in log.newest_first(run, before_id=retry.id):
             name, *levels = frame.name.split("|")
             if name == "metadata" or () in self._states:
                 break
-            if any(_is_inside(tuple(levels), outer) for outer in self._states):
+            if not withdrawn and any(_is_inside(tuple(levels), outer) for outer in self._states):
                 continue
-            if name == f"{PREFIX}messages":
+            if name in (f"{PREFIX}messages", WITHDRAWN):
                 unsaved.append(frame)
-            elif name == f"{PREFIX}values":
+            elif name == f"{PREFIX}values" and tuple(levels) not in self._states:
                 self._states[tuple(levels)] = json.loads(frame.data)["data"]
-        self._messages = list(MessageReader.of(reversed(unsaved)).messages.values())
+        messages = MessageReader.of(reversed(unsaved)).messages.values()
+        self._messages = [x for x in messages if not withdrawn or x.id in withdrawn]
         # The JS SDK finds a message by this label, which may differ from its node's name.
-        logged = (json.loads(frame.data) for frame in unsaved)
+        logged = (json.loads(frame.data) for frame in unsaved if frame.name != WITHDRAWN)
         self._labels = {params["data"]["id"]: params["node"] for params in logged}
 
     def events(self, timestamp: int | None) -> Iterator[tuple[str, Namespace, bytes]]:

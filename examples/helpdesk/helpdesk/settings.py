@@ -25,7 +25,6 @@ AGENTSEEK = {
     "CONFIG": {
         "graphs": {"support": "desk.agent:graph"},
         "auth": {"path": "desk.access:auth"},
-        "agentseek": {"on_stop": "keep"},
     },
 }
 

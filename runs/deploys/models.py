@@ -1,0 +1,14 @@
+from django.db import models
+
+from threads.models import Thread
+
+
+class CopiedRecord(models.Model):
+    """A copy of a thread has no runs, so this holds what those of its original had noted."""
+
+    thread = models.OneToOneField(Thread, models.CASCADE, primary_key=True, related_name="+")
+    # As `Run.left_by`.
+    left_by = models.JSONField()
+
+    def __str__(self) -> str:
+        return f"The questions of thread {self.pk}"

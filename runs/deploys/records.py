@@ -1,0 +1,27 @@
+"""What a thread's runs have noted of its graph and of its questions. All of this is synchronous."""
+
+from typing import Any
+from uuid import UUID
+
+from django.dispatch import receiver
+
+from runs.deploys.models import CopiedRecord
+from runs.models import Run
+from threads.models import Thread, ThreadStatus
+from threads.signals import thread_copied
+
+
+def left_by(thread_id: UUID) -> dict[str, Any] | None:
+    """The newest record. A run that failed early has not noted all questions, so others add theirs."""
+    runs = Run.objects.filter(thread_id=thread_id, left_by__isnull=False).order_by("-ended_at")
+    copied = CopiedRecord.objects.filter(pk=thread_id).values_list("left_by", flat=True)
+    if not (records := [*runs.values_list("left_by", flat=True)[:50], *copied]):
+        return None
+    questions = {task: x for one in reversed(records) for task, x in one["questions"].items()}
+    return records[0] | {"questions": questions}
+
+
+@receiver(thread_copied)
+def _copy_record(original: Thread, copy: Thread, **_: Any) -> None:
+    if original.status != ThreadStatus.IDLE and (record := left_by(original.pk)):
+        CopiedRecord.objects.create(thread=copy, left_by=record)

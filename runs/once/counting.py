@@ -1,0 +1,201 @@
+"""Telling a repeated call from a new one, within one task of the root graph.
+
+A call is known by what it does, and by its order among equal calls: it takes the first id of its
+kind that no other call holds. A try that fails lets go of its ids, so the next try takes the same.
+The finished tasks of a resumed subgraph keep theirs, which were saved along with their writes.
+"""
+
+import threading
+import time
+from functools import partial
+from itertools import count
+from typing import NamedTuple, Self
+
+from agentseek.core.db.bridge import bridge
+from agentseek.core.db.writer import Operation, writer
+from agentseek.core.fingerprints import fingerprint
+from agentseek.core.halting import halt_here
+from agentseek.core.scopes import RootTask, Scope, moments
+from runs.lifecycle.fence import Lease
+from runs.models import Run
+from runs.once.errors import OnceError, other_arguments
+from runs.once.models import FinishedTask, SavedResult
+
+# How long a call waits for a saved result to be taken by a parallel call: while nothing else is
+# seen to run, as a sibling coroutine is not, and at most.
+_QUIET_SECONDS, _MOST_SECONDS = 2, 300
+
+
+class _Claim(NamedTuple):
+    call_id: str
+    scope: Scope
+    moment: int
+
+    def counts_for(self, caller: Scope) -> bool:
+        """A failed try may have left code running. That goes on counting as if nothing failed."""
+        own, callers = set(self.scope.outwards()), set(caller.outwards())
+        return not (
+            any(scope.failed_at for scope in own - callers)
+            or any(0 < scope.failed_at < self.moment for scope in callers - own)
+        )
+
+
+class _Ids(NamedTuple):
+    held: set[str]
+    # Those that a failed call has let go of. Nothing has tried it again, so they may stay free.
+    given_up: set[str]
+    # Those of a finished task whose subgraph has not been reached yet, and may never be.
+    in_doubt: set[str]
+
+
+class Calls:
+    """For one attempt at one task of the root graph. Any operating-system thread may call it."""
+
+    def __init__(self, root: RootTask, prefix: str, lease: Lease) -> None:
+        self._root, self._prefix, self._lease = root, prefix, lease
+        self._lock = threading.Lock()
+        self._claims: list[_Claim] = []
+        self._claimed: set[str] = set()
+        self._waiting: set[Scope] = set()
+        # By function, the ids of the calls that have had their effect.
+        self._done: dict[str, set[str]] = {}
+        self._finished: list[FinishedTask] = []
+        self._is_loaded = not root.is_replay
+        self._ids_of_scopes: dict[Scope, str] = {}
+
+    def id_of(self, scope: Scope, may_wait: bool) -> str:
+        """For a scope that has `describe`. It may query the database, if the task is a replay."""
+        assert scope.describe
+        function, arguments = scope.describe()
+        kind = fingerprint([function, arguments])
+        began = quiet_since = time.monotonic()
+        while not (self._lease.error or self._lease.is_cancelled):
+            with self._lock:
+                if scope in self._ids_of_scopes:
+                    return self._ids_of_scopes[scope]
+                self._load()
+                call_id, has_doubt, is_other = self._choose(scope, function, kind)
+                self._waiting.add(scope)
+                now, is_busy = time.monotonic(), self._is_busy()
+                quiet_since = now if is_busy else quiet_since
+                is_over = now - quiet_since > _QUIET_SECONDS or now - began > _MOST_SECONDS
+                if is_over or not may_wait or not (has_doubt or is_other):
+                    self._waiting.discard(scope)
+                    if is_other and (may_wait or not is_busy):
+                        raise other_arguments(function)
+                    if has_doubt and is_busy:
+                        raise OnceError(f"{function} may have run in a parallel subgraph.")
+                    return self._hold(call_id, scope)
+            time.sleep(0.01)
+        halt_here()
+
+    def done(self, function: str, call_id: str) -> None:
+        """From now on, a later try that calls the function otherwise is refused."""
+        with self._lock:
+            self._done.setdefault(function, set()).add(call_id)
+
+    def _choose(self, scope: Scope, function: str, kind: str) -> tuple[str, bool, bool]:
+        if any(around.is_replaced for around in scope.outwards()):
+            raise OnceError(f"{function} was called by a try that has failed, and been replaced.")
+        ids = self._ids(scope)
+        candidates = (self._prefix + fingerprint([kind, number])[:32] for number in count())
+        call_id = next(one for one in candidates if one not in ids.held)
+        done = self._done.get(function, set())
+        is_other = call_id not in done and bool(done - ids.held - ids.given_up)
+        return call_id, call_id in ids.in_doubt, is_other
+
+    def _ids(self, caller: Scope) -> _Ids:
+        ids = _Ids(set() if self._root.has_failures else self._claimed.copy(), set(), set())
+        for claim in self._claims if self._root.has_failures else ():
+            if claim.counts_for(caller):
+                ids.held.add(claim.call_id)
+            elif not any(scope.is_replaced for scope in claim.scope.outwards()):
+                ids.given_up.add(claim.call_id)
+        for task in self._finished:
+            is_skipped = self._is_skipped(task.namespace, caller)
+            for call_id, counts in task.calls.items():
+                if is_skipped:
+                    (ids.held if counts else ids.given_up).add(call_id)
+                elif is_skipped is None and counts:
+                    ids.in_doubt.add(call_id)
+        return ids
+
+    def _is_skipped(self, namespace: str, caller: Scope) -> bool | None:
+        """Whether this attempt has passed over a task that an earlier one finished."""
+        if namespace in self._root.tasks:
+            return False
+        outer = namespace
+        while outer:
+            outer, _, level = outer.rpartition("|")
+            # A number marks the second subgraph that one task has called.
+            graph = None if level.isdigit() else self._root.graphs.get(outer)
+            task = self._root.tasks.get(outer)
+            if (around := graph if graph and graph.is_resumed else task or graph) is None:
+                continue
+            if not _Claim("", around, 0).counts_for(caller):
+                return False
+            if around.is_resumed or (task and not task.is_open):
+                return True
+            if task and level.partition(":")[2] in task.step_tasks:
+                return True
+            return False if graph else None
+        return None
+
+    def _is_busy(self) -> bool:
+        """Whether another branch of the task is at work, and may yet make a call."""
+        scopes = self._root.open_scopes.copy()
+        idle = {x for x in scopes if not self._waiting.isdisjoint(x.outwards())}
+        return bool(scopes - {scope.parent for scope in scopes} - idle)
+
+    def _hold(self, call_id: str, scope: Scope) -> str:
+        self._ids_of_scopes[scope] = call_id
+        self._claims.append(_Claim(call_id, scope, next(moments)))
+        self._claimed.add(call_id)
+        task = _task_of(scope)
+        if task.parent and not task.on_success:
+            task.on_success = partial(self._save_finished, task, len(self._claims) - 1)
+        return call_id
+
+    def _save_finished(self, task: Scope, first: int) -> None:
+        calls: dict[str, bool] = {}
+        for claim in (x for x in self._claims[first:] if _task_of(x.scope) is task):
+            calls[claim.call_id] = calls.get(claim.call_id) or claim.counts_for(task)
+        thread_id = self._lease.run.thread_id
+        row = FinishedTask(
+            thread_id=thread_id, root_task=self._prefix, namespace=task.namespace, calls=calls
+        )
+        # The task's writes are queued after it, so they are never committed without it.
+        writer().post(SaveFinishedTask(row).behind(self._lease))
+
+    def _load(self) -> None:
+        if not self._is_loaded:
+            self._done, self._finished = bridge().call(_read, self._lease.run, self._prefix)
+            self._is_loaded = True
+
+
+class SaveFinishedTask(Operation):
+    stage = 9
+
+    def __init__(self, row: FinishedTask) -> None:
+        self.row = row
+
+    @classmethod
+    def apply(cls, alias: str, batch: list[Self]) -> None:
+        for operation in batch:
+            # From a try that was rolled back.
+            operation.row.pk = None
+        FinishedTask.objects.bulk_create([operation.row for operation in batch])
+
+
+def _task_of(scope: Scope) -> Scope:
+    return next(around for around in scope.outwards() if around.namespace)
+
+
+def _read(run: Run, prefix: str) -> tuple[dict[str, set[str]], list[FinishedTask]]:
+    done: dict[str, set[str]] = {}
+    saved = SavedResult.objects.filter(thread_id=run.thread_id, call_id__startswith=prefix)
+    for function, call_id in saved.values_list("function", "pk"):
+        done.setdefault(function, set()).add(call_id)
+    rows = FinishedTask.objects.filter(thread_id=run.thread_id, root_task=prefix).order_by("pk")
+    # A task that has finished twice, as after a rollback, counts as it last did.
+    return done, list({row.namespace: row for row in rows}.values())
