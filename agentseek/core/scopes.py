@@ -65,6 +65,9 @@ class Scope:
     # The server has stopped something inside it, so whatever it returns is not its result.
     is_halted: bool = False
 
+    # Its `once` calls that have been made, and have no id yet.
+    pending_calls: list["Scope"] = field(default_factory=list)
+
     _counters: dict[str, Iterator[int]] = field(default_factory=dict)
     _failed: dict[Hashable, "Scope"] = field(default_factory=dict)
 

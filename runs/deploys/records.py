@@ -12,7 +12,7 @@ from threads.signals import thread_copied
 
 
 def left_by(thread_id: UUID) -> dict[str, Any] | None:
-    """The newest record. A run that failed early has not noted all questions, so others add theirs."""
+    """The newest record, with the questions of all: a run that failed early has not noted each."""
     runs = Run.objects.filter(thread_id=thread_id, left_by__isnull=False).order_by("-ended_at")
     copied = CopiedRecord.objects.filter(pk=thread_id).values_list("left_by", flat=True)
     if not (records := [*runs.values_list("left_by", flat=True)[:50], *copied]):

@@ -3,10 +3,10 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage, convert_to_messages
-from langgraph.channels import LastValue
+from langgraph.channels import BaseChannel, LastValue
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.pregel import Pregel
 from langgraph.types import StateSnapshot
@@ -87,13 +87,13 @@ class Closing:
         for name, value in self._updates:
             if name in graph.stream_channels_list:
                 earlier = values.get(name, state.values.get(name, EMPTY_CHANNEL))
-                channel = graph.channels[name].from_checkpoint(earlier)
+                channel = cast(BaseChannel, graph.channels[name]).from_checkpoint(earlier)
                 channel.update([value])
                 values[name] = channel.get()
         return values
 
     def _without_drafts(self, steps: list[BaseMessage]) -> list[BaseMessage]:
-        """A guardrail may have been about to check the last reply. If nobody has read it, it goes."""
+        """A guardrail may have been about to check the last reply, so an unread one goes."""
         read = {message.id for message in self.streamed}
         last = steps[-1] if steps else None
         if isinstance(last, AIMessage) and not last.tool_calls and last.id not in read:

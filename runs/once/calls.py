@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial, wraps
+from itertools import takewhile
 from typing import Any, ParamSpec
 
 from django.db import DEFAULT_DB_ALIAS, connections, transaction
@@ -57,14 +58,15 @@ def once(function: Callable[P, Any]) -> Callable[P, Any]:
                 return body()
         given = signature.bind(*args, **kwargs).arguments
         arguments = fingerprint({key: x for key, x in given.items() if key not in _INJECTED})
-        # Numbered now, so that calls which are awaited together keep their order.
         inner = scope.next("once", (name, arguments)).known_by(lambda: (name, arguments))
         inner.is_in_transaction = True
+        scope.pending_calls.append(inner)
 
         def work() -> Any:
             with inner.entered(("once", (name, arguments))):
                 wanted = SavedResult(function=name, arguments_hash=arguments)
                 try:
+                    wanted.pk = _id_of(inner, scope.pending_calls, names)
                     return _result(wanted, names, inner, body)
                 except FenceLost:
                     halt_here()
@@ -74,14 +76,24 @@ def once(function: Callable[P, Any]) -> Callable[P, Any]:
     return call
 
 
+def _id_of(call: Scope, pending: list[Scope], names: CallNames) -> str:
+    """Equal calls that are awaited together keep their order, whichever thread is the quickest."""
+    calls = names.calls_of(call)
+    try:
+        for earlier in takewhile(lambda one: one is not call, pending.copy()):
+            if earlier.describe and call.describe and earlier.describe() == call.describe():
+                calls.id_of(earlier, may_wait=True)
+        return calls.id_of(call, may_wait=True)
+    finally:
+        pending.remove(call)
+
+
 def _result(wanted: SavedResult, names: CallNames, scope: Scope, body: Callable[[], Any]) -> Any:
-    calls = names.calls_of(scope)
-    wanted.pk = calls.id_of(scope, may_wait=True)
     saved = SavedResult.objects.filter(pk=wanted.pk).first()
     if saved is None and scope.root.is_replay:
         body = _by_place(wanted, names.id_at(scope, scope.path)) or body
     saved = saved or _commit(wanted, names.lease.run, body)
-    calls.done(wanted.function, wanted.pk)
+    names.calls_of(scope).done(wanted.function, wanted.pk)
     # Also the first time, so that the caller gets the very thing that a replay will.
     return _value_of(saved)
 

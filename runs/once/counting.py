@@ -69,7 +69,9 @@ class Calls:
         function, arguments = scope.describe()
         kind = fingerprint([function, arguments])
         began = quiet_since = time.monotonic()
-        while not (self._lease.error or self._lease.is_cancelled):
+        while True:
+            if self._lease.error or self._lease.is_cancelled:
+                halt_here()
             with self._lock:
                 if scope in self._ids_of_scopes:
                     return self._ids_of_scopes[scope]
@@ -87,7 +89,6 @@ class Calls:
                         raise OnceError(f"{function} may have run in a parallel subgraph.")
                     return self._hold(call_id, scope)
             time.sleep(0.01)
-        halt_here()
 
     def done(self, function: str, call_id: str) -> None:
         """From now on, a later try that calls the function otherwise is refused."""

@@ -1,4 +1,4 @@
-"""With `"on_stop": "keep"`, a Stop keeps what the user has read, and closes open tool calls."""
+"""A Stop keeps what the user has read, and closes open tool calls."""
 
 import asyncio
 from typing import Annotated, TypedDict
@@ -10,7 +10,6 @@ from langchain_core.outputs import ChatGenerationChunk
 from langgraph.graph import MessagesState, StateGraph, add_messages
 
 import agentseek
-from agentseek.console.reruns import retry
 from agentseek.core.compat.pregel import TOOL_CALL_KEY
 from agentseek.core.db.bridge import atomic
 from runs.lifecycle.requeue import requeue_lost
@@ -19,7 +18,7 @@ from runs.models import Run
 from tests.support.features import needs_delta_channel
 from tests.support.services import eventually
 
-KEEP = {"agentseek": {"on_stop": "keep"}}
+DISCARD = {"agentseek": {"on_stop": "discard"}}
 HI = {"messages": [{"role": "user", "content": "Hi", "id": "hi"}]}
 
 
@@ -69,7 +68,7 @@ def texts(messages):
 @pytest.mark.slow
 def test_a_cancel_or_a_newer_run_keeps_the_reply_and_a_rollback_does_not(serve, mode, services_for):
     database = {name: x for name, x in services_for(mode).items() if name == "DATABASE_URL"}
-    client = serve(graphs={"chat": around(speak)}, config=KEEP, **database).client()
+    client = serve(graphs={"chat": around(speak)}, **database).client()
 
     thread, run, message_id = read_half(client)
     client.runs.cancel(thread, run, wait=True)
@@ -78,8 +77,6 @@ def test_a_cancel_or_a_newer_run_keeps_the_reply_and_a_rollback_does_not(serve, 
     assert reply["response_metadata"] == {"stopped": True}
     assert client.threads.get_state(thread)["next"] == []
     assert client.threads.get(thread)["status"] == "idle"
-    with pytest.raises(agentseek.Conflict, match="nothing to go on with"):
-        retry(Run.objects.get(pk=run))
     client.runs.delete(thread, run)
     assert said(client, thread) == []
 
@@ -95,7 +92,7 @@ def test_a_cancel_or_a_newer_run_keeps_the_reply_and_a_rollback_does_not(serve, 
 
 @pytest.mark.slow
 def test_the_reply_is_kept_when_the_worker_is_dead(serve):
-    client = serve(graphs={"chat": around(speak)}, config=KEEP).client()
+    client = serve(graphs={"chat": around(speak)}).client()
     thread, run, _ = read_half(client)
 
     # In one commit, so that the worker can neither obey the cancel nor take the run again.
@@ -119,7 +116,7 @@ def test_open_tool_calls_get_a_result_and_a_tools_own_model_is_not_kept(serve):
         "quick", lambda state: {"messages": ToolMessage("Found", tool_call_id="quick")}
     )
     builder.add_edge("plan", "quick").add_edge("plan", "slow")
-    client = serve(graphs={"chat": builder.compile()}, config=KEEP).client()
+    client = serve(graphs={"chat": builder.compile()}).client()
     thread, run, _ = read_half(client)
     eventually(lambda: len(client.threads.get_state(thread)["values"]["messages"]), 3)
 
@@ -145,22 +142,22 @@ def test_the_reply_is_kept_in_a_delta_channel(serve):
     async def node(state):
         return await speak(state)
 
-    client = serve(graphs={"chat": around(node, State)}, config=KEEP).client()
+    client = serve(graphs={"chat": around(node, State)}).client()
     thread, run, _ = read_half(client)
     client.runs.cancel(thread, run, wait=True)
 
     assert texts(said(client, thread)) == ["Hi", "Half a reply "]
 
 
-@pytest.mark.parametrize("config", [{}, KEEP])
-def test_nothing_is_kept_by_default_or_for_a_state_without_messages(serve, config):
+@pytest.mark.parametrize("config", [DISCARD, {}])
+def test_nothing_is_kept_with_discard_or_for_a_state_without_messages(serve, config):
     class Other(TypedDict):
         topic: str
 
     async def node(state):
         await Stalling().ainvoke("")
 
-    graph = around(node, Other if config else MessagesState)
+    graph = around(node, MessagesState if config else Other)
     client = serve(graphs={"chat": graph}, config=config).client()
     thread, run, _ = read_half(client)
     client.runs.cancel(thread, run, wait=True)

@@ -95,6 +95,6 @@ def _follow_thread_pools() -> None:
             return _branched(scope, func).run(submit, pool, func, *args, **kwargs)
         return submit(pool, func, *args, **kwargs)
 
-    ContextThreadPoolExecutor.submit = following  # type: ignore[method-assign]
+    ContextThreadPoolExecutor.submit = following  # type: ignore[assignment, method-assign]
     # Its own `map` would replace the context that `submit` gives each call by an equal one.
     ContextThreadPoolExecutor.map = ThreadPoolExecutor.map  # type: ignore[assignment, method-assign]
