@@ -10,10 +10,10 @@ from typing import Any
 from agentseek.console.chat import gist
 from agentseek.console.credential_names import names_a_credential
 from agentseek.console.markup import as_text, folded
-from agentseek.console.message_shapes import is_message
 from agentseek.console.redaction import redacted
 from agentseek.core.db.fields import same_json
 from agentseek.core.encoding import dumps
+from threads.messages import is_message
 
 ABSENT: Any = object()
 

@@ -9,9 +9,9 @@ from typing import Any
 
 from agentseek.console.attachments import attachments_of
 from agentseek.console.markup import as_text, clipped, one_line, tree
-from agentseek.console.message_shapes import role_of, standard_messages
+from agentseek.console.message_shapes import standard_messages
 from agentseek.console.redaction import parsed_json, redacted
-from threads.messages import block_text, blocks_of, text_of
+from threads.messages import block_text, blocks_of, role_of, text_of
 
 _STYLED = ("user", "assistant", "system", "tool")
 # LangChain leaves the model's call as it was, and puts a reviewer's edit before the result.

@@ -7,30 +7,11 @@ messages keep their provider's blocks. The one shape is LangChain's.
 from typing import Any
 
 from agentseek.console.redaction import parsed_json
-from threads.messages import blocks_of
+from threads.messages import blocks_of, is_message, role_of
 
-_ROLES = {
-    **dict.fromkeys(("user", "human", "HumanMessageChunk"), "user"),
-    **dict.fromkeys(("assistant", "ai", "model", "AIMessageChunk"), "assistant"),
-    **dict.fromkeys(("system", "developer"), "system"),
-    **dict.fromkeys(("tool", "function"), "tool"),
-}
 _CALLS = ("tool_call", "tool_use", "function_call")
 _RESULTS = ("tool_result", "function_call_output")
 _TEXTS = ("input_text", "output_text")
-
-
-def is_message(value: Any) -> bool:
-    if not isinstance(value, dict):
-        return False
-    if "role" in value:
-        return any(key in value for key in ("content", "parts", "tool_calls"))
-    return "content" in value and "type" in value
-
-
-def role_of(message: dict[str, Any]) -> str:
-    role = str(message.get("role") or message.get("type") or "message")
-    return _ROLES.get(role, role)
 
 
 def standard_messages(item: Any) -> list[dict[str, Any]]:

@@ -17,7 +17,7 @@ from agentseek.core.errors import Gone
 from runs.models import ACTIVE, Run
 from runs.streaming import log
 from runs.streaming.frames import END, RESULT, Batch, Frame
-from runs.streaming.hub import Listener
+from runs.streaming.hub import Listener, Notification
 from threads.models import Thread
 
 T = TypeVar("T")
@@ -32,6 +32,8 @@ class RunReader(Listener):
 
     def __init__(self, thread_id: UUID, run_id: UUID, is_new: bool = False) -> None:
         super().__init__(thread_id, run_id)
+        # The news of the run's end, once `frames` has got that far.
+        self._ending: Notification | None = None
         if not is_new:
             self.wake()
 
@@ -46,12 +48,13 @@ class RunReader(Listener):
             if shown := frames[:-1] if has_ended else frames:
                 yield shown
             if has_ended:
-                return
+                break
+        self._ending = self._ending or Notification(self.thread_id, has_ended=True)
 
     async def ended(self) -> bytes | None:
         """Wait until the run has ended or is gone. Returns its result if the news brought it."""
         while True:
-            notification = await self.next()
+            notification = self._ending or await self.next()
             if notification.has_ended:
                 return notification.result and await self._opened(notification.result)
             if notification.batch is None:
@@ -65,7 +68,9 @@ class RunReader(Listener):
 
     async def _batches(self) -> AsyncIterator[Batch]:
         while True:
-            batch = (await self.next()).batch
+            notification = await self.next()
+            batch = notification.batch
+            self._ending = notification if notification.has_ended else self._ending
             if batch is not None and batch.first_id <= (self.next_id or 0):
                 yield batch
                 continue

@@ -6,6 +6,7 @@ import openai
 import pytest
 from django.db import OperationalError
 from langchain_core.language_models import BaseChatModel
+from langchain_core.language_models.chat_models import agenerate_from_stream
 from langchain_core.messages import AIMessage, AIMessageChunk, ToolMessage
 from langchain_core.outputs import ChatGenerationChunk
 from langchain_openai import ChatOpenAI
@@ -34,6 +35,9 @@ class Model(BaseChatModel):
 
     def _generate(self, *args, **kwargs):
         raise NotImplementedError
+
+    async def _agenerate(self, *args, **kwargs):
+        return await agenerate_from_stream(self._astream())
 
     async def _astream(self, *args, **kwargs):
         for word in self.words:
@@ -99,8 +103,8 @@ async def break_off_once(state):
 
 
 async def count(length):
-    await Model(words=["."] * length, message_id=f"own-{length}").ainvoke("")
-    await Model(words=["!"], message_id=f"next-{length}").ainvoke("")
+    dots = await Model(words=["."] * length, message_id=f"own-{length}").ainvoke("")
+    return {"messages": [dots, await Model(words=["!"], message_id=f"next-{length}").ainvoke("")]}
 
 
 fan_out = StateGraph(MessagesState).add_node(count)
@@ -163,14 +167,13 @@ def runs_of(client):
     return Run.objects.filter(metadata__holds={"owner": client.api_key})
 
 
-def test_the_reply_is_the_root_graphs_text_with_the_usage_of_every_call(client):
+def test_a_stream_shows_the_root_graphs_text_and_usage_counts_every_call(client):
     whole = create(client, "agent")
     chunks = list(create(client, "agent", stream=True, stream_options={"include_usage": True}))
 
     said = whole.choices[0].message
-    assert said.content == text_of(chunks)
-    first, *rest = said.content.split("\n\n")
-    assert (first, sorted(rest)) == ("Let me look.", ["It is 42.", "Quite sure."])
+    assert said.content == "Quite sure."
+    assert text_of(chunks) == "Let me look.\n\nIt is 42.\n\nQuite sure."
     assert not said.tool_calls
     assert not any(choice.delta.tool_calls for chunk in chunks for choice in chunk.choices)
     assert chunks[-2].choices[0].finish_reason == "stop"
@@ -188,8 +191,9 @@ def test_a_subgraph_that_is_named_as_the_answer_speaks_alone(server, client):
     ours = server.client(authorization=client.api_key).assistants
     ours.create("nested", name="Inner", metadata={"answer_nodes": ["inner"]})
 
-    assert sorted(reply(client, "Inner").split("\n\n")) == ["It is 42.", "Quite sure."]
-    assert len(reply(client, "nested").split("\n\n")) == 3
+    assert text_of(create(client, "Inner", stream=True)) == "It is 42.\n\nQuite sure."
+    assert text_of(create(client, "nested", stream=True)) == "Let me look.\n\nQuite sure."
+    assert reply(client, "Inner") == reply(client, "nested") == "Quite sure."
 
 
 @pytest.mark.slow
@@ -226,6 +230,28 @@ def test_a_stateless_call_brings_its_history_its_images_and_its_settings(server,
     assert seen["messages"][-1].content == parts
     assert seen["configurable"]["openai"] == {"temperature": 0.5, "max_completion_tokens": 9}
     assert seen["configurable"]["langgraph_auth_user_id"] == "ada"
+
+
+def test_tools_that_are_only_offered_are_ignored(client):
+    tool = {"type": "function", "function": {"name": "f"}}
+    some = {"type": "allowed_tools", "allowed_tools": {"mode": "auto", "tools": [tool]}}
+
+    for fields in ({}, {"tool_choice": "auto"}, {"tool_choice": "none"}, {"tool_choice": some}):
+        assert reply(client, "echo", tools=[tool], **fields) == "1: Hi"
+        assert seen["configurable"]["openai"] == {}
+    assert reply(client, "echo", functions=[tool["function"]], function_call="auto") == "1: Hi"
+    with pytest.raises(openai.BadRequestError, match="its own tools"):
+        create(client, "echo", tools=[tool], tool_choice=tool)
+
+
+def test_an_earlier_tool_call_may_have_empty_arguments(client):
+    call = {"id": "c1", "type": "function", "function": {"name": "now", "arguments": ""}}
+    result = {"role": "tool", "tool_call_id": "c1", "content": "Noon"}
+
+    said = reply(client, "echo", messages=[{"role": "assistant", "tool_calls": [call]}, result])
+
+    assert said == "2: Noon"
+    assert [(x["name"], x["args"]) for x in seen["messages"][0].tool_calls] == [("now", {})]
 
 
 def test_a_thread_takes_the_newest_message_and_is_its_owners_alone(client):
@@ -280,7 +306,7 @@ def test_a_retry_never_repeats_text(client, model):
     assert reply(client, model, uuid4().hex) == "Whole."
 
     chunks = []
-    with pytest.raises(openai.APIError, match="begin its reply again"):
+    with pytest.raises(openai.APIError, match="taken back"):
         chunks.extend(create(client, model, uuid4().hex, stream=True))
     assert text_of(chunks) == "Who"
 
@@ -301,7 +327,8 @@ def test_leaving_cancels_only_a_stateless_call_without_a_key(client):
 def test_every_refusal_has_openais_shape(server, client):
     tool = {"type": "function", "function": {"name": "f"}}
     for param, fields in {
-        "tools": {"tools": [tool]},
+        "tool_choice": {"tools": [tool], "tool_choice": "required"},
+        "function_call": {"functions": [tool["function"]], "function_call": {"name": "f"}},
         "n": {"n": 2},
         "response_format": {"response_format": {"type": "json_object"}},
         "model": {"model": "number"},

@@ -101,7 +101,7 @@ async def _answer(request: Request, assistant: Assistant, call: Call) -> HttpRes
         case "SendMessage" | "message/send":
             sent = _sending(call)
             waits = sent.configuration.blocking and not sent.configuration.return_immediately
-            task, reader = await tasks.send(caller, assistant, sent, key, logs_tokens=not waits)
+            task, reader = await tasks.send(caller, assistant, sent, key, is_streamed=False)
             if not waits:
                 reader.close()
                 return call.reply(wire.sent(task))
@@ -111,7 +111,7 @@ async def _answer(request: Request, assistant: Assistant, call: Call) -> HttpRes
             show = wire.task
         case "SendStreamingMessage" | "message/stream":
             task, reader = await tasks.send(
-                caller, assistant, _sending(call), key, logs_tokens=True
+                caller, assistant, _sending(call), key, is_streamed=True
             )
             return call.stream(wire.events(caller, task, reader), partial(_close, reader))
         case "SubscribeToTask" | "tasks/resubscribe":

@@ -17,6 +17,8 @@ from agentseek.core.errors import Conflict, Invalid, NotFound
 from agentseek.gateways.a2a.messages import Sending
 from agentseek.gateways.inputs import input_schema, thread_named
 from agentseek.gateways.jsonrpc import RpcError
+from agentseek.gateways.replies.kept import reply_of
+from agentseek.gateways.replies.tokens import shows_tokens
 from assistants.models import Assistant
 from runs import service
 from runs.idempotency.keys import RequestKey
@@ -26,7 +28,7 @@ from runs.schemas import RunCreate
 from runs.streaming.readers import RunReader
 from runs.submission import Submission
 from threads import service as threads
-from threads.messages import text_of
+from threads.messages import messages_in
 from threads.schemas import CheckpointRef, StateUpdate
 from threads.state import at, state_of, thread_graph
 
@@ -84,23 +86,24 @@ class Task:
             if not is_newest:
                 then = CheckpointRef(checkpoint_id=run.checkpoint_id)
                 state = await state_of(graph, at(thread.pk, then))
-            if not run.has_paused:
-                output = await output_of_run(graph, state, run)
-                return cls(run, "completed", artifacts=_artifacts(output))
+            output = jsonable(await output_of_run(graph, state, run))
+        if not run.has_paused:
+            return cls(run, "completed", artifacts=await _artifacts(caller, run, output))
         if not is_newest and (answer := await db(thread.runs.filter(pk=_answer_id(run)).first)):
             return await cls.of(caller, answer)
         if run.cancel_requested_at:
             return cls(run, "canceled")
         if not is_newest:
             return cls(run, "canceled", ["The conversation went on outside this task."])
+        so_far = await _artifacts(caller, run, output)
         if not state.interrupts:
             pause = f"Paused before {', '.join(state.next)}. Any message on this task continues it."
-            return cls(run, INPUT_REQUIRED, [pause], revision=thread.revision)
+            return cls(run, INPUT_REQUIRED, [pause], so_far, revision=thread.revision)
         questions = [{"id": one.id, "value": one.value} for one in state.interrupts]
         texts = [one.value for one in state.interrupts if isinstance(one.value, str)]
         asked = [one.id for one in state.interrupts]
         says = [*texts, {"interrupts": questions}]
-        return cls(run, INPUT_REQUIRED, says, asked=asked, revision=thread.revision)
+        return cls(run, INPUT_REQUIRED, says, so_far, asked=asked, revision=thread.revision)
 
     async def reread(self, caller: Caller) -> Self:
         if run := await db(Run.objects.light().filter(pk=self.run.pk).first):
@@ -124,12 +127,13 @@ async def find(caller: Caller, assistant: Assistant, task_id: str) -> Task:
 
 
 async def send(
-    caller: Caller, assistant: Assistant, sent: Sending, key: RequestKey | None, logs_tokens: bool
+    caller: Caller, assistant: Assistant, sent: Sending, key: RequestKey | None, is_streamed: bool
 ) -> tuple[Task, RunReader]:
     """Start a task, or answer the one that the message names. The caller must close the reader."""
     message = sent.message
     options: dict[str, Any] = {"assistant_id": str(assistant.pk), "metadata": sent.metadata}
-    options |= {"stream_mode": "messages-tuple", "stream_subgraphs": True} if logs_tokens else {}
+    if shows_tokens(assistant) and is_streamed:
+        options |= {"stream_mode": "messages-tuple", "stream_subgraphs": True}
     if not message.task_id:
         context_id = message.context_id or str(uuid4())
         given = message.as_input(await input_schema(caller, assistant))
@@ -187,12 +191,6 @@ async def cancel(caller: Caller, assistant: Assistant, task: Task) -> tuple[Task
     return task, task.follow()
 
 
-def reply_in(message: Any) -> str:
-    """The text of a message in JSON, if it is the model's."""
-    kind = message.get("type", message.get("role")) if isinstance(message, dict) else None
-    return text_of(message) if kind in ("ai", "AIMessageChunk", "assistant") else ""
-
-
 async def _start(
     submission: Submission, key: RequestKey | None, marks: dict[str, str]
 ) -> tuple[Task, RunReader]:
@@ -217,16 +215,22 @@ def _runs_of(thread_id: UUID, task_id: str) -> RunQuerySet:
     return Run.objects.light().filter(thread_id=thread_id, metadata__holds={_TASK: task_id})
 
 
-def _artifacts(output: Any) -> dict[str, Any]:
+async def _artifacts(caller: Caller, run: Run, output: Any) -> dict[str, Any]:
+    """The reply is that of the whole task, which may have written it before it asked a question."""
+    first_id = UUID(run.metadata[_TASK].partition(":")[2])
+    runs = Run.objects.filter(pk__in=(first_id, run.pk)).order_by("created_at")
+    if (first := await db(runs.first)) is None:
+        return {}
+    reply = await reply_of(caller, run, output, since=first)
+    artifacts: dict[str, Any] = {REPLY: reply.text} if reply.text and not reply.is_data else {}
+    if run.has_paused:
+        return artifacts
     if not isinstance(output, dict):
-        output = jsonable(output)
-        if isinstance(output, str):
-            return {REPLY: output}
-        return {"output": output if isinstance(output, dict) else {"value": output}}
-    messages = output.get("messages")
-    text = reply_in(jsonable(messages[-1])) if messages and isinstance(messages, list) else ""
-    rest = {name: value for name, value in output.items() if not (text and name == "messages")}
-    return {name: part for name, part in ((REPLY, text), ("output", rest)) if part}
+        return {"output": {"value": output}} if reply.is_data else artifacts
+    if not reply.is_data and messages_in(output) is not None:
+        # It is a message, or it has the chat, of which only the reply is the client's business.
+        output = {k: v for k, v in output.items() if k != "messages" and "messages" in output}
+    return artifacts | ({"output": output} if output else {})
 
 
 def _missing(task_id: str) -> RpcError:

@@ -8,7 +8,8 @@ from typing import Any
 from agentseek.core.access import Caller
 from agentseek.core.errors import Gone
 from agentseek.gateways.a2a.tasks import REPLY, Task
-from runs.streaming.messages import MessageReader, NewAttempt
+from agentseek.gateways.replies.tokens import TokenReader
+from runs.streaming.messages import NewAttempt
 from runs.streaming.readers import RunReader
 
 _WRAPPERS = {"task": "task", "status-update": "statusUpdate", "artifact-update": "artifactUpdate"}
@@ -40,9 +41,10 @@ class Wire:
                 else:
                     yield self._status_update(replace(task, state="working"), is_last=False)
             task = await task.reread(caller)
-            for name, part in task.artifacts.items():
+            # An empty reply replaces streamed text that the graph has not kept.
+            for name, part in (({REPLY: ""} if streamed else {}) | task.artifacts).items():
                 # A client that only joins the pieces must not get the reply twice.
-                is_sent = part == streamed
+                is_sent = bool(streamed) and part == streamed
                 yield self._artifact_update(task, name, "" if is_sent else part, is_sent, True)
         yield self._status_update(task, is_last=True)
 
@@ -98,14 +100,14 @@ async def _tokens(reader: RunReader) -> AsyncIterator[tuple[str, bool]]:
     So a retry's message replaces the broken one, and parallel models are not mixed together.
     An empty text says that an attempt has begun.
     """
-    messages, begun = MessageReader(), list[str]()
+    tokens, begun = TokenReader(), list[str]()
     # A log that has expired belongs to a run that has ended, whose whole reply comes next.
     with suppress(Gone):
         async for frames in reader.frames():
-            for read in map(messages.read, frames):
+            for read in map(tokens.read, frames):
                 if isinstance(read, NewAttempt):
                     yield "", False
-                elif read and read.text and read.message.role == "ai":
+                elif read:
                     if read.message.id not in begun:
                         begun.append(read.message.id)
                         yield read.text, False

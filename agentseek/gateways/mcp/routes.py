@@ -96,7 +96,7 @@ async def _call_tool(request: Request, call: Call, is_modern: bool) -> LiveRespo
     run, reader = await service.create_and_follow(submission)
 
     async def result() -> dict[str, Any]:
-        return _complete(mcp_tools.result_of(*await outcome_of(caller, reader)))
+        return _complete(await mcp_tools.result_of(caller, *await outcome_of(caller, reader)))
 
     async def close(has_left: bool) -> None:
         reader.close()

@@ -11,6 +11,7 @@ from agentseek.core.errors import Invalid, NotFound
 from agentseek.core.project import project
 from agentseek.gateways.inputs import input_schema, takes_object
 from agentseek.gateways.mcp.schemas import with_short_messages
+from agentseek.gateways.replies.kept import reply_of
 from assistants import service
 from assistants.models import Assistant
 from assistants.schemas import AssistantSearch
@@ -73,7 +74,7 @@ async def find(caller: Caller, name: str) -> Tool:
     raise NotFound(f"There is no tool {name!r}.")
 
 
-def result_of(run: Run | None, values: Any) -> dict[str, Any]:
+async def result_of(caller: Caller, run: Run | None, values: Any) -> dict[str, Any]:
     """A tool that fails is a result, which the calling model gets to read, and not an error."""
     if run is None or run.status == RunStatus.INTERRUPTED:
         return _failed("The run was cancelled.")
@@ -84,7 +85,7 @@ def result_of(run: Run | None, values: Any) -> dict[str, Any]:
         return _failed(f"The graph stopped for an answer, which a tool call cannot give: {asked}")
     if run.has_paused:
         return _failed("The graph stopped at a breakpoint, from which a tool call cannot go on.")
-    text = values if isinstance(values, str) else dumps(values).decode()
+    text = (await reply_of(caller, run, values)).text
     structured = {"structuredContent": values} if isinstance(values, dict) else {}
     return {"content": [{"type": "text", "text": text}], "isError": False, **structured}
 

@@ -9,12 +9,9 @@ from agentseek.core.project import project
 from agentseek.gateways.inputs import input_schema, takes_messages
 from agentseek.gateways.openai.errors import ChatError
 from assistants import service
-from assistants.graphs import check_nodes
 from assistants.models import Assistant, graph_of_default
 from assistants.schemas import AssistantSearch
 
-# The key of an assistant's metadata that lists the nodes whose text is the reply.
-ANSWER_NODES = "answer_nodes"
 # A client shows the whole list in one menu, and cannot ask for a second page.
 _MOST_LISTED = 1000
 
@@ -56,14 +53,6 @@ def as_json(assistant: Assistant) -> dict[str, Any]:
         "name": assistant.name,
         "description": assistant.description,
     }
-
-
-def answer_nodes(assistant: Assistant) -> list[str]:
-    names = assistant.metadata.get(ANSWER_NODES) or []
-    if not (isinstance(names, list) and all(isinstance(name, str) for name in names)):
-        raise Invalid(f"`{ANSWER_NODES}` in the assistant's metadata must be a list of names.")
-    check_nodes(assistant.graph_id, names)
-    return names
 
 
 async def _search(caller: Caller, name: str | None = None) -> list[Assistant]:

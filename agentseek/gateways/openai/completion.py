@@ -1,5 +1,6 @@
 """One chat completion: starting its run, and following that to the end of its reply."""
 
+import json
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from typing import Any, Self
@@ -7,19 +8,26 @@ from uuid import UUID
 
 from agentseek.core.access import Caller
 from agentseek.core.db.bridge import db
-from agentseek.core.errors import NotFound
+from agentseek.core.errors import Gone, NotFound
 from agentseek.core.http import Request
 from agentseek.core.schemas import validated
 from agentseek.gateways.inputs import thread_named
 from agentseek.gateways.openai import catalog
+from agentseek.gateways.openai.answer_nodes import AnswerNodes
 from agentseek.gateways.openai.errors import ChatError
+from agentseek.gateways.openai.finish_reasons import finish_reason
+from agentseek.gateways.openai.preview import Preview
 from agentseek.gateways.openai.questions import Question, describe_pause, takes_text
-from agentseek.gateways.openai.reply import STREAM_MODES, Reply
 from agentseek.gateways.openai.schemas import ChatMessage, ChatRequest
+from agentseek.gateways.replies.kept import Reply, reply_of
+from agentseek.gateways.replies.tokens import shows_tokens
+from checkpoints.models import Checkpoint
 from runs import service
 from runs.idempotency.keys import RequestKey
 from runs.models import Run, RunStatus, paused_threads
+from runs.results import read_result
 from runs.schemas import RunCreate
+from runs.streaming.modes import INTERRUPT
 from runs.streaming.readers import RunReader, expired
 from runs.usage import Usage
 from threads import service as threads
@@ -28,7 +36,9 @@ from threads.messages import text_of
 
 @dataclass
 class Completion:
-    reply: Reply
+    caller: Caller
+    # What the client is sent.
+    text: Preview
     # None for a stateless call.
     thread_id: UUID | None
     # Both are None if the thread waits for a decision, so that nothing was run.
@@ -36,22 +46,28 @@ class Completion:
     reader: RunReader | None = None
     # Nobody can come back for the result of a stateless call that has no idempotency key.
     is_disposable: bool = False
+    answer_nodes: AnswerNodes | None = None
+    # Whether the run's events are needed, and not only its result.
+    reads_events: bool = False
+    finish_reason: str = "stop"
 
     @classmethod
     async def start(cls, request: Request, asked: ChatRequest) -> Self:
         """The caller must close it."""
         caller, settings = request.auth, asked.settings()
         assistant = await catalog.find(caller, asked.model)
-        nodes, name = catalog.answer_nodes(assistant), request.headers.get("X-Thread-Id")
+        nodes, name = AnswerNodes.of(assistant), request.headers.get("X-Thread-Id")
         thread_id = thread_named(caller, assistant, name) if name else None
-        key, reply = RequestKey.sent_with(request, "chat", thread_id), Reply(nodes)
+        key, text = RequestKey.sent_with(request, "chat", thread_id), Preview(nodes)
+        has_tokens = shows_tokens(assistant) and asked.stream
         fields = {
             "assistant_id": str(assistant.pk),
             "config": {"configurable": {"openai": settings}},
             "if_not_exists": "create",
-            "stream_mode": STREAM_MODES,
-            "stream_subgraphs": bool(nodes),
-            # A repeat's reply is read from the log.
+            # The first of these makes the graph's models stream.
+            "stream_mode": ["messages-tuple", "updates"] if has_tokens else ["updates"],
+            "stream_subgraphs": bool(has_tokens and nodes),
+            # A repeat needs the log, and a stateless run's thread, which lasts as long as that.
             "stream_resumable": bool(key),
         }
         if thread_id is None:
@@ -60,33 +76,48 @@ class Completion:
         elif key is None or await db(key.earlier_run) is None:
             waiting = await _waiting_on(caller, thread_id)
             if waiting and not takes_text(waiting):
-                reply.finish(describe_pause(waiting, thread_id))
-                return cls(reply, thread_id)
+                text.finish(Reply(), describe_pause(waiting, thread_id))
+                return cls(caller, text, thread_id)
             fields |= _going_on(asked.messages[-1], waiting)
         submission = await service.submit(caller, thread_id, validated(RunCreate, fields), key)
+        submission.is_awaited = True
         run, reader = await service.create_and_follow(submission)
-        if not run.is_active and not run.log_expires_at:
+        if not run.is_active and (refusal := await db(_why_no_repeat, run)):
             reader.close()
-            raise expired(run)
-        return cls(reply, thread_id, run, reader, is_disposable=not (thread_id or key))
+            raise refusal
+        is_disposable, reads_events = not (thread_id or key), bool(has_tokens or nodes)
+        return cls(caller, text, thread_id, run, reader, is_disposable, nodes, reads_events)
 
     async def progress(self) -> AsyncIterator[None]:
-        """Yields whenever `reply` may have grown. Raises if the run does not succeed."""
-        if self.reader is None:
-            yield
-            return
-        async for frames in self.reader.frames():
-            for frame in frames:
-                self.reply.read(frame)
-            yield
-        self.run = run = await db(Run.objects.light().filter(pk=self.reader.run_id).first)
+        """Yields whenever `text` may have grown. Raises if the run does not succeed."""
+        if self.run and self.reader:
+            if self.reads_events:
+                async for frames in self.reader.frames():
+                    for frame in frames:
+                        self.text.read(frame)
+                    # A repeat of a run that has ended need not see what the graph took back.
+                    if self.run.is_active:
+                        yield
+            await self._finish(self.run, self.reader)
+        yield
+
+    async def _finish(self, started: Run, reader: RunReader) -> None:
+        output = json.loads(await reader.ended() or await read_result(self.caller, started.pk))
+        self.run = run = await db(Run.objects.light().filter(pk=started.pk).first)
         if run is None or run.status == RunStatus.INTERRUPTED:
             raise ChatError(409, "run_cancelled", "The run was cancelled.")
         if run.error:
             raise ChatError(500, "run_failed", "{error}: {message}".format_map(run.error))
-        pause = describe_pause(self.reply.questions, self.thread_id) if run.has_paused else ""
-        self.reply.finish(pause)
-        yield
+        # Not read again, since a stateless call's input is its whole chat.
+        run.kwargs = started.kwargs
+        chosen = list(self.answer_nodes.newest.values()) if self.answer_nodes else None
+        reply = await reply_of(self.caller, run, output, chosen=chosen)
+        if run.has_paused:
+            questions = output.get(INTERRUPT, []) if isinstance(output, dict) else []
+            self.text.finish(reply, describe_pause(questions, self.thread_id))
+        else:
+            self.text.finish(reply, None)
+            self.finish_reason = finish_reason(reply.message)
 
     def usage(self) -> dict[str, Any] | None:
         """Of all the run's model calls, once it has ended. None if they were not counted."""
@@ -108,6 +139,16 @@ class Completion:
         if has_left and self.is_disposable:
             runs = Run.objects.filter(pk=self.reader.run_id)
             await service.stop(runs, "interrupt", "client_disconnected")
+
+
+def _why_no_repeat(run: Run) -> Gone | None:
+    """For a run that has ended. Without its last checkpoint, a later turn's reply would be read."""
+    if not run.log_expires_at:
+        return expired(run)
+    last = {"thread_id": str(run.thread_id), "scope": "", "checkpoint_id": run.checkpoint_id}
+    if run.status == RunStatus.SUCCESS and not Checkpoint.objects.filter(**last).exists():
+        return Gone(f"The reply of run {run.pk} has been pruned from its thread.")
+    return None
 
 
 async def _waiting_on(caller: Caller, thread_id: UUID) -> list[Question]:

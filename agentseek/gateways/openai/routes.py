@@ -77,8 +77,9 @@ async def _whole(completion: Completion, heading: dict[str, Any]) -> HttpRespons
             pass
     except Exception as error:
         return _refusal(_shown(error))
-    message = {"role": "assistant", "content": completion.reply.take(), "refusal": None}
-    choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": "stop"}
+    message = {"role": "assistant", "content": completion.text.take(), "refusal": None}
+    choice = {"index": 0, "message": message, "logprobs": None}
+    choice |= {"finish_reason": completion.finish_reason}
     return reply(
         heading | {"object": "chat.completion", "choices": [choice], "usage": completion.usage()}
     )
@@ -96,14 +97,14 @@ async def _chunks(
     yield chunk({"role": "assistant", "content": ""})
     try:
         async for _ in completion.progress():
-            if text := completion.reply.take():
+            if text := completion.text.take():
                 yield chunk({"content": text})
     except Exception as error:
         # The run may still be going, and this client will hear no more of it.
         await completion.close(has_left=True)
         yield _event(error_json(_shown(error)))
         return
-    yield chunk({}, "stop")
+    yield chunk({}, completion.finish_reason)
     if has_usage:
         yield _event(heading | {"choices": [], "usage": completion.usage()})
     yield b"data: [DONE]\n\n"

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, Self
 
-from pydantic import ConfigDict, Field, Json, model_validator
+from pydantic import ConfigDict, Field, Json, field_validator, model_validator
 
 from agentseek.core.schemas import Body, Name
 from agentseek.gateways.openai.errors import ChatError
@@ -10,8 +10,6 @@ from agentseek.gateways.openai.errors import ChatError
 _OWN_TOOLS = "The agent runs its own tools, and cannot call the client's."
 # For each field that asks for something that no graph can give: its harmless values, and why.
 _LIMITED: dict[str, tuple[tuple[Any, ...], str]] = {
-    "tools": (([],), _OWN_TOOLS),
-    "functions": (([],), _OWN_TOOLS),
     "tool_choice": (("none", "auto"), _OWN_TOOLS),
     "function_call": (("none", "auto"), _OWN_TOOLS),
     "web_search_options": ((), "The agent chooses its own tools."),
@@ -23,6 +21,8 @@ _LIMITED: dict[str, tuple[tuple[Any, ...], str]] = {
     "top_logprobs": ((0,), "The reply has no log probabilities."),
     "store": ((False,), "To keep a conversation, send the header X-Thread-Id."),
 }
+# A model is free to call none of these. Chat apps offer theirs with every message.
+_OFFERED = ("tools", "functions")
 
 
 class Part(Body):
@@ -42,6 +42,12 @@ class Function(Body):
     name: str
     # A JSON object, as text. Read here, so that a faulty one is refused before a run fails on it.
     arguments: Json[dict[str, Any]]
+
+    @field_validator("arguments", mode="before")
+    @classmethod
+    def _empty_means_none(cls, given: Any) -> Any:
+        """Some models call a tool that has no parameters with an empty string."""
+        return "{}" if isinstance(given, str) and not given.strip() else given
 
 
 class ToolCall(Body):
@@ -86,7 +92,10 @@ class ChatRequest(Body):
 
     def settings(self) -> dict[str, Any]:
         """The fields that are the graph's business. Raises for one that cannot be obeyed."""
-        given = self.model_extra or {}
+        given = {name: x for name, x in (self.model_extra or {}).items() if name not in _OFFERED}
+        match given.get("tool_choice"):
+            case {"type": "allowed_tools", "allowed_tools": {"mode": mode}}:
+                given["tool_choice"] = mode
         for name, (harmless, reason) in _LIMITED.items():
             if name in given and given[name] not in harmless:
                 detail = f"This value of `{name}` is not supported. {reason}"
