@@ -5,7 +5,7 @@ import json
 from agentseek.core.errors import Invalid
 from assistants.models import Assistant
 from runs.streaming.frames import Frame
-from runs.streaming.messages import MessageReader, NewAttempt, Piece
+from runs.streaming.messages import Message, MessageReader, NewAttempt, Piece
 
 # `create_agent` makes a node of each of these methods of a middleware.
 _HOOKS = (".before_agent", ".before_model", ".after_model", ".after_agent")
@@ -42,14 +42,15 @@ class TokenReader:
             return None
         message = read.message
         if message.id not in self._is_shown:
-            is_inner = message.is_inside_tool or is_middleware(message.node) or _is_internal(frame)
             is_streamed = message.role == "ai" and not message.is_finished
-            self._is_shown[message.id] = is_streamed and not is_inner
+            self._is_shown[message.id] = is_streamed and not _is_inner(message, frame)
         return read if self._is_shown[message.id] else None
 
 
-def _is_internal(frame: Frame) -> bool:
-    """LangChain's middleware marks its own model calls. Older releases still stream them."""
-    return frame.name.partition("|")[0] == "messages" and (
-        "lc_internal_call" in json.loads(frame.data)[1]
-    )
+def _is_inner(message: Message, frame: Frame) -> bool:
+    # An older `ToolNode` does not mark its subagents' tokens, and is known only by its usual name.
+    if message.is_inside_tool or any(x == "tools" or is_middleware(x) for x in message.nodes):
+        return True
+    # LangChain's middleware marks its own model calls. Older releases stream them all the same.
+    is_tuple = frame.name.partition("|")[0] == "messages"
+    return is_tuple and "lc_internal_call" in json.loads(frame.data)[1]
