@@ -275,6 +275,7 @@ def test_the_next_message_answers_a_question_and_a_repeat_does_not(client):
     assert reply(client, "ask", "Oslo", second) == "Sent to Oslo."
     assert text_of(create(client, "ask", stream=True)) == "Where to?"
     assert reply(client, "ask", "Oslo", second) == "Sent to Oslo."
+    assert reply(client, "ask", "Send it", first) == "Where to?"
     assert runs_of(client).count() == 3
 
 

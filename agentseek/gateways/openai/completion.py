@@ -27,7 +27,6 @@ from runs.idempotency.keys import RequestKey
 from runs.models import Run, RunStatus, paused_threads
 from runs.results import read_result
 from runs.schemas import RunCreate
-from runs.streaming.modes import INTERRUPT
 from runs.streaming.readers import RunReader, expired
 from runs.usage import Usage
 from threads import service as threads
@@ -47,8 +46,6 @@ class Completion:
     # Nobody can come back for the result of a stateless call that has no idempotency key.
     is_disposable: bool = False
     answer_nodes: AnswerNodes | None = None
-    # Whether the run's events are needed, and not only its result.
-    reads_events: bool = False
     finish_reason: str = "stop"
 
     @classmethod
@@ -85,19 +82,18 @@ class Completion:
         if not run.is_active and (refusal := await db(_why_no_repeat, run)):
             reader.close()
             raise refusal
-        is_disposable, reads_events = not (thread_id or key), bool(has_tokens or nodes)
-        return cls(caller, text, thread_id, run, reader, is_disposable, nodes, reads_events)
+        is_disposable = not (thread_id or key)
+        return cls(caller, text, thread_id, run, reader, is_disposable, nodes)
 
     async def progress(self) -> AsyncIterator[None]:
         """Yields whenever `text` may have grown. Raises if the run does not succeed."""
         if self.run and self.reader:
-            if self.reads_events:
-                async for frames in self.reader.frames():
-                    for frame in frames:
-                        self.text.read(frame)
-                    # A repeat of a run that has ended need not see what the graph took back.
-                    if self.run.is_active:
-                        yield
+            async for frames in self.reader.frames():
+                for frame in frames:
+                    self.text.read(frame)
+                # A repeat of a run that has ended need not see what the graph took back.
+                if self.run.is_active:
+                    yield
             await self._finish(self.run, self.reader)
         yield
 
@@ -113,8 +109,7 @@ class Completion:
         chosen = list(self.answer_nodes.newest.values()) if self.answer_nodes else None
         reply = await reply_of(self.caller, run, output, chosen=chosen)
         if run.has_paused:
-            questions = output.get(INTERRUPT, []) if isinstance(output, dict) else []
-            self.text.finish(reply, describe_pause(questions, self.thread_id))
+            self.text.finish(reply, describe_pause(self.text.questions, self.thread_id))
         else:
             self.text.finish(reply, None)
             self.finish_reason = finish_reason(reply.message)

@@ -6,10 +6,12 @@ from typing import Any
 
 from agentseek.gateways.openai.answer_nodes import AnswerNodes, messages_written
 from agentseek.gateways.openai.errors import ChatError
+from agentseek.gateways.openai.questions import Question
 from agentseek.gateways.replies.kept import BLANK_LINE, Reply
 from agentseek.gateways.replies.tokens import TokenReader
 from runs.streaming.frames import Frame
 from runs.streaming.messages import Message, NewAttempt
+from runs.streaming.modes import INTERRUPT
 from threads.messages import role_of, text_of
 
 
@@ -17,6 +19,8 @@ class Preview:
     """The messages that models stream, one after another, and at last the reply."""
 
     def __init__(self, answer_nodes: AnswerNodes | None = None) -> None:
+        # From the log, since the state no longer has them if a repeat comes after their answer.
+        self.questions: list[Question] = []
         self._answer_nodes = answer_nodes
         self._tokens = TokenReader()
         self._messages: list[Message] = []
@@ -37,6 +41,7 @@ class Preview:
         read = self._tokens.read(frame)
         if isinstance(read, NewAttempt):
             self._withdraw(read.cut_off)
+            self.questions = []
         elif read and read.text == read.message.text:
             self._add(read.message)
 
@@ -74,8 +79,11 @@ class Preview:
 
     def _read_update(self, frame: Frame) -> None:
         update = json.loads(frame.data)
-        if self._answer_nodes and frame.name == "updates":
-            self._answer_nodes.read(update)
+        if frame.name == "updates":
+            known = {question["id"] for question in self.questions}
+            self.questions += [x for x in update.get(INTERRUPT, ()) if x["id"] not in known]
+            if self._answer_nodes:
+                self._answer_nodes.read(update)
         for node, values in update.items():
             if written := messages_written(values):
                 self._pending -= {x.id for x in self._messages if x.node == node}
