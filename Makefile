@@ -19,7 +19,9 @@ test: .venv/.development
 test-oldest: .venv/oldest/.installed
 	.venv/oldest/bin/pytest --numprocesses 2 --dist loadgroup -k "not cluster" tests/assistants \
 	  tests/threads tests/runs/test_*.py tests/runs/tracing/test_traces.py \
-	  tests/runs/tracing/test_usage.py tests/web/test_system.py tests/checkpoints \
+	  tests/runs/tracing/test_usage.py tests/runs/tracing/test_estimates.py \
+	  tests/runs/tracing/test_unfinished_calls.py tests/runs/tracing/test_wrappers.py \
+	  tests/runs/tracing/test_prices.py tests/web/test_system.py tests/checkpoints \
 	  tests/runs/faults/test_processes.py::test_another_worker_resumes_a_killed_ones_run_at_the_unfinished_node \
 	  tests/runs/faults/test_processes.py::test_a_stopped_embedded_server_leaves_its_run_to_the_next \
 	  --ignore tests/checkpoints/test_importing.py $(ARGS)

@@ -160,8 +160,9 @@ class ThreadPrune(Body):
 
 class UsageOut(BaseModel):
     calls: int
-    unknown_calls: int = Field(description="Model calls that reported no tokens")
-    unpriced_calls: int = Field(description="Model calls that have tokens, but no price")
+    unknown_calls: int = Field(description="Model calls that ended before any output")
+    unpriced_calls: int = Field(description="Model calls of which all or a part has no price")
+    estimated_calls: int = Field(description="Model calls whose tokens are an estimate")
     input_tokens: int
     output_tokens: int
     cached_tokens: int

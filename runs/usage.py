@@ -10,9 +10,12 @@ NANO = 10**9
 @dataclass(frozen=True, slots=True)
 class Usage:
     calls: int = 0
-    # Calls that reported no tokens, and calls that did but whose model has no price.
+    # Calls that ended before any output, and so have no tokens.
     unknown_calls: int = 0
+    # Calls of which all or a part has no price. The cost has the part that does.
     unpriced_calls: int = 0
+    # Calls whose provider did not report all their tokens. The counts below have an estimate.
+    estimated_calls: int = 0
     # As in LangChain, the input includes the cached tokens, and the output the reasoning.
     input_tokens: int = 0
     output_tokens: int = 0
@@ -37,9 +40,9 @@ class Usage:
 
     @property
     def cost_usd(self) -> float | None:
-        """Of the calls that have a price. None if there were calls, and none has."""
+        """Of all that has a price. None if there were calls, and nothing in them has."""
         is_unknown = 0 < self.calls <= self.unknown_calls + self.unpriced_calls
-        return None if is_unknown else self.cost_nano_usd / NANO
+        return None if is_unknown and not self.cost_nano_usd else self.cost_nano_usd / NANO
 
     def as_row(self) -> dict[str, int]:
         return {name: getattr(self, name) for name in COUNTS}

@@ -16,21 +16,39 @@ def dollars(amount: float | None) -> str:
     return f"${whole}.{fraction.rstrip('0'):0<2}"
 
 
+def marked(amount: str, is_estimated: object) -> str:
+    return f"~{amount}" if is_estimated and amount != "unknown" else amount
+
+
+def cost_text(usage: Usage) -> str:
+    return marked(dollars(usage.cost_usd), usage.estimated_calls)
+
+
 def tokens_text(usage: Usage) -> str:
     if 0 < usage.calls == usage.unknown_calls:
         return "unknown"
-    return f"{usage.input_tokens:,} in, {usage.output_tokens:,} out"
+    counts = f"{usage.input_tokens:,} in", f"{usage.output_tokens:,} out"
+    return ", ".join(marked(count, usage.estimated_calls) for count in counts)
+
+
+def estimates_text(usage: Usage) -> str:
+    n = usage.estimated_calls
+    return f"{n:,} call{pluralize(n)} estimated" if n else ""
 
 
 def gaps_text(usage: Usage) -> str:
     """What the cost leaves out."""
-    gaps = (usage.unpriced_calls, "no price"), (usage.unknown_calls, "no reported usage")
+    gaps = (usage.unpriced_calls, "a missing price"), (usage.unknown_calls, "no reported usage")
     return ", ".join(f"{n:,} call{pluralize(n)} with {gap}" for n, gap in gaps if n)
+
+
+def notes_text(usage: Usage) -> str:
+    return ", ".join(filter(None, [estimates_text(usage), gaps_text(usage)]))
 
 
 def usage_facts(usage: Usage) -> dict[str, str]:
     """For the details of a run or a thread."""
     if not usage.calls:
         return {}
-    cost = dollars(usage.cost_usd)
-    return {"Tokens": tokens_text(usage), "Cost": cost, "Not in the cost": gaps_text(usage)}
+    tokens = tokens_text(usage) + (f" ({x})" if (x := estimates_text(usage)) else "")
+    return {"Tokens": tokens, "Cost": cost_text(usage), "Not in the cost": gaps_text(usage)}

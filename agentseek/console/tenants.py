@@ -15,7 +15,7 @@ from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.urls import URLPattern, path
 
 from agentseek.console.base import Page
-from agentseek.console.money import dollars, gaps_text
+from agentseek.console.money import dollars, marked, notes_text
 from agentseek.core.db.bridge import bridge
 from agentseek.core.encoding import column_text
 from agentseek.core.errors import Invalid
@@ -89,12 +89,12 @@ class TenantAdmin(Page):
             refusals[row.tenant][row.reason] = row.count
         rows = []
         for name, tenant in Tenant.objects.named(names).items():
-            limits, month = tenant.limits, usage[name].this_month
+            limits, today, month = tenant.limits, usage[name].today, usage[name].this_month
             cells = [
                 _cell(counts.get((name, RunStatus.RUNNING), 0), limits.concurrent_runs),
                 _cell(counts.get((name, RunStatus.PENDING), 0), limits.queued_runs),
-                _cell(usage[name].today.total_tokens, limits.tokens_per_day),
-                _cell(month.cost_usd, limits.usd_per_month, dollars),
+                _cell(today.total_tokens, limits.tokens_per_day, today.estimated_calls),
+                _cell(month.cost_usd, limits.usd_per_month, month.estimated_calls, dollars),
             ]
             if self.sees(request, Run):
                 for cell, status in zip(cells, ("running", "pending"), strict=False):
@@ -104,7 +104,7 @@ class TenantAdmin(Page):
                     "tenant": tenant,
                     "url": self.list_url(Tenant, name=name),
                     "cells": cells,
-                    "uncounted": gaps_text(month),
+                    "notes": notes_text(month),
                     "refusals": refusals[name].most_common(),
                 }
             )
@@ -145,9 +145,12 @@ def _names(term: str) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _cell(amount: float | None, limit: float | None, show: Any = "{:,}".format) -> dict[str, Any]:
+def _cell(
+    amount: float | None, limit: float | None, estimated_calls: int = 0, show: Any = "{:,}".format
+) -> dict[str, Any]:
     is_reached = limit is not None and (amount or 0) >= limit
-    return {"amount": show(amount), "limit": limit and show(limit), "is_reached": is_reached}
+    shown = marked(show(amount), estimated_calls)
+    return {"amount": shown, "limit": limit and show(limit), "is_reached": is_reached}
 
 
 def _today() -> date:

@@ -11,7 +11,15 @@ from django.http import HttpRequest, HttpResponse
 
 from agentseek.console.base import SinglePage, menu_entry
 from agentseek.console.markup import code, short
-from agentseek.console.money import dollars, gaps_text, tokens_text
+from agentseek.console.money import (
+    cost_text,
+    dollars,
+    estimates_text,
+    gaps_text,
+    marked,
+    notes_text,
+    tokens_text,
+)
 from agentseek.core.db.bridge import bridge
 from agentseek.core.project import project
 from runs.tracing import ledger
@@ -95,18 +103,20 @@ def _row(name: str, usage: Usage, total: Usage) -> dict[str, str]:
         "name": name,
         "calls": f"{usage.calls:,}",
         "tokens": tokens_text(usage),
-        "cost": dollars(usage.cost_usd),
-        "gaps": gaps_text(usage),
+        "cost": cost_text(usage),
+        "notes": notes_text(usage),
         "share": f"{100 * usage.cost_nano_usd / (total.cost_nano_usd or 1):.1f}",
     }
 
 
 def _figures(total: Usage) -> list[tuple[str, str, str]]:
+    counts = total.input_tokens, total.output_tokens
+    read, written = (marked(f"{count:,}", total.estimated_calls) for count in counts)
     return [
-        ("Cost", dollars(total.cost_usd), f"without {x}" if (x := gaps_text(total)) else ""),
-        ("Input tokens", f"{total.input_tokens:,}", f"{total.cached_tokens:,} cached"),
-        ("Output tokens", f"{total.output_tokens:,}", f"{total.reasoning_tokens:,} reasoning"),
-        ("Model calls", f"{total.calls:,}", ""),
+        ("Cost", cost_text(total), gaps_text(total)),
+        ("Input tokens", read, f"{total.cached_tokens:,} cached"),
+        ("Output tokens", written, f"{total.reasoning_tokens:,} reasoning"),
+        ("Model calls", f"{total.calls:,}", estimates_text(total)),
     ]
 
 
@@ -120,7 +130,7 @@ def _chart(days: list[tuple[date, Usage]], by_tokens: bool) -> dict[str, Any]:
         {
             "day": day,
             "height": usage.calls and f"{100 * amount / top:.2f}",
-            "text": f"{dollars(usage.cost_usd)}, {tokens_text(usage)}",
+            "text": f"{cost_text(usage)}, {tokens_text(usage)}",
         }
         for (day, usage), amount in zip(days, amounts, strict=True)
     ]

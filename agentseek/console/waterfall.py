@@ -14,7 +14,7 @@ from django.utils import timezone
 from agentseek.console.base import ConsoleAdmin
 from agentseek.console.lists import number_in
 from agentseek.console.markup import duration
-from agentseek.console.money import dollars
+from agentseek.console.money import dollars, marked
 from agentseek.console.redaction import redacted
 from agentseek.console.timeline import id_of, place, saver
 from runs.models import Run, RunStatus
@@ -52,7 +52,7 @@ class Row:
         if self.kind != "model" or self.status == "running":
             return ""
         if self.span["cost_usd"] is not None:
-            return dollars(self.span["cost_usd"])
+            return marked(dollars(self.span["cost_usd"]), self.span["estimated"])
         return "no usage" if self.span["input_tokens"] is None else "no price"
 
     @property
@@ -65,6 +65,10 @@ class Row:
         span = self.span
         counts = {"input": "in", "cached": "cached", "output": "out", "reasoning": "reasoning"}
         notes = [f"{n:,} {word}" for x, word in counts.items() if (n := span.get(f"{x}_tokens"))]
+        if span.get("estimated"):
+            notes = [*(marked(note, True) for note in notes), "estimated"]
+        if span.get("unpriced") and span["cost_usd"] is not None:
+            notes.append("a part has no price")
         if (seconds := span.get("first_token_seconds")) is not None:
             notes.append(f"first token after {duration(timedelta(seconds=seconds))}")
         return ", ".join(filter(None, [span.get("provider"), *notes]))

@@ -193,6 +193,18 @@ class Price(BaseModel):
     output: Dollars
     cache_read: Dollars | None = None
     cache_write: Dollars | None = None
+    # A call that uses one of the rest is unpriced unless its price is given.
+    cache_write_1h: Dollars | None = None
+    input_audio: Dollars | None = None
+    output_audio: Dollars | None = None
+    output_image: Dollars | None = None
+    # Dollars for one use of a provider's tool.
+    web_search: Dollars | None = None
+    file_search: Dollars | None = None
+    code_execution: Dollars | None = None
+    image_generation: Dollars | None = None
+    # By the name of a service tier or a speed, such as `priority` or `fast`.
+    tiers: dict[str, "Price"] = {}
 
 
 RunCount = Annotated[int, Field(gt=0, le=10**9)]

@@ -32,6 +32,7 @@ class Tracing:
 
     def stop(self, outcome: object) -> None:
         """Before the attempt's last write, so that the trace is committed with it."""
+        self.handler.cut_off()
         self.trace.close()
         if self.trace.exporter:
             _, error = ending_of(outcome if isinstance(outcome, BaseException) else None)

@@ -1,4 +1,4 @@
-"""The callback handler, which turns LangChain's starts and ends into spans. It reads no token."""
+"""The callback handler, which turns LangChain's starts and ends into spans."""
 
 import asyncio
 import logging
@@ -16,10 +16,12 @@ from langchain_core.tracers.context import register_configure_hook
 from langgraph.constants import START
 from langgraph.errors import GraphBubbleUp, GraphInterrupt, ParentCommand
 
+from agentseek.core.compat.chunks import Listener, follow_chunks
 from agentseek.core.encoding import describe_error
 from runs.tracing import prices
+from runs.tracing.meters import Meter
 from runs.tracing.models import label
-from runs.tracing.replies import report_of
+from runs.tracing.replies import Reply, Report
 from runs.tracing.spans import Call, Kind, Span, Status
 from runs.tracing.trace import Trace
 from runs.tracing.wrappers import Wrappers
@@ -78,11 +80,23 @@ class TraceHandler(BaseCallbackHandler):
         self._running: dict[UUID | None, _Runnable] = {}
         self._nodes: dict[str | None, _Runnable] = {}
         self._silent_calls: dict[UUID, Call] = {}
+        self._meters: dict[UUID, Meter] = {}
         self._wrappers = Wrappers()
 
     def span_around(self, run_id: UUID | None, metadata: Metadata) -> Span | None:
         around = self._around(run_id, metadata)
         return around.span if around else None
+
+    def tap(self, run_id: UUID) -> Listener | None:
+        meter = self._meters.get(run_id)
+        return meter.tap() if meter else None
+
+    def cut_off(self) -> None:
+        """Count what the open calls have spent so far. Their ends may come late, or never."""
+        for run_id in list(self._meters):
+            if (runnable := self._running.get(run_id)) and runnable.span:
+                report = self._spent(run_id, None, None)
+                self.trace.end(runnable.span, "cancelled", None, report)
 
     @_harmless
     def on_chain_start(
@@ -111,17 +125,20 @@ class TraceHandler(BaseCallbackHandler):
     def on_chat_model_start(self, serialized: Any, messages: Any, **kwargs: Any) -> None:
         if self.guard:
             self.guard.before_model_call()
-        self._start_call(serialized, **kwargs)
+        self._start_call(serialized, messages, **kwargs)
 
     def on_llm_start(self, serialized: Any, prompts: Any, **kwargs: Any) -> None:
         self.on_chat_model_start(serialized, prompts, **kwargs)
 
-    def on_llm_new_token(self, token: Any, *, run_id: UUID, **kwargs: Any) -> None:
-        if call := self._silent_calls.pop(run_id, None):
-            call.first_token_seconds = round(time.time() - call.start, 6)
+    def on_llm_new_token(
+        self, token: Any, *, run_id: UUID, chunk: Any = None, **kwargs: Any
+    ) -> None:
+        if meter := self._streaming(run_id):
+            meter.add_chunk(token if chunk is None else chunk)
 
     def on_stream_event(self, event: Any, *, run_id: UUID, **kwargs: Any) -> None:
-        self.on_llm_new_token(event, run_id=run_id)
+        if meter := self._streaming(run_id):
+            meter.add_event(event)
 
     def on_tool_start(self, serialized: Any, input_str: Any, **kwargs: Any) -> None:
         self._start_plain("tool", serialized, **kwargs)
@@ -142,15 +159,20 @@ class TraceHandler(BaseCallbackHandler):
         self._end(run_id, None, response)
 
     def on_chain_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
-        # A model's stream that broke off may have reported its tokens all the same.
-        self._end(run_id, error, kwargs.get("response"))
+        self._end(run_id, error)
 
     on_llm_error = on_tool_error = on_retriever_error = on_chain_error
+
+    def _streaming(self, run_id: UUID) -> Meter | None:
+        if call := self._silent_calls.pop(run_id, None):
+            call.first_token_seconds = round(time.time() - call.start, 6)
+        return self._meters.get(run_id)
 
     @_harmless
     def _start_call(
         self,
         serialized: Any,
+        prompts: Any,
         run_id: UUID,
         parent_run_id: UUID | None = None,
         metadata: Metadata = None,
@@ -161,7 +183,8 @@ class TraceHandler(BaseCallbackHandler):
         model = about.get("ls_model_name") or asked.get("model") or asked.get("model_name") or ""
         call = Call(label(str(about.get("ls_provider") or "")), label(str(model)), time.time())
         self._silent_calls[run_id] = call
-        self._wrappers.start(run_id, is_in_batch=(kwargs.get("batch_size") or 1) > 1)
+        self._meters[run_id] = meter = Meter(call.model, prompts[0] if prompts else [], asked)
+        self._wrappers.start(run_id, _name(serialized, {}), meter)
         name = call.model or _name(serialized, kwargs)
         self._start("model", name, run_id, parent_run_id, metadata, call)
 
@@ -203,7 +226,7 @@ class TraceHandler(BaseCallbackHandler):
 
     @_harmless
     def _end(
-        self, run_id: UUID, error: BaseException | None = None, reply: LLMResult | None = None
+        self, run_id: UUID, error: BaseException | None = None, result: LLMResult | None = None
     ) -> None:
         runnable = self._running.pop(run_id, None)
         if runnable is None or runnable.span is None or not runnable.has_own_span:
@@ -211,10 +234,33 @@ class TraceHandler(BaseCallbackHandler):
         self._silent_calls.pop(run_id, None)
         if runnable.span.kind == "node":
             self._nodes.pop(runnable.namespace, None)
-        report = self._wrappers.end(run_id, report_of(reply))
+        report = self._end_call(run_id, error, result) if runnable.span.call else None
         self.trace.end(runnable.span, *ending_of(error), report)
         if self.guard and runnable.span.call:
             self.guard.after_model_call(runnable.span.call.model)
+
+    def _end_call(
+        self, run_id: UUID, error: BaseException | None, result: LLMResult | None
+    ) -> Report | None:
+        reply = Reply.of(result) if result else None
+        report = self._spent(run_id, error, reply)
+        del self._meters[run_id]
+        return self._wrappers.end(run_id, report, reply)
+
+    def _spent(
+        self, run_id: UUID, error: BaseException | None, reply: Reply | None
+    ) -> Report | None:
+        try:
+            meter = self._meters[run_id]
+            if reply:
+                return meter.finished(reply)
+            if self._wrappers.is_wrapper(run_id):
+                # Its chunks are those of the calls inside it, which count their own.
+                return Report()
+            return meter.unfinished(error, was_stopped=ending_of(error)[0] != "error")
+        except Exception:
+            logger.exception("A model call's tokens could not be counted")
+            return None
 
     def _around(self, parent_run_id: UUID | None, metadata: Metadata) -> _Runnable | None:
         """A call that is given callbacks of its own has no parent, but still names its node."""
@@ -225,6 +271,14 @@ class TraceHandler(BaseCallbackHandler):
 # displace the graph's own callbacks, and be displaced by those that a node gives to a call.
 current_handler: ContextVar[TraceHandler | None] = ContextVar("trace_handler", default=None)
 register_configure_hook(current_handler, True, TraceHandler)
+
+
+def _chunk_listener(run_id: UUID) -> Listener | None:
+    handler = current_handler.get()
+    return handler.tap(run_id) if handler else None
+
+
+follow_chunks(_chunk_listener)
 
 
 def _namespace(metadata: Metadata) -> str | None:

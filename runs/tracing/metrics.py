@@ -17,6 +17,7 @@ _BUCKETS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 
 _BOUNDS = (*(str(float(bound)) for bound in _BUCKETS), "+Inf")
 _SUM = "sum"
 _TOKEN_TYPES = ("input", "output", "cached", "reasoning")
+_ESTIMATED_TYPES = ("input", "output")
 _HISTOGRAMS = {
     "queue_wait": "From when a run was due to its first start, of the runs that have ended",
     "run_duration": "From a run's first start to its end",
@@ -26,6 +27,7 @@ _HISTOGRAMS = {
 _COUNTERS = {
     "run_outcomes": ("Runs that have ended", "status", sorted({*RunStatus.values} - {*ACTIVE})),
     "tokens": ("Tokens of model calls", "type", _TOKEN_TYPES),
+    "estimated_tokens": ("Those of the tokens that are an estimate", "type", _ESTIMATED_TYPES),
 }
 
 # For a counter's name, graph and part, what to add to it.
@@ -50,12 +52,15 @@ def increments(
     for call in calls:
         for kind in _TOKEN_TYPES:
             added["tokens", call["graph_id"], kind] += call[f"{kind}_tokens"]
+        for kind in _ESTIMATED_TYPES if call["estimated_calls"] else ():
+            added["estimated_tokens", call["graph_id"], kind] += call[f"{kind}_tokens"]
         _observe(added, "time_to_first_token", call["graph_id"], call["first_token_seconds"])
     for outcome in outcomes:
         added["run_outcomes", outcome["graph_id"], outcome["status"]] += 1
         _observe(added, "queue_wait", outcome["graph_id"], outcome["wait_seconds"])
         _observe(added, "run_duration", outcome["graph_id"], outcome["run_seconds"])
-    return added
+    # A call that ends late takes back its estimate. Prometheus would read a fall as a restart.
+    return defaultdict(float, {key: max(amount, 0) for key, amount in added.items()})
 
 
 def families(graph_ids: Collection[str]) -> Iterator[Metric]:

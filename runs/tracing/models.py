@@ -51,6 +51,7 @@ class Counts(models.Model):
     calls = models.BigIntegerField(default=0)
     unknown_calls = models.BigIntegerField(default=0)
     unpriced_calls = models.BigIntegerField(default=0)
+    estimated_calls = models.BigIntegerField(default=0, db_default=0)
     input_tokens = models.BigIntegerField(default=0)
     output_tokens = models.BigIntegerField(default=0)
     cached_tokens = models.BigIntegerField(default=0)

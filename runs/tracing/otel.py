@@ -70,6 +70,7 @@ class AttemptExporter:
                 "gen_ai.usage.cache_read.input_tokens": report.cached_tokens,
                 "gen_ai.usage.cache_creation.input_tokens": report.cache_write_tokens,
                 "gen_ai.usage.reasoning.output_tokens": report.reasoning_tokens,
+                "agentseek.usage.estimated": report.is_estimated,
             }
             span.exported.set_attributes({k: v for k, v in attributes.items() if v is not None})
         _end(span.exported, span.error)

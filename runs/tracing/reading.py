@@ -31,8 +31,14 @@ def _as_json(span: dict[str, Any], attempt: int, is_live: bool) -> dict[str, Any
         "ended_at": _time(span["end"]),
         "status": "lost" if is_lost else span["status"],
         "error": span["error"],
-        **(span["call"] or {}),
+        **(_call_as_json(span["call"]) if span["call"] else {}),
     }
+
+
+def _call_as_json(call: dict[str, Any]) -> dict[str, Any]:
+    """Earlier releases stored neither mark."""
+    is_unpriced = call["input_tokens"] is not None and call["cost_usd"] is None
+    return {"estimated": False, "unpriced": is_unpriced} | call
 
 
 def _time(microseconds: int | None) -> datetime | None:

@@ -1,9 +1,10 @@
 """Reading what a model's reply says of its tokens."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Self
 
+from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.outputs import LLMResult
 
 # A count above this is a provider's mistake, and sums of it would overflow a column.
@@ -12,58 +13,104 @@ _MOST_TOKENS = 10**10
 
 @dataclass(frozen=True, slots=True)
 class Report:
+    """What a call has spent."""
+
     input_tokens: int = 0
     output_tokens: int = 0
     cached_tokens: int = 0
     reasoning_tokens: int = 0
     cache_write_tokens: int = 0
-    # Those of the writes that are kept for an hour, which costs more.
-    cache_write_1h_tokens: int = 0
+    # Amounts of what costs more than text, such as `web_search`, by the names that `Price` has.
+    extras: Mapping[str, int] = field(default_factory=dict)
+    # Kinds of token that the call had, such as `input_audio`, and whose number is not known.
+    uncounted: tuple[str, ...] = ()
     # The model that answered, which may be a dated release of the one that was asked.
     model: str = ""
-    service_tier: str | None = None
-    reply_id: str | None = None
+    # A service tier or a speed, such as `flex` or `fast`.
+    tier: str | None = None
+    is_estimated: bool = False
 
 
-def report_of(result: LLMResult | None) -> Report | None:
-    """None if the reply does not say."""
-    if result is None:
-        return None
-    # Where a call has several choices, each repeats the usage of the whole call.
-    first = next((choice for choices in result.generations for choice in choices), None)
-    message, output = getattr(first, "message", None), result.llm_output or {}
-    about = output | getattr(message, "response_metadata", {})
-    usage = getattr(message, "usage_metadata", None) or output.get("token_usage")
-    if not isinstance(usage, Mapping):
-        return None
-    if usage.get("total_cost") == 0:
-        # This is how LangChain marks a reply from its own cache, for which no model was called.
-        return Report()
-    read = _count(usage, "input_tokens") or _count(usage, "prompt_tokens")
-    written = _count(usage, "output_tokens") or _count(usage, "completion_tokens")
-    if not (read or written):
-        return None
-    details, tier = usage.get("input_token_details") or {}, about.get("service_tier")
-    for_an_hour = _count(details, "ephemeral_1h_input_tokens")
-    by_lifetime = for_an_hour + _count(details, "ephemeral_5m_input_tokens")
+@dataclass(frozen=True, slots=True)
+class Reply:
+    # One for each choice. Each repeats the usage of the whole call.
+    messages: list[BaseMessage]
+    metadata: Mapping[str, Any]
+    usage: Mapping[str, Any]
+
+    @classmethod
+    def of(cls, result: LLMResult) -> Self:
+        choices = [choice for choices in result.generations for choice in choices]
+        messages = [getattr(x, "message", None) or AIMessage(x.text) for x in choices]
+        metadata, usage = dict(result.llm_output or {}), None
+        if choices:
+            metadata |= (choices[0].generation_info or {}) | messages[0].response_metadata
+            usage = getattr(messages[0], "usage_metadata", None)
+        return cls(messages, metadata, usage or part(metadata, "token_usage"))
+
+    @property
+    def is_from_cache(self) -> bool:
+        """This is how LangChain marks a reply from its own cache, for which no model was called."""
+        return self.usage.get("total_cost") == 0
+
+    @property
+    def text(self) -> str:
+        return self.messages[0].text if self.messages else ""
+
+
+def report_of(reply: Reply, parameters: Mapping[str, Any]) -> Report:
+    """It has no tokens if the reply does not say. `parameters` are those of the request."""
+    usage, metadata = reply.usage, reply.metadata
+    read = part(usage, "input_token_details") or part(usage, "prompt_tokens_details")
+    written = part(usage, "output_token_details") or part(usage, "completion_tokens_details")
+    tier = _tier(metadata, parameters)
+    for_an_hour = count(read, "ephemeral_1h_input_tokens")
+    by_lifetime = for_an_hour + count(read, "ephemeral_5m_input_tokens")
+    extras = {
+        "cache_write_1h": for_an_hour,
+        "input_audio": count(read, "audio", "audio_tokens"),
+        "output_audio": count(written, "audio", "audio_tokens"),
+        "output_image": count(written, "image", "image_tokens"),
+    }
+    # For some of OpenAI's service tiers, LangChain puts the tier before a detail's name.
     return Report(
-        input_tokens=read,
-        output_tokens=written,
-        cached_tokens=_detail(details, "cache_read", tier),
-        reasoning_tokens=_detail(usage.get("output_token_details") or {}, "reasoning", tier),
-        cache_write_tokens=by_lifetime or _detail(details, "cache_creation", tier),
-        cache_write_1h_tokens=for_an_hour,
-        model=str(about.get("model_name") or about.get("model") or ""),
-        service_tier=tier if isinstance(tier, str) else None,
-        reply_id=getattr(message, "id", None),
+        input_tokens=count(usage, "input_tokens", "prompt_tokens"),
+        output_tokens=count(usage, "output_tokens", "completion_tokens"),
+        cached_tokens=count(read, "cache_read", f"{tier}_cache_read", "cached_tokens"),
+        reasoning_tokens=count(written, "reasoning", f"{tier}_reasoning", "reasoning_tokens"),
+        cache_write_tokens=by_lifetime or count(read, "cache_creation", f"{tier}_cache_creation"),
+        extras={name: amount for name, amount in extras.items() if amount},
+        model=str(metadata.get("model_name") or metadata.get("model") or ""),
+        tier=tier,
     )
 
 
-def _detail(details: Mapping[str, Any], name: str, tier: object) -> int:
-    """For some of OpenAI's service tiers, LangChain puts the tier before the name."""
-    return _count(details, name) or _count(details, f"{tier}_{name}")
+def _tier(metadata: Mapping[str, Any], parameters: Mapping[str, Any]) -> str | None:
+    """The reply knows best, but Gemini's does not say, and nor does a stream of Anthropic's."""
+    asked = parameters, part(parameters, "model_kwargs"), part(parameters, "extra_body")
+    named = [part(metadata, "usage").get("speed"), metadata.get("service_tier")]
+    named += [options.get(key) for options in asked for key in ("speed", "service_tier")]
+    # Google's tiers may be members of an enum.
+    return next((getattr(x, "value", x).lower() for x in named if x and isinstance(x, str)), None)
 
 
-def _count(counts: Mapping[str, Any], name: str) -> int:
-    value = counts.get(name)
-    return int(value) if isinstance(value, int | float) and 0 < value <= _MOST_TOKENS else 0
+def blocks_of(message: BaseMessage) -> list[Any]:
+    """In LangChain's standard form, unless a gateway's blocks are too odd to be translated."""
+    try:
+        return list(message.content_blocks)
+    except Exception:
+        return [block for block in message.content if isinstance(block, dict)]
+
+
+def part(whole: Mapping[str, Any], name: str) -> Mapping[str, Any]:
+    value = whole.get(name)
+    return value if isinstance(value, Mapping) else {}
+
+
+def count(counts: Mapping[str, Any], *names: str) -> int:
+    """The first of these that has a believable value, or else 0."""
+    for name in names:
+        value = counts.get(name)
+        if isinstance(value, int | float) and 0 < value <= _MOST_TOKENS:
+            return int(value)
+    return 0

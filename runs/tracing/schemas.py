@@ -60,6 +60,8 @@ class SpanOut(BaseModel):
     cached_tokens: int | None = None
     reasoning_tokens: int | None = None
     cost_usd: float | None = None
+    estimated: bool | None = Field(None, description="Whether its tokens are an estimate")
+    unpriced: bool | None = Field(None, description="Whether its cost leaves all or some of it out")
 
 
 class TraceOut(BaseModel):

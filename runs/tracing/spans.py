@@ -44,12 +44,13 @@ class Call:
             cost = cost_of(report, self.model, self.provider, moment(self.start))
             self._usage = Usage(
                 calls=1,
-                unpriced_calls=int(cost is None),
+                unpriced_calls=int(not cost.is_whole),
+                estimated_calls=int(report.is_estimated),
                 input_tokens=report.input_tokens,
                 output_tokens=report.output_tokens,
                 cached_tokens=report.cached_tokens,
                 reasoning_tokens=report.reasoning_tokens,
-                cost_nano_usd=cost or 0,
+                cost_nano_usd=cost.nano_usd,
             )
         return self._usage
 
@@ -100,4 +101,6 @@ def _call_as_stored(call: Call) -> dict[str, Any]:
         "model": call.model,
         "first_token_seconds": call.first_token_seconds,
         **{name: getattr(usage, name, None) for name in counts},
+        "estimated": bool(usage and usage.estimated_calls),
+        "unpriced": bool(usage and usage.unpriced_calls),
     }

@@ -6,7 +6,7 @@ import time
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol, Self
-from uuid import uuid4
+from uuid import UUID, uuid4
 
 from django.db.models import Sum
 
@@ -96,11 +96,11 @@ class Trace:
                 self._note_change(span)
         if was_open and self.exporter:
             self.exporter.end(span)
-        elif not was_open and span.call and report:
+        elif not was_open and span.call and report and report != span.call.report:
             # A synchronous node cannot be stopped, so its call may end after its attempt has.
             late = Call(span.call.provider, span.call.model, span.start)
             late.end(report)
-            writer().post(SaveCall(self, late, was_counted_as_unknown=True))
+            writer().post(SaveCall(self, late, replaces=span.call))
 
     def close(self) -> None:
         """Before the attempt's last write. A later call is still counted in the ledger."""
@@ -205,23 +205,29 @@ class SaveCall(Operation):
     linger = 1.0
     waits_out_outages = True
 
-    def __init__(self, trace: Trace, call: Call, was_counted_as_unknown: bool = False) -> None:
-        self.trace, self.call, self.was_counted_as_unknown = trace, call, was_counted_as_unknown
-        # With an id, a batch that is applied twice counts the call once.
-        self.id = uuid4()
+    def __init__(self, trace: Trace, call: Call, replaces: Call | None = None) -> None:
+        """`replaces` is the same call as it was counted when its attempt ended."""
+        self.trace, self.call, self.replaces = trace, call, replaces
+        # With ids, a batch that is applied twice counts the call once.
+        self.id, self.reversal_id = uuid4(), replaces and uuid4()
 
     @classmethod
     def apply(cls, alias: str, batch: list[Self]) -> None:
-        rows = [operation.as_row() for operation in batch]
+        rows = [row for operation in batch for row in operation.as_rows()]
         values = [list(row.values()) for row in rows]
         sql.insert(alias, ModelCall._meta.db_table, list(rows[0]), values)
 
-    def as_row(self) -> dict[str, Any]:
-        run, call, usage = self.trace.run, self.call, self.call.usage
-        if self.was_counted_as_unknown:
-            usage += Usage(calls=-1, unknown_calls=-1)
+    def as_rows(self) -> list[dict[str, Any]]:
+        rows = [self._as_row(self.id, self.call, self.call.usage)]
+        if self.replaces and self.reversal_id:
+            reversal = self._as_row(self.reversal_id, self.replaces, Usage() - self.replaces.usage)
+            rows.append(reversal | {"first_token_seconds": None})
+        return rows
+
+    def _as_row(self, row_id: UUID, call: Call, usage: Usage) -> dict[str, Any]:
+        run = self.trace.run
         return {
-            "id": self.id.hex,
+            "id": row_id.hex,
             "day": moment(call.start).date().isoformat(),
             "tenant": run.tenant,
             "user": self.trace.user,

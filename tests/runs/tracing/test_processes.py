@@ -106,6 +106,8 @@ def test_two_workers_export_below_the_request_and_share_their_metrics(deploy, se
     assert len(spans) == 4 * len(ours)
     said = {x.key: x.value.int_value for x in ours["chat gpt-4o-mini"].attributes}
     assert (said["gen_ai.usage.input_tokens"], said["gen_ai.usage.output_tokens"]) == (100, 20)
+    marks = {x.key: x.value.bool_value for x in ours["chat gpt-4o-mini"].attributes}
+    assert marks["agentseek.usage.estimated"] is False
     assert ours["work"].status.message == ours["invoke_agent agent"].status.message == "It broke"
 
     text = deployment.http().get("/metrics").text

@@ -7,8 +7,19 @@ import json
 
 import pytest
 from langchain_core.tools import StructuredTool
+from pydantic import BaseModel
 
-from tests.runs.tracing.support import HELLO, answering, finished_run, graph_of, trace_of, usage
+from tests.runs.tracing.support import (
+    STREAMED_WAYS,
+    WAYS,
+    answering,
+    calls_of,
+    ended,
+    finished_run,
+    graph_of,
+    start,
+    usage,
+)
 
 
 def openai(request, is_streamed):
@@ -60,9 +71,13 @@ def answer(path, body):
     provider = google if "gemini" in path else anthropic if "messages" in path else openai
     if not (request.get("stream") or "streamGenerate" in path):
         return "application/json", json.dumps(provider(request, False)).encode()
+    return as_stream(provider(request, True))
+
+
+def as_stream(parts):
     events = [
         (f"event: {x['type']}\n" if "type" in x else "") + f"data: {json.dumps(x)}\n\n"
-        for x in provider(request, True)
+        for x in parts
     ]
     return "text/event-stream", "".join(events).encode()
 
@@ -101,33 +116,58 @@ def every_way(model):
         ("google_genai", "ChatGoogleGenerativeAI", "gemini-2.5-flash", {}, 30, 120 + 18 + 125),
     ],
 )
+@pytest.mark.parametrize("way", WAYS)
 @pytest.mark.slow
 def test_usage_is_the_providers_own(
-    serve, address, provider, kind, name, options, reasoning, dollars_a_million
+    serve, address, provider, kind, name, options, reasoning, dollars_a_million, way
 ):
     make = getattr(pytest.importorskip(f"langchain_{provider}"), kind)
     model = make(model=name, base_url=address, api_key="unused", **options)
-    client = serve(graphs={"agent": every_way(model)}).client()
+    server = serve(graphs={"agent": every_way(model)})
     expected = {"provider": provider, "model": name, "input_tokens": 1000, "output_tokens": 50}
     expected |= {"cached_tokens": 600, "reasoning_tokens": reasoning}
     expected["cost_usd"] = dollars_a_million / 1e6
 
-    for mode in ("values", "messages-tuple"):
-        run = finished_run(client, "agent", stream_mode=mode)
-        calls = [x for x in trace_of(client, run)["spans"] if x["kind"] == "model"]
+    run = ended(server, start(server, "agent", way))
 
-        assert run["error"] is None
-        assert [{key: call[key] for key in expected} for call in calls] == [expected] * 4
-        assert {x["first_token_seconds"] is None for x in calls} == {mode == "values"}
-    assert usage(client)[0]["input_tokens"] == 8000
+    calls = calls_of(server, run)
+    assert run["error"] is None
+    assert [{key: call[key] for key in expected} for call in calls] == [expected] * 4
+    assert {x["first_token_seconds"] is None for x in calls} == {way == "values"}
+    assert usage(server.client())[0]["input_tokens"] == 4000
 
 
-def test_a_stream_of_openais_without_usage_is_unknown(serve, address):
+@pytest.mark.parametrize("way", STREAMED_WAYS)
+def test_a_stream_from_a_base_url_is_estimated_with_its_tools_and_priced(serve, address, way):
     make = pytest.importorskip("langchain_openai").ChatOpenAI
-    model = make(model="gpt-4o-mini", base_url=address, api_key="unused", stream_usage=False)
-    client = serve(graphs={"agent": every_way(model)}).client()
+    tool = {"name": "look_up", "description": "word " * 800, "parameters": {}}
+    model = make(model="gpt-4o-mini", base_url=address, api_key="unused").bind_tools([tool])
+    server = serve(graphs={"agent": every_way(model)})
 
-    list(client.runs.stream(None, "agent", input=HELLO, stream_mode="messages-tuple"))
+    run = ended(server, start(server, "agent", way))
 
-    [spent] = usage(client)
-    assert (spent["calls"], spent["unknown_calls"], spent["cost_usd"]) == (4, 4, None)
+    [spent] = usage(server.client())
+    assert spent == run["usage"]
+    assert (spent["calls"], spent["estimated_calls"], spent["unknown_calls"]) == (4, 4, 0)
+    assert (spent["input_tokens"], spent["output_tokens"]) == (pytest.approx(4100, abs=50), 8)
+    assert spent["cost_usd"] == pytest.approx((spent["input_tokens"] * 0.15 + 8 * 0.6) / 1e6)
+    assert [call["estimated"] for call in calls_of(server, run)] == [True] * 4
+
+
+def test_a_structured_reply_that_was_cut_short_counts_although_the_call_fails(serve):
+    class Verdict(BaseModel):
+        reason: str
+
+    def cut_short(path, body):
+        reply = openai({}, is_streamed=False)
+        reply["choices"][0]["finish_reason"] = "length"
+        return "application/json", json.dumps(reply).encode()
+
+    make = pytest.importorskip("langchain_openai").ChatOpenAI
+    with answering(cut_short) as url:
+        model = make(model="gpt-4o-mini", base_url=url, api_key="unused")
+        server = serve(graphs={"agent": every_way(model.with_structured_output(Verdict))})
+        run = finished_run(server.client(), "agent")
+
+    assert run["status"] == "error"
+    assert (run["usage"]["input_tokens"], run["usage"]["cost_usd"]) == (1000, 0.000135)

@@ -2,18 +2,18 @@ import asyncio
 import threading
 from datetime import UTC, datetime, timedelta
 
+import orjson
 import pytest
 from langchain_core.caches import InMemoryCache
-from langchain_core.messages import AIMessageChunk, HumanMessage
-from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 
 from agentseek import erase_user
 from agentseek.core.config import parse_config
+from agentseek.core.db.packing import pack, unpack
 from agentseek.core.db.writer import Writer
 from agentseek.core.errors import ConfigError
 from runs.models import Run
 from runs.tracing import ledger
-from runs.tracing.models import ModelCall
+from runs.tracing.models import ModelCall, TracePage
 from runs.tracing.trace import SaveCall, SaveTrace
 from tests.runs.tracing.support import (
     HELLO,
@@ -78,77 +78,37 @@ def test_a_call_without_usage_or_a_price_is_never_taken_for_free(serve):
 
     trace = trace_of(client, finished_run(client, "mixed"))
 
-    names = "model", "unknown_calls", "unpriced_calls", "input_tokens", "cost_usd"
+    names = "model", "estimated_calls", "unpriced_calls", "input_tokens", "cost_usd"
     assert [tuple(x[name] for name in names) for x in usage(client, group_by=["model"])] == [
         ("gpt-4o", 0, 0, 1000, 0.0016),
         ("gpt-4o-mini", 0, 0, 100, 0.000027),
         ("home-made", 0, 1, 100, None),
-        ("silent", 1, 0, 0, None),
+        ("silent", 1, 1, 5, None),
         ("tuned", 0, 0, 1000, 0.0038),
     ]
     silent, unpriced = trace["spans"][1:3]
-    assert (silent["input_tokens"], unpriced["input_tokens"]) == (None, 100)
+    assert [(x["estimated"], x["unpriced"]) for x in (silent, unpriced)] == [
+        (True, True),
+        (False, True),
+    ]
     assert silent["cost_usd"] is unpriced["cost_usd"] is None
 
 
-class Gateway(Model):
-    """It gives every reply the same id, and is slower over a longer prompt."""
+def test_a_trace_and_a_total_that_an_earlier_release_stored_still_open(serve):
+    client = serve(graphs={"agent": graph_of(ask)}).client()
+    run = finished_run(client, "agent")
+    page, stored = TracePage.objects.get(), Run.objects.get().usage
+    spans = orjson.loads(unpack(bytes(page.data)))
+    del stored["estimated_calls"], spans[1][-1]["estimated"], spans[1][-1]["unpriced"]
+    spans[1][-1]["cost_usd"] = None
+    page.data = pack(orjson.dumps(spans))
+    page.save()
+    Run.objects.update(usage=stored)
 
-    def _generate(self, messages, **kwargs):
-        result = super()._generate(messages)
-        result.generations[0].message.id = "always the same"
-        return result
+    trace = trace_of(client, run)
 
-    async def _agenerate(self, messages, **kwargs):
-        await asyncio.sleep(len(messages[0].content) / 100)
-        return self._generate(messages)
-
-    def _stream(self, messages, **kwargs):
-        yield ChatGenerationChunk(message=AIMessageChunk("a reply", usage_metadata=self.usage))
-
-
-class Router(Model):
-    """It asks one model which to use, and passes on the reply of that one."""
-
-    model: str = "router"
-
-    def _generate(self, messages, **kwargs):
-        Model().invoke("Which model?")
-        return ChatResult(generations=[ChatGeneration(message=Gateway().invoke(messages))])
-
-    async def _agenerate(self, messages, **kwargs):
-        await Model().ainvoke("Which model?")
-        return ChatResult(generations=[ChatGeneration(message=await Gateway().ainvoke(messages))])
-
-    def _stream(self, messages, **kwargs):
-        Model().invoke("Which model?")
-        yield from (ChatGenerationChunk(message=chunk) for chunk in Gateway().stream(messages))
-
-
-def test_a_reply_that_one_model_passes_on_from_another_is_counted_once(serve):
-    def routed(state):
-        Router().invoke("hi")
-        list(Router().stream("hi"))
-
-    async def routed_async(state):
-        await Router().ainvoke("hi")
-
-    async def side_by_side(state):
-        await asyncio.gather(Gateway().ainvoke("hello"), Gateway().ainvoke("hi"))
-        await Gateway().agenerate([[HumanMessage("hello")], [HumanMessage("hi")]])
-
-    graphs = {"routed": graph_of(routed, routed_async), "plain": graph_of(side_by_side)}
-    client = serve(graphs=graphs).client()
-
-    for name in graphs:
-        finished_run(client, name)
-
-    names = "graph_id", "model", "calls", "input_tokens", "unknown_calls"
-    assert [[x[name] for name in names] for x in usage(client, group_by=names[:2])] == [
-        ["plain", "gpt-4o-mini", 4, 400, 0],
-        ["routed", "gpt-4o-mini", 6, 600, 0],
-        ["routed", "router", 3, 0, 0],
-    ]
+    assert trace["usage"] == run["usage"]
+    assert (trace["spans"][1]["estimated"], trace["spans"][1]["unpriced"]) == (False, True)
 
 
 @pytest.mark.parametrize("price", [{"input": 1}, {"input": -1, "output": 1}, "free"])
@@ -208,7 +168,7 @@ def test_erasing_a_user_keeps_the_totals_even_of_a_call_that_ends_afterwards(ser
     erase_user("ann")
     eventually(lambda: ModelCall.objects.filter(unknown_calls=1).exists())
     may_end.set()
-    eventually(lambda: ModelCall.objects.count() == 3)
+    eventually(lambda: ModelCall.objects.filter(unknown_calls=-1).exists())
 
     assert usage(ann, group_by=["user"]) == []
     spent = ledger.usage_of_tenants(["ann", ledger.ERASED])
