@@ -5,22 +5,14 @@ import threading
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-import pytest
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph_sdk import Auth
 
-from agentseek.core.compat.thread_protocol import THREAD_PROTOCOL
-from tests.gateways.thread_protocol.support import Conversation
-
 HELLO = {"messages": [{"role": "user", "content": "a private prompt"}]}
 auth = Auth()
-_needs_protocol = pytest.mark.skipif(not THREAD_PROTOCOL.is_installed, reason="not in this release")
-# The ways to start a run. In the last two a model streams: as chunks, or as content-block events.
-WAYS = ["values", "messages-tuple", pytest.param("protocol", marks=_needs_protocol)]
-STREAMED_WAYS = WAYS[1:]
 
 
 @auth.authenticate
@@ -95,27 +87,6 @@ def finished_run(client, graph_id, **more):
     run = client.runs.create(thread_id, graph_id, input=HELLO, **more)
     client.runs.join(thread_id, run["run_id"])
     return client.runs.get(thread_id, run["run_id"])
-
-
-def start(server, graph_id, way):
-    """The ids of a new thread and of its run."""
-    client = server.client()
-    thread_id = client.threads.create()["thread_id"]
-    if way != "protocol":
-        run = client.runs.create(thread_id, graph_id, input=HELLO, stream_mode=way)
-        return thread_id, run["run_id"]
-    conversation = Conversation(server, thread_id=thread_id)
-    return thread_id, conversation.start(graph_id, HELLO)
-
-
-def ended(server, ids):
-    client = server.client()
-    client.runs.join(*ids)
-    return client.runs.get(*ids)
-
-
-def calls_of(server, run):
-    return [x for x in trace_of(server.client(), run)["spans"] if x["kind"] == "model"]
 
 
 def tokens(read, written, **details):

@@ -7,17 +7,9 @@ from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
 
 from agentseek.core.compat.parts import optional
-from tests.runs.tracing.support import (
-    WAYS,
-    Model,
-    answering,
-    calls_of,
-    ended,
-    graph_of,
-    start,
-    tokens,
-)
+from tests.runs.tracing.support import Model, answering, graph_of, tokens
 from tests.runs.tracing.test_providers import as_stream
+from tests.runs.tracing.ways import WAYS, calls_of, ended, start
 
 HAS_NEWER_PRICES = optional("genai_prices.types:PriceContext") is not None
 SEARCH = {"type": "server_tool_call", "name": "web_search", "id": "1", "args": {}}

@@ -14,6 +14,8 @@ from tests.support.services import eventually
 TRACE_ID, CALLER_ID = "ab" * 16, "cd" * 8
 GRAPHS = """
 import asyncio
+from langchain_core.messages import AIMessageChunk
+from langchain_core.outputs import ChatGenerationChunk
 from langchain_core.tools import tool
 from opentelemetry import trace
 from models import Model, ask, graph_of
@@ -36,12 +38,25 @@ async def hang_once(state, config):
     if config["metadata"]["run_attempt"] == 1:
         await asyncio.Event().wait()
 
-agent, hangs = graph_of(ask, work), graph_of(ask, hang_once)
+class Stalling(Model):
+    async def _astream(self, messages, **kwargs):
+        yield ChatGenerationChunk(message=AIMessageChunk("word " * 80))
+        print("It has streamed", flush=True)
+        await asyncio.Event().wait()
+
+async def stall_once(state, config):
+    if config["metadata"]["run_attempt"] == 1:
+        await Stalling().ainvoke("word " * 800, stream=True)
+
+agent, hangs, stalls = graph_of(ask, work), graph_of(ask, hang_once), graph_of(stall_once)
 """
 OWN_PROVIDER = """
 from opentelemetry.sdk.trace import TracerProvider, export
 provider = TracerProvider()
-printer = export.ConsoleSpanExporter(formatter=lambda span: f"own provider: {span.name}\\n")
+def line(span):
+    estimated = span.attributes.get("agentseek.usage.estimated")
+    return f"own provider: {span.name}, estimated: {estimated}\\n"
+printer = export.ConsoleSpanExporter(formatter=line)
 provider.add_span_processor(export.SimpleSpanProcessor(printer))
 trace.set_tracer_provider(provider)
 """
@@ -49,7 +64,7 @@ trace.set_tracer_provider(provider)
 
 def project(more=""):
     files = {"graphs.py": GRAPHS + more, "models.py": Path(support.__file__).read_text()}
-    graphs = {name: f"./graphs.py:{name}" for name in ("agent", "hangs")}
+    graphs = {name: f"./graphs.py:{name}" for name in ("agent", "hangs", "stalls")}
     return {"config": {"dependencies": ["."], "graphs": graphs}, "files": files}
 
 
@@ -72,6 +87,26 @@ def test_a_killed_attempt_keeps_its_spans_and_its_usage(deploy):
         (2, "hang_once", "success"),
     ]
     assert trace["usage"]["calls"] == support.usage(client)[0]["calls"] == 3
+
+
+def test_a_call_that_a_handover_cuts_off_is_counted_and_exported_as_an_estimate(deploy):
+    deployment = deploy(**project(OWN_PROVIDER), BG_JOB_SHUTDOWN_GRACE_PERIOD_SECS=0).start()
+    client, first = deployment.client(), deployment.server
+    run = client.runs.create(client.threads.create()["thread_id"], "stalls", input=HELLO)
+    first.wait_for("It has streamed")
+
+    assert first.stop() == 0
+    first.wait_for("own provider: chat gpt-4o-mini, estimated: True")
+    client = deployment.start().client()
+    client.runs.join(run["thread_id"], run["run_id"])
+
+    spent = trace_of(client, run)["usage"]
+    assert support.usage(client) == [spent]
+    assert (spent["estimated_calls"], spent["input_tokens"], spent["output_tokens"]) == (
+        1,
+        1004,
+        101,
+    )
 
 
 def test_two_workers_export_below_the_request_and_share_their_metrics(deploy, services_for):
@@ -106,8 +141,6 @@ def test_two_workers_export_below_the_request_and_share_their_metrics(deploy, se
     assert len(spans) == 4 * len(ours)
     said = {x.key: x.value.int_value for x in ours["chat gpt-4o-mini"].attributes}
     assert (said["gen_ai.usage.input_tokens"], said["gen_ai.usage.output_tokens"]) == (100, 20)
-    marks = {x.key: x.value.bool_value for x in ours["chat gpt-4o-mini"].attributes}
-    assert marks["agentseek.usage.estimated"] is False
     assert ours["work"].status.message == ours["invoke_agent agent"].status.message == "It broke"
 
     text = deployment.http().get("/metrics").text
@@ -147,7 +180,7 @@ def test_a_projects_own_provider_gets_the_spans(deploy):
 
     finished_run(deployment.client(), "agent")
 
-    deployment.server.wait_for("own provider: chat gpt-4o-mini")
+    deployment.server.wait_for("own provider: chat gpt-4o-mini, estimated: False")
 
 
 def test_without_the_extra_an_endpoint_is_only_warned_of(serve, monkeypatch):

@@ -9,17 +9,8 @@ import pytest
 from langchain_core.tools import StructuredTool
 from pydantic import BaseModel
 
-from tests.runs.tracing.support import (
-    STREAMED_WAYS,
-    WAYS,
-    answering,
-    calls_of,
-    ended,
-    finished_run,
-    graph_of,
-    start,
-    usage,
-)
+from tests.runs.tracing.support import answering, finished_run, graph_of, usage
+from tests.runs.tracing.ways import STREAMED_WAYS, WAYS, calls_of, ended, start
 
 
 def openai(request, is_streamed):

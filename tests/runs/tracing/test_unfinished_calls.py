@@ -8,17 +8,8 @@ from langchain_core.messages import AIMessageChunk
 from langchain_core.outputs import ChatGenerationChunk
 from pydantic import Field
 
-from tests.runs.tracing.support import (
-    STREAMED_WAYS,
-    WAYS,
-    Model,
-    calls_of,
-    ended,
-    graph_of,
-    start,
-    tokens,
-    usage,
-)
+from tests.runs.tracing.support import Model, graph_of, tokens, usage
+from tests.runs.tracing.ways import STREAMED_WAYS, WAYS, calls_of, ended, start
 from tests.support.services import eventually
 
 # About 1,000 and 100 tokens.

@@ -9,7 +9,8 @@ from langchain_core.messages import AIMessage, AIMessageChunk, HumanMessage
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 from langchain_core.runnables import ConfigurableField
 
-from tests.runs.tracing.support import STREAMED_WAYS, WAYS, Model, ended, graph_of, start, tokens
+from tests.runs.tracing.support import Model, graph_of, tokens
+from tests.runs.tracing.ways import STREAMED_WAYS, WAYS, ended, start
 
 
 class Inner(Model):
