@@ -18,6 +18,7 @@ from langgraph.errors import GraphBubbleUp, GraphInterrupt, ParentCommand
 
 from agentseek.core.compat.chunks import Listener, follow_chunks
 from agentseek.core.encoding import describe_error
+from agentseek.core.halting import Halted
 from runs.tracing import prices
 from runs.tracing.meters import Meter
 from runs.tracing.models import label
@@ -295,7 +296,7 @@ def ending_of(error: BaseException | None) -> tuple[Status, dict[str, str] | Non
         return "success", None
     if isinstance(error, GraphInterrupt):
         return "interrupted", None
-    if isinstance(error, asyncio.CancelledError | GeneratorExit | GraphBubbleUp):
+    if isinstance(error, asyncio.CancelledError | GeneratorExit | GraphBubbleUp | Halted):
         return "cancelled", None
     return "error", {key: _short(text) for key, text in describe_error(error).items()}
 

@@ -241,12 +241,13 @@ class Executor:
         self._is_draining = True
         if self._filling:
             await asyncio.wait([self._filling], timeout=5)
+        if self._tasks:
+            logger.info("Handing over %d runs at their next step", len(self._tasks))
         # A node that has called a subagent would start again, so it first gets time to finish.
         for reach in (Reach.NODES, Reach.CALLED_NODES):
             for attempt in self._attempts.values():
                 attempt.halt.request(reach)
             if self._tasks:
-                logger.info("Handing over %d runs at their next step", len(self._tasks))
                 await asyncio.wait(self._tasks, timeout=seconds / 2)
         self.stop_graphs()
         if self._tasks:

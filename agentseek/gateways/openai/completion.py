@@ -125,7 +125,7 @@ class Completion:
             "total_tokens": spent.total_tokens,
             "prompt_tokens_details": {"cached_tokens": spent.cached_tokens},
             "completion_tokens_details": {"reasoning_tokens": spent.reasoning_tokens},
-        }
+        } | ({"estimated_calls": spent.estimated_calls} if spent.estimated_calls else {})
 
     async def close(self, has_left: bool) -> None:
         if self.reader is None:

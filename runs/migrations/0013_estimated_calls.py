@@ -19,7 +19,7 @@ def add_estimated_calls(model_name: str) -> migrations.SeparateDatabaseAndState:
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("agentseek_runs", "0011_state_copies"),
+        ("agentseek_runs", "0012_finished_tasks_and_copied_records"),
     ]
 
     operations = [add_estimated_calls(x) for x in ("modelcall", "dailyusage", "monthlyusage")]
