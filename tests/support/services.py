@@ -34,10 +34,10 @@ def free_port():
 
 
 def eventually(read, expected=True, patience=30):
-    deadline = time.monotonic() + patience
+    deadline, pause = time.monotonic() + patience, 0.003
     while (seen := read()) != expected:
         assert time.monotonic() < deadline, f"waited for {expected!r}, last saw {seen!r}"
-        time.sleep(0.05)
+        time.sleep(pause := min(2 * pause, 0.05))
 
 
 def postgres_bin():

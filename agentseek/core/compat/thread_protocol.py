@@ -6,6 +6,7 @@ from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 
+from agentseek.core.compat.block_events import make_events_from_chunks
 from agentseek.core.compat.parts import Feature, optional, required
 
 THREAD_PROTOCOL = Feature(
@@ -31,6 +32,7 @@ def stream_parts(
     graph: Any, given: Any, config: RunnableConfig, arguments: dict[str, Any]
 ) -> AsyncGenerator[dict[str, Any]]:
     """`astream` with typed parts, in which a model's reply comes as content-block events."""
+    make_events_from_chunks()
     configurable = config["configurable"] | {_BLOCK_EVENTS: True}
     # These would turn the values into the schema's class: not what the thread's state shows,
     # and an error while a required field is still unset.
