@@ -39,6 +39,7 @@ class Migration(migrations.Migration):
                 ("root_task", models.CharField(max_length=32)),
                 ("namespace", models.TextField()),
                 ("calls", models.JSONField()),
+                ("is_in_a_retry", models.BooleanField(default=False)),
                 (
                     "thread",
                     models.ForeignKey(

@@ -117,7 +117,7 @@ class Calls:
             for call_id, counts in task.calls.items():
                 if is_skipped:
                     (ids.held if counts else ids.given_up).add(call_id)
-                elif is_skipped is None and counts:
+                elif is_skipped is None and counts and not task.is_in_a_retry:
                     ids.in_doubt.add(call_id)
         return ids
 
@@ -161,9 +161,12 @@ class Calls:
         calls: dict[str, bool] = {}
         for claim in (x for x in self._claims[first:] if _task_of(x.scope) is task):
             calls[claim.call_id] = calls.get(claim.call_id) or claim.counts_for(task)
-        thread_id = self._lease.run.thread_id
         row = FinishedTask(
-            thread_id=thread_id, root_task=self._prefix, namespace=task.namespace, calls=calls
+            thread_id=self._lease.run.thread_id,
+            root_task=self._prefix,
+            namespace=task.namespace,
+            calls=calls,
+            is_in_a_retry=_is_in_a_retry(task),
         )
         # The task's writes are queued after it, so they are never committed without it.
         writer().post(SaveFinishedTask(row).behind(self._lease))
@@ -190,6 +193,13 @@ class SaveFinishedTask(Operation):
 
 def _task_of(scope: Scope) -> Scope:
     return next(around for around in scope.outwards() if around.namespace)
+
+
+def _is_in_a_retry(task: Scope) -> bool:
+    """Whether a subgraph around it has been called before, from the same place."""
+    graphs, around = list(task.root.graphs.values()), set(task.outwards())
+    places = [(graph.path[:-1], graph.lasting_path) for graph in graphs]
+    return any(places[n] in places[:n] for n, graph in enumerate(graphs) if graph in around)
 
 
 def _read(run: Run, prefix: str) -> tuple[dict[str, set[str]], list[FinishedTask]]:

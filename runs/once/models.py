@@ -31,6 +31,8 @@ class FinishedTask(models.Model):
     namespace = models.TextField()
     # For each call's id, whether it counts. One that was made by a try that failed does not.
     calls = models.JSONField()
+    # It is in a subgraph's later try. A replay resumes the first try, and so does its work again.
+    is_in_a_retry = models.BooleanField(default=False)
 
     def __str__(self) -> str:
         return f"The calls of {self.namespace}"
