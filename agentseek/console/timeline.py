@@ -144,7 +144,8 @@ class Step:
             return []
         written: defaultdict[str, dict[str, Any]] = defaultdict(dict)
         for task_id, channel, value in self.parent.pending_writes or ():
-            if channel not in _HAPPENINGS:
+            is_the_servers = channel.startswith("__") and task_id not in self.task_paths
+            if channel not in _HAPPENINGS and not is_the_servers:
                 written[task_id] |= {} if channel.startswith(_TO_NODE) else {channel: value}
         return [(self._node(self.parent, task_id), wrote) for task_id, wrote in written.items()]
 

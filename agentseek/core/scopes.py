@@ -75,6 +75,11 @@ class Scope:
     def is_open(self) -> bool:
         return self in self.root.open_scopes
 
+    @property
+    def task(self) -> "Scope":
+        """The nearest task around it, or else itself."""
+        return next((around for around in self.outwards() if around.namespace), self)
+
     def outwards(self) -> Iterator["Scope"]:
         """Itself, and then each scope around it."""
         scope: Scope | None = self

@@ -152,14 +152,14 @@ class Calls:
         self._ids_of_scopes[scope] = call_id
         self._claims.append(_Claim(call_id, scope, next(moments)))
         self._claimed.add(call_id)
-        task = _task_of(scope)
+        task = scope.task
         if task.parent and not task.on_success:
             task.on_success = partial(self._save_finished, task, len(self._claims) - 1)
         return call_id
 
     def _save_finished(self, task: Scope, first: int) -> None:
         calls: dict[str, bool] = {}
-        for claim in (x for x in self._claims[first:] if _task_of(x.scope) is task):
+        for claim in (x for x in self._claims[first:] if x.scope.task is task):
             calls[claim.call_id] = calls.get(claim.call_id) or claim.counts_for(task)
         row = FinishedTask(
             thread_id=self._lease.run.thread_id,
@@ -189,10 +189,6 @@ class SaveFinishedTask(Operation):
             # From a try that was rolled back.
             operation.row.pk = None
         FinishedTask.objects.bulk_create([operation.row for operation in batch])
-
-
-def _task_of(scope: Scope) -> Scope:
-    return next(around for around in scope.outwards() if around.namespace)
 
 
 def _is_in_a_retry(task: Scope) -> bool:

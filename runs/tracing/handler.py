@@ -22,7 +22,7 @@ from agentseek.core.halting import Halted
 from runs.tracing import prices
 from runs.tracing.meters import Meter
 from runs.tracing.models import label
-from runs.tracing.replies import Reply, Report
+from runs.tracing.replies import Reply, Report, decision_as_result
 from runs.tracing.spans import Call, Kind, Span, Status
 from runs.tracing.trace import Trace
 from runs.tracing.wrappers import Wrappers
@@ -99,11 +99,17 @@ class TraceHandler(BaseCallbackHandler):
                 report = self._spent(run_id, None, None)
                 self.trace.end(runnable.span, "cancelled", None, report)
 
+    def on_chain_start(self, serialized: Any, inputs: Any, **kwargs: Any) -> None:
+        # LangChain's decision models are reported as chains.
+        if kwargs.get("run_type") == "llm":
+            self.on_chat_model_start(serialized, [str(inputs)], **kwargs)
+        else:
+            self._start_chain(serialized, **kwargs)
+
     @_harmless
-    def on_chain_start(
+    def _start_chain(
         self,
         serialized: Any,
-        inputs: Any,
         *,
         run_id: UUID,
         parent_run_id: UUID | None = None,
@@ -147,8 +153,9 @@ class TraceHandler(BaseCallbackHandler):
     def on_retriever_start(self, serialized: Any, query: Any, **kwargs: Any) -> None:
         self._start_plain("retriever", serialized, **kwargs)
 
+    @_harmless
     def on_chain_end(self, outputs: Any, *, run_id: UUID, **kwargs: Any) -> None:
-        self._end(run_id)
+        self._end(run_id, None, decision_as_result(outputs) if run_id in self._meters else None)
 
     def on_tool_end(self, output: Any, *, run_id: UUID, **kwargs: Any) -> None:
         self._end(run_id)

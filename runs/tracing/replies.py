@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from langchain_core.messages import AIMessage, BaseMessage
-from langchain_core.outputs import LLMResult
+from langchain_core.outputs import ChatGeneration, LLMResult
 
 # A count above this is a provider's mistake, and sums of it would overflow a column.
 _MOST_TOKENS = 10**10
@@ -56,6 +56,14 @@ class Reply:
     @property
     def text(self) -> str:
         return self.messages[0].text if self.messages else ""
+
+
+def decision_as_result(decision: Any) -> LLMResult:
+    """What a decision model has returned, as a chat model would report it."""
+    usage, model = getattr(decision, "usage", None), getattr(decision, "model", "")
+    text = str(getattr(decision, "answers", decision))
+    message = AIMessage(text, usage_metadata=usage, response_metadata={"model_name": model})
+    return LLMResult(generations=[[ChatGeneration(message=message)]])
 
 
 def report_of(reply: Reply, parameters: Mapping[str, Any]) -> Report:

@@ -14,6 +14,7 @@ from langgraph.types import StateSnapshot
 from agentseek.core.access import Caller, run_caller
 from agentseek.core.compat.pregel import GraphDrained, control_arguments, nodes_that_raised
 from agentseek.core.compat.tasks import Tasks
+from agentseek.core.compat.untracked import keep_counts
 from agentseek.core.db.bridge import waits_out_outages
 from agentseek.core.db.failures import is_transient
 from agentseek.core.db.sealed_fields import own_customer
@@ -70,12 +71,12 @@ class Attempt:
         self.caller = replace(Caller.restore(run.secrets or {}), customer=own_customer(run))
         self.config = graph_config(run, self.caller, open_thread_metadata(run, thread_metadata))
         self.halt = Halt()
-        self._tasks = Tasks(self.halt)
         loop = asyncio.get_running_loop()
         self._stop: asyncio.Future[None] = loop.create_future()
         self.lease = Lease(run, lambda: loop.call_soon_threadsafe(self.stop))
         private = {*credentials(run), *self.caller.headers}
         self._saver = RunSaver(self.lease, private, claimed)
+        self._tasks = Tasks(self.halt, self._saver.post_writes)
         self._recorder = Recorder(self.lease)
         self._guard = AnswerGuard(run)
         self._tracing = Tracing(run, self.lease, self.caller)
@@ -160,6 +161,7 @@ class Attempt:
                     **control_arguments(self.halt.control),
                 }
                 self._tasks.follow()
+                keep_counts(str(run.pk), run.attempt)
                 CallNames(self.lease, lambda: not self._saver.progress.has_finished_a_node).begin()
                 stream = stream_protocol if spec.protocol else stream_modes
                 with traced(run):
@@ -220,12 +222,10 @@ class Attempt:
         return self._recorder.ending(await self._ending(status, outcome))
 
     async def _save_unfinished_tasks(self) -> None:
-        of_run = {"run_id": str(self.run.pk)}
-        for place, task_id, writes in self._tasks.unsaved():
-            # A subgraph may have a thread of its own, and a tool's result may not be storable.
+        for writes in self._tasks.unsaved():
+            # A tool's result may not be storable.
             with suppress(TypeError, ValueError, TooLargeToStore):
-                if place["thread_id"] == str(self.run.thread_id):
-                    await self._saver.aput_writes({"configurable": place | of_run}, writes, task_id)
+                self._saver.post_writes(writes)
         await self._saver.flush()
 
     async def _ending(self, status: str, error: BaseException | None = None) -> Ending:

@@ -14,6 +14,7 @@ from langgraph.checkpoint.base import (
 
 from agentseek.core.compat.checkpoint import SENDS, without_unfinished_output
 from agentseek.core.compat.pregel import allow_subgraphs_without_checkpoints
+from agentseek.core.compat.tasks import Writes
 from agentseek.core.db.sealed_fields import customer_of_row, own_customer
 from agentseek.core.db.writer import Operation, writer
 from agentseek.core.encryption.project import project_keyring
@@ -59,6 +60,7 @@ class RunSaver(FencedSaver):
         super().__init__(lease, private)
         self.progress, self._claimed = Progress(), claimed
         self.thread_id, self._customer = str(lease.run.thread_id), own_customer(lease.run)
+        self._run_id = str(lease.run.pk)
         self.saves_input_first = lease.run.spec.durability == "sync"
         # A list, since copies of the saver must share it.
         self._peeked: list[tuple[Place, CheckpointTuple | None]] = []
@@ -67,6 +69,15 @@ class RunSaver(FencedSaver):
         """`aget_tuple`, whose result the next such read gets too. Do not change it."""
         self._peeked[:] = [(Place.of(config), await self.aget_tuple(config))]
         return self._peeked[0][1]
+
+    def post_writes(self, writes: Writes) -> None:
+        """The server's own, from any operating-system thread."""
+        place, task_id, values = writes
+        # A subgraph may have a thread of its own, in a saver of its own.
+        if place["thread_id"] == self.thread_id:
+            self.written.add(place["checkpoint_ns"])
+            config: RunnableConfig = {"configurable": place | {"run_id": self._run_id}}
+            writer().post(self._fenced(self._writes_operation(config, values, task_id)))
 
     def forget_head(self) -> None:
         """After the thread's newest checkpoint has been deleted."""

@@ -29,6 +29,8 @@ _WAITS = {"wait_for", "shield", "run", "run_until_complete"}
 class Branch:
     scope: Scope
     path: tuple[str, ...] = ()
+    # The branch that started it, which may be of a scope around its own.
+    origin: "Branch | None" = None
     _counters: dict[str, Iterator[int]] = field(default_factory=dict)
 
     def next(self, kind: str) -> tuple[str, ...]:
@@ -44,6 +46,16 @@ def current_branch(scope: Scope) -> Branch:
         return branch
     scope.trunk = scope.trunk or Branch(scope)
     return scope.trunk
+
+
+def branches_in_task() -> tuple[str, ...]:
+    """The coroutines and threads that lead from the current task to here, through its tools too."""
+    scope, branch = current_scope.get(), _branch.get()
+    names: tuple[str, ...] = ()
+    task = scope and scope.task
+    while branch and branch.scope.task is task:
+        names, branch = (branch.path[-1], *names), branch.origin
+    return names
 
 
 def follow_branches() -> None:
@@ -80,7 +92,7 @@ def _is_branching(frame: FrameType | None) -> bool:
 def _branched(scope: Scope, work: Any) -> Context:
     context = copy_context()
     path = current_branch(scope).next(getattr(work, "__qualname__", ""))
-    context.run(_branch.set, Branch(scope, path))
+    context.run(_branch.set, Branch(scope, path, _branch.get()))
     return context
 
 

@@ -19,12 +19,14 @@ from agentseek.core.compat.branches import current_branch, follow_branches
 from agentseek.core.compat.interrupts import SCRATCHPAD, Guard, current_guard, guarded
 from agentseek.core.compat.parts import required
 from agentseek.core.compat.pregel import GraphDrained
+from agentseek.core.compat.subgraph_numbers import SubgraphNumbers
 from agentseek.core.compat.tool_calls import (
     ToolCalls,
     follow_tool_calls,
     is_tool_node,
     task_tool_calls,
 )
+from agentseek.core.compat.untracked import restore_counts
 from agentseek.core.compat.withdrawals import follow_broken_replies, withdraw_into, withdraw_try
 from agentseek.core.db.writer import FenceLost
 from agentseek.core.halting import Halt, Reach, halt_here
@@ -42,8 +44,9 @@ Writes = tuple[dict[str, str], str, list[tuple[str, Any]]]
 class Tasks:
     """Those of one attempt."""
 
-    def __init__(self, halt: Halt) -> None:
-        self.halt = halt
+    def __init__(self, halt: Halt, save: Callable[[Writes], None]) -> None:
+        """`save` must queue the writes, and not wait."""
+        self.halt, self.save = halt, save
         # By namespace, the tasks that have started and not succeeded.
         self.unfinished: dict[str, _Task] = {}
 
@@ -111,6 +114,8 @@ class _Task:
         scratchpad = task.config["configurable"][SCRATCHPAD]
         self._next_call = scratchpad.call_counter
         object.__setattr__(scratchpad, "call_counter", self._count_call)
+        numbers = SubgraphNumbers(task.id, graph.loop.checkpoint_pending_writes, self._save)
+        object.__setattr__(scratchpad, "subgraph_counter", numbers)
         graph.tasks[task.path] = self
 
     def __getattr__(self, name: str) -> Any:
@@ -146,16 +151,23 @@ class _Task:
         return (isinstance(self._node, Pregel) and self._graph.halted_by) or Reach.CALLED_NODES
 
     def unsaved(self) -> Iterator[Writes]:
-        loop = self._graph.loop
-        if loop.checkpointer is None:
-            return
-        settings = loop.config["configurable"]
+        if place := self._place():
+            if self._unsaved_answers:
+                yield place, self._id, self._unsaved_answers
+            for task_id, writes in self._tool_calls.as_writes():
+                yield place, task_id, writes
+
+    def _place(self) -> dict[str, str] | None:
+        """Of its checkpoint, if its graph saves any."""
+        if self._graph.loop.checkpointer is None:
+            return None
+        settings = self._graph.loop.config["configurable"]
         place = {"thread_id": settings["thread_id"], "checkpoint_id": self._checkpoint_id}
-        place["checkpoint_ns"] = settings.get("checkpoint_ns", "")
-        if self._unsaved_answers:
-            yield place, self._id, self._unsaved_answers
-        for task_id, writes in self._tool_calls.as_writes():
-            yield place, task_id, writes
+        return place | {"checkpoint_ns": settings.get("checkpoint_ns", "")}
+
+    def _save(self, task_id: str, writes: list[tuple[str, Any]]) -> None:
+        if place := self._place():
+            self._graph.all_tasks.save((place, task_id, writes))
 
     async def _get_ready(self) -> None:
         if not self._graph.is_root:
@@ -295,9 +307,11 @@ def _following_starts(start: Callable[..., Any]) -> Callable[..., Any]:
         graph.has_asked = any(write[1] == INTERRUPT for write in loop.checkpoint_pending_writes)
         graph.loaded_id = loop.checkpoint["id"]
         started = start(loop, *args, **kwargs)
+        # A graph that takes an input makes a checkpoint of it.
+        if is_resumed := loop.checkpoint["id"] == graph.loaded_id:
+            restore_counts(loop)
         if not graph.is_root:
-            # A graph that takes an input makes a checkpoint of it.
-            graph.scope.is_resumed = loop.checkpoint["id"] == graph.loaded_id
+            graph.scope.is_resumed = is_resumed
             graph.scope.root.graphs["|".join(loop.checkpoint_ns)] = graph.scope
             graph.scope.open()
             loop.stack.push(graph.on_exit)

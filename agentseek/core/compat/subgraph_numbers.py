@@ -1,0 +1,52 @@
+"""Giving each subgraph that a task calls in parallel the same namespace at every replay.
+
+LangGraph numbers a task's subgraphs as they begin. Which of two coroutines or threads is the
+quicker may differ in a replay, and each would then go on from the other's checkpoint.
+"""
+
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterable
+from itertools import count
+from typing import Any
+from uuid import NAMESPACE_OID, uuid5
+
+from langgraph.checkpoint.base import PendingWrite
+
+from agentseek.core.compat.branches import branches_in_task
+
+# No graph has this channel, so LangGraph passes over a write to it.
+_NUMBER = "__subgraph_number__"
+
+
+class SubgraphNumbers:
+    """For one task. `save` is given the id of a task that does not exist, and its writes."""
+
+    def __init__(
+        self,
+        task_id: str,
+        saved: Iterable[PendingWrite],
+        save: Callable[[str, list[tuple[str, Any]]], None],
+    ) -> None:
+        self._task_id, self._save = task_id, save
+        self._saved = {
+            key: value[1]
+            for key, channel, value in saved
+            if channel == _NUMBER and value[0] == task_id
+        }
+        self._free = (number for number in count() if number not in self._saved.values())
+        self._calls: Counter[tuple[str, ...]] = Counter()
+        self._lock = threading.Lock()
+
+    def __call__(self) -> int:
+        with self._lock:
+            if not (branches := branches_in_task()):
+                return next(self._free)
+            self._calls[branches] += 1
+            key = str(uuid5(NAMESPACE_OID, repr((self._task_id, branches, self._calls[branches]))))
+            if key in self._saved:
+                return self._saved[key]
+            number = next(self._free)
+        # It is queued before the subgraph's first checkpoint, which is never saved without it.
+        self._save(key, [(_NUMBER, [self._task_id, number])])
+        return number
