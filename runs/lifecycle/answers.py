@@ -12,6 +12,7 @@ from agentseek.core.encoding import column_text
 from agentseek.core.errors import Conflict
 from agentseek.core.options import options
 from checkpoints import maintenance
+from checkpoints.models import Checkpoint
 from checkpoints.questions import Questions
 from checkpoints.serde import project_serde
 from runs.models import Run
@@ -61,12 +62,15 @@ class Answers:
             raise Conflict(_not_waiting(unknown, waiting))
         if len(ids) > 1 and not is_by_id(resume):
             raise Conflict(f"Several interrupts are waiting. Answer by id: {', '.join(waiting)}.")
+        if branch and len(ids) < len(waiting):
+            # There LangGraph would run the answered nodes again with each later answer.
+            raise Conflict(f"On an older branch, answer all at once: {', '.join(waiting)}.")
         would_stop_others = run.multitask_strategy in ("interrupt", "rollback")
         is_busy = thread.status == ThreadStatus.BUSY
         is_over = branch or thread.status == ThreadStatus.IDLE
         if not ids and (is_over or (is_busy and would_stop_others)):
             raise Conflict(_not_waiting([], []))
-        if is_busy and run.multitask_strategy != "rollback":
+        if is_busy:
             _refuse_a_second_answer(thread, ids)
         return cls(ids, head, branch)
 
@@ -89,14 +93,26 @@ class Answers:
 
 def _branch_named(run: Run, head: str | None) -> str | None:
     """A page sends the checkpoint that it shows, and a tab that is behind shows an old one."""
-    place = run.spec.configurable
-    named = dict(place.get("checkpoint_map") or {})
-    if checkpoint_id := place.get("checkpoint_id"):
-        named[place.get("checkpoint_ns") or ""] = checkpoint_id
-    others = {column_text(str(one)) for one in named.values()} - {head}
+    named = _checkpoints_named(run)
+    others = set(named.values()) - {head}
     if others and maintenance.has_moved_on(options().database, str(run.thread_id), others):
         raise Conflict(MOVED_ON)
-    return column_text(str(named[""])) if named.get("", head) != head else None
+    return named[""] if named.get("", head) != head else None
+
+
+def _checkpoints_named(run: Run) -> dict[str, str]:
+    """By namespace: the checkpoint that the run names, and those of the graphs around it."""
+    place = run.spec.configurable
+    namespace, named = place.get("checkpoint_ns", ""), dict(place.get("checkpoint_map") or {})
+    if checkpoint_id := place.get("checkpoint_id"):
+        named[namespace] = checkpoint_id
+    if namespace in named and "" not in named:
+        saved = Checkpoint.objects.filter(
+            thread_id=str(run.thread_id), checkpoint_id=column_text(named[namespace])
+        )
+        named = (saved.values_list("metadata", flat=True).first() or {}).get("parents", {}) | named
+    # After a fork in a subgraph, LangGraph's maps go on listing the place that was forked.
+    return {key: column_text(one) for key, one in named.items() if namespace.startswith(key)}
 
 
 def _refuse_a_second_answer(thread: Thread, ids: list[str]) -> None:

@@ -185,6 +185,9 @@ def _place(
         cancel(thread.runs.all(), run.multitask_strategy, "superseded")
         thread.refresh_from_db(fields=["metadata", "config", "event_seq", "updated_at"])
     _check_checkpoint(run)
+    if answers:
+        # LangGraph would take a subgraph's checkpoint for time travel, and drop earlier answers.
+        _start_from(run, answers.branch)
     admission.count(run.tenant, is_answer)
 
     changes = {name: getattr(thread, name) for name in thread.touch()} | {"status": "busy"}
@@ -231,5 +234,13 @@ def _check_checkpoint(run: Run) -> None:
         stop = run.spec.goes_on and maintenance.stop_at_head(options().database, str(run.thread_id))
         if stop and stop.checkpoint_id == checkpoint_id:
             # A page sends the checkpoint that it shows. This run replaces that one.
-            for name in CHECKPOINT_KEYS:
-                place.pop(name, None)
+            _start_from(run, None)
+
+
+def _start_from(run: Run, checkpoint_id: str | None) -> None:
+    """From that checkpoint of the root graph, or with None from the newest."""
+    place = run.spec.configurable
+    for name in CHECKPOINT_KEYS:
+        place.pop(name, None)
+    if checkpoint_id:
+        place["checkpoint_id"] = checkpoint_id
