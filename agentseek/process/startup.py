@@ -26,6 +26,7 @@ from agentseek.web.application import from_outside
 from assistants.graphs import graphs
 from assistants.models import Assistant
 from checkpoints.serde import project_serde
+from runs.deploys.versions import note_graphs
 from runs.limits.priority import priority_handler
 
 logger = logging.getLogger("agentseek")
@@ -40,6 +41,7 @@ def load_project() -> None:
     project_serde()
     project_keyring()
     graphs()
+    note_graphs()
     if project_auth():
         authenticator()
     priority_handler()

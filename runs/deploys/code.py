@@ -4,55 +4,87 @@ It reads the code as Python has loaded it, since a deploy may have replaced the 
 Comments and line numbers are therefore no part of it, and the minor version of Python is.
 """
 
-import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache, partial
-from itertools import starmap
 from types import CodeType, FunctionType, MethodType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from langchain_core.runnables import Runnable
 
 from agentseek.core.compat.runnables import parts_of
 from agentseek.core.fingerprints import fingerprint
-from agentseek.core.imports import OUR_PACKAGES
-from runs.deploys.constants import MOST_ITEMS, constant_hash, hash_of_global, hashes_of_attributes
+from runs.deploys.constants import MOST_ITEMS, as_first_seen, hashes_of_attributes, hashes_of_own
+from runs.deploys.sources import Globals, is_framework, is_library
 
-# These only wrap the project's functions. Upgrading them changes no node.
-_FRAMEWORKS = {"django", "langchain", "langchain_core", "langgraph", "langsmith", "pydantic"}
 _DATA = (str, int, float, bool, bytes, type(None))
 
 
-def code_hash(node: Any) -> str:
+class _Contents(NamedTuple):
+    # Kept, so that no other object gets its id.
+    owner: Any
+    parts: list[Any]
+    constants: list[str]
+    # These count only if the code names them.
+    attributes: dict[str, str]
+
+
+# By id, the objects that the graphs had when they were loaded. What runs put in them is no deploy.
+_loaded: dict[int, _Contents] = {}
+
+
+def note_as_loaded(nodes: Iterable[Any]) -> None:
+    """Call it before the project serves anything."""
+    _loaded.clear()
+    for node in nodes:
+        code_hash(node, is_loading=True)
+
+
+def code_hash(node: Any, is_loading: bool = False) -> str:
     """Of its code, and then of its constants."""
     hashes: set[str] = set()
     constants: set[str] = set()
-    seen: dict[int, Any] = {}
+    all_names: set[str] = set()
+    seen: dict[int, _Contents] = {}
     # Each with the package whose code names it, if it was found by name.
     waiting: list[tuple[Any, str | None]] = [(node, None)]
     while waiting:
         value, named_in = waiting.pop()
         if type(value) in _DATA or id(value) in seen or _is_dependency(value, named_in):
             continue
-        seen[id(value)] = value
-        waiting += [(part, named_in) for part in _parts(value)]
-        if type(value) is FunctionType and not _is_framework(package := _package(value)):
+        seen[id(value)] = contents = _contents(value, named_in, is_loading)
+        waiting += [(part, named_in) for part in contents.parts]
+        if type(value) is FunctionType and not is_framework(package := _package(value)):
             digest, names = _read(value.__code__)
             hashes.add(digest)
-            constants.update(_hashes_of_defaults(value))
-            for module, name in _named(value.__globals__, names):
-                waiting.append((module[name], package))
-                if not _is_library(module.get("__name__", ""), package):
-                    constants.add(hash_of_global(module, name))
-        elif issubclass(type(value), type) and not _is_framework(_package(value)):
-            constants.update(hashes_of_attributes(value))
+            all_names |= names
+            for module, name, depth in _named(value.__globals__, names, package):
+                if is_library(module.get("__name__", ""), package):
+                    waiting.append((module[name], package))
+                    continue
+                found = as_first_seen(module, name)
+                constants.add(found.hash)
+                # Format 2 did not look deeper, and its hashes are still stored.
+                waiting += [(found.value, package)] if depth < 2 else []
+    for contents in seen.values():
+        constants.update(contents.constants)
+        constants.update(x for name, x in contents.attributes.items() if name in all_names)
     return fingerprint(hashes)[:16] + fingerprint(constants - {""})[:16]
 
 
 def has_changed(then: str, now: str) -> bool:
     """Format 2 stored the hash of the code alone."""
     return not now.startswith(then)
+
+
+def _contents(value: Any, named_in: str | None, is_loading: bool) -> _Contents:
+    if id(value) in _loaded:
+        return _loaded[id(value)]
+    if not is_loading:
+        # A factory has made it, so the data in it may be one run's.
+        return _Contents(value, list(_parts(value)), [], {})
+    own, attributes = hashes_of_own(value), hashes_of_attributes(value, named_in)
+    return _loaded.setdefault(id(value), _Contents(value, list(_parts(value)), own, attributes))
 
 
 def _parts(value: Any) -> Iterator[Any]:
@@ -73,26 +105,25 @@ def _parts(value: Any) -> Iterator[Any]:
         if len(value) <= MOST_ITEMS:
             yield from list(value.values() if isinstance(value, dict) else value)
     elif issubclass(kind, type):
-        if not _is_framework(_package(value)):
+        if not is_framework(_package(value)):
             yield from (*vars(value).values(), *value.__bases__)
     else:
         yield kind
         yield from parts_of(value) if issubclass(kind, Runnable) else ()
 
 
-def _named(scope: dict[str, Any], names: frozenset[str]) -> Iterator[tuple[dict[str, Any], str]]:
-    """As `helper` or as `module.helper`. Each comes with the globals that hold it."""
-    for name in names & scope.keys():
-        if type(scope[name]) is ModuleType:
-            module = vars(scope[name])
-            yield from ((module, inner) for inner in names & module.keys())
-        else:
-            yield scope, name
-
-
-def _hashes_of_defaults(function: FunctionType) -> Iterator[str]:
-    by_place = {str(place): value for place, value in enumerate(function.__defaults__ or ())}
-    return starmap(constant_hash, (by_place | (function.__kwdefaults__ or {})).items())
+def _named(
+    scope: Globals, names: frozenset[str], package: str, around: tuple[Globals, ...] = ()
+) -> Iterator[tuple[Globals, str, int]]:
+    """As `helper` or as `module.helper`: the globals that hold it, its name, and the dots."""
+    for name in sorted(names & scope.keys()):
+        if type(scope[name]) is not ModuleType:
+            yield scope, name, len(around)
+            continue
+        module = vars(scope[name])
+        is_own = not is_library(module.get("__name__", ""), package)
+        if not around or (is_own and not any(module is outer for outer in around)):
+            yield from _named(module, names, package, (*around, scope))
 
 
 @lru_cache(maxsize=4096)
@@ -108,18 +139,7 @@ def _is_dependency(value: Any, named_in: str | None) -> bool:
     if not (issubclass(type(value), type) or (type(value) is FunctionType and named_in)):
         return False
     package = _package(value)
-    return _is_library(package, named_in) and not _is_framework(package)
-
-
-def _is_library(module: str, named_in: str | None) -> bool:
-    package = module.partition(".")[0]
-    file = getattr(sys.modules.get(package), "__file__", None) or ""
-    is_installed = "site-packages" in file or "dist-packages" in file
-    return (is_installed and package != named_in) or _is_framework(package)
-
-
-def _is_framework(package: str) -> bool:
-    return package in _FRAMEWORKS or package in OUR_PACKAGES or package in sys.stdlib_module_names
+    return is_library(package, named_in) and not is_framework(package)
 
 
 def _package(value: FunctionType | type) -> str:

@@ -1,12 +1,14 @@
 """Which version of a graph is loaded: hashes of its structure, its state and its nodes' code."""
 
+from functools import cache
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from agentseek.core.compat.runnables import structure_of
 from agentseek.core.fingerprints import fingerprint
-from assistants.graphs import Graph
-from runs.deploys.code import code_hash
+from assistants.factories import Factory
+from assistants.graphs import Graph, graphs
+from runs.deploys.code import code_hash, note_as_loaded
 
 
 class Version(NamedTuple):
@@ -19,7 +21,17 @@ class Version(NamedTuple):
 _known: WeakKeyDictionary[Any, Version] = WeakKeyDictionary()
 
 
+@cache
+def note_graphs() -> None:
+    """Read their constants now, before a run, a factory or a route can change a module's data."""
+    code: list[Any] = []
+    for graph in graphs().values():
+        code += [graph.build] if isinstance(graph, Factory) else [graph, structure_of(graph)]
+    note_as_loaded(code)
+
+
 def version_of(graph: Graph) -> Version:
+    note_graphs()
     key = next(iter(graph.nodes.values()))
     if key not in _known:
         nodes = {name: code_hash(node.bound) for name, node in graph.nodes.items()}
