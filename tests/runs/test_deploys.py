@@ -9,6 +9,7 @@ from asgiref.sync import async_to_sync
 from langchain_core.tools import tool
 from langgraph.graph import START, StateGraph
 from langgraph.types import interrupt
+from pydantic import BaseModel
 
 from assistants.graphs import graphs
 from runs.deploys.code import code_hash
@@ -172,3 +173,46 @@ def test_a_nodes_code_includes_what_it_calls_and_nothing_else():
 
     assert hash_of(SOURCE) == hash_of("# Moved.\n" + SOURCE.replace("return 1", "return 2"))
     assert hash_of(SOURCE) != hash_of(SOURCE.replace("Refund?", "Waive?"))
+
+
+class Order(BaseModel):
+    given: Annotated[list, operator.add] = []
+
+
+class OrderWithCurrency(Order):
+    currency: str
+
+
+class OrderInEuros(Order):
+    currency: str = "EUR"
+
+
+@pytest.mark.parametrize("by_id", [True, False])
+def test_a_field_that_a_deploy_requires_is_named_and_an_update_can_bring_it(pause, by_id):
+    thread = pause(parallel(Order, ask=refund), input={"given": []})
+    asked = thread.asked()
+    thread.deploy(parallel(OrderWithCurrency, ask=refund))
+    [(finding, is_serious)] = thread.findings().items()
+    assert "currency" in finding and is_serious
+
+    assert "currency\n  Field required" in thread.answer("no")["__error__"]["message"]
+    [question] = thread.client.threads.get_state(thread.id)["interrupts"]
+    assert question["id"] == asked["Refund?"]
+
+    resume = {question["id"]: "yes"} if by_id else "yes"
+    result = thread.run(command={"resume": resume, "update": {"currency": "EUR"}})
+    assert result == {"given": [["refund", "yes"]], "currency": "EUR"}
+
+
+def test_a_field_that_a_subgraph_requires_is_named_and_a_default_can_bring_it(pause):
+    def graph(state):
+        return parallel(inner=parallel(state, ask=refund))
+
+    thread = pause(graph(Order), input={"given": []})
+    thread.deploy(graph(OrderWithCurrency))
+    [(finding, is_serious)] = thread.findings().items()
+    assert "currency" in finding and is_serious
+
+    assert "currency\n  Field required" in thread.answer("no")["__error__"]["message"]
+    thread.deploy(graph(OrderInEuros))
+    assert thread.answer("yes") == {"given": [["refund", "yes"]]}
