@@ -69,10 +69,10 @@ class Budget:
         with self._lock:
             new = self._add_own_calls()
             self._judge()
-        if new.unknown_calls:
-            logger.warning("A call of %r reported no usage, so no budget counts it", model)
-        elif new.unpriced_calls and self.limits.usd_per_month:
-            logger.warning("The model %r has no price, so usd_per_month does not count it", model)
+        if new.unpriced_calls and self.limits.usd_per_month:
+            logger.warning(
+                "All or part of a call of %r has no price, and usd_per_month misses that", model
+            )
 
     def update(self, limits: Limits, saved: TenantUsage) -> None:
         with self._lock:

@@ -87,24 +87,29 @@ def test_a_developers_session(dev, page):
     expect(asked).to_have_text(["Hi"])
     expect(replies).to_have_count(1)
 
-    # Tokens arrive while their node is marked, and Stop ends the run.
+    # Tokens arrive while their node is marked, and a retry takes back those of the failed try.
     pick(page, "talker")
-    say(page, uuid4().hex)
+    say(page, cue := uuid4().hex)
     expect(replies).to_have_text(["The first half,"])
     expect(page.locator("[data-node=talk]")).to_have_attribute("data-mark", "running")
+    (dev.folder / f"{cue}-fault.cue").touch()
+    expect(replies).to_have_text(["Another half,"])
+
+    # Stop ends the run, and keeps the last try.
     page.get_by_role("button", name="Stop").click()
     expect(page.locator(".pg-facts")).to_contain_text("Stopped")
+    expect(replies).to_have_text(["Another half,"])
 
     # A reload and then a restart, both in the middle of a reply.
     say(page, cue := uuid4().hex)
-    expect(replies).to_have_text(["The first half,"])
+    expect(replies).to_have_text(["Another half,", "The first half,"])
     page.reload()
-    expect(replies).to_have_text(["The first half,"])
+    expect(replies).to_have_text(["Another half,", "The first half,"])
     source = dev.folder / "flows.py"
     source.write_text(source.read_text().replace("and the second.", "and a **new** one."))
     dev.server.wait_for("AgentSeek is serving", 2)
     (dev.folder / f"{cue}.cue").touch()
-    expect(replies).to_have_text(["The first half, and a new one."])
+    expect(replies).to_have_text(["Another half,", "The first half, and a new one."])
     expect(replies.locator("strong")).to_have_text("new")
     expect(asked).to_have_count(2)
 

@@ -8,6 +8,7 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, AIMessageChunk, ToolMessage
 from langchain_core.outputs import ChatGenerationChunk
 from langgraph.graph import MessagesState, StateGraph, add_messages
+from langgraph.types import RetryPolicy
 
 import agentseek
 from agentseek.core.compat.pregel import TOOL_CALL_KEY
@@ -15,6 +16,7 @@ from agentseek.core.db.bridge import atomic
 from runs.lifecycle.requeue import requeue_lost
 from runs.lifecycle.retry_policy import WORKER_LOST
 from runs.models import Run
+from runs.streaming import log
 from tests.support.features import needs_delta_channel
 from tests.support.services import eventually
 
@@ -100,6 +102,45 @@ def test_the_reply_is_kept_when_the_worker_is_dead(serve):
         assert requeue_lost([(run, 1)], WORKER_LOST)
         agentseek.cancel_run(run)
     client.runs.join(thread, run)
+
+    assert texts(said(client, thread)) == ["Hi", "Half a reply "]
+
+
+class Breaking(Stalling):
+    async def _astream(self, *args, **kwargs):
+        yield ChatGenerationChunk(message=AIMessageChunk("Broken"))
+        raise ConnectionError
+
+
+class Mistaken(Stalling):
+    async def _astream(self, *args, **kwargs):
+        yield ChatGenerationChunk(message=AIMessageChunk("Nonsense"))
+
+
+@pytest.mark.parametrize("is_nested", [False, True], ids=["root", "nested"])
+@pytest.mark.parametrize("way", ["messages-tuple", "messages", "thread protocol"])
+def test_a_stop_during_a_retry_keeps_only_the_last_try(serve, way, is_nested):
+    models = [Breaking(), Mistaken(), Stalling()]
+
+    async def node(state):
+        await models.pop(0).ainvoke("")
+        raise ConnectionError
+
+    again = RetryPolicy(initial_interval=0, jitter=False)
+    builder = StateGraph(MessagesState).set_entry_point("node")
+    builder.add_node("node", around(node) if is_nested else node, retry_policy=again)
+    server = serve(graphs={"chat": builder.compile()})
+    client = server.client()
+    thread = client.threads.create()["thread_id"]
+    if way == "thread protocol":
+        command = {"id": 1, "method": "run.start", "params": {"assistant_id": "chat", "input": HI}}
+        server.http().post(f"/threads/{thread}/commands", json=command)
+    else:
+        client.runs.create(thread, "chat", input=HI, stream_mode=way, stream_subgraphs=True)
+    run = Run.objects.get()
+    eventually(lambda: any(b"a reply" in frame.data for frame in log.newest_first(run)))
+
+    client.runs.cancel(thread, str(run.pk), wait=True)
 
     assert texts(said(client, thread)) == ["Hi", "Half a reply "]
 

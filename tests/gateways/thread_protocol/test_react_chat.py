@@ -3,27 +3,20 @@
 import json
 import re
 import shutil
-import subprocess
-import threading
 import time
 from contextlib import ExitStack, suppress
-from functools import partial
 from html.parser import HTMLParser
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 
 import pytest
 from playwright.sync_api import Error as PlaywrightError
 from playwright.sync_api import expect
 
-from tests.support.browser import chromium
+from tests.support.browser import EXAMPLE, NOT_SOURCES, static_site
 from tests.support.server import Deployment
-from tests.support.services import eventually, need
+from tests.support.services import eventually
 
-pytestmark = pytest.mark.processes
+pytestmark = [pytest.mark.processes, pytest.mark.xdist_group("react")]
 
-EXAMPLE = Path(__file__).parents[3] / "examples" / "react-chat"
-NOT_SOURCES = shutil.ignore_patterns("node_modules", ".agentseek", "dist")
 KETTLE = "a <b>kettle</b>"
 START = f"You asked for {KETTLE}. We have"
 REPLY = (
@@ -58,18 +51,6 @@ def authenticate(authorization):
 
 
 @pytest.fixture(scope="module")
-def installed(tmp_path_factory):
-    """A copy of the example, with its packages and its page built."""
-    if not shutil.which("npm"):
-        need("Node", "apt-get install nodejs npm")
-    folder = shutil.copytree(EXAMPLE, tmp_path_factory.mktemp("ui") / "chat", ignore=NOT_SOURCES)
-    for command in ("ci --prefer-offline --no-audit --ignore-scripts", "run build"):
-        done = subprocess.run(["npm", *command.split()], cwd=folder, capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
-    return folder
-
-
-@pytest.fixture(scope="module")
 def shop(installed):
     config = {"graphs": {"shop": "./held.py:graph"}}
     with Deployment(installed, config=config, files={"held.py": HELD}) as deployment:
@@ -81,18 +62,8 @@ def page_url(shop):
     public = shop.folder / "public"
     index = public / "index.html"
     index.write_text(index.read_text().replace("http://127.0.0.1:2024", shop.url))
-    handler = partial(SimpleHTTPRequestHandler, directory=public)
-    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}/"
-        server.shutdown()
-
-
-@pytest.fixture(scope="module")
-def browser():
-    expect.set_options(timeout=60_000)
-    with chromium() as launched:
-        yield launched
+    with static_site(public) as url:
+        yield url
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from langchain_core.messages import AIMessageChunk
 from langchain_core.outputs import ChatGenerationChunk
 from langgraph.channels import DeltaChannel
 from langgraph.graph import END, START, MessagesState, StateGraph
-from langgraph.types import Send, interrupt
+from langgraph.types import RetryPolicy, Send, interrupt
 from typing_extensions import TypedDict
 
 
@@ -76,7 +76,7 @@ tally.add_conditional_edges(START, lambda _: [Send("mark", {"name": x}) for x in
 
 
 class Hesitant(BaseChatModel):
-    """Stops in the middle of its reply until it is cued."""
+    """Stops in the middle of its reply until it is cued to go on, or to fail once."""
 
     @property
     def _llm_type(self):
@@ -89,8 +89,17 @@ class Hesitant(BaseChatModel):
         return await agenerate_from_stream(self._astream(messages))
 
     async def _astream(self, messages, *args, **kwargs):
-        for token in ("The first ", "half, ", None, "and the second."):
-            while token is None and not is_cued(messages[-1].text):
+        cue = messages[-1].text
+        has_failed = is_cued(f"{cue}-fault")
+        for token in (
+            "Another " if has_failed else "The first ",
+            "half, ",
+            None,
+            "and the second.",
+        ):
+            while token is None and not is_cued(cue):
+                if not has_failed and is_cued(f"{cue}-fault"):
+                    raise ConnectionError("The provider hung up")
                 await asyncio.sleep(0.05)
             yield ChatGenerationChunk(message=AIMessageChunk(content=token or ""))
 
@@ -99,7 +108,8 @@ async def talk(state):
     return {"messages": [await Hesitant().ainvoke(state["messages"])]}
 
 
-talker = StateGraph(MessagesState).add_node(talk).add_edge(START, "talk")
+talker = StateGraph(MessagesState).add_edge(START, "talk")
+talker.add_node(talk, retry_policy=RetryPolicy(initial_interval=0, jitter=False))
 
 
 def unbuildable(config):

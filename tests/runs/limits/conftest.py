@@ -30,6 +30,12 @@ async def unpriced(state):
     await Model(usage=None).ainvoke("hi")
 
 
+async def until_released(state):
+    while "all" not in RELEASED:
+        await Model().ainvoke("again")
+        await asyncio.sleep(0.02)
+
+
 RELEASED = set()
 _ten_replies = StateGraph(MessagesState).add_node(ask).add_edge(START, "ask")
 _ten_replies.add_conditional_edges("ask", lambda x: END if len(x["messages"]) > 10 else "ask")
@@ -40,6 +46,7 @@ GRAPHS = {
     "question": graph_of(("question", lambda state: {"messages": [interrupt("Sure?")]})),
     "ten_replies": _ten_replies.compile(),
     "parallel": _parallel.add_edge(START, "slow_ask").add_edge(START, "loop_in_a_node").compile(),
+    "endless": graph_of(until_released),
     "unpriced": graph_of(unpriced),
 }
 

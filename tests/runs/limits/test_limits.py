@@ -177,14 +177,27 @@ def test_a_queued_run_of_a_tenant_that_has_spent_its_budget_calls_no_model(site)
     assert Run.objects.get(pk=queued["run_id"]).spent.calls == 0
 
 
-def test_a_call_that_no_budget_can_count_is_logged(site, caplog):
+@pytest.mark.slow
+def test_a_tenants_first_budget_stops_its_runs_that_are_going_and_no_others(site):
+    server = site()
+    alice, bob = (server.client(authorization=name) for name in ("alice", "bob"))
+    run, _ = create(alice, "endless"), create(bob, "endless")
+    eventually(lambda: count("alice", "running") + count("bob", "running"), 2)
+
+    set_limits("alice", tokens_per_day=300)
+
+    eventually(lambda: count("alice", "error"), 1)
+    assert alice.runs.get(run["thread_id"], run["run_id"])["error"]["error"] == "BudgetExceeded"
+    assert count("bob", "running") == 1
+
+
+def test_a_call_with_no_price_is_logged_and_one_with_no_usage_is_estimated(site, caplog):
     alice = site(usd_per_month=1).client(authorization="alice")
 
-    finished_run(alice, "unpriced")
+    assert finished_run(alice, "unpriced")["usage"]["estimated_calls"] == 1
 
-    warnings = [x.getMessage() for x in caplog.records if x.levelno == logging.WARNING]
-    assert ["'home-made' has no price" in x for x in warnings] == [True, False]
-    assert "reported no usage" in warnings[1]
+    [warning] = [x.getMessage() for x in caplog.records if x.levelno == logging.WARNING]
+    assert "'home-made' has no price" in warning
 
 
 @pytest.mark.parametrize(
