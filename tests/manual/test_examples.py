@@ -61,6 +61,18 @@ def test_getting_started_pauses_and_answers(demos):
     ]
 
 
+def test_time_travel_gives_an_old_question_another_answer(demos):
+    client = demos.client()
+    thread = client.threads.create()["thread_id"]
+    client.runs.wait(thread, "approval", input={"steps": []})
+    client.runs.wait(thread, "approval", command={"resume": "yes"})
+    [code] = code_in(section("docs/guarantees.md", "Time travel"), "python")
+
+    exec(code, {"client": client, "thread_id": thread})
+
+    assert client.threads.get(thread)["values"]["steps"][0] == "approved:no"
+
+
 def test_the_streaming_page_prints_the_whole_reply(demos):
     printed = python_output(demos, "docs/streaming.md")
 

@@ -17,7 +17,7 @@ from runs.lifecycle.requeue import requeue_lost
 from runs.lifecycle.retry_policy import WORKER_LOST
 from runs.models import Run
 from runs.streaming import log
-from tests.support.features import needs_delta_channel
+from tests.support.features import needs_delta_channel, needs_thread_protocol
 from tests.support.services import eventually
 
 DISCARD = {"agentseek": {"on_stop": "discard"}}
@@ -118,7 +118,10 @@ class Mistaken(Stalling):
 
 
 @pytest.mark.parametrize("is_nested", [False, True], ids=["root", "nested"])
-@pytest.mark.parametrize("way", ["messages-tuple", "messages", "thread protocol"])
+@pytest.mark.parametrize(
+    "way",
+    ["messages-tuple", "messages", pytest.param("thread protocol", marks=needs_thread_protocol)],
+)
 def test_a_stop_during_a_retry_keeps_only_the_last_try(serve, way, is_nested):
     models = [Breaking(), Mistaken(), Stalling()]
 

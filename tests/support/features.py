@@ -14,6 +14,7 @@ needs_delta_channel = needs("langgraph.channels.delta:DeltaChannel")
 needs_transcript_channel = needs("langgraph.channels.transcript:TranscriptChannel")
 needs_error_handlers = needs("langgraph.errors:NodeError")
 needs_tools_mode = needs("langgraph.pregel._tools:")
+needs_thread_protocol = needs("langgraph.stream:StreamTransformer")
 needs_sdk_cache = needs("langgraph_sdk.cache:swr")
 # For a test that calls a method or an argument which the oldest supported SDK lacks.
 needs_newer_sdk = needs("langgraph_sdk.client:SyncThreadsClient.prune")
