@@ -19,10 +19,10 @@ export function useCatchUp(stream, { apiUrl, threadId }, restart) {
   const isIdle = !stream.isLoading && !stream.isThreadLoading;
   const wasOffline = useRef(false);
 
-  const compare = useEffectEvent((thread) => {
+  const compare = useEffectEvent((thread, checkpoint) => {
     if (isIdle && wasOffline.current) restart(`back at ${Date.now()}`);
     // The same key restarts nothing, so each change of the thread does so only once.
-    else if (isIdle && thread && isBehind(stream, thread)) restart(thread.updated_at);
+    else if (isIdle && thread && isBehind(stream, thread)) restart(thread.updated_at + checkpoint);
   });
 
   // It also starts over when `isIdle` changes, so that no summary is older than the hook's state.
@@ -40,8 +40,11 @@ export function useCatchUp(stream, { apiUrl, threadId }, restart) {
           extract: { lastId: "values.messages[-1].id" },
         })
         .catch(() => null);
+      // A hook that was mounted before a queued run's first step does not hear of that run.
+      const isUnheard = isIdle && found?.[0]?.status === "busy";
+      const state = isUnheard ? await client.threads.getState(threadId).catch(() => null) : null;
       if (!isCurrent) return;
-      if (found) compare(found[0]);
+      if (found) compare(found[0], state?.checkpoint?.checkpoint_id ?? "");
       wasOffline.current = !found;
       setOffline(!found);
       timer = setTimeout(check, EVERY_MS);
