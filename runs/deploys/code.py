@@ -120,7 +120,7 @@ def _named(
         if type(scope[name]) is not ModuleType:
             yield scope, name, len(around)
             continue
-        module = vars(scope[name])
+        module: Globals = scope[name].__dict__
         is_own = not is_library(module.get("__name__", ""), package)
         if not around or (is_own and not any(module is outer for outer in around)):
             yield from _named(module, names, package, (*around, scope))
