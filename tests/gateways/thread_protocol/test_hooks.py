@@ -132,6 +132,8 @@ def open_tab(browser, page_url, server, client, hook):
 
 
 def press(place, name):
+    # Chromium draws a tab in the background once a second, and a click waits for two frames.
+    getattr(place, "page", place).bring_to_front()
     place.get_by_role("button", name=name, exact=True).click()
 
 
