@@ -104,3 +104,14 @@ exit_async, exit_sync = alone(exiting), alone(lambda state: sys.exit(3))
 async def torn_factory():
     """As a client library does when its connection fails in a cancel scope."""
     raise asyncio.CancelledError
+
+
+async def delegate(state):
+    """As a tool calls a subagent."""
+    try:
+        return {"done": (await count.compile().ainvoke(state))["done"]}
+    except Exception as error:
+        return {"text": repr(error)}
+
+
+delegating = StateGraph(State).add_node(delegate).set_entry_point("delegate").compile()

@@ -76,6 +76,26 @@ def test_a_stopped_embedded_server_leaves_its_run_to_the_next(deploy, drain, exe
     assert victim.row("failures") == {"failures": 0}
 
 
+@pytest.mark.parametrize("is_killed", [False, True], ids=["stopped", "killed"])
+def test_a_subagent_goes_on_where_it_was_and_its_caller_catches_nothing(deploy, is_killed):
+    project = deploy("faults", DRAIN_SECONDS=6).start()
+    victim = Victim(project, "delegating")
+    eventually(lambda: GATE in victim.executed(), patience=60)
+
+    if is_killed:
+        project.server.kill()
+    else:
+        project.server.signal(signal.SIGTERM)
+        project.server.wait_for("Handing over")
+    victim.open_gate()
+    project.server.popen.wait(60)
+    project.serve(port=project.port)
+
+    result = project.client().runs.join(victim.thread, victim.run)
+    assert result == {"done": ONCE, "steps": len(ONCE), "gate": GATE}
+    assert victim.executed() == (GATE_TWICE if is_killed else ONCE)
+
+
 def test_losing_a_server_touches_no_run_and_clients_resume_on_another(cluster):
     project = cluster()
     servers = [project.serve(wait=False) for _ in range(3)]

@@ -1,10 +1,8 @@
 """`once` and `idempotency_key()`: a node may run again, and its effects do not."""
 
 import asyncio
-import operator
 import threading
 import time
-from typing import Annotated, TypedDict
 from uuid import uuid4
 
 import pytest
@@ -15,7 +13,7 @@ from langchain_core.tools import tool
 from langgraph.config import get_config, get_store
 from langgraph.func import entrypoint, task
 from langgraph.graph import END, START, MessagesState, StateGraph
-from langgraph.types import RetryPolicy, Send, interrupt
+from langgraph.types import Send, interrupt
 
 import agentseek
 from agentseek.console.reruns import retry
@@ -23,57 +21,8 @@ from runs.lifecycle.requeue import requeue_lost
 from runs.lifecycle.retry_policy import WORKER_LOST
 from runs.models import Run
 from runs.once.models import SavedResult
+from tests.runs.once.support import AGAIN, State, around, failing_once, pay, payments
 from tests.support.services import eventually
-
-AGAIN = RetryPolicy(initial_interval=0, jitter=False, retry_on=Exception)
-
-
-class State(TypedDict):
-    paid: Annotated[list, operator.add]
-
-
-@pytest.fixture
-def start(serve, mode, services_for):
-    """Serves one graph, on SQLite or on Postgres, and gives a thread's `wait`."""
-
-    def start(graph, **variables):
-        variables |= {name: x for name, x in services_for(mode).items() if name == "DATABASE_URL"}
-        client = serve(graphs={"graph": graph}, **variables).client()
-        thread = client.threads.create()["thread_id"]
-
-        def wait(**options):
-            options = options or {"input": {"paid": []}}
-            return client.runs.wait(thread, "graph", **options)
-
-        wait.client, wait.thread = client, thread
-        return wait
-
-    return start
-
-
-@agentseek.once
-def pay(order):
-    return Group.objects.create(name=f"{order}/{uuid4()}").pk
-
-
-def payments():
-    return sorted(name.partition("/")[0] for name in Group.objects.values_list("name", flat=True))
-
-
-def around(node, state=State, checkpointer=None, **options):
-    builder = StateGraph(state).add_node("node", node, **options).set_entry_point("node")
-    return builder.compile(checkpointer=checkpointer)
-
-
-def failing_once():
-    tries = []
-
-    def fail():
-        tries.append(1)
-        if len(tries) == 1:
-            raise ConnectionError("the first try")
-
-    return fail
 
 
 @pytest.mark.slow
