@@ -4,7 +4,7 @@ import asyncio
 import random
 from collections.abc import Awaitable, Callable, Sequence
 from itertools import count
-from typing import Any
+from typing import Any, cast
 from uuid import UUID
 
 from django.db import Error as DatabaseError
@@ -25,6 +25,7 @@ from threads.edit_saver import BranchSaver, EditSaver
 from threads.models import Thread, ThreadStatus
 from threads.schemas import CheckpointRef
 from threads.state import HEAD, at, read_state, refresh_summary, thread_graph
+from threads.stopped_edits import note_edit
 
 _MAX_TRIES = 50
 # The one channel of a state that is not an object.
@@ -45,7 +46,11 @@ async def edit_state(
     """
 
     async def edit(graph: Graph, config: RunnableConfig) -> RunnableConfig:
-        return await graph.abulk_update_state(config, supersteps)
+        saver = cast(EditSaver, graph.checkpointer)
+        edited = await saver.aget_tuple(config)
+        made = await graph.abulk_update_state(config, supersteps)
+        await note_edit(saver, edited, made, supersteps)
+        return made
 
     return await _edit(caller, thread_id, edit, checkpoint, revision=revision)
 

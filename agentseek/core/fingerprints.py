@@ -13,6 +13,7 @@ from typing import Any
 from uuid import UUID
 
 from django.db.models import Model
+from langchain_core.messages import BaseMessage
 from pydantic import BaseModel
 
 _SAID_BY_TEXT = (bytes, Decimal, UUID, date, time, timedelta, PurePath)
@@ -23,10 +24,15 @@ def fingerprint(value: Any) -> str:
     return sha256(_text(value).encode()).hexdigest()
 
 
-def _text(value: Any, parents: tuple[int, ...] = ()) -> str:
+def likeness(value: Any) -> str:
+    """A fingerprint without the ids of messages, which LangGraph makes up as it takes an input."""
+    return sha256(_text(value, with_ids=False).encode()).hexdigest()
+
+
+def _text(value: Any, parents: tuple[int, ...] = (), with_ids: bool = True) -> str:
     if id(value) in parents:
         return "..."
-    inner = partial(_text, parents=(*parents, id(value)))
+    inner = partial(_text, parents=(*parents, id(value)), with_ids=with_ids)
     if isinstance(value, Enum):
         return inner(value.value)
     if isinstance(value, int) and not isinstance(value, bool):
@@ -44,6 +50,8 @@ def _text(value: Any, parents: tuple[int, ...] = ()) -> str:
         return "[" + ",".join(map(inner, value)) + "]"
     if isinstance(value, Model):
         return inner([value._meta.label, value.pk])
+    if isinstance(value, BaseMessage) and not with_ids:
+        return inner(dict(value) | {"id": None})
     if isinstance(value, BaseModel):
         return inner(dict(value))
     if is_dataclass(value) and not isinstance(value, type):

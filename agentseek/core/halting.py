@@ -46,6 +46,13 @@ class Halt:
             halt_here()
 
 
+def stay_halted() -> None:
+    """Before an effect. Code that has caught `Halted` would act on a result that it never got."""
+    scope = current_scope.get()
+    if scope and scope.task.is_halted:
+        halt_here()
+
+
 def halt_here() -> NoReturn:
     """Give up the current task, and every task around it."""
     if scope := current_scope.get():

@@ -9,8 +9,7 @@ from typing import Any
 
 from langgraph.errors import GraphBubbleUp
 
-# It orders failures among other things that happen in a run.
-moments = count(1)
+from agentseek.core.fingerprints import likeness
 
 
 @dataclass(eq=False)
@@ -25,7 +24,7 @@ class RootTask:
     tasks: dict[str, "Scope"] = field(default_factory=dict)
     graphs: dict[str, "Scope"] = field(default_factory=dict)
     open_scopes: set["Scope"] = field(default_factory=set)
-    has_failures: bool = False
+    has_retries: bool = False
     # `runs.once` keeps its count of calls here, once there has been one.
     calls: Any = None
 
@@ -51,15 +50,15 @@ class Scope:
     step_tasks: Container[str] = ()
     # Of a task: what to do once it has succeeded, before its writes are saved.
     on_success: Callable[[], None] | None = None
-    # Of a `ToolNode` of the root graph. A checkpoint holds its calls, so their ids last.
-    has_saved_calls: bool = False
+    # Of a task.
+    is_tool_node: bool = False
     # Of a subgraph: whether it goes on from a checkpoint.
     is_resumed: bool = False
     # Of a call whose path may not last: its function and its arguments, which do.
     describe: Callable[[], tuple[str, Any]] | None = None
 
-    # One of the `moments`, or 0.
-    failed_at: int = 0
+    # Of a tool that has returned its error as a result.
+    has_failed: bool = False
     # It has failed, and its next try has begun.
     is_replaced: bool = False
     # The server has stopped something inside it, so whatever it returns is not its result.
@@ -69,7 +68,9 @@ class Scope:
     pending_calls: list["Scope"] = field(default_factory=list)
 
     _counters: dict[str, Iterator[int]] = field(default_factory=dict)
-    _failed: dict[Hashable, "Scope"] = field(default_factory=dict)
+    # Its calls that have failed, by each key under which a later call is their next try.
+    _failed: dict[Hashable, list["Scope"]] = field(default_factory=dict)
+    _what: Callable[[], Any] | None = None
 
     @property
     def is_open(self) -> bool:
@@ -79,6 +80,16 @@ class Scope:
     def task(self) -> "Scope":
         """The nearest task around it, or else itself."""
         return next((around for around in self.outwards() if around.namespace), self)
+
+    @property
+    def has_saved_calls(self) -> bool:
+        """A checkpoint of the root graph holds its tool calls, so their ids last."""
+        return self.is_tool_node and len(self.path) == 1
+
+    @property
+    def is_undone(self) -> bool:
+        """Whether it belongs to a try that has been replaced."""
+        return any(around.is_replaced for around in self.outwards())
 
     def outwards(self) -> Iterator["Scope"]:
         """Itself, and then each scope around it."""
@@ -97,7 +108,7 @@ class Scope:
 
     def next(self, kind: str, what: Hashable = None) -> "Scope":
         """For the next call of this kind. If `what` has failed here, this is that call again."""
-        if earlier := self.replace_failed((kind, what)):
+        if earlier := self._replace_failed((kind, what)):
             return self.below(earlier.path[-1])
         return self.below(f"{kind} {next(self._counters.setdefault(kind, count()))}")
 
@@ -105,22 +116,34 @@ class Scope:
         self.describe, self.lasting_path = describe, ()
         return self
 
-    def replace_failed(self, key: Hashable) -> "Scope | None":
-        if earlier := self._failed.pop(key, None):
-            earlier.is_replaced = True
+    def retries_an_equal_call(self, what: Callable[[], Any]) -> "Scope":
+        """If its caller has made a call of `what` that failed, this is that call's next try."""
+        self._what, caller = what, self.parent
+        if caller and caller._failed and (earlier := caller._replace_failed(likeness(what()))):
+            self.lasting_path = earlier.lasting_path
+        return self
+
+    def replace(self) -> None:
+        self.is_replaced = self.root.has_retries = True
+
+    def _replace_failed(self, key: Hashable) -> "Scope | None":
+        if earlier := next((x for x in self._failed.get(key, ()) if not x.is_replaced), None):
+            earlier.replace()
         return earlier
 
     def open(self) -> None:
         self.root.open_scopes.add(self)
 
     def close(self, error: BaseException | None, key: Hashable = None) -> None:
-        """If it has failed, its parent's `replace_failed` finds it under the key."""
+        """If it has failed, its parent's `next` finds it under the key."""
         self.root.open_scopes.discard(self)
         self.step_tasks = ()
-        if error is not None and not isinstance(error, GraphBubbleUp):
-            self.failed_at, self.root.has_failures = next(moments), True
-            if self.parent and key:
-                self.parent._failed[key] = self
+        has_raised = error is not None and not isinstance(error, GraphBubbleUp)
+        if self.parent and (has_raised or self.has_failed):
+            # The likeness is taken now, since the caller may change the input for its next call.
+            for one in filter(None, (key, self._what and likeness(self._what()))):
+                self.parent._failed.setdefault(one, []).append(self)
+        self._what = None
 
     @contextmanager
     def entered(self, key: Hashable = None) -> Iterator[None]:
@@ -132,7 +155,7 @@ class Scope:
             self.close(error, key)
             raise
         else:
-            self.close(None)
+            self.close(None, key)
         finally:
             # An abandoned generator is closed in another context.
             with suppress(ValueError):

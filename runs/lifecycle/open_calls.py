@@ -12,7 +12,7 @@ from langgraph.pregel import Pregel
 from langgraph.types import StateSnapshot
 
 from agentseek.core.compat.snapshots import EMPTY_CHANNEL, newest_try
-from agentseek.core.compat.tool_calls import Update, saved_results
+from agentseek.core.compat.tool_calls import Update, is_tool_node, saved_results
 from assistants.graphs import Graph
 from runs.streaming.messages import Message
 
@@ -61,10 +61,11 @@ class Closing:
         chat = chat_of(state.values)
         known, steps = {message.id for message in chat}, []
         for task in state.tasks:
-            inner = graph.nodes[task.name].bound if task.name in state.next else None
-            if not (isinstance(inner, Pregel) and MESSAGES in inner.output_channels):
+            node = graph.nodes[task.name] if task.name in state.next else None
+            if node is None or (inner := _agent_of(node)) is None:
                 continue
-            if inner_state := await newest_try(self.saver, inner, state, task):
+            inner_state = await newest_try(self.saver, inner, state, task)
+            if inner_state and (inner is node.bound or _continues(inner_state, chat)):
                 whole = [*chat_of(inner_state.values), *await self.missing(inner, inner_state)]
                 steps += self._without_drafts([x for x in whole if x.id and x.id not in known])
                 known |= {message.id for message in steps}
@@ -116,6 +117,19 @@ class Closing:
                 return ToolMessage(shown.text, status=status, id=own_id, **about)
         mark = dict(STOPPED)
         return ToolMessage(_NO_RESULT, status="error", response_metadata=mark, id=own_id, **about)
+
+
+def _agent_of(node: Any) -> Any:
+    """The graph with messages that the node is, or that its function calls."""
+    graphs = () if is_tool_node(node.bound) else (node.bound, *node.subgraphs)
+    return next(
+        (x for x in graphs if isinstance(x, Pregel) and MESSAGES in x.output_channels), None
+    )
+
+
+def _continues(inner: StateSnapshot, chat: list[BaseMessage]) -> bool:
+    """A node may also give an agent a task of its own, whose messages are not the user's."""
+    return any(x.id and x.id == last.id for last in chat[-1:] for x in chat_of(inner.values))
 
 
 def _answer_in(writes: Iterable[Any], call_id: str) -> BaseMessage | None:

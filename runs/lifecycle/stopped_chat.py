@@ -1,7 +1,7 @@
 """A run that is stopped leaves a chat that can go on, unless `on_stop` is "discard"."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import replace
 
 from langchain_core.messages import AIMessage, BaseMessage
@@ -57,7 +57,9 @@ async def _kept(ending: Ending) -> Ending:
         closing, finished = Closing(saver, streamed), await finished_writes(graph, state)
         added = await closing.missing(graph, state)
         added += _replies(streamed, state, [*chat, *added])
-        if not (added or MESSAGES in dict(finished)):
+        # A subgraph's question that this run has answered must not be left open.
+        has_answered = any(x.id in (run.answers or {}).get("ids", ()) for x in state.interrupts)
+        if not (added or MESSAGES in dict(finished) or has_answered):
             return ending
         writes = [*finished, *closing.writes(graph, state, added)]
         metadata = {"graph_id": run.graph_id, STOP_KEY: True}
@@ -74,9 +76,19 @@ def _replies(
     # Without `values` among its modes, the log does not show where the last step began.
     known = {message.id for message in chat}
     newest = max((n for n, one in enumerate(streamed) if one.id in known), default=-1)
+    last_of_task = {_task_of(one): one for one in streamed if _is_spoken(one)}
     for number, one in enumerate(streamed):
-        is_spoken = one.role == "ai" and one.text and not one.is_inside_tool
-        is_new = one.id not in known and (number > newest or not one.is_finished)
-        if is_spoken and is_new and one.nodes[0] in state.next:
+        # What a node's earlier model has said, such as a router's choice, was not its reply.
+        is_last = number > newest and last_of_task.get(_task_of(one)) is one
+        is_new = one.id not in known and (is_last or not one.is_finished)
+        if _is_spoken(one) and is_new and one.nodes[0] in state.next:
             # Without its tool calls, which never started, and may be cut off.
             yield AIMessage(one.text, id=one.id, response_metadata=dict(STOPPED))
+
+
+def _is_spoken(message: Message) -> bool:
+    return message.role == "ai" and bool(message.text) and not message.is_inside_tool
+
+
+def _task_of(message: Message) -> Hashable:
+    return message.namespace, message.node, message.task

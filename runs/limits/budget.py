@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from agentseek.core.config import Limits
 from agentseek.core.db.bridge import db
-from agentseek.core.halting import Halt, Reach
+from agentseek.core.halting import Halt, Reach, stay_halted
 from runs.limits.models import Tenant
 from runs.tracing.ledger import TenantUsage, usage_of_tenants
 from runs.tracing.trace import Trace
@@ -61,6 +61,7 @@ class Budget:
 
     def before_model_call(self) -> None:
         self._has_called = True
+        stay_halted()
         self._halt.check(Reach.MODEL_CALLS)
 
     def after_model_call(self, model: str) -> None:

@@ -1,7 +1,7 @@
 """Telling a repeated call from a new one, within one task of the root graph.
 
 A call is known by what it does, and by its order among equal calls: it takes the first id of its
-kind that no other call holds. A try that fails lets go of its ids, so the next try takes the same.
+kind that no other call holds. A try lets go of its ids when the next one begins, which takes them.
 The finished tasks of a resumed subgraph keep theirs, which were saved along with their writes.
 """
 
@@ -15,7 +15,7 @@ from agentseek.core.db.bridge import bridge
 from agentseek.core.db.writer import Operation, writer
 from agentseek.core.fingerprints import fingerprint
 from agentseek.core.halting import halt_here
-from agentseek.core.scopes import RootTask, Scope, moments
+from agentseek.core.scopes import RootTask, Scope
 from runs.lifecycle.fence import Lease
 from runs.models import Run
 from runs.once.errors import OnceError, other_arguments
@@ -29,21 +29,10 @@ _QUIET_SECONDS, _MOST_SECONDS = 2, 300
 class _Claim(NamedTuple):
     call_id: str
     scope: Scope
-    moment: int
-
-    def counts_for(self, caller: Scope) -> bool:
-        """A failed try may have left code running. That goes on counting as if nothing failed."""
-        own, callers = set(self.scope.outwards()), set(caller.outwards())
-        return not (
-            any(scope.failed_at for scope in own - callers)
-            or any(0 < scope.failed_at < self.moment for scope in callers - own)
-        )
 
 
 class _Ids(NamedTuple):
     held: set[str]
-    # Those that a failed call has let go of. Nothing has tried it again, so they may stay free.
-    given_up: set[str]
     # Those of a finished task whose subgraph has not been reached yet, and may never be.
     in_doubt: set[str]
 
@@ -96,32 +85,27 @@ class Calls:
             self._done.setdefault(function, set()).add(call_id)
 
     def _choose(self, scope: Scope, function: str, kind: str) -> tuple[str, bool, bool]:
-        if any(around.is_replaced for around in scope.outwards()):
+        if scope.is_undone:
             raise OnceError(f"{function} was called by a try that has failed, and been replaced.")
-        ids = self._ids(scope)
+        ids = self._ids()
         candidates = (self._prefix + fingerprint([kind, number])[:32] for number in count())
         call_id = next(one for one in candidates if one not in ids.held)
         done = self._done.get(function, set())
-        is_other = call_id not in done and bool(done - ids.held - ids.given_up)
+        is_other = call_id not in done and bool(done - ids.held)
         return call_id, call_id in ids.in_doubt, is_other
 
-    def _ids(self, caller: Scope) -> _Ids:
-        ids = _Ids(set() if self._root.has_failures else self._claimed.copy(), set(), set())
-        for claim in self._claims if self._root.has_failures else ():
-            if claim.counts_for(caller):
-                ids.held.add(claim.call_id)
-            elif not any(scope.is_replaced for scope in claim.scope.outwards()):
-                ids.given_up.add(claim.call_id)
+    def _ids(self) -> _Ids:
+        ids = _Ids(self._claimed.copy(), set())
+        if self._root.has_retries:
+            ids = _Ids({x.call_id for x in self._claims if not x.scope.is_undone}, set())
         for task in self._finished:
-            is_skipped = self._is_skipped(task.namespace, caller)
-            for call_id, counts in task.calls.items():
-                if is_skipped:
-                    (ids.held if counts else ids.given_up).add(call_id)
-                elif is_skipped is None and counts and not task.is_in_a_retry:
-                    ids.in_doubt.add(call_id)
+            if is_skipped := self._is_skipped(task.namespace):
+                ids.held.update(task.calls)
+            elif is_skipped is None and not task.is_in_a_retry:
+                ids.in_doubt.update(task.calls)
         return ids
 
-    def _is_skipped(self, namespace: str, caller: Scope) -> bool | None:
+    def _is_skipped(self, namespace: str) -> bool | None:
         """Whether this attempt has passed over a task that an earlier one finished."""
         if namespace in self._root.tasks:
             return False
@@ -133,7 +117,7 @@ class Calls:
             task = self._root.tasks.get(outer)
             if (around := graph if graph and graph.is_resumed else task or graph) is None:
                 continue
-            if not _Claim("", around, 0).counts_for(caller):
+            if around.is_undone:
                 return False
             if around.is_resumed or (task and not task.is_open):
                 return True
@@ -150,7 +134,7 @@ class Calls:
 
     def _hold(self, call_id: str, scope: Scope) -> str:
         self._ids_of_scopes[scope] = call_id
-        self._claims.append(_Claim(call_id, scope, next(moments)))
+        self._claims.append(_Claim(call_id, scope))
         self._claimed.add(call_id)
         task = scope.task
         if task.parent and not task.on_success:
@@ -158,14 +142,12 @@ class Calls:
         return call_id
 
     def _save_finished(self, task: Scope, first: int) -> None:
-        calls: dict[str, bool] = {}
-        for claim in (x for x in self._claims[first:] if x.scope.task is task):
-            calls[claim.call_id] = calls.get(claim.call_id) or claim.counts_for(task)
+        own = (x for x in self._claims[first:] if x.scope.task is task)
         row = FinishedTask(
             thread_id=self._lease.run.thread_id,
             root_task=self._prefix,
             namespace=task.namespace,
-            calls=calls,
+            calls=[claim.call_id for claim in own if not claim.scope.is_undone],
             is_in_a_retry=_is_in_a_retry(task),
         )
         # The task's writes are queued after it, so they are never committed without it.

@@ -29,7 +29,7 @@ class FinishedTask(models.Model):
     # A hash of the root graph's task. The ids of that task's calls start with it.
     root_task = models.CharField(max_length=32)
     namespace = models.TextField()
-    # For each call's id, whether it counts. One that was made by a try that failed does not.
+    # Their ids.
     calls = models.JSONField()
     # It is in a subgraph's later try. A replay resumes the first try, and so does its work again.
     is_in_a_retry = models.BooleanField(default=False)

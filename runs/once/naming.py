@@ -14,6 +14,7 @@ from agentseek.core.compat.transactions import is_in_transaction
 from agentseek.core.db.bridge import bridge
 from agentseek.core.db.writer import Operation, writer
 from agentseek.core.fingerprints import fingerprint
+from agentseek.core.halting import stay_halted
 from agentseek.core.options import options
 from agentseek.core.scopes import Scope, current_scope
 from checkpoints import maintenance
@@ -71,6 +72,7 @@ def current_place(what: str) -> tuple[CallNames, Scope]:
     scope = current_scope.get()
     if scope is None or not scope.path:
         raise OnceError(f"{what} works only in a node or a tool of a run that AgentSeek executes.")
+    stay_halted()
     names = _names.get()
     if not names.lease.run.spec.saves_each_step:
         raise OnceError(f'{what} needs each step to be saved, and this run has durability "exit".')
@@ -79,10 +81,21 @@ def current_place(what: str) -> tuple[CallNames, Scope]:
     return names, scope
 
 
-def idempotency_key() -> str:
-    """A key for an outside service: the same on each replay of this call, and on no other call."""
+def idempotency_key(name: object = None) -> str:
+    """A key for an outside service: the same on each replay of this call, and on no other call.
+
+    With a name, such as an order's id, the call is known by that and not by its order.
+    """
     names, scope = current_place("idempotency_key()")
-    path = (*scope.lasting_path, *current_branch(scope).next("key"))
+    own, is_sure = (
+        current_branch(scope).next("key") if name is None else ((fingerprint(name),), True)
+    )
+    if not is_sure:
+        raise OnceError(
+            "A replay may give this coroutine other work, and with it another's key."
+            " Name the work, as in `idempotency_key(order_id)`."
+        )
+    path = (*scope.lasting_path, *own)
     call = next((around for around in scope.outwards() if around.describe), None)
     if call is None or call.describe is None:
         return names.id_at(scope, path)[:32]

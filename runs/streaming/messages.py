@@ -34,7 +34,7 @@ class Message:
     """As far as it has been read."""
 
     id: str
-    # "ai", "tool", "human" or "system". It becomes "remove" if the message is taken back.
+    # "ai", "tool", "human" or "system".
     role: str = "ai"
     # Of the graph whose node wrote it. The root graph's is empty.
     namespace: Namespace = ()
@@ -72,12 +72,17 @@ class Piece:
 
 
 @dataclass(frozen=True)
-class NewAttempt:
+class TakenBack:
+    """Messages of a try that has failed. They will never reach the state."""
+
+    cut_off: list[Message]
+
+
+@dataclass(frozen=True)
+class NewAttempt(TakenBack):
     """The run's first attempt or a retry. A retry writes an unfinished node's messages anew."""
 
     number: int
-    # The messages that the attempt before it left unfinished.
-    cut_off: list[Message]
 
 
 class MessageReader:
@@ -111,12 +116,12 @@ class MessageReader:
     def unfinished(self) -> list[Message]:
         return [message for message in self.messages.values() if not message.is_finished]
 
-    def read(self, frame: Frame) -> Piece | NewAttempt | None:
+    def read(self, frame: Frame) -> Piece | TakenBack | None:
         name, *levels = frame.name.split("|")
         namespace = tuple(levels)
         if name == "metadata":
             cut_off, self.messages = self.unfinished(), {}
-            return NewAttempt(json.loads(frame.data)["attempt"], cut_off)
+            return NewAttempt(cut_off, json.loads(frame.data)["attempt"])
         if name == "messages":
             self._has_tuples = True
             return self._read_tuple(namespace, *json.loads(frame.data))
@@ -128,11 +133,13 @@ class MessageReader:
         if name == f"{PREFIX}tools":
             return self._read_tool_event(namespace, json.loads(frame.data)["data"])
         if name == WITHDRAWN:
-            for message_id in json.loads(frame.data):
-                self.messages.pop(message_id, None)
+            return self._take_back(json.loads(frame.data))
         if name in ("values", "updates") and not namespace:
             self._finish_nodes(frame)
         return None
+
+    def _take_back(self, ids: list[str]) -> TakenBack:
+        return TakenBack([self.messages.pop(x) for x in ids if x in self.messages])
 
     def _begin(self, message_id: str, namespace: Namespace, metadata: dict[str, Any]) -> Message:
         if message_id not in self.messages:
@@ -145,7 +152,11 @@ class MessageReader:
             )
         return self.messages[message_id]
 
-    def _read_tuple(self, namespace: Namespace, item: Any, metadata: dict[str, Any]) -> Piece:
+    def _read_tuple(
+        self, namespace: Namespace, item: Any, metadata: dict[str, Any]
+    ) -> Piece | TakenBack:
+        if item["type"] == "remove":
+            return self._take_back([item["id"]])
         message = self._begin(self._id_of(item, metadata), namespace, metadata)
         if not item["type"].endswith("Chunk"):
             return _replace(message, item, is_finished=True)
@@ -165,8 +176,10 @@ class MessageReader:
         task = task_of(metadata)
         return next((x.id for x in reversed(self.unfinished()) if x.task == task), item["id"])
 
-    def _read_partial(self, name: str, data: Any) -> Piece | None:
+    def _read_partial(self, name: str, data: Any) -> Piece | TakenBack | None:
         if name != "messages/metadata":
+            if data[0].get("type") == "remove":
+                return self._take_back([data[0]["id"]])
             message = self._begin(data[0]["id"], (), {})
             return _replace(message, data[0], is_finished=name == "messages/complete")
         for message_id, about in data.items():

@@ -75,7 +75,7 @@ async def starting_point(
     if progress == _UNDONE and run.spec.has_input:
         return Start(given, await close_open_calls(run, graph, saver, config))
     if progress == _UNDONE and run.spec.goes_on and not run.spec.checkpoint_id:
-        await undo_stop(lease, saver)
+        await undo_stop(lease, graph, saver)
     if progress == _UNDONE and not run.answers and run.attempt == 1:
         return Start(given, config)
     state = await state_of(graph, at(run.thread_id), subgraphs=True)

@@ -21,7 +21,9 @@ from runs.lifecycle.fence import Lease
 from runs.lifecycle.open_calls import MESSAGES, Closing, as_messages, chat_of, open_calls
 from runs.models import Run
 from runs.worker.recorder import RunSaver
+from threads.schemas import CheckpointRef
 from threads.state import at, refresh_summary, state_of
+from threads.stopped_edits import edits_since_stop
 
 logger = logging.getLogger("agentseek.runs")
 
@@ -45,12 +47,23 @@ class UndoStop(Operation):
             operation.result = maintenance.undo_stop(alias, project_serde(), thread_id)
 
 
-async def undo_stop(lease: Lease, saver: RunSaver) -> None:
+async def undo_stop(lease: Lease, graph: Graph, saver: RunSaver) -> None:
     """For a run that goes on from the last saved step, and so replaces what a Stop has added."""
-    head = await saver.peek(at(lease.run.thread_id))
-    if head and head.metadata.get(maintenance.STOP_KEY) and await writer().write(UndoStop(lease)):
-        saver.forget_head()
-        await refresh_summary(Caller.restore(lease.run.secrets or {}), lease.run.thread_id)
+    run = lease.run
+    head = await saver.peek(at(run.thread_id))
+    if head is None or (edits := edits_since_stop(head)) is None:
+        return
+    if not edits.supersteps:
+        if await writer().write(UndoStop(lease)):
+            saver.forget_head()
+            await refresh_summary(Caller.restore(run.secrets or {}), run.thread_id)
+    elif not _has_next(head):
+        place = at(run.thread_id, CheckpointRef(checkpoint_id=edits.checkpoint_id))
+        # It may have been pruned.
+        if await saver.aget_tuple(place):
+            place["configurable"]["checkpoint_ns"] = ""
+            place["metadata"] = {"graph_id": run.graph_id, "run_id": str(run.pk)}
+            await graph.abulk_update_state(place, edits.supersteps)
 
 
 async def close_open_calls(

@@ -27,6 +27,7 @@ RARE = [
     ("two sync subagents", "kill", "model right 1: midway", Classic),
     ("two async subagents", "stop", "model right 1: midway", Classic),
     ("node", "stop", "tool refund: before its effect", Playground),
+    ("called by a node", "stop", "tool refund: after its effect", Classic),
     ("ToolNode", "failure", "tool look_up", Classic),
 ]
 

@@ -20,7 +20,7 @@ from langchain_core.decisions import (
 from langchain_core.messages import AIMessage, RemoveMessage
 from langchain_core.tools import tool
 from langgraph.func import entrypoint, task
-from langgraph.graph import MessagesState, StateGraph, add_messages
+from langgraph.graph import END, MessagesState, StateGraph, add_messages
 from langgraph.prebuilt import ToolNode, tools_condition
 from langgraph.types import RetryPolicy
 from pydantic import BaseModel
@@ -167,6 +167,15 @@ def as_node(inner, **options):
     return builder.set_entry_point("agent").compile()
 
 
+def called_by_a_node(inner):
+    """As langgraph-supervisor calls its workers."""
+
+    async def node(state):
+        return await inner.ainvoke(state)
+
+    return as_node(node)
+
+
 def delegating(name, is_async, catches):
     """A tool that has a subagent do the task."""
     own = paying(f"{name}_fee", is_async, asks=not catches)
@@ -200,12 +209,14 @@ def with_subagent(*middleware, is_async=False, catches=False):
     return agent(*middleware, model=chat(call("clerk"), call("look_up")), tools=tools)
 
 
-def with_tool_node(model=None, tools=TOOLS):
+def with_tool_node(model=None, tools=TOOLS, last_tool=None):
     model = model or chat()
     builder = StateGraph(MessagesState).add_node("tools", ToolNode(tools))
     builder.add_node("model", lambda state: {"messages": [model.invoke(state["messages"])]})
     builder.set_entry_point("model").add_conditional_edges("model", tools_condition)
-    return builder.add_edge("tools", "model").compile()
+    return builder.add_conditional_edges(
+        "tools", lambda state: END if state["messages"][-1].name == last_tool else "model"
+    ).compile()
 
 
 def with_two_subagents(is_async):
@@ -264,12 +275,14 @@ AGENTS = WITH_MIDDLEWARE | {
     "node": Agent(as_node(agent())),
     "retried node": Agent(as_node(agent(), retry_policy=AGAIN)),
     "node with its own memory": Agent(as_node(agent(checkpointer=True))),
+    "called by a node": Agent(called_by_a_node(agent())),
     "sync subagent": Agent(with_subagent()),
     "async subagent": Agent(with_subagent(is_async=True)),
     "caught sync subagent": Agent(with_subagent(catches=True)),
     "caught async subagent": Agent(with_subagent(is_async=True, catches=True)),
     "retried subagent": Agent(with_subagent(m.ToolRetryMiddleware(**AT_ONCE), is_async=True)),
     "ToolNode": Agent(with_tool_node()),
+    "ToolNode that ends": Agent(with_tool_node(last_tool="refund"), returns_direct=True),
     "two sync subagents": Agent(with_two_subagents(is_async=False)),
     "two async subagents": Agent(with_two_subagents(is_async=True)),
     "return_direct": Agent(agent(tools=_direct), returns_direct=True),

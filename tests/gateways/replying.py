@@ -309,9 +309,7 @@ CASES = {
     "retried_as_node": Case(
         chain(guarded(model=Scripted(script=fails_once)), retry_policy=AGAIN), "Done."
     ),
-    "retried_check": Case(
-        chain(checked, retry_policy=AGAIN), "12 euros.", taken_back="A lot.\n\n12 euros."
-    ),
+    "retried_check": Case(chain(checked, retry_policy=AGAIN), "12 euros.", taken_back="A lot."),
     "silent": Case(chain(returns()), ""),
     "blocks": Case(chain(returns(("ai", blocks), ("system", "A note."))), HOURS),
     "pair": Case(chain(returns(("assistant", HOURS)), state=Plain), HOURS),

@@ -109,3 +109,17 @@ def test_a_run_with_no_input_replaces_what_a_stop_has_added(chat):
     assert outline(stopped["values"]) == ["Calling", "The real result", "hanging"]
 
     assert outline(say(client, thread)) == ["Calling", "The real result", "At last", "Done"]
+
+
+def test_a_run_with_no_input_goes_on_after_a_stop_and_edits(chat):
+    client, thread = chat()
+    run = client.runs.create(thread, "chat", input={"messages": ["Call hanging"]})
+    assert has_hung.wait(30)
+    client.runs.cancel(thread, run["run_id"], wait=True)
+    _, asking, _ = client.threads.get_state(thread)["values"]["messages"]
+
+    for text in ("Edited", "Edited again"):
+        client.threads.update_state(thread, {"messages": [asking | {"content": text}]})
+    assert outline(client.threads.get(thread)["values"]) == ["Edited again", "hanging"]
+
+    assert outline(say(client, thread)) == ["Edited again", "At last", "Done"]

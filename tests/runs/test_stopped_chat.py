@@ -1,14 +1,16 @@
 """A Stop keeps what the user has read, and closes open tool calls."""
 
 import asyncio
+import threading
 from typing import Annotated, TypedDict
 
+import httpx
 import pytest
-from langchain_core.language_models import BaseChatModel
+from langchain_core.language_models import BaseChatModel, GenericFakeChatModel
 from langchain_core.messages import AIMessage, AIMessageChunk, ToolMessage
 from langchain_core.outputs import ChatGenerationChunk
 from langgraph.graph import MessagesState, StateGraph, add_messages
-from langgraph.types import RetryPolicy
+from langgraph.types import RetryPolicy, interrupt
 
 import agentseek
 from agentseek.core.compat.pregel import TOOL_CALL_KEY
@@ -90,6 +92,49 @@ def test_a_cancel_or_a_newer_run_keeps_the_reply_and_a_rollback_does_not(serve, 
     thread, run, _ = read_half(client)
     client.runs.cancel(thread, run, wait=True, action="rollback")
     assert said(client, thread) == []
+
+
+def test_what_a_nodes_earlier_model_said_is_not_kept(serve):
+    async def routing(state):
+        await GenericFakeChatModel(messages=iter(["billing"])).ainvoke("")
+        return await speak(state)
+
+    client = serve(graphs={"chat": around(routing)}).client()
+    thread, run, _ = read_half(client)
+    client.runs.cancel(thread, run, wait=True)
+
+    assert texts(said(client, thread)) == ["Hi", "Half a reply "]
+
+
+def test_a_stop_in_an_agent_that_a_function_calls_closes_its_answered_question(serve):
+    is_approved = threading.Event()
+
+    async def approved(state):
+        interrupt("Refund?")
+        is_approved.set()
+        await asyncio.Event().wait()
+
+    async def node(state):
+        return await agent.ainvoke({"messages": ["A task of its own"]})
+
+    builder = StateGraph(MessagesState).add_node(
+        "first", lambda _: {"messages": [AIMessage("Found")]}
+    )
+    agent = (
+        builder.add_node(approved).set_entry_point("first").add_edge("first", "approved").compile()
+    )
+    client = serve(graphs={"chat": around(node)}).client()
+    thread = client.threads.create()["thread_id"]
+    client.runs.wait(thread, "chat", input=HI)
+    run = client.runs.create(thread, "chat", command={"resume": "yes"})
+    assert is_approved.wait(30)
+    client.runs.cancel(thread, run["run_id"], wait=True)
+
+    assert client.threads.get(thread)["status"] == "idle"
+    assert texts(said(client, thread)) == ["Hi"]
+    with pytest.raises(httpx.HTTPStatusError) as refusal:
+        client.runs.create(thread, "chat", command={"resume": "no"})
+    assert refusal.value.response.status_code == 409
 
 
 @pytest.mark.slow

@@ -220,7 +220,8 @@ def _forget_project():
 
     ours = [x for name, x in list(sys.modules.items()) if name.partition(".")[0] in OUR_PACKAGES]
     for value in (value for module in ours for value in list(vars(module).values())):
-        if hasattr(type(value), "cache_clear"):
+        # The hooks into libraries last as long as the process, and must not be added again.
+        if hasattr(type(value), "cache_clear") and ".compat." not in value.__module__:
             value.cache_clear()
     for name in _READ_AT_IMPORT:
         sys.modules.pop(name, None)

@@ -5,23 +5,29 @@ how long each has to wait.
 """
 
 import asyncio
+import math
 import sys
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import Context, ContextVar, copy_context
 from dataclasses import dataclass, field
 from functools import cache, wraps
 from itertools import count
+from queue import Queue
 from types import FrameType
-from typing import Any
+from typing import Any, cast
 
 from langchain_core.runnables.config import ContextThreadPoolExecutor
 
+from agentseek.core.compat.parts import optional
+from agentseek.core.halting import Halted
 from agentseek.core.imports import OUR_PACKAGES
 from agentseek.core.scopes import Scope, current_scope
 
 # These make a task only to wait for it at once, and do so or not as their version has it.
 _PLUMBING = {"langchain", "langchain_core", "langgraph", *OUR_PACKAGES}
+_QUEUES = (asyncio.Queue, Queue, deque, Iterator)
 _WAITS = {"wait_for", "shield", "run", "run_until_complete"}
 
 
@@ -31,10 +37,17 @@ class Branch:
     path: tuple[str, ...] = ()
     # The branch that started it, which may be of a scope around its own.
     origin: "Branch | None" = None
+    # How many calls of a kind it is sure to make for the same work in a replay. A worker's next
+    # item goes to whichever worker is free.
+    sure_calls: float = math.inf
     _counters: dict[str, Iterator[int]] = field(default_factory=dict)
+    # By function, the newest coroutine that it has started, and that one's branch.
+    _newest: dict[str, tuple[Any, "Branch"]] = field(default_factory=dict)
 
-    def next(self, kind: str) -> tuple[str, ...]:
-        return (*self.path, f"{kind} {next(self._counters.setdefault(kind, count()))}")
+    def next(self, kind: str) -> tuple[tuple[str, ...], bool]:
+        """The path of its next call of this kind, and whether a replay is sure to find it there."""
+        number = next(self._counters.setdefault(kind, count()))
+        return (*self.path, f"{kind} {number}"), number < self.sure_calls
 
 
 _branch: ContextVar[Branch | None] = ContextVar("branch", default=None)
@@ -48,19 +61,18 @@ def current_branch(scope: Scope) -> Branch:
     return scope.trunk
 
 
-def branches_in_task() -> tuple[str, ...]:
-    """The coroutines and threads that lead from the current task to here, through its tools too."""
+def branches_in_task() -> Iterator[Branch]:
+    """The coroutines and threads that lead from here to the current task, through its tools too."""
     scope, branch = current_scope.get(), _branch.get()
-    names: tuple[str, ...] = ()
-    task = scope and scope.task
-    while branch and branch.scope.task is task:
-        names, branch = (branch.path[-1], *names), branch.origin
-    return names
+    while scope and branch and branch.scope.task is scope.task:
+        yield branch
+        branch = branch.origin
 
 
 def follow_branches() -> None:
     """On the event loop on which the graph runs. A sync node may run another of its own."""
     _follow_thread_pools()
+    _follow_gather()
     _follow_loops(asyncio.BaseEventLoop)
     if not isinstance(loop := asyncio.get_running_loop(), asyncio.BaseEventLoop):
         _follow_loops(type(loop))  # type: ignore[arg-type]
@@ -71,29 +83,69 @@ def _follow_loops(kind: Any) -> None:
     create_task = kind.create_task
 
     def following(loop: Any, coroutine: Any, **options: Any) -> Any:
-        if (scope := current_scope.get()) and scope.path and _is_branching(sys._getframe(1)):
-            options["context"] = options.get("context") or _branched(scope, coroutine)
+        scope = current_scope.get()
+        if scope and scope.path and (starter := _starter(sys._getframe(1))):
+            options["context"] = options.get("context") or _branched(scope, coroutine, starter)
         return create_task(loop, coroutine, **options)
 
     kind.create_task = following
 
 
-def _is_branching(frame: FrameType | None) -> bool:
+def _starter(frame: FrameType | None) -> FrameType | None:
+    """The code that runs the new task beside others, if any does."""
     while frame:
-        package = frame.f_globals.get("__name__", "").partition(".")[0]
-        if package != "asyncio":
-            return package not in _PLUMBING
-        if frame.f_code.co_name == "gather" or frame.f_code.co_name in _WAITS:
-            return frame.f_code.co_name == "gather"
+        if (package := _package_of(frame)) != "asyncio":
+            return None if package in _PLUMBING else frame
+        if frame.f_code.co_name in ("gather", "as_completed"):
+            return frame
+        if frame.f_code.co_name in _WAITS:
+            return None
         frame = frame.f_back
-    return False
+    return None
 
 
-def _branched(scope: Scope, work: Any) -> Context:
+def _package_of(frame: FrameType) -> str:
+    return frame.f_globals.get("__name__", "").partition(".")[0]
+
+
+def _branched(scope: Scope, work: Any, starter: FrameType | None = None) -> Context:
+    parent, name, has_order = current_branch(scope), getattr(work, "__qualname__", ""), True
+    if starter and starter.f_code is asyncio.as_completed.__code__:
+        # It starts them in the order of a set.
+        given = starter.f_locals.get("fs")
+        if has_order := isinstance(given, list | tuple) and work in given:
+            name += f" at {cast(list[Any], given).index(work)}"
+    path, is_sure = parent.next(name)
+    branch = Branch(scope, path, _branch.get(), math.inf if is_sure and has_order else 0)
+    if (frame := getattr(work, "cr_frame", None)) and _package_of(frame) not in _PLUMBING:
+        other, sibling = parent._newest.get(name, (None, branch))
+        if other and other.cr_frame and _are_workers(frame.f_locals, other.cr_frame.f_locals):
+            for one in (branch, sibling):
+                one.sure_calls = min(one.sure_calls, 1)
+        parent._newest[name] = work, branch
     context = copy_context()
-    path = current_branch(scope).next(getattr(work, "__qualname__", ""))
-    context.run(_branch.set, Branch(scope, path, _branch.get()))
+    context.run(_branch.set, branch)
     return context
+
+
+def _are_workers(given: Mapping[str, Any], others: Mapping[str, Any]) -> bool:
+    """Two coroutines of one function that share a queue, or that nothing tells apart."""
+    shared = [value for name, value in given.items() if others.get(name) is value]
+    return len(shared) == len(given) or any(isinstance(value, _QUEUES) for value in shared)
+
+
+@cache
+def _follow_gather() -> None:
+    """With `return_exceptions`, it would hand the server's stop to the project as a result."""
+    if future := optional("asyncio.tasks:_GatheringFuture"):
+
+        def set_result(gathered: asyncio.Future[Any], results: list[Any]) -> None:
+            if halted := next((x for x in results if isinstance(x, Halted)), None):
+                gathered.set_exception(halted)
+            else:
+                asyncio.Future.set_result(gathered, results)
+
+        future.set_result = set_result
 
 
 @cache

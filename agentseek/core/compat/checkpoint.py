@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from langgraph.checkpoint.base import PendingWrite
+from langgraph.checkpoint.base import Checkpoint, PendingWrite
 from langgraph.checkpoint.serde.types import ERROR, INTERRUPT, RESUME
 from langgraph.types import Interrupt
 
@@ -106,3 +106,10 @@ def interrupts_by_task(writes: Sequence[PendingWrite]) -> dict[str, list[Interru
         if channel == INTERRUPT and task not in finished and task != NULL_TASK_ID:
             waiting.setdefault(task, []).extend(value if isinstance(value, Sequence) else [value])
     return waiting
+
+
+def last_node(checkpoint: Checkpoint) -> str | None:
+    """The node that an edge has led to last. One that a `Send` has started leaves no trace here."""
+    seen = checkpoint["versions_seen"].items()
+    found = [(x, node) for node, some in seen if node != INTERRUPT for x in some.values()]
+    return max(found)[1] if found else None

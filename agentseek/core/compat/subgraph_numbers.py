@@ -7,6 +7,7 @@ quicker may differ in a replay, and each would then go on from the other's check
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterable
+from contextvars import ContextVar
 from itertools import count
 from typing import Any
 from uuid import NAMESPACE_OID, uuid5
@@ -14,9 +15,12 @@ from uuid import NAMESPACE_OID, uuid5
 from langgraph.checkpoint.base import PendingWrite
 
 from agentseek.core.compat.branches import branches_in_task
+from agentseek.core.fingerprints import likeness
 
 # No graph has this channel, so LangGraph passes over a write to it.
 _NUMBER = "__subgraph_number__"
+# Of the subgraph that is about to be numbered. It names one whose place a replay may not repeat.
+subgraph_input: ContextVar[Any] = ContextVar("subgraph_input", default=None)
 
 
 class SubgraphNumbers:
@@ -40,10 +44,13 @@ class SubgraphNumbers:
 
     def __call__(self) -> int:
         with self._lock:
-            if not (branches := branches_in_task()):
+            if not (branches := list(branches_in_task())):
                 return next(self._free)
-            self._calls[branches] += 1
-            key = str(uuid5(NAMESPACE_OID, repr((self._task_id, branches, self._calls[branches]))))
+            place = tuple(branch.path[-1] for branch in branches)
+            if any(self._calls[place] >= branch.sure_calls for branch in branches):
+                place = (likeness(subgraph_input.get()),)
+            self._calls[place] += 1
+            key = str(uuid5(NAMESPACE_OID, repr((self._task_id, place, self._calls[place]))))
             if key in self._saved:
                 return self._saved[key]
             number = next(self._free)

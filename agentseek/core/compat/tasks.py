@@ -19,7 +19,7 @@ from agentseek.core.compat.branches import current_branch, follow_branches
 from agentseek.core.compat.interrupts import SCRATCHPAD, Guard, current_guard, guarded
 from agentseek.core.compat.parts import required
 from agentseek.core.compat.pregel import GraphDrained
-from agentseek.core.compat.subgraph_numbers import SubgraphNumbers
+from agentseek.core.compat.subgraph_numbers import SubgraphNumbers, subgraph_input
 from agentseek.core.compat.tool_calls import (
     ToolCalls,
     follow_tool_calls,
@@ -29,6 +29,7 @@ from agentseek.core.compat.tool_calls import (
 from agentseek.core.compat.untracked import restore_counts
 from agentseek.core.compat.withdrawals import follow_broken_replies, withdraw_into, withdraw_try
 from agentseek.core.db.writer import FenceLost
+from agentseek.core.fingerprints import likeness
 from agentseek.core.halting import Halt, Reach, halt_here
 from agentseek.core.scopes import RootTask, Scope, current_scope
 
@@ -89,7 +90,7 @@ class _Graph:
         return not self.scope.path
 
     def on_exit(self, _: Any, error: BaseException | None, __: Any) -> None:
-        self.scope.close(error, "subgraph")
+        self.scope.close(error)
         is_drained = isinstance(error, GraphDrained) and self.all_tasks.halt.reaches(Reach.NODES)
         if is_drained or isinstance(error, FenceLost):
             halt_here()
@@ -102,6 +103,7 @@ class _Task:
         self._graph, self._runnable = graph, task.proc
         self._id, self._path, self._writes = task.id, task.path, task.writes
         node = None if self.is_called else graph.loop.nodes.get(task.name)
+        self._call = task.name, task.input
         self._node = node and node.bound
         self._step = task.config["metadata"].get("langgraph_step")
         self._namespace = task.config["configurable"]["checkpoint_ns"]
@@ -216,22 +218,24 @@ class _Task:
         graph, earlier = self._graph, self._scope
         self._scope = scope = self._new_scope(earlier)
         scope.namespace, scope.step_tasks = self._namespace, graph.loop.tasks
+        scope.is_tool_node = is_tool_node(self._node)
         scope.root.tasks[self._namespace] = scope
         graph.all_tasks.unfinished[self._namespace] = self
         self._calls_of_earlier_tries = self._calls
         if earlier:
-            earlier.is_replaced = True
+            earlier.replace()
             withdraw_try(self._namespace)
         return scope
 
     def _new_scope(self, earlier: Scope | None) -> Scope:
         graph, path = self._graph, self._path
         if self.is_called and (caller := graph.tasks.get(path[1])) and caller._scope:
-            return caller._scope.below(f"task {path[2] - caller._calls_of_earlier_tries}")
+            scope = caller._scope.below(f"task {path[2] - caller._calls_of_earlier_tries}")
+            return scope.retries_an_equal_call(lambda: self._call)
         if graph.is_root:
             root = RootTask(self._checkpoint_id, self._checkpoint_id == graph.loaded_id)
             scope = Scope(root=earlier.root if earlier else root).below(self._id)
-            scope.parent, scope.has_saved_calls = None, is_tool_node(self._node)
+            scope.parent = None
             return scope
         # Its path is the node's name, or the number of a `Send`.
         return graph.scope.below(f"step {self._step}", *map(str, path[1:]))
@@ -260,8 +264,10 @@ def _follow_langgraph() -> None:
 
 def _following_graphs(init: Callable[..., None]) -> Callable[..., None]:
     @wraps(init)
-    def following(loop: Any, *args: Any, **kwargs: Any) -> None:
-        init(loop, *args, **kwargs)
+    def following(loop: Any, given: Any, *args: Any, **kwargs: Any) -> None:
+        token = subgraph_input.set(given)
+        init(loop, given, *args, **kwargs)
+        subgraph_input.reset(token)
         if (scope := current_scope.get()) is None:
             return
         if scope.is_in_transaction:
@@ -269,7 +275,8 @@ def _following_graphs(init: Callable[..., None]) -> Callable[..., None]:
             raise RuntimeError("A graph cannot be called inside a `once` function.")
         tasks, guard = _tasks.get(), current_guard.get()
         if scope.path:
-            graph = _Graph(loop, _subgraph_scope(scope), guard, tasks, _halt_of(loop, scope, tasks))
+            own = _subgraph_scope(scope, (list(loop.nodes), given))
+            graph = _Graph(loop, own, guard, tasks, _halt_of(loop, scope, tasks))
             if graph.halted_by != Reach.NODES and getattr(loop, "control", 0) is tasks.halt.control:
                 # LangGraph would raise its `GraphDrained`, an `Exception`, into the caller's code.
                 loop.control = None
@@ -281,14 +288,13 @@ def _following_graphs(init: Callable[..., None]) -> Callable[..., None]:
     return following
 
 
-def _subgraph_scope(caller: Scope) -> Scope:
-    """A subgraph that is called after one has failed is that one's next try."""
-    scope, earlier = caller.next("graph"), caller.replace_failed("subgraph")
-    if earlier:
-        scope.lasting_path = earlier.lasting_path
-    else:
-        scope.lasting_path = (*caller.lasting_path, *current_branch(caller).next("graph"))
-    return scope
+def _subgraph_scope(caller: Scope, what: Any) -> Scope:
+    """`what` is the graph's nodes and its input."""
+    scope, (path, is_sure) = caller.next("graph"), current_branch(caller).next("graph")
+    if not is_sure:
+        path = caller.next(f"graph of {likeness(what)}").path[-1:]
+    scope.lasting_path = (*caller.lasting_path, *path)
+    return scope.retries_an_equal_call(lambda: what)
 
 
 def _halt_of(loop: Any, caller: Scope, tasks: Tasks) -> Reach | None:

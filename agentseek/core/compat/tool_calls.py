@@ -19,6 +19,7 @@ from langgraph.checkpoint.base import PendingWrite
 from langgraph.types import Command
 
 from agentseek.core.compat.parts import required
+from agentseek.core.halting import stay_halted
 from agentseek.core.scopes import current_scope
 
 _TOOL_NODE = "langgraph.prebuilt.tool_node"
@@ -104,7 +105,7 @@ def _following(run: Any, id_of: Callable[..., Any], around: Callable[..., Any]) 
     def following(*args: Any, **kwargs: Any) -> Any:
         calls = _calls.get()
         with task_tool_calls(None), around(*args, **kwargs):
-            result = run(*args, **kwargs)
+            result = _noting_errors(run(*args, **kwargs))
         if calls and (call_id := id_of(*args, **kwargs)):
             calls.results[call_id] = result
         return result
@@ -119,7 +120,7 @@ def _afollowing(run: Any, id_of: Callable[..., Any], around: Callable[..., Any])
         calls.running.add(task)
         try:
             with task_tool_calls(None), around(*args, **kwargs):
-                result = await run(*args, **kwargs)
+                result = _noting_errors(await run(*args, **kwargs))
         finally:
             calls.running.discard(task)
         if call_id := id_of(*args, **kwargs):
@@ -134,12 +135,29 @@ def _tool_scope(
 ) -> AbstractContextManager[None]:
     if (scope := current_scope.get()) is None:
         return nullcontext()
+    stay_halted()
     describe = partial(_description, tool, tool_input)
-    if tool_call_id is None:
-        return scope.below().known_by(describe).entered()
     # Numbered too, since some models use an id again.
-    inner = scope.next(kind := f"tool {tool_call_id}")
-    return (inner if scope.has_saved_calls else inner.known_by(describe)).entered((kind, None))
+    kind = None if tool_call_id is None else f"tool {tool_call_id}"
+    inner = scope.next(kind) if kind else scope.below()
+    if not (kind and scope.is_tool_node):
+        inner.retries_an_equal_call(describe)
+    if not (kind and scope.has_saved_calls):
+        inner.known_by(describe)
+    return inner.entered(kind and (kind, None))
+
+
+def _noting_errors(result: Any) -> Any:
+    """With `handle_tool_error`, a tool returns its error. Middleware may then try it again."""
+    scope = current_scope.get()
+    if (
+        isinstance(result, ToolMessage)
+        and result.status == "error"
+        and scope
+        and not scope.namespace
+    ):
+        scope.has_failed = True
+    return result
 
 
 def _description(tool: BaseTool, given: Any) -> tuple[str, Any]:

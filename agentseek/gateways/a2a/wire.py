@@ -9,7 +9,7 @@ from agentseek.core.access import Caller
 from agentseek.core.errors import Gone
 from agentseek.gateways.a2a.tasks import REPLY, Task
 from agentseek.gateways.replies.tokens import TokenReader
-from runs.streaming.messages import NewAttempt
+from runs.streaming.messages import NewAttempt, TakenBack
 from runs.streaming.readers import RunReader
 
 _WRAPPERS = {"task": "task", "status-update": "statusUpdate", "artifact-update": "artifactUpdate"}
@@ -105,8 +105,10 @@ async def _tokens(reader: RunReader) -> AsyncIterator[tuple[str, bool]]:
     with suppress(Gone):
         async for frames in reader.frames():
             for read in map(tokens.read, frames):
-                if isinstance(read, NewAttempt):
-                    yield "", False
+                if isinstance(read, TakenBack):
+                    is_shown = any([x.id] == begun[-1:] for x in read.cut_off)
+                    if is_shown or isinstance(read, NewAttempt):
+                        yield "", False
                 elif read:
                     if read.message.id not in begun:
                         begun.append(read.message.id)

@@ -10,7 +10,7 @@ from agentseek.gateways.openai.questions import Question
 from agentseek.gateways.replies.kept import BLANK_LINE, Reply
 from agentseek.gateways.replies.tokens import TokenReader
 from runs.streaming.frames import Frame
-from runs.streaming.messages import Message, NewAttempt
+from runs.streaming.messages import Message, NewAttempt, TakenBack
 from runs.streaming.modes import INTERRUPT
 from threads.messages import role_of, text_of
 
@@ -32,6 +32,8 @@ class Preview:
         self._steps: set[Any] = set()
         # How far `take` has come: the number of messages begun, and the length of the last one.
         self._begun = self._length = 0
+        # Those of failed tries. If the run then fails, its own error is the better one to tell.
+        self._cut_off: list[Message] = []
 
     def read(self, frame: Frame) -> None:
         if frame.name.partition("|")[0] == "updates":
@@ -40,8 +42,9 @@ class Preview:
             return
         read = self._tokens.read(frame)
         if isinstance(read, NewAttempt):
-            self._withdraw(read.cut_off)
             self.questions = []
+        if isinstance(read, TakenBack):
+            self._cut_off += read.cut_off
         elif read and read.text == read.message.text:
             self._add(read.message)
 
@@ -52,7 +55,10 @@ class Preview:
             if self._begun:
                 current = self._messages[self._begun - 1]
                 text, self._length = text + current.text[self._length :], len(current.text)
-                if not current.is_finished:
+                is_cut_off = any(current is message for message in self._cut_off)
+                if is_cut_off and not text and self._messages[self._begun :]:
+                    self._withdraw([current])
+                if is_cut_off or not current.is_finished:
                     return text
             if self._begun == len(self._messages):
                 return text
@@ -61,6 +67,7 @@ class Preview:
 
     def finish(self, reply: Reply, question: str | None) -> None:
         """Call it once the run has succeeded. `question` is what it has paused with, if it has."""
+        self._withdraw(self._cut_off)
         self._withdraw(self._not_kept(reply, has_paused=question is not None))
         for message in self._messages:
             message.is_finished = True

@@ -8,11 +8,14 @@ from typing import Any
 from langgraph.constants import END
 
 from agentseek.core.access import Caller
+from agentseek.core.compat.checkpoint import last_node
 from agentseek.core.encoding import dumps
 from agentseek.gateways.replies.added import added_by, graph_of
 from assistants.graphs import Graph
 from runs.models import Run
 from threads.messages import Message, messages_in, role_of, text_of
+from threads.schemas import CheckpointRef
+from threads.state import at
 
 # Between two messages of one reply.
 BLANK_LINE = "\n\n"
@@ -86,7 +89,7 @@ async def _from_tools(caller: Caller, run: Run, output: Any, turns: list[Message
     """
     results = [*takewhile(lambda x: role_of(x) == "tool", reversed(turns))][::-1]
     async with graph_of(caller, run) as graph:
-        final = _final_tools(graph)
+        final = _final_tools(graph, None if run.has_paused else await _last_node(graph, run))
     if all(result.get("name") in final for result in results):
         return BLANK_LINE.join(filter(None, map(text_of, results)))
     # With `ToolStrategy`, the model gives its structured response by calling a tool.
@@ -94,13 +97,19 @@ async def _from_tools(caller: Caller, run: Run, output: Any, turns: list[Message
     return "" if structured is None else dumps(structured).decode()
 
 
-def _final_tools(graph: Graph) -> set[str]:
-    """Those with `return_direct`, and those of a `ToolNode` that has an edge to the end."""
+async def _last_node(graph: Any, run: Run) -> str | None:
+    place = at(run.thread_id, CheckpointRef(checkpoint_id=run.checkpoint_id))
+    saved = await graph.checkpointer.aget_tuple(place)
+    return saved and last_node(saved.checkpoint)
+
+
+def _final_tools(graph: Graph, last: str | None) -> set[str]:
+    """Those with `return_direct`, and those of a `ToolNode` with which the graph ends."""
     names = set()
     for one in (graph, *(inner for _, inner in graph.get_subgraphs(recurse=True))):
         edges = getattr(getattr(one, "builder", None), "edges", ())
         for node_name, node in getattr(one, "nodes", {}).items():
             tools = getattr(node.bound, "tools_by_name", {})
-            is_last = one is graph and (node_name, END) in edges
+            is_last = one is graph and (node_name == last or (node_name, END) in edges)
             names |= {name for name, tool in tools.items() if is_last or tool.return_direct}
     return names

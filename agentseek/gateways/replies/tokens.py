@@ -5,7 +5,7 @@ import json
 from agentseek.core.errors import Invalid
 from assistants.models import Assistant
 from runs.streaming.frames import Frame
-from runs.streaming.messages import Message, MessageReader, NewAttempt, Piece
+from runs.streaming.messages import Message, MessageReader, Piece, TakenBack
 
 # `create_agent` makes a node of each of these methods of a middleware.
 _HOOKS = (".before_agent", ".before_model", ".after_model", ".after_agent")
@@ -34,7 +34,7 @@ class TokenReader:
         self._reader = MessageReader()
         self._is_shown: dict[str, bool] = {}
 
-    def read(self, frame: Frame) -> Piece | NewAttempt | None:
+    def read(self, frame: Frame) -> Piece | TakenBack | None:
         read = self._reader.read(frame)
         if not isinstance(read, Piece):
             return read

@@ -1,17 +1,23 @@
 """A `once` call or a key is known by what it does, and not by ids or by who is the quicker."""
 
 import asyncio
+from contextlib import suppress
 from itertools import count
+from random import Random
 from uuid import uuid4
 
 import pytest
-from langchain_core.tools import tool
+from langchain_core.messages import HumanMessage
+from langchain_core.tools import ToolException, tool
 from langgraph.config import get_config
-from langgraph.graph import END, StateGraph
+from langgraph.func import task
+from langgraph.graph import END, MessagesState, StateGraph
 from langgraph.types import interrupt
 
 import agentseek
 from agentseek.core.fingerprints import fingerprint
+from agentseek.core.halting import Reach
+from runs.models import Run
 from runs.once.models import SavedResult
 from tests.runs.once.support import AGAIN, State, around, failing_once, pay, payments
 
@@ -68,6 +74,134 @@ def test_other_arguments_in_a_later_try_are_refused(start):
         start(retried_tool_call("abb", []))()
 
     assert payments() == ["a"]
+
+
+def calling(kind, work):
+    """Makes a call of `work` with an order, as one of the things that can be tried again."""
+    if kind == "subgraph":
+        graph = around(lambda state: work(state["messages"][0].content), MessagesState)
+        return lambda order: graph.invoke({"messages": [HumanMessage(order)]})
+    if kind == "task":
+        return lambda order: task(work)(order).result()
+    wrapped = tool(work, description="Refund.")
+    wrapped.handle_tool_error = kind == "tool that returns its error"
+    asked = {"type": "tool_call", "name": wrapped.name}
+    return lambda order: wrapped.invoke(asked | {"args": {"order": order}, "id": uuid4().hex})
+
+
+@pytest.mark.parametrize("kind", ["subgraph", "task", "tool", "tool that returns its error"])
+def test_after_a_caught_failure_only_an_equal_call_is_its_next_try(start, kind):
+    keys, failures = [], iter([True, False, True, False])
+
+    def work(order: str):
+        pay(order)
+        pay("fee")
+        keys.append(agentseek.idempotency_key())
+        if next(failures):
+            raise ToolException("The receipt was not sent.")
+
+    def node(state):
+        for order in "abcc":
+            with suppress(ToolException):
+                call(order)
+
+    call = calling(kind, work)
+    start(around(node))()
+
+    assert payments() == ["a", "b", "c", "fee", "fee", "fee"]
+    assert (len(set(keys)), keys[2]) == (3, keys[3])
+
+
+async def in_a_pool(work, orders):
+    waiting = list(orders)
+
+    async def worker():
+        while waiting:
+            await work(waiting.pop())
+
+    await asyncio.gather(worker(), worker())
+
+
+async def as_completed(work, orders):
+    for result in asyncio.as_completed([work(order) for order in orders]):
+        await result
+
+
+@pytest.mark.parametrize(
+    ("spread", "how"),
+    [
+        (as_completed, "plain"),
+        (in_a_pool, "named"),
+        (in_a_pool, "subgraph"),
+        (as_completed, "subgraph"),
+    ],
+)
+def test_each_order_keeps_its_key_and_its_subgraph_in_any_schedule(start, spread, how):
+    keys, results, chance = set(), set(), Random(1)
+
+    async def inner(state):
+        keys.add((state["paid"][0], agentseek.idempotency_key()))
+        return {"paid": [state["paid"][0].upper()]}
+
+    async def work(order):
+        await asyncio.sleep(chance.random() / 100)
+        if how == "subgraph":
+            results.add((order, (await subgraph.ainvoke({"paid": [order]}))["paid"][-1]))
+        else:
+            keys.add((order, agentseek.idempotency_key(order if how == "named" else None)))
+
+    async def node(state):
+        await spread(work, "abcdefgh")
+        interrupt("Go on?")
+
+    subgraph = around(inner)
+    wait = start(around(node))
+    wait()
+    wait(command={"resume": "yes"})
+
+    assert len(keys) == len({key for _, key in keys}) == 8
+    assert results == ({(x, x.upper()) for x in "abcdefgh"} if how == "subgraph" else set())
+
+
+def test_a_pool_of_workers_must_name_its_keys(start):
+    async def work(order):
+        agentseek.idempotency_key()
+        await asyncio.sleep(0)
+
+    async def node(state):
+        await in_a_pool(work, "abc")
+
+    with pytest.raises(Exception, match=r"OnceError.*idempotency_key\(order_id\)"):
+        start(around(node))()
+
+
+@pytest.mark.parametrize("catches", ["gather", "except"])
+def test_code_that_catches_the_servers_stop_has_no_effect_with_it(serve, catches):
+    halts, seen = iter([True]), []
+
+    async def first(state):
+        if next(halts, False):
+            [attempt] = server.runtime.executor._attempts.values()
+            attempt.halt.request(Reach.CALLED_NODES)
+
+    async def node(state):
+        if catches == "gather":
+            [result] = await asyncio.gather(subagent.ainvoke(state), return_exceptions=True)
+            seen.append(result)
+        else:
+            try:
+                result = await subagent.ainvoke(state)
+            except BaseException:
+                result = {"paid": ["apology"]}
+        await pay(result["paid"][0])
+
+    builder = StateGraph(State).add_node(first).set_entry_point("first")
+    builder.add_node("second", lambda state: {"paid": ["finding"]}).add_edge("first", "second")
+    subagent, server = builder.compile(), serve(graphs={"graph": around(node)})
+    server.client().runs.wait(None, "graph", input={"paid": []})
+
+    assert (payments(), Run.objects.get().attempt) == (["finding"], 2)
+    assert seen == [{"paid": ["finding"]}] * (catches == "gather")
 
 
 def test_a_resumed_subgraph_keeps_its_count_of_equal_calls(start):

@@ -164,6 +164,9 @@ def test_a_model_that_makes_its_own_events_is_estimated_from_them(serve, way):
             yield {"event": "content-block-delta", "index": 0, "delta": delta}
             raise ConnectionError("The stream broke off")
 
-    server = serve(graphs={"agent": asking(Native(), "awaited")})
+    async def listen(state):
+        await (await Native().astream_events(PROMPT, version="v3"))
+
+    server = serve(graphs={"agent": graph_of(listen)})
 
     assert counted(ended(server, start(server, "agent", way))["usage"]) == (1004, 101, 1)
