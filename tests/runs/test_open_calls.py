@@ -15,14 +15,14 @@ has_hung = threading.Event()
 
 @tool
 async def quick():
-    """Succeeds at once."""
+    """Succeeds a moment after the others have failed or asked."""
+    await asyncio.sleep(0.02)
     return "The real result"
 
 
 @tool
 async def failing():
-    """Raises, once the others have had their turn."""
-    await asyncio.sleep(0.05)
+    """Raises."""
     raise ConnectionError("It is down.")
 
 
@@ -30,7 +30,7 @@ async def failing():
 async def hanging():
     """Never ends the first time."""
     if not has_hung.is_set():
-        await asyncio.sleep(0.05)
+        await asyncio.sleep(0.1)
         has_hung.set()
         await asyncio.Event().wait()
     return "At last"

@@ -37,6 +37,8 @@ _Loop = required("langgraph", "langgraph.pregel._loop:PregelLoop")
 _runner = required("langgraph", "langgraph.pregel._runner:")
 # The key of `configurable` under which a task finds its `_Graph`.
 _GRAPH = "__agentseek_graph"
+# How long a tool's question or error waits for the results of the calls beside it.
+_QUICK_TOOL_SECONDS = 1
 
 # The place of a checkpoint, a task's id, and that task's writes.
 Writes = tuple[dict[str, str], str, list[tuple[str, Any]]]
@@ -186,6 +188,8 @@ class _Task:
         is_cancelled = (task := asyncio.current_task()) and task.cancelling()
         if self._scope and self._scope.is_halted and not is_cancelled:
             await self._tool_calls.finish()
+        elif is_tool_node(self._node) and not is_cancelled:
+            await self._tool_calls.finish(_QUICK_TOOL_SECONDS)
 
     @contextmanager
     def _trying(self, config: Any) -> Iterator[None]:

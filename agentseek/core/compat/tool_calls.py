@@ -36,8 +36,9 @@ class ToolCalls:
         self.results: dict[str, Any] = {}
         self.running: set[asyncio.Task[Any] | None] = set()
 
-    async def finish(self) -> None:
-        await asyncio.gather(*filter(None, self.running), return_exceptions=True)
+    async def finish(self, seconds: float | None = None) -> None:
+        if running := [*filter(None, self.running)]:
+            await asyncio.wait(running, timeout=seconds)
 
     def as_writes(self) -> Iterator[tuple[str, Update]]:
         """Each under the id of a task of its own, or LangGraph would take the node for finished."""
