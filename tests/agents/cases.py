@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from functools import cache
 
 from django.db.models import Sum
+from langchain_core.messages import convert_to_messages
 
 from runs.limits.models import Tenant
 from runs.models import Run
 from runs.tracing.models import ModelCall
 from tests.agents import disturbances
-from tests.agents.provider import TASK
+from tests.agents.provider import TASK, check_history
 from tests.agents.ways import ASKING, DONE, FAILED, STOPPED, Alone, OpenAI, reply_in
 from tests.agents.world import PATIENCE, World
 from tests.agents.zoo import AGENTS
@@ -221,6 +222,8 @@ class _Check:
         assert any(kept[: len(state)] == state for state in states), (kept, states)
         assert [x for x in kept if x not in self.alone.messages] == []
         assert len(kept) == len({repr(x) for x in kept})
+        if self.case.disturbance == "stop":
+            check_history(convert_to_messages(stored))
 
     def _check_next_message(self):
         effects = self.world.effects()
@@ -228,7 +231,10 @@ class _Check:
         assert seen.status == DONE, self._last_error()
         self._check_reply(seen, self.alone.next_reply)
         if self.chat.keeps_a_thread:
-            assert reply_in(self.chat.state(), self.agent) == self.alone.next_reply
+            assert reply_in(values := self.chat.state(), self.agent) == self.alone.next_reply
+            if self.case.disturbance == FAILURE and self.agent.has_one_tool_node:
+                made_up = [x for x in values["messages"] if x["response_metadata"].get("stopped")]
+                assert len(made_up) <= 1, "a tool beside the one that failed has lost its result"
         assert self.world.effects() == effects
 
     def _talk_past(self, seen):

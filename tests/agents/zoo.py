@@ -41,6 +41,8 @@ class Agent:
     counts_per_run: bool = False
     returns_direct: bool = False
     summarizes: bool = False
+    # All the calls of a message run in one task, which lets the others finish if one fails.
+    has_one_tool_node: bool = False
 
 
 @tool
@@ -281,7 +283,7 @@ AGENTS = WITH_MIDDLEWARE | {
     "caught sync subagent": Agent(with_subagent(catches=True)),
     "caught async subagent": Agent(with_subagent(is_async=True, catches=True)),
     "retried subagent": Agent(with_subagent(m.ToolRetryMiddleware(**AT_ONCE), is_async=True)),
-    "ToolNode": Agent(with_tool_node()),
+    "ToolNode": Agent(with_tool_node(), has_one_tool_node=True),
     "ToolNode that ends": Agent(with_tool_node(last_tool="refund"), returns_direct=True),
     "two sync subagents": Agent(with_two_subagents(is_async=False)),
     "two async subagents": Agent(with_two_subagents(is_async=True)),
