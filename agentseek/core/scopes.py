@@ -50,7 +50,7 @@ class Scope:
     step_tasks: Container[str] = ()
     # Of a task: what to do once it has succeeded, before its writes are saved.
     on_success: Callable[[], None] | None = None
-    # Of a task.
+    # Of a task: whether its node is a `ToolNode`, whose calls are all different calls.
     is_tool_node: bool = False
     # Of a subgraph: whether it goes on from a checkpoint.
     is_resumed: bool = False

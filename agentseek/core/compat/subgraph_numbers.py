@@ -8,6 +8,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
+from functools import cached_property
 from itertools import count
 from typing import Any
 from uuid import NAMESPACE_OID, uuid5
@@ -32,20 +33,15 @@ class SubgraphNumbers:
         saved: Iterable[PendingWrite],
         save: Callable[[str, list[tuple[str, Any]]], None],
     ) -> None:
-        self._task_id, self._save = task_id, save
-        self._saved = {
-            key: value[1]
-            for key, channel, value in saved
-            if channel == _NUMBER and value[0] == task_id
-        }
-        self._free = (number for number in count() if number not in self._saved.values())
+        self._task_id, self._writes, self._save = task_id, saved, save
+        self._numbers = count()
         self._calls: Counter[tuple[str, ...]] = Counter()
         self._lock = threading.Lock()
 
     def __call__(self) -> int:
         with self._lock:
             if not (branches := list(branches_in_task())):
-                return next(self._free)
+                return self._next_free()
             place = tuple(branch.path[-1] for branch in branches)
             if any(self._calls[place] >= branch.sure_calls for branch in branches):
                 place = (likeness(subgraph_input.get()),)
@@ -53,7 +49,15 @@ class SubgraphNumbers:
             key = str(uuid5(NAMESPACE_OID, repr((self._task_id, place, self._calls[place]))))
             if key in self._saved:
                 return self._saved[key]
-            number = next(self._free)
+            number = self._next_free()
         # It is queued before the subgraph's first checkpoint, which is never saved without it.
         self._save(key, [(_NUMBER, [self._task_id, number])])
         return number
+
+    @cached_property
+    def _saved(self) -> dict[str, int]:
+        writes = ((key, value) for key, channel, value in self._writes if channel == _NUMBER)
+        return {key: number for key, (task_id, number) in writes if task_id == self._task_id}
+
+    def _next_free(self) -> int:
+        return next(number for number in self._numbers if number not in self._saved.values())
