@@ -231,7 +231,8 @@ class _Check:
         assert seen.status == DONE, self._last_error()
         self._check_reply(seen, self.alone.next_reply)
         if self.chat.keeps_a_thread:
-            assert reply_in(values := self.chat.state(), self.agent) == self.alone.next_reply
+            values = self.chat.state()
+            assert reply_in(values, self.agent) == self.alone.next_reply
             if self.case.disturbance == FAILURE and self.agent.has_one_tool_node:
                 made_up = [x for x in values["messages"] if x["response_metadata"].get("stopped")]
                 assert len(made_up) <= 1, "a tool beside the one that failed has lost its result"
