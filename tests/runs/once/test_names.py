@@ -22,6 +22,12 @@ from runs.once.models import SavedResult
 from tests.runs.once.support import AGAIN, State, around, failing_once, pay, payments
 
 
+def refusal(wait):
+    error = wait(input={"paid": []}, raise_error=False)["__error__"]
+    assert error["error"] == "OnceError"
+    return error["message"]
+
+
 def test_gathered_coroutines_keep_their_keys_whichever_is_the_quicker(start):
     seen, replays = [], count()
 
@@ -70,9 +76,7 @@ def test_a_new_id_for_a_tool_call_makes_no_new_payment_and_no_new_key(start):
 
 @pytest.mark.slow
 def test_other_arguments_in_a_later_try_are_refused(start):
-    with pytest.raises(Exception, match=r"OnceError.*pay"):
-        start(retried_tool_call("abb", []))()
-
+    assert "pay" in refusal(start(retried_tool_call("abb", [])))
     assert payments() == ["a"]
 
 
@@ -171,8 +175,7 @@ def test_a_pool_of_workers_must_name_its_keys(start):
     async def node(state):
         await in_a_pool(work, "abc")
 
-    with pytest.raises(Exception, match=r"OnceError.*idempotency_key\(order_id\)"):
-        start(around(node))()
+    assert "idempotency_key(order_id)" in refusal(start(around(node)))
 
 
 @pytest.mark.parametrize("catches", ["gather", "except"])
