@@ -16,10 +16,10 @@ from langgraph.checkpoint.serde.types import INTERRUPT, RESUME
 from langgraph.pregel import Pregel
 
 from agentseek.core.compat.branches import current_branch, follow_branches
+from agentseek.core.compat.call_numbers import CallNumbers
 from agentseek.core.compat.interrupts import SCRATCHPAD, Guard, current_guard, guarded
 from agentseek.core.compat.parts import required
 from agentseek.core.compat.pregel import GraphDrained
-from agentseek.core.compat.subgraph_numbers import SubgraphNumbers, subgraph_input
 from agentseek.core.compat.tool_calls import (
     ToolCalls,
     follow_tool_calls,
@@ -113,13 +113,12 @@ class _Task:
         self._scope: Scope | None = None
         self._tool_calls = ToolCalls()
         self._unsaved_answers: list[tuple[str, Any]] = []
-        # LangGraph goes on counting a task's `@task` calls from one try to the next.
-        self._calls = self._calls_of_earlier_tries = 0
-        scratchpad = task.config["configurable"][SCRATCHPAD]
-        self._next_call = scratchpad.call_counter
-        object.__setattr__(scratchpad, "call_counter", self._count_call)
-        numbers = SubgraphNumbers(task.id, graph.loop.checkpoint_pending_writes, self._save)
-        object.__setattr__(scratchpad, "subgraph_counter", numbers)
+        self._counters = {
+            name: CallNumbers(f"{task.id} {name}", graph.loop.checkpoint_pending_writes, self._save)
+            for name in ("call_counter", "subgraph_counter")
+        }
+        for name, counter in self._counters.items():
+            object.__setattr__(task.config["configurable"][SCRATCHPAD], name, counter)
         graph.tasks[task.path] = self
 
     def __getattr__(self, name: str) -> Any:
@@ -225,8 +224,9 @@ class _Task:
         scope.is_tool_node = is_tool_node(self._node)
         scope.root.tasks[self._namespace] = scope
         graph.all_tasks.unfinished[self._namespace] = self
-        self._calls_of_earlier_tries = self._calls
         if earlier:
+            for counter in self._counters.values():
+                counter.begin_a_try()
             earlier.replace()
             withdraw_try(self._namespace)
         return scope
@@ -234,7 +234,10 @@ class _Task:
     def _new_scope(self, earlier: Scope | None) -> Scope:
         graph, path = self._graph, self._path
         if self.is_called and (caller := graph.tasks.get(path[1])) and caller._scope:
-            scope = caller._scope.below(f"task {path[2] - caller._calls_of_earlier_tries}")
+            numbers = caller._counters["call_counter"]
+            scope = caller._scope.below(f"task {numbers.within_its_try(path[2])}")
+            if place := numbers.places.get(path[2]):
+                scope.lasting_path = (*caller._scope.lasting_path, "task", *place)
             return scope.retries_an_equal_call(lambda: self._call)
         if graph.is_root:
             root = RootTask(self._checkpoint_id, self._checkpoint_id == graph.loaded_id)
@@ -247,10 +250,6 @@ class _Task:
     def _keep_answers(self) -> None:
         """Or a run that goes on from here would ask the questions again."""
         self._unsaved_answers = [write for write in self._writes if write[0] == RESUME][-1:]
-
-    def _count_call(self) -> int:
-        self._calls += 1
-        return self._next_call()
 
 
 @cache
@@ -269,9 +268,7 @@ def _follow_langgraph() -> None:
 def _following_graphs(init: Callable[..., None]) -> Callable[..., None]:
     @wraps(init)
     def following(loop: Any, given: Any, *args: Any, **kwargs: Any) -> None:
-        token = subgraph_input.set(given)
         init(loop, given, *args, **kwargs)
-        subgraph_input.reset(token)
         if (scope := current_scope.get()) is None:
             return
         if scope.is_in_transaction:

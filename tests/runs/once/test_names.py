@@ -239,3 +239,35 @@ def test_a_result_that_format_2_saved_under_its_place_is_found(start):
 
     assert len(wait(command={"resume": "yes"})["paid"]) == 1
     assert payments() == ["fee"]
+
+
+@pytest.mark.parametrize("again", ["replay", "retry"])
+def test_the_tasks_of_gathered_coroutines_keep_their_results_and_keys(start, again):
+    keys, rounds, fail = set(), count(), failing_once()
+
+    @task
+    async def look_up(order, seconds):
+        await asyncio.sleep(seconds)
+
+    @task
+    async def refund(order):
+        keys.add((order, agentseek.idempotency_key()))
+        return order
+
+    async def settle(order, seconds):
+        await look_up(order, seconds)
+        return await refund(order)
+
+    async def node(state):
+        delays = [0, 0.05] if next(rounds) else [0.05, 0]
+        paid = await asyncio.gather(*map(settle, "ab", delays))
+        interrupt("Go on?") if again == "replay" else fail()
+        return {"paid": paid}
+
+    wait = start(around(node, retry_policy=AGAIN))
+    result = wait()
+    if again == "replay":
+        result = wait(command={"resume": "yes"})
+
+    assert result == {"paid": ["a", "b"]}
+    assert len(keys) == len({key for _, key in keys}) == 2
