@@ -6,7 +6,12 @@ from uuid import uuid4
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.channels import BinaryOperatorAggregate, LastValue
-from langgraph.checkpoint.base import ChannelVersions, Checkpoint, CheckpointMetadata
+from langgraph.checkpoint.base import (
+    ChannelVersions,
+    Checkpoint,
+    CheckpointMetadata,
+    CheckpointTuple,
+)
 from pydantic import BaseModel, ValidationError
 
 from agentseek.core.db.sealed_fields import customer_of_row
@@ -62,8 +67,14 @@ class EditSaver(FencedSaver):
         super().__init__(EditFence(thread))
         self._customer = customer_of_row(thread)
         self._held: list[Operation] = []
-        # A list, since copies of the saver must share it.
+        # Lists, since copies of the saver must share them.
         self._commits: list[Saves] = []
+        self._first_read: list[CheckpointTuple | None] = []
+
+    @property
+    def edited(self) -> CheckpointTuple | None:
+        """The checkpoint that the edit began from, once LangGraph has read it."""
+        return self._first_read[0] if self._first_read else None
 
     @property
     def has_saved(self) -> bool:
@@ -74,6 +85,12 @@ class EditSaver(FencedSaver):
         held = self._held.copy()
         self._held.clear()
         return held
+
+    async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        saved = await super().aget_tuple(config)
+        if not self._first_read:
+            self._first_read.append(saved)
+        return saved
 
     async def flush(self) -> None:
         if self._held:

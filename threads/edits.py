@@ -47,9 +47,8 @@ async def edit_state(
 
     async def edit(graph: Graph, config: RunnableConfig) -> RunnableConfig:
         saver = cast(EditSaver, graph.checkpointer)
-        edited = await saver.aget_tuple(config)
         made = await graph.abulk_update_state(config, supersteps)
-        await note_edit(saver, edited, made, supersteps)
+        await note_edit(saver, saver.edited, made, supersteps)
         return made
 
     return await _edit(caller, thread_id, edit, checkpoint, revision=revision)

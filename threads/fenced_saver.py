@@ -63,6 +63,15 @@ class FencedSaver(DjangoSaver):
         task_id: str,
         task_path: str = "",
     ) -> None:
+        self._queue_writes(config, writes, task_id, task_path)
+
+    def _queue_writes(
+        self,
+        config: RunnableConfig,
+        writes: Sequence[tuple[str, Any]],
+        task_id: str,
+        task_path: str = "",
+    ) -> None:
         self.written.add(config["configurable"].get("checkpoint_ns", ""))
         writer().post(self._fenced(self._writes_operation(config, writes, task_id, task_path)))
 

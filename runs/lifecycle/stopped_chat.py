@@ -76,18 +76,15 @@ def _replies(
     # Without `values` among its modes, the log does not show where the last step began.
     known = {message.id for message in chat}
     newest = max((n for n, one in enumerate(streamed) if one.id in known), default=-1)
-    last_of_task = {_task_of(one): one for one in streamed if _is_spoken(one)}
-    for number, one in enumerate(streamed):
+    spoken = [(number, one) for number, one in enumerate(streamed) if one.is_spoken and one.text]
+    last_of_task = {_task_of(one): one for _, one in spoken}
+    for number, one in spoken:
         # What a node's earlier model has said, such as a router's choice, was not its reply.
-        is_last = number > newest and last_of_task.get(_task_of(one)) is one
+        is_last = number > newest and last_of_task[_task_of(one)] is one
         is_new = one.id not in known and (is_last or not one.is_finished)
-        if _is_spoken(one) and is_new and one.nodes[0] in state.next:
+        if is_new and one.nodes[0] in state.next:
             # Without its tool calls, which never started, and may be cut off.
             yield AIMessage(one.text, id=one.id, response_metadata=dict(STOPPED))
-
-
-def _is_spoken(message: Message) -> bool:
-    return message.role == "ai" and bool(message.text) and not message.is_inside_tool
 
 
 def _task_of(message: Message) -> Hashable:

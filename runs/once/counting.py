@@ -95,9 +95,8 @@ class Calls:
         return call_id, call_id in ids.in_doubt, is_other
 
     def _ids(self) -> _Ids:
-        ids = _Ids(self._claimed.copy(), set())
-        if self._root.has_retries:
-            ids = _Ids({x.call_id for x in self._claims if not x.scope.is_undone}, set())
+        standing = (claim.call_id for claim in self._claims if not claim.scope.is_undone)
+        ids = _Ids(set(standing if self._root.has_retries else self._claimed), set())
         for task in self._finished:
             if is_skipped := self._is_skipped(task.namespace):
                 ids.held.update(task.calls)

@@ -53,9 +53,14 @@ class Message:
     is_finished: bool = False
 
     @property
+    def is_spoken(self) -> bool:
+        """Whether a graph says it, and not a tool's own model."""
+        return self.role == "ai" and not self.is_inside_tool
+
+    @property
     def is_reply(self) -> bool:
-        """Whether the root graph says it to the user, and not a subgraph or a tool's own model."""
-        return self.role == "ai" and not self.namespace and not self.is_inside_tool
+        """Whether the root graph says it to the user."""
+        return self.is_spoken and not self.namespace
 
     @property
     def nodes(self) -> list[str]:

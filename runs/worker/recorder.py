@@ -75,9 +75,8 @@ class RunSaver(FencedSaver):
         place, task_id, values = writes
         # A subgraph may have a thread of its own, in a saver of its own.
         if place["thread_id"] == self.thread_id:
-            self.written.add(place["checkpoint_ns"])
             config: RunnableConfig = {"configurable": place | {"run_id": self._run_id}}
-            writer().post(self._fenced(self._writes_operation(config, values, task_id)))
+            self._queue_writes(config, values, task_id)
 
     def forget_head(self) -> None:
         """After the thread's newest checkpoint has been deleted."""

@@ -19,7 +19,6 @@ from agentseek.core.encoding import column_text, jsonable
 from agentseek.core.options import options
 from assistants import describe
 from checkpoints import maintenance
-from checkpoints.maintenance import STOP_KEY
 from checkpoints.models import Write
 from runs.models import Run, RunStatus
 from threads.models import Thread, ThreadStatus
@@ -85,7 +84,7 @@ def _contents(session: Session, thread: Thread, head: Run | None) -> dict[str, A
     steps = [x for x in read_steps(str(thread.pk))[0] if x.is_current and x.source == "loop"]
     newest = exchanges[-1].runs if exchanges else []
     questions = questions_of(thread)
-    is_stopped = (state.metadata or {}).get(STOP_KEY)
+    is_stopped = (state.metadata or {}).get(maintenance.STOP_KEY)
     has_work_left = state.next or is_stopped or thread.status == ThreadStatus.ERROR
     may_retry = bool(newest and newest[-1].status in RETRYABLE and has_work_left)
     return {

@@ -1,7 +1,7 @@
-"""Hearing a model's chunks while LangChain turns them into the thread protocol's events.
+"""Hearing the chunks of a model whose caller asks for events, with `stream_events(version="v3")`.
 
-Callbacks get only the events. Those hold the usage back until the reply's end, and then have the
-cached and reasoning tokens of the last chunk alone.
+Callbacks then get only the events. Those hold the usage back until the reply's end, and then have
+the cached and reasoning tokens of the last chunk alone.
 """
 
 from collections.abc import AsyncIterator, Callable, Iterator

@@ -184,10 +184,11 @@ class _Task:
 
     async def _let_tools_finish(self) -> None:
         """A `ToolNode` leaves its other calls running when one raises, and they are paid for."""
-        is_cancelled = (task := asyncio.current_task()) and task.cancelling()
-        if self._scope and self._scope.is_halted and not is_cancelled:
+        if self._scope is None or ((task := asyncio.current_task()) and task.cancelling()):
+            return
+        if self._scope.is_halted:
             await self._tool_calls.finish()
-        elif is_tool_node(self._node) and not is_cancelled:
+        elif self._scope.is_tool_node:
             await self._tool_calls.finish(_QUICK_TOOL_SECONDS)
 
     @contextmanager
