@@ -14,6 +14,7 @@ from agentseek.core.db.metadata_field import MetadataField
 from agentseek.core.db.sealed_fields import customer_of_row, sealed_changes
 from agentseek.core.encryption.waiting import for_customer
 from agentseek.core.errors import ConfigError, Conflict, NotFound
+from agentseek.core.makers import Made
 from agentseek.core.project import project
 
 _GRAPH_NAMESPACE = UUID("6ba7b821-9dad-11d1-80b4-00c04fd430c8")
@@ -42,8 +43,14 @@ class Definition(models.Model):
     version = models.PositiveIntegerField(default=1)
     created_at = models.DateTimeField(default=timezone.now)
 
+    # False if it was read for a caller who sees it only because it is a graph's default assistant.
+    shows_settings = True
+
     class Meta:
         abstract = True
+
+    def shown_definition(self) -> dict[str, Any]:
+        return self.definition() | ({} if self.shows_settings else {"config": {}, "context": {}})
 
     def definition(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in _VERSIONED}
@@ -55,6 +62,14 @@ class AssistantQuerySet(models.QuerySet["Assistant"]):
             return self.get(pk=assistant_id)
         except Assistant.DoesNotExist:
             raise NotFound(f"There is no assistant {assistant_id}.") from None
+
+    def seen_through(self, allowed: models.Q) -> Self:
+        """Those that pass an auth filter, and the graphs' default ones, which anyone may run."""
+        if not allowed:
+            return self
+        passes = models.Case(models.When(allowed, then=True), default=False)
+        is_default = models.Q(pk__in=[default_assistant_id(x) for x in project().graphs])
+        return self.filter(allowed | is_default).annotate(shows_settings=passes)
 
     def matching(self, metadata: dict[str, Any], graph_id: str | None, name: str | None) -> Self:
         found = self.filter(metadata__holds=metadata) if metadata else self
@@ -109,7 +124,7 @@ class AssistantQuerySet(models.QuerySet["Assistant"]):
         wanted |= {"context": declared["context"]} if "config" in wanted else {}
         if assistant.graph_id != graph_id:
             # Someone took the id before the project had this graph. Nothing of theirs may stay.
-            self.filter(pk=assistant.pk).update(metadata={})
+            self.filter(pk=assistant.pk).update(metadata={}, made_by="", tenant="")
             wanted = {"description": None, "config": {}, "context": {}} | identity | declared
         if any(getattr(assistant, name) != value for name, value in wanted.items()):
             assistant = self.revise(assistant.pk, **wanted)
@@ -120,7 +135,7 @@ class AssistantQuerySet(models.QuerySet["Assistant"]):
         return assistant
 
 
-class Assistant(Definition):
+class Assistant(Definition, Made):
     assistant_id = models.UUIDField(primary_key=True)
     updated_at = models.DateTimeField(default=timezone.now)
     # For a graph's default assistant: what the project declared at the last start.
@@ -129,7 +144,10 @@ class Assistant(Definition):
     objects = AssistantQuerySet.as_manager()
 
     class Meta:
-        indexes = [models.Index(fields=["created_at"], name="agentseek_assistant_created")]
+        indexes = [
+            models.Index(fields=["created_at"], name="agentseek_assistant_created"),
+            models.Index(fields=["made_by"], name="agentseek_assistant_maker"),
+        ]
         permissions = [("roll_back_assistant", "Can roll an assistant back to a version")]
 
     def __str__(self) -> str:
@@ -156,7 +174,7 @@ class Assistant(Definition):
 
     def as_json(self) -> dict[str, Any]:
         times = {"created_at": self.created_at, "updated_at": self.updated_at}
-        return {"assistant_id": self.pk, **self.definition(), "version": self.version, **times}
+        return {"assistant_id": self.pk, **self.shown_definition(), "version": self.version} | times
 
 
 class AssistantVersion(Definition):
@@ -179,7 +197,7 @@ class AssistantVersion(Definition):
 
     def as_json(self) -> dict[str, Any]:
         own = {"version": self.version, "created_at": self.created_at}
-        return {"assistant_id": self.assistant_id, **self.definition(), **own}
+        return {"assistant_id": self.assistant_id, **self.shown_definition(), **own}
 
 
 def mirrored(config: dict[str, Any], context: dict[str, Any]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """What a caller can do with assistants. Each function asks the auth handlers first."""
 
+from copy import deepcopy
 from typing import Any
 from uuid import UUID, uuid4
 
@@ -7,7 +8,7 @@ from django.db.models import Q
 
 from agentseek.core.access import Caller
 from agentseek.core.db.bridge import db
-from agentseek.core.errors import Conflict, Invalid
+from agentseek.core.errors import Conflict, Forbidden, Invalid
 from agentseek.core.http import ordering, page_of
 from agentseek.core.project import project
 from agentseek.core.schemas import stamped_metadata
@@ -55,7 +56,17 @@ async def runnable(caller: Caller, assistant_id: UUID) -> Q:
 
 async def get(caller: Caller, assistant_id: UUID) -> Assistant:
     allowed = await readable(caller, assistant_id)
-    return await db(Assistant.objects.filter(allowed).find, assistant_id)
+    return await db(Assistant.objects.seen_through(allowed).find, assistant_id)
+
+
+async def changeable(caller: Caller, action: str, value: dict[str, Any]) -> Q:
+    """The filter for updating or deleting the assistant that `value` names."""
+    if graph_of_default(value["assistant_id"]) and caller.reaches_only_own("assistants", action):
+        raise Forbidden(
+            "Everyone runs a graph's default assistant, so changing it needs a handler: "
+            f"@auth.on.assistants.{action}. Or create an assistant of your own."
+        )
+    return await caller.authorize("assistants", action, value)
 
 
 async def get_runnable(caller: Caller, reference: str) -> Assistant:
@@ -76,19 +87,21 @@ async def create(caller: Caller, body: AssistantCreate) -> Assistant:
     if graph_id and not await db(Assistant.objects.filter(pk=assistant_id).exists):
         # Everyone's runs of that graph use this id, so it is taken even after a deletion.
         await db(Assistant.objects.add_default, graph_id)
-    assistant, is_new = await db(Assistant.objects.add, assistant_id, **definition)
+    assistant, is_new = await db(
+        Assistant.objects.add, assistant_id, **definition, **caller.as_maker
+    )
     if is_new:
         return assistant
     if body.if_exists == "do_nothing":
         allowed &= await readable(caller, assistant_id)
-        if await db(Assistant.objects.filter(allowed, pk=assistant_id).exists):
-            return assistant
+        if found := await db(Assistant.objects.seen_through(allowed).filter(pk=assistant_id).first):
+            return found
     raise Conflict(f"Assistant {assistant_id} already exists.")
 
 
 async def update(caller: Caller, assistant_id: UUID, body: AssistantPatch) -> Assistant:
     value = {"assistant_id": assistant_id, **_given(body)}
-    allowed = await caller.authorize("assistants", "update", value)
+    allowed = await changeable(caller, "update", value)
     if body.graph_id is not None:
         check_graph_id(body.graph_id)
     return await db(Assistant.objects.filter(allowed).revise, assistant_id, **_definition(value))
@@ -96,7 +109,7 @@ async def update(caller: Caller, assistant_id: UUID, body: AssistantPatch) -> As
 
 async def set_latest(caller: Caller, assistant_id: UUID, version: int) -> Assistant:
     value = {"assistant_id": assistant_id, "version": version, "metadata": {}}
-    assistants = Assistant.objects.filter(await caller.authorize("assistants", "update", value))
+    assistants = Assistant.objects.filter(await changeable(caller, "update", value))
     return await db(assistants.set_latest, assistant_id, version, stamped_metadata(value))
 
 
@@ -116,7 +129,10 @@ async def versions(
     assistant = await get(caller, assistant_id)
     await caller.review_metadata("assistant", query.metadata)
     found = assistant.versions.filter(metadata__holds=query.metadata).order_by("-version")
-    return await db(page_of, found, query)
+    page = await db(page_of, found, query)
+    for version in page:
+        version.shows_settings = assistant.shows_settings
+    return page
 
 
 async def _matching(
@@ -124,15 +140,21 @@ async def _matching(
 ) -> AssistantQuerySet:
     value = {
         "graph_id": query.graph_id,
-        "metadata": query.metadata,
+        "metadata": deepcopy(query.metadata),
         "limit": limit,
         "offset": offset,
     }
     allowed = await caller.authorize("assistants", "search", value)
     if query.graph_id:
         check_graph_id(query.graph_id)
-    metadata = stamped_metadata(value)
-    return Assistant.objects.filter(allowed).matching(metadata, query.graph_id, query.name)
+    # What a handler adds to the search's metadata is a filter too.
+    stamped = stamped_metadata(value)
+    asked = {
+        name: x for name, x in query.metadata.items() if name in stamped and stamped[name] == x
+    }
+    if added := {name: x for name, x in stamped.items() if name not in asked}:
+        allowed &= Q(metadata__holds=added)
+    return Assistant.objects.seen_through(allowed).matching(asked, query.graph_id, query.name)
 
 
 def _given(body: AssistantPatch) -> dict[str, Any]:

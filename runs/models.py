@@ -207,6 +207,11 @@ class Run(models.Model):
         return RunSpec.from_kwargs(self.kwargs)
 
     @property
+    def started_by(self) -> str | None:
+        """Its user's identity. In a run that has no user, a client may set `user_id` itself."""
+        return None if "user_id" in self.spec.context else self.spec.configurable.get("user_id")
+
+    @property
     def is_active(self) -> bool:
         return self.status in ACTIVE
 

@@ -10,6 +10,7 @@ from agentseek.core.access import Caller
 from agentseek.core.db.bridge import db
 from agentseek.core.encryption.waiting import KeyNotLoaded, loaded
 from agentseek.core.errors import NotFound
+from assistants import service as assistants
 from assistants.models import Assistant
 from runs.idempotency.keys import RequestKey
 from runs.lifecycle import deletion
@@ -89,8 +90,10 @@ def on_threads(runs: RunQuerySet, allowed: Q) -> RunQuerySet:
 
 async def list_runs(caller: Caller, thread_id: UUID, status: str | None) -> RunQuerySet:
     await threads.get(caller, thread_id)
-    allowed = await threads.permitted(caller, "search", thread_id, metadata={})
-    runs = on_threads(Run.objects.filter(thread_id=thread_id), allowed)
+    runs = Run.objects.filter(thread_id=thread_id)
+    # Whoever may read a thread may read each of its runs, unless a handler narrows the list.
+    if not caller.reaches_only_own("threads", "search"):
+        runs = on_threads(runs, await threads.permitted(caller, "search", thread_id, metadata={}))
     return (runs.filter(status=status) if status else runs).order_by("-created_at", "-pk")
 
 
@@ -161,7 +164,7 @@ async def prune_threads(caller: Caller, thread_ids: Sequence[UUID], strategy: st
 
 
 async def delete_assistant(caller: Caller, assistant_id: UUID, delete_threads: bool) -> None:
-    allowed = await caller.authorize("assistants", "delete", {"assistant_id": assistant_id})
+    allowed = await assistants.changeable(caller, "delete", {"assistant_id": assistant_id})
     doomed = None
     if delete_threads:
         await db(Assistant.objects.filter(allowed).find, assistant_id)

@@ -13,6 +13,7 @@ from agentseek.core.compat.pregel import TOOLS_STREAM_MODE
 from agentseek.core.db.bridge import db
 from agentseek.core.encoding import jsonable, replace_surrogates
 from agentseek.core.errors import Conflict, Invalid, RequestError
+from agentseek.core.labels import label
 from agentseek.core.schemas import stamped_metadata, validated
 from agentseek.core.secrets import split_credentials
 from assistants import service as assistants
@@ -25,7 +26,6 @@ from runs.limits.priority import NO_GROUP, ThreadPriority, ask_for_priority, pri
 from runs.models import ACTIVE, Run, RunQuerySet
 from runs.schemas import RunCreate
 from runs.spec import CHECKPOINT_KEYS, RunSpec
-from runs.tracing.models import label
 from runs.webhooks.policy import check_url
 from threads import service as threads
 from threads.models import Thread, missing_thread
@@ -78,7 +78,7 @@ class Submission:
             assistant_id=assistants.assistant_id_of(body.assistant_id),
             metadata=dict(body.metadata),
             spec=_spec_of(body, temporary=is_stateless and body.on_completion == "delete"),
-            new_thread=Thread.new(thread_id, dict(body.metadata)) if may_create else None,
+            new_thread=Thread.new(thread_id, dict(body.metadata), caller) if may_create else None,
             is_stateless=is_stateless,
         )
 
@@ -86,7 +86,7 @@ class Submission:
     def tenant(self) -> str:
         if self.priority and self.priority.fairness_group != NO_GROUP:
             return label(self.priority.fairness_group)
-        return label(self.caller.user.identity) if self.caller.user else self.inherited_tenant
+        return self.caller.maker or self.caller.tenant or self.inherited_tenant
 
     @property
     def needs_priority(self) -> bool:
@@ -150,7 +150,7 @@ class Submission:
         self.thread_filter = Q() if self.is_stateless else allowed
         self.assistant_filter = await assistants.runnable(self.caller, self.assistant_id)
         if self.spec.temporary:
-            self.new_thread = Thread.new(self.thread_id, self.metadata)
+            self.new_thread = Thread.new(self.thread_id, self.metadata, self.caller)
         elif self.new_thread and not await db(Thread.objects.filter(pk=self.thread_id).exists):
             wanted = ThreadPatch(metadata=self.metadata)
             self.new_thread, _ = await threads.draft(self.caller, self.thread_id, wanted)

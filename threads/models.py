@@ -8,6 +8,7 @@ import orjson
 from django.db import models
 from django.utils import timezone
 
+from agentseek.core.access import SERVER, Caller
 from agentseek.core.db import sql
 from agentseek.core.db.bridge import atomic
 from agentseek.core.db.fields import ExactJSONField, SearchableJSONField, holds
@@ -18,6 +19,7 @@ from agentseek.core.db.sealed_fields import SealedTextField
 from agentseek.core.encryption.errors import SealedSearch
 from agentseek.core.encryption.project import project_keyring
 from agentseek.core.errors import NotFound
+from agentseek.core.makers import Made
 from agentseek.core.project import project
 from threads.state_copies import ValuesField
 
@@ -97,7 +99,7 @@ class ThreadQuerySet(models.QuerySet["Thread"]):
         return thread
 
 
-class Thread(models.Model):
+class Thread(Made):
     thread_id = models.UUIDField(primary_key=True)
     status = models.CharField(max_length=16, choices=ThreadStatus, default=ThreadStatus.IDLE)
     # The status that its state gives it, which shows whenever no run is pending or running.
@@ -146,6 +148,7 @@ class Thread(models.Model):
             models.Index(fields=["updated_at"], name="agentseek_thread_updated"),
             models.Index(fields=["state_updated_at"], name="agentseek_thread_state_updated"),
             models.Index(fields=["status", "created_at"], name="agentseek_thread_status"),
+            models.Index(fields=["made_by", "created_at"], name="agentseek_thread_maker"),
             ContainmentIndex(fields=["metadata"], name="agentseek_thread_metadata"),
             models.Index(
                 fields=["expires_at"],
@@ -172,10 +175,14 @@ class Thread(models.Model):
 
     @classmethod
     def new(
-        cls, thread_id: UUID, metadata: dict[str, Any], ttl: tuple[float, str] | None = None
+        cls,
+        thread_id: UUID,
+        metadata: dict[str, Any],
+        maker: Caller = SERVER,
+        ttl: tuple[float, str] | None = None,
     ) -> Self:
         """An unsaved thread. Without a `ttl` it gets the project's."""
-        thread = cls(thread_id=thread_id, metadata=metadata)
+        thread = cls(thread_id=thread_id, metadata=metadata, **maker.as_maker)
         thread.ttl_minutes, thread.ttl_strategy = ttl or default_ttl()
         thread.updated_at = thread.state_updated_at = thread.created_at
         thread.expires_at = thread.expiry

@@ -54,7 +54,7 @@ async def draft(
     value = {"thread_id": thread_id, "metadata": dict(body.metadata), "if_exists": if_exists}
     value |= {"ttl": body.ttl.model_dump()} if body.ttl else {}
     allowed = await caller.authorize("threads", "create", value)
-    return Thread.new(thread_id, stamped_metadata(value), _ttl_in(value)), allowed
+    return Thread.new(thread_id, stamped_metadata(value), caller, _ttl_in(value)), allowed
 
 
 async def create(caller: Caller, body: ThreadCreate) -> Thread:
@@ -153,6 +153,9 @@ def _copy(source_id: UUID, made: Thread) -> bool:
             made.searchable_values = None
         made.status = made.resting_status = source.resting_status
         made.preview, made.copied_from = source.preview, source.pk
+        if made.made_by in ("", source.made_by):
+            # An operator's copy is still its user's conversation, and goes when they are erased.
+            made.made_by, made.tenant = source.made_by, source.tenant
         set_customer(made, customer_of_row(source))
         made.set_baseline()
         made.save(force_insert=True)

@@ -117,7 +117,5 @@ def _owner(run: Run | None) -> Caller:
 
     Only the identity is left: the rest of a user is erased when a run ends.
     """
-    if run is None or "user_id" in run.spec.context:
-        return SERVER
-    identity = run.spec.configurable.get("user_id")
+    identity = run and run.started_by
     return Caller(User({"identity": identity})) if identity else SERVER

@@ -19,13 +19,14 @@ from agentseek.console.money import dollars, marked, notes_text
 from agentseek.core.db.bridge import bridge
 from agentseek.core.encoding import column_text
 from agentseek.core.errors import Invalid
+from agentseek.core.labels import label
 from agentseek.core.options import options
 from agentseek.core.project import project
 from runs.limits import tenants
 from runs.limits.models import LIMIT_NAMES, RefusalCount, Tenant
 from runs.models import Run, RunStatus
 from runs.tracing import ledger
-from runs.tracing.models import MonthlyUsage, label
+from runs.tracing.models import MonthlyUsage
 
 # Of each kind: the busiest, the dearest, the refused and those with limits of their own.
 _MOST = 1000

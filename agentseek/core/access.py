@@ -6,18 +6,22 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
+from uuid import UUID
 
 from django.db.models import Q
 from langgraph_sdk import Auth
 from starlette.exceptions import HTTPException as StarletteHTTPException
 
 from agentseek.core.compat.sdk import access_handler, authenticate_handler
+from agentseek.core.db.bridge import db
 from agentseek.core.db.thread_pools import auth_threads
 from agentseek.core.encoding import jsonable, searchable
 from agentseek.core.encryption.project import project_keyring
 from agentseek.core.encryption.waiting import for_customer
 from agentseek.core.errors import Forbidden, RequestError
 from agentseek.core.imports import import_object
+from agentseek.core.labels import UNKNOWN_MAKER, label
+from agentseek.core.makers import maker_needed
 from agentseek.core.project import project
 from agentseek.core.users import User
 
@@ -49,16 +53,47 @@ class Caller:
     trace_context: Mapping[str, str] = field(default_factory=dict)
     # With `encryption.path`: the id of the data key of the request's context.
     customer: bytes | None = None
+    # The name of its API key. Inside a run, it is the run's tenant.
+    given_tenant: str = ""
+
+    @property
+    def maker(self) -> str:
+        """What the `made_by` column holds of a row that this caller makes."""
+        return label(self.user.identity) if self.user else ""
+
+    @property
+    def tenant(self) -> str:
+        """Unless the priority handler gives a thread another."""
+        return self.given_tenant or self.maker
+
+    @property
+    def as_maker(self) -> dict[str, str]:
+        """The fields of `Made`."""
+        return {"made_by": self.maker, "tenant": self.tenant}
+
+    def reaches_only_own(self, resource: str, action: str) -> bool:
+        """Whether it is a user whose action no handler covers. Studio is no customer."""
+        auth = project_auth()
+        if auth is None or self.user is None or self.is_studio:
+            return False
+        return access_handler(auth, resource, action) is None
 
     async def authorize(self, resource: str, action: str, value: dict[str, Any]) -> Q:
         """Ask the one handler that applies. It may change `value`, and may refuse.
 
-        Returns the filter, on a `metadata` column, that the rows must pass.
+        Returns the filter that the rows must pass. With no handler, that is the caller's own rows.
         """
         verdict = await self._verdict(resource, action, value)
         if resource != "store":
             await self.review_metadata(resource.removesuffix("s"), value.get("metadata"), verdict)
+            if action != "create" and self.reaches_only_own(resource, action):
+                return await self._own_rows(value.get("thread_id"))
         return Q() if verdict is None else _as_filter(verdict)
+
+    async def _own_rows(self, thread_id: UUID | None) -> Q:
+        if thread_id and maker_needed.has_listeners():
+            await db(maker_needed.send, None, thread_id=thread_id)
+        return Q(made_by__in=(self.maker, UNKNOWN_MAKER))
 
     async def review_metadata(self, model: str, *given: Any) -> None:
         """Let the project's encryption handler say which keys of this metadata are secret."""
@@ -101,7 +136,12 @@ class Caller:
     def stored(self) -> dict[str, Any]:
         """For a private column, from which a run or a cron acts as this caller later."""
         user = self.user.stored() if self.user else None
-        fields = {"user": user, "headers": dict(self.headers), "is_studio": self.is_studio}
+        fields = {
+            "user": user,
+            "headers": dict(self.headers),
+            "is_studio": self.is_studio,
+            "tenant": self.given_tenant,
+        }
         customer = {"customer": self.customer.hex()} if self.customer else {}
         return {name: value for name, value in fields.items() if value} | customer
 
@@ -110,7 +150,8 @@ class Caller:
         user = User(stored["user"]) if "user" in stored else None
         customer = bytes.fromhex(stored.get("customer", "")) or None
         headers, is_studio = stored.get("headers", {}), stored.get("is_studio", False)
-        return cls(user, headers, is_studio, customer=customer)
+        tenant = stored.get("tenant", "")
+        return cls(user, headers, is_studio, customer=customer, given_tenant=tenant)
 
 
 SERVER = Caller()

@@ -1,8 +1,8 @@
 """What belongs to a Django user."""
 
 from typing import TYPE_CHECKING
-from urllib.parse import quote
 
+from agentseek.core.labels import namespace_label
 from agentseek.core.users import User
 
 if TYPE_CHECKING:
@@ -15,5 +15,4 @@ OWNER = "owner"
 def user_namespace(user: "AbstractBaseUser | User | str") -> tuple[str, str]:
     """Where `session_auth` keeps a user's store items. It takes a user, or an identity."""
     identity = user.identity if isinstance(user, User) else getattr(user, "pk", user)
-    # A label may hold no period, and `*` would match any.
-    return "users", quote(str(identity), safe="").replace(".", "%2E")
+    return "users", namespace_label(str(identity))

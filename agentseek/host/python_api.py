@@ -13,6 +13,7 @@ from agentseek.core.db.bridge import atomic
 from agentseek.core.encryption.project import project_keyring
 from agentseek.core.encryption.waiting import current_customer
 from agentseek.core.errors import Conflict, Invalid
+from agentseek.core.labels import label
 from agentseek.core.schemas import validated
 from agentseek.core.users import as_user
 from agentseek.host.owners import OWNER, user_namespace
@@ -29,7 +30,6 @@ from runs.schemas import Breakpoints, MultitaskStrategy, RunCreate
 from runs.spec import StreamMode
 from runs.submission import Submission, acting_runs, follow_up
 from runs.tracing import ledger
-from runs.tracing.models import label
 from runs.webhooks.models import Delivery
 from threads.models import Thread
 

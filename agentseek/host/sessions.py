@@ -57,10 +57,7 @@ async def _owners_only(ctx: Any, value: Any) -> dict[str, Any] | None:
     mine = {OWNER: ctx.user.identity}
     if ctx.action in ("create", "create_run", "update"):
         value["metadata"] = (value.get("metadata") or {}) | mine
-    if ctx.resource != "assistants":
-        return mine
-    if ctx.action in ("read", "search"):
-        return {"$or": [mine, {"created_by": "system"}]}
-    if (value.get("metadata") or {}).get("created_by") == "system":
+    is_posing = (value.get("metadata") or {}).get("created_by") == "system"
+    if is_posing and ctx.resource == "assistants" and ctx.action in ("create", "update"):
         raise Forbidden("Only the graphs' default assistants are created by `system`.")
     return mine

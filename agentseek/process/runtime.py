@@ -4,10 +4,12 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
+from agentseek.core.access import project_auth
 from agentseek.core.custom_app import custom_lifespan
 from agentseek.core.loopback import Loopback
 from agentseek.core.options import options
 from agentseek.web.application import from_inside
+from runs import makers
 from runs.lifecycle.dispatch import celery_dispatcher
 from runs.streaming.first_release import first_release
 from runs.tracing.otel_setup import exporting
@@ -37,6 +39,8 @@ class Runtime:
                 self.executor = Executor(self._supervisor)
             tasks = PeriodicTasks(self.executor, self.loopback)
             await first_release().look_for_workers()
+            if project_auth():
+                await stack.enter_async_context(makers.settling())
             if url := options().redis_url:
                 # Imported here, so that an embedded server does not load Redis's libraries.
                 from runs.streaming.relay import Relay

@@ -13,6 +13,7 @@ from agentseek.core.db.fields import ExactJSONField
 from agentseek.core.db.metadata_field import MetadataField
 from agentseek.core.db.sealed_fields import SealedTextField
 from agentseek.core.errors import NotFound
+from agentseek.core.makers import Made
 from agentseek.core.secrets import split_credentials
 from assistants.models import Assistant, mirrored
 from runs.crons.schedule import next_firing
@@ -41,7 +42,7 @@ class CronQuerySet(models.QuerySet["Cron"]):
         return len(crons)
 
 
-class Cron(models.Model):
+class Cron(Made):
     cron_id = models.UUIDField(primary_key=True)
     assistant = models.ForeignKey(Assistant, models.CASCADE, "crons")
     # Without one, each firing makes a thread of its own.
@@ -77,6 +78,7 @@ class Cron(models.Model):
     class Meta:
         indexes = [
             models.Index(fields=["next_run_date"], name="agentseek_cron_due"),
+            models.Index(fields=["made_by"], name="agentseek_cron_maker"),
             models.Index(fields=["created_at"], name="agentseek_cron_created"),
         ]
         permissions = [

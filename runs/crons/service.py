@@ -39,7 +39,9 @@ async def create(caller: Caller, thread_id: UUID | None, body: CronCreate) -> Cr
     cron.run_options, cron.metadata = _handler_result(value)
     cron.updated_at = cron.created_at
     cron.next_run_date = cron.firing_after(cron.created_at)
-    await db(_add, cron, await submission_for(caller, cron))
+    first_run = await submission_for(caller, cron)
+    cron.made_by, cron.tenant = caller.maker, first_run.tenant
+    await db(_add, cron, first_run)
     return cron
 
 

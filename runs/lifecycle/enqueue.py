@@ -28,7 +28,7 @@ from runs.lifecycle.dispatch import dispatch_on_commit
 from runs.lifecycle.repeats import unless_repeated
 from runs.limits.admission import Admission, counting_refusals, takes_turns
 from runs.limits.models import Tenant
-from runs.limits.priority import ThreadPriority, ask_for_priority
+from runs.limits.priority import NO_GROUP, ThreadPriority, ask_for_priority
 from runs.models import Run
 from runs.spec import CHECKPOINT_KEYS
 from runs.submission import Submission
@@ -204,6 +204,8 @@ def _place(
         changes |= sealed_changes(Thread, thread.pk, new, customer)
     if submission.priority and thread.run_priority is None:
         changes |= submission.priority._asdict()
+        if submission.priority.fairness_group != NO_GROUP:
+            changes["tenant"] = run.tenant
     return run, changes
 
 

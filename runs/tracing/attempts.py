@@ -3,10 +3,10 @@
 from agentseek.core.access import Caller
 from agentseek.core.db.bridge import db
 from agentseek.core.db.writer import Fence
+from agentseek.core.labels import label
 from agentseek.core.project import project
 from runs.models import Run
 from runs.tracing.handler import TraceHandler, current_handler, ending_of
-from runs.tracing.models import label
 from runs.tracing.otel_setup import has_provider
 from runs.tracing.trace import Trace, room_for_spans
 

@@ -19,9 +19,9 @@ from langgraph.errors import GraphBubbleUp, GraphInterrupt, ParentCommand
 from agentseek.core.compat.chunks import Listener, follow_chunks
 from agentseek.core.encoding import describe_error
 from agentseek.core.halting import Halted
+from agentseek.core.labels import label
 from runs.tracing import prices
 from runs.tracing.meters import Meter
-from runs.tracing.models import label
 from runs.tracing.replies import Reply, Report, decision_as_result
 from runs.tracing.spans import Call, Kind, Span, Status
 from runs.tracing.trace import Trace

@@ -14,6 +14,7 @@ from django.utils import timezone
 from agentseek.core.db.bridge import atomic
 from agentseek.core.encryption.errors import CannotOpen
 from agentseek.core.encryption.waiting import KeyNotLoaded
+from agentseek.core.labels import label
 from runs.models import Run
 from runs.tracing import metrics
 from runs.tracing.models import (
@@ -23,7 +24,6 @@ from runs.tracing.models import (
     ModelCall,
     MonthlyUsage,
     RunOutcome,
-    label,
 )
 from runs.usage import COUNTS, Usage
 from threads.models import Thread

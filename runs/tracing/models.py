@@ -4,23 +4,10 @@ A run only appends to `ModelCall` and `RunOutcome`. `runs.tracing.ledger` adds t
 a little later, so that workers never wait for one another's lock on a total.
 """
 
-from hashlib import sha256
-
 from django.db import models
 
 from agentseek.core.db.sealed_fields import SealedBinaryField
-from agentseek.core.encoding import column_text
 from runs.models import Run
-
-_LABEL_LENGTH = 255
-
-
-def label(text: str) -> str:
-    """A tenant's, a user's or a model's name, in a form that an indexed column can hold."""
-    clean = column_text(text)
-    if len(clean) <= _LABEL_LENGTH:
-        return clean
-    return f"{clean[: _LABEL_LENGTH - 17]}…{sha256(clean.encode()).hexdigest()[:16]}"
 
 
 class TracePage(models.Model):

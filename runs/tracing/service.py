@@ -4,8 +4,9 @@ from typing import Any
 
 from agentseek.core.access import Caller
 from agentseek.core.db.bridge import db
+from agentseek.core.labels import label
 from runs.tracing import ledger
-from runs.tracing.models import DailyUsage, label
+from runs.tracing.models import DailyUsage
 from runs.tracing.schemas import UsageSearch
 
 

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import orjson
 
 from agentseek.core.db.packing import pack, unpack
-from runs.tracing.models import label
+from agentseek.core.labels import label
 from runs.tracing.prices import cost_of
 from runs.tracing.replies import Report
 from runs.usage import Usage

@@ -90,7 +90,7 @@ class Attempt:
     async def execute(self) -> None:
         run = self.run
         log_context.set({"run_id": str(run.pk), "thread_id": str(run.thread_id)})
-        run_caller.set(self.caller)
+        run_caller.set(replace(self.caller, given_tenant=self.run.tenant))
         current_customer.set(self.caller.customer)
         waits_out_outages.set(True)
         self._recorder.emit("metadata", dumps({"run_id": run.pk, "attempt": run.attempt}))

@@ -10,6 +10,7 @@ from tests.support.services import need, program
 
 ROOT = Path(__file__).parents[2]
 FORMAT_1 = "6dddc90"
+FORMAT_2 = "8990a44"
 
 
 def source_of(commit, folder):

@@ -148,7 +148,8 @@ class Session:
         submission = Submission.of(self.caller, self.thread_id, validated(RunCreate, fields | more))
         submission.run_id, submission.thread_filter = run_id, threads_of(self.operator)
         if self.thread is None:
-            submission.new_thread = Thread.new(self.thread_id, {OPERATOR: self.operator.identity})
+            mark = {OPERATOR: self.operator.identity}
+            submission.new_thread = Thread.new(self.thread_id, mark, self.caller)
         enqueue([submission])
 
     def _context(self, form: QueryDict) -> dict[str, Any]:

@@ -36,8 +36,12 @@ def site(serve):
     async def members_only(ctx, value):
         return {"members": {"$contains": ctx.user.identity}}
 
+    @auth.on.crons
+    async def anyone(ctx, value):
+        return True
+
     graph = StateGraph(State).add_node(tell).add_edge(START, "tell").compile()
-    allowed = dict.fromkeys(["disable_loopback", "disable_private_ips", "require_https"], False)
+    allowed = dict.fromkeys(["disable_loopback", "require_https"], False)
     hooks = {"webhooks": {"url": allowed}}
     site = serve(graphs={"tell": graph}, auth=auth, config=hooks)
     site.revoked, site.alice = revoked, site.client(authorization="alice")
