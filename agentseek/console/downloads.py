@@ -6,7 +6,7 @@ from typing import Any
 
 from django.http import FileResponse
 
-from agentseek.core.encoding import dumps
+from agentseek.core.json_files import write_json
 
 _IN_MEMORY_BYTES = 32 * 1024 * 1024
 
@@ -25,12 +25,6 @@ def json_download(
 ) -> FileResponse:
     """An object with the keys of both. It is written before it is sent, so a failure is shown."""
     file = SpooledTemporaryFile(_IN_MEMORY_BYTES)  # noqa: SIM115 (the response closes it)
-    file.write(dumps(start)[:-1])
-    for key, items in lists.items():
-        file.write(b",%b:[" % dumps(key))
-        for position, item in enumerate(items):
-            file.write(b"," * bool(position) + dumps(item))
-        file.write(b"]")
-    file.write(b"}")
+    write_json(file, {**start, **{key: iter(items) for key, items in lists.items()}})
     file.seek(0)
     return _Download(file, as_attachment=True, filename=name, content_type="application/json")

@@ -28,8 +28,8 @@ from runs import service as runs
 from runs.tracing.models import TracePage
 from threads import service as threads
 from threads.edits import branch_state
+from threads.exports import checkpoints_with_writes
 from threads.models import Thread
-from threads.snapshots import checkpoint_json
 from threads.state import missing_checkpoint
 
 
@@ -98,25 +98,12 @@ def delete(thread: Thread, form: QueryDict) -> Done:
 
 
 def export(thread: Thread, form: QueryDict) -> Done:
-    """Each checkpoint has its writes, not its values, which would repeat the whole conversation."""
     runs = (
         run.as_json() | {"kwargs": redacted_settings(run.kwargs), "failure": run.failure}
         for page in Paginator(thread.runs.defer("secrets").order_by("created_at", "pk"), 20)
         for run in page
     )
-    checkpoints = (
-        {
-            "checkpoint": checkpoint_json(saved.config),
-            "parent_checkpoint": checkpoint_json(saved.parent_config),
-            "created_at": saved.checkpoint["ts"],
-            "metadata": saved.metadata,
-            "writes": [
-                {"task_id": task_id, "wrote": {channel: value}}
-                for task_id, channel, value in saved.pending_writes or ()
-            ],
-        }
-        for saved in saver().list(place(thread.pk))
-    )
+    checkpoints = checkpoints_with_writes(thread.pk)
     lists = {"runs": map(redacted, runs), "checkpoints": map(redacted, checkpoints)}
     file = json_download(f"thread-{thread.pk}.json", {"thread": redacted(thread.as_json())}, lists)
     return Done("Exported as JSON.", download=file)

@@ -3,6 +3,9 @@
 from django.db import models
 from django.dispatch import Signal
 
+# The metadata key that holds the identity, by the convention of auth handlers.
+OWNER = "owner"
+
 # Sent with `thread_id` before a thread's maker is relied on. It has a receiver only while threads
 # of an earlier release have yet to get theirs: see `runs.makers`.
 maker_needed = Signal()

@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 from uuid import UUID, uuid4
 
-from django.db.models import Q
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from agentseek.core.access import SERVER, Caller
@@ -14,12 +13,11 @@ from agentseek.core.encryption.project import project_keyring
 from agentseek.core.encryption.waiting import current_customer
 from agentseek.core.errors import Conflict, Invalid
 from agentseek.core.labels import label
+from agentseek.core.makers import OWNER
 from agentseek.core.schemas import validated
 from agentseek.core.users import as_user
-from agentseek.host.owners import OWNER, user_namespace
-from agentseek.store.store import delete_namespace
-from assistants.models import Assistant
-from runs.crons.models import Cron
+from agentseek.privacy import erasure
+from agentseek.privacy.belongings import Belongings
 from runs.idempotency.keys import RequestKey
 from runs.lifecycle import deletion
 from runs.lifecycle.cancel import cancel as cancel_runs
@@ -29,8 +27,6 @@ from runs.models import Run
 from runs.schemas import Breakpoints, MultitaskStrategy, RunCreate
 from runs.spec import StreamMode
 from runs.submission import Submission, acting_runs, follow_up
-from runs.tracing import ledger
-from runs.webhooks.models import Delivery
 from threads.models import Thread
 
 if TYPE_CHECKING:
@@ -107,22 +103,12 @@ def delete_thread(thread: Thread | UUID) -> bool:
 
 def erase_user(user: "AbstractBaseUser | str") -> dict[str, int]:
     """Delete all that a user, or an identity, owns. Returns how many of each kind there were."""
-    identity = str(getattr(user, "pk", user))
-    owned = {"metadata__holds": {OWNER: identity}}
-    threads = Thread.objects.filter(**owned)
+    if (identity := getattr(user, "pk", user)) is None:
+        raise Invalid("The user has no primary key. Erase them before you delete their account.")
     with atomic():
-        ledger.erase_name(identity)
-        tenants.forget(label(identity))
-        crons, _ = Cron.objects.filter(**owned).delete()
-        Delivery.objects.filter(
-            Q(thread_id__in=threads.values("pk")) | Q(user_id=identity)
-        ).delete()
-        counts = {"crons": crons, "threads": deletion.delete_threads(threads)}
-        assistants = list(Assistant.objects.filter(**owned).values_list("pk", flat=True))
-        for assistant_id in assistants:
-            deletion.delete_assistant(assistant_id, Q(), None)
-        items = delete_namespace(user_namespace(identity))
-    return counts | {"assistants": len(assistants), "store_items": items}
+        found = Belongings.of_user(str(identity))
+        erasure.erase(found)
+    return found.counts
 
 
 def set_limits(tenant: "AbstractBaseUser | str", **limits: float | None) -> None:

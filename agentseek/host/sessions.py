@@ -14,8 +14,9 @@ from starlette.types import Scope
 
 from agentseek.core.errors import Forbidden, Unauthenticated
 from agentseek.core.http import for_django
+from agentseek.core.makers import OWNER
 from agentseek.core.users import User, as_user
-from agentseek.host.owners import OWNER, user_namespace
+from agentseek.host.owners import user_namespace
 
 session_auth = Auth()
 

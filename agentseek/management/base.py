@@ -1,4 +1,4 @@
-"""What the commands that start a process share."""
+"""What the commands share."""
 
 import atexit
 import os
@@ -7,8 +7,39 @@ import threading
 from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError, CommandParser
+from django.db import Error as DatabaseError
+from django.template.defaultfilters import pluralize
 
-from agentseek.core.errors import ConfigError
+from agentseek.core.db.migrate import pending_migrations
+from agentseek.core.encryption.records import check_keys
+from agentseek.core.errors import ConfigError, RequestError
+from agentseek.core.options import options as agentseek_options
+
+
+def some(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{pluralize(count)}"
+
+
+class DataCommand(BaseCommand):
+    """It works on what is stored, also while servers run, and applies no migrations."""
+
+    requires_system_checks: list[str] = []
+
+    def work(self, options: dict[str, Any]) -> None:
+        raise NotImplementedError
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        try:
+            if pending_migrations(agentseek_options().database):
+                raise CommandError(
+                    "The database needs migrations. Run the `migrate` command first."
+                )
+            check_keys()
+            self.work(options)
+        except (ConfigError, RequestError) as error:
+            raise CommandError(error) from None
+        except DatabaseError as error:
+            raise CommandError(f"The database cannot be used: {error}") from None
 
 
 class ProcessCommand(BaseCommand):

@@ -3,14 +3,11 @@ from argparse import ArgumentTypeError
 from datetime import datetime, timedelta
 from typing import Any
 
-from django.core.management.base import BaseCommand, CommandError, CommandParser
-from django.db import Error as DatabaseError
-from django.template.defaultfilters import filesizeformat, pluralize
+from django.core.management.base import CommandParser
+from django.template.defaultfilters import filesizeformat
 from django.utils import timezone
 
-from agentseek.core.db.migrate import pending_migrations
-from agentseek.core.encryption.records import check_keys
-from agentseek.core.options import options as agentseek_options
+from agentseek.management.base import DataCommand, some
 from runs import retention
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
@@ -25,13 +22,8 @@ def _time_ago(age: str) -> datetime:
         raise ArgumentTypeError(f"{age} is too long ago") from None
 
 
-def _some(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{pluralize(count)}"
-
-
-class Command(BaseCommand):
+class Command(DataCommand):
     help = "Delete threads that have not changed for a while, or only their older checkpoints."
-    requires_system_checks: list[str] = []
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument(
@@ -46,26 +38,16 @@ class Command(BaseCommand):
         )
         parser.add_argument("--dry-run", action="store_true", help="only say what would be freed")
 
-    def handle(self, *args: Any, **options: Any) -> None:
-        try:
-            if pending_migrations(agentseek_options().database):
-                raise CommandError(
-                    "The database needs migrations. Run the `migrate` command first."
-                )
-            check_keys()
-            freed = retention.prune(
-                options["older_than"], options["keep_latest"], options["dry_run"]
-            )
-        except DatabaseError as error:
-            raise CommandError(f"The database cannot be used: {error}") from None
+    def work(self, options: dict[str, Any]) -> None:
+        freed = retention.prune(options["older_than"], options["keep_latest"], options["dry_run"])
         threads, checkpoints = (
-            _some(freed.threads, "thread"),
-            _some(freed.checkpoints, "checkpoint"),
+            some(freed.threads, "thread"),
+            some(freed.checkpoints, "checkpoint"),
         )
         if options["keep_latest"]:
             what = f"{checkpoints} of {threads}"
         else:
-            what = f"{threads} with {_some(freed.runs, 'run')} and {checkpoints}"
+            what = f"{threads} with {some(freed.runs, 'run')} and {checkpoints}"
         size = filesizeformat(freed.checkpoint_bytes)
         verb = "Would delete" if options["dry_run"] else "Deleted"
         self.stdout.write(f"{verb} {what}, freeing {size} of checkpoint data.")

@@ -1,0 +1,90 @@
+"""Deleting someone's belongings, and nothing of anyone else's."""
+
+import time
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+from django.db import connections
+from django.db.models import ProtectedError, Q, RestrictedError
+from django.db.models.deletion import Collector
+
+from agentseek.core.db.bridge import atomic
+from agentseek.core.db.sealed_fields import own_customer, sealed_changes
+from agentseek.core.errors import Conflict
+from agentseek.core.labels import label
+from agentseek.core.options import options
+from agentseek.core.project import project
+from agentseek.privacy.belongings import Belongings, in_batches
+from agentseek.store.models import items
+from assistants.models import Assistant
+from runs.crons.models import Cron
+from runs.lifecycle import deletion
+from runs.limits import tenants
+from runs.models import Run
+from runs.tracing import ledger
+from runs.webhooks.models import Delivery
+from threads.models import Thread
+
+T = TypeVar("T")
+
+
+def check(found: Belongings) -> None:
+    """Raises Conflict if a host project's rows protect one of the threads."""
+    for some in in_batches(found.threads):
+        try:
+            Collector(options().database).collect(Thread.objects.filter(some).only("pk"))
+        except (ProtectedError, RestrictedError) as error:
+            raise Conflict(f"Other rows refer to a thread. {error.args[0]}") from None
+
+
+def erase(found: Belongings) -> None:
+    """A transaction for each batch, unless the caller has one open.
+
+    Threads go last, since they tell who a tenant's members are. So it can be cut short and repeated.
+    """
+    for name in _paced(found.names):
+        with atomic():
+            ledger.erase_name(name)
+            tenants.forget(label(name))
+            Delivery.objects.filter(user_id=name).delete()
+    for some in _paced(in_batches(found.crons)):
+        with atomic():
+            Cron.objects.filter(some).delete()
+    for some in _paced(in_batches(found.store_items)):
+        items().filter(some).erase_all()
+    for some in _paced(in_batches(found.assistants)):
+        with atomic():
+            for assistant in Assistant.objects.filter(some).only("graph_id"):
+                _spare_the_users_of(assistant)
+                deletion.delete_assistant(assistant.pk, Q(), None)
+    for some in _paced(in_batches(found.threads)):
+        with atomic():
+            threads = Thread.objects.filter(some)
+            crons = Cron.objects.filter(thread__in=threads)
+            _pause(crons, "Its thread was erased.", thread=None, on_run_completed="keep")
+            Delivery.objects.filter(thread_id__in=threads.values("pk")).delete()
+            deletion.delete_threads(threads)
+
+
+def _spare_the_users_of(assistant: Assistant) -> None:
+    """Other people's crons and runs would go with it. A run has its own copy of the settings."""
+    if assistant.graph_id in project().graphs:
+        default = Assistant.objects.add_default(assistant.graph_id)
+        _pause(assistant.crons.all(), "Its assistant was erased.", assistant=default)
+        Run.objects.active().filter(assistant=assistant).update(assistant=default)
+
+
+def _pause(crons: Iterable[Cron], reason: str, **changes: object) -> None:
+    for cron in crons:
+        why = sealed_changes(Cron, cron.pk, {"last_error": reason}, own_customer(cron))
+        Cron.objects.filter(pk=cron.pk).update(enabled=False, next_run_date=None, **why, **changes)
+
+
+def _paced(batches: Iterable[T]) -> Iterator[T]:
+    """SQLite has one writer and no queue, so a server beside us needs gaps to get its turn."""
+    connection = connections[options().database]
+    for batch in batches:
+        started = time.monotonic()
+        yield batch
+        if connection.vendor == "sqlite" and not connection.in_atomic_block:
+            time.sleep(time.monotonic() - started)
