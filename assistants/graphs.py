@@ -148,5 +148,5 @@ def _warn_of_own(graph_id: str, part: str) -> None:
 def _attach(graph: Graph, saver: BaseCheckpointSaver[Any] | None) -> Graph:
     # Not graph.copy(), which loses the allowlist that strict deserialisation needs.
     attached = copy.copy(graph)
-    attached.checkpointer, attached.store = saver, project_store()
+    attached.checkpointer, attached.store = saver, project_store().for_this_run()
     return attached

@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from agentseek.core.labels import namespace_label
 from agentseek.core.users import User
+from agentseek.store.namespaces import home_of
 
 if TYPE_CHECKING:
     from django.contrib.auth.base_user import AbstractBaseUser
@@ -15,4 +15,4 @@ OWNER = "owner"
 def user_namespace(user: "AbstractBaseUser | User | str") -> tuple[str, str]:
     """Where `session_auth` keeps a user's store items. It takes a user, or an identity."""
     identity = user.identity if isinstance(user, User) else getattr(user, "pk", user)
-    return "users", namespace_label(str(identity))
+    return home_of(str(identity))

@@ -13,8 +13,9 @@ from agentseek.core.errors import Forbidden, Invalid
 from agentseek.core.http import Request, no_content, reply
 from agentseek.core.lists import reply_list
 from agentseek.store import schemas
+from agentseek.store.access import Access
 from agentseek.store.namespaces import WILDCARD, Namespace
-from agentseek.store.store import project_store
+from agentseek.store.store import DjangoStore, project_store
 
 router = Router(tags=["Store"])
 
@@ -24,12 +25,10 @@ _AROUND_ITEMS = b'{"items":[%b]}'
 @router.put("/store/items", response={204: None})
 async def put_item(request: Request, body: schemas.StorePut) -> HttpResponse:
     """Store an item, or replace the one that has its namespace and key."""
-    asked = await _authorized(request, "put", dict(body))
+    store, asked = await _authorized(request, "put", dict(body))
     ttl = NOT_PROVIDED if asked["ttl"] is None else asked["ttl"]
     with _labels_checked():
-        await project_store().aput(
-            asked["namespace"], asked["key"], asked["value"], asked["index"], ttl=ttl
-        )
+        await store.aput(asked["namespace"], asked["key"], asked["value"], asked["index"], ttl=ttl)
     return no_content()
 
 
@@ -40,18 +39,18 @@ async def get_item(
     """Get an item, or null. `namespace` is its labels, joined by periods."""
     labels = tuple(namespace.split(".")) if namespace else ()
     fields = {"namespace": labels, "key": key, "refresh_ttl": refresh_ttl}
-    asked = await _authorized(request, "get", fields)
+    store, asked = await _authorized(request, "get", fields)
     with _labels_checked():
-        item = await project_store().aget(**asked)
+        item = await store.aget(**asked)
     return reply(item and item.dict())
 
 
 @router.delete("/store/items", response={204: None})
 async def delete_item(request: Request, body: schemas.StoreDelete) -> HttpResponse:
     """Delete an item, if it exists."""
-    asked = await _authorized(request, "delete", dict(body))
+    store, asked = await _authorized(request, "delete", dict(body))
     with _labels_checked():
-        await project_store().adelete(**asked)
+        await store.adelete(**asked)
     return no_content()
 
 
@@ -60,15 +59,15 @@ async def search_items(request: Request, body: schemas.StoreSearch) -> HttpRespo
     """Search at and below a namespace: the most similar to `query` first, or else the newest."""
     fields = dict(body)
     fields["namespace"] = fields.pop("namespace_prefix")
-    asked = await _authorized(request, "search", fields)
+    store, asked = await _authorized(request, "search", fields)
     namespace = asked.pop("namespace")
-    if asked["query"] and project_store().embedder:
-        return await _most_similar(namespace, asked)
+    if asked["query"] and store.embedder:
+        return await _most_similar(store, namespace, asked)
 
     async def read(offset: int, wanted: int) -> list[dict[str, Any]]:
         piece: dict[str, Any] = asked | {"offset": asked["offset"] + offset, "limit": wanted}
         with _labels_checked():
-            return [item.dict() for item in await project_store().asearch(namespace, **piece)]
+            return [item.dict() for item in await store.asearch(namespace, **piece)]
 
     return await reply_list(read, asked["limit"], around=_AROUND_ITEMS)
 
@@ -78,19 +77,20 @@ async def list_namespaces(request: Request, body: schemas.StoreListNamespaces) -
     """List the namespaces that hold items. In `prefix` and `suffix`, `*` stands for any label."""
     fields = dict(body)
     fields["namespace"] = fields.pop("prefix")
-    asked = await _authorized(request, "list_namespaces", fields)
+    store, asked = await _authorized(request, "list_namespaces", fields)
     prefix, user = asked.pop("namespace"), request.auth.user
     # A handler that scopes by identity would let this one user list everybody's namespaces.
     if user and user.identity == WILDCARD and WILDCARD in prefix:
         raise Forbidden("A user whose identity is * may not list namespaces with a wildcard.")
     with _labels_checked():
-        found = await project_store().alist_namespaces(prefix=prefix, **asked)
+        found = await store.alist_namespaces(prefix=prefix, **asked)
     return reply({"namespaces": found})
 
 
-async def _most_similar(namespace: Namespace, asked: dict[str, Any]) -> HttpResponseBase:
+async def _most_similar(
+    store: DjangoStore, namespace: Namespace, asked: dict[str, Any]
+) -> HttpResponseBase:
     """Ranked once, or the model would be paid to embed the query for each piece of the list."""
-    store = project_store()
     if asked["refresh_ttl"] is None:
         asked["refresh_ttl"] = store.ttl_config["refresh_on_read"]
     with _labels_checked():
@@ -102,8 +102,10 @@ async def _most_similar(namespace: Namespace, asked: dict[str, Any]) -> HttpResp
     return await reply_list(read, len(ranking.scores), around=_AROUND_ITEMS)
 
 
-async def _authorized(request: Request, action: str, fields: dict[str, Any]) -> dict[str, Any]:
-    """The request's fields, as the project's auth handler leaves them."""
+async def _authorized(
+    request: Request, action: str, fields: dict[str, Any]
+) -> tuple[DjangoStore, dict[str, Any]]:
+    """The store as far as the caller reaches, and the fields as the auth handler leaves them."""
     value = dict(fields)
     if await request.auth.authorize("store", action, value):
         raise Forbidden(
@@ -112,7 +114,9 @@ async def _authorized(request: Request, action: str, fields: dict[str, Any]) -> 
         )
     if isinstance(value["namespace"], str):
         raise TypeError('An auth handler must leave a tuple of labels in value["namespace"].')
-    return {name: value[name] for name in fields} | {"namespace": tuple(value["namespace"] or ())}
+    asked = {name: value[name] for name in fields} | {"namespace": tuple(value["namespace"] or ())}
+    access = Access(request.auth, request.auth.reaches_only_own("store", action))
+    return project_store().using(lambda: access), asked
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """The store's items, and the vectors by which semantic search finds them."""
 
+from collections.abc import Iterator
 from datetime import UTC
 from hashlib import sha256
 from typing import Any, Self
@@ -7,15 +8,27 @@ from uuid import UUID
 
 from django.db import models
 from django.db.models import F, Q, Value
+from django.db.models.functions import Concat, StrIndex
+from django.db.models.lookups import GreaterThan
 from django.utils import timezone
 from langchain_core.utils.iter import batch_iterate
 
 from agentseek.core.db.bridge import atomic
 from agentseek.core.db.fields import ExactJSONField
+from agentseek.core.encoding import jsonable
 from agentseek.core.encryption.models import KeyRecord  # noqa: F401 (this app has its table)
+from agentseek.core.labels import label
 from agentseek.core.options import options
 from agentseek.store.filters import ComparableField
-from agentseek.store.namespaces import Namespace, from_path, path_after, to_path
+from agentseek.store.namespaces import (
+    USERS,
+    Namespace,
+    from_path,
+    home_of,
+    labels_of,
+    path_after,
+    to_path,
+)
 from agentseek.store.vectors import VectorField
 
 # Rows in one statement, well within every database's limit on parameters.
@@ -28,6 +41,17 @@ def item_id(namespace: Namespace, key: str) -> UUID:
     return UUID(bytes=sha256(name).digest()[:16])
 
 
+def _under(prefix: Namespace) -> Q:
+    return Q(path__gte=to_path(prefix), path__lt=path_after(prefix))
+
+
+def _naming(identity: str) -> Q:
+    """The namespace has one of the user's labels. On SQLite, `contains` would ignore case."""
+    dotted = Concat(Value("."), "namespace", Value("."), output_field=models.TextField())
+    found = [GreaterThan(StrIndex(dotted, Value(f".{x}.")), 0) for x in labels_of(identity)]
+    return Q(*found, _connector=Q.OR)
+
+
 class ItemQuerySet(models.QuerySet["Item"]):
     def live(self) -> Self:
         return self.filter(Q(expires_at=None) | Q(expires_at__gt=timezone.now()))
@@ -36,9 +60,32 @@ class ItemQuerySet(models.QuerySet["Item"]):
         return self.filter(expires_at__lte=timezone.now())
 
     def under(self, prefix: Namespace) -> Self:
-        if not prefix:
-            return self
-        return self.filter(path__gte=to_path(prefix), path__lt=path_after(prefix))
+        return self.filter(_under(prefix)) if prefix else self
+
+    def owned_by(self, identity: str) -> Self:
+        """What the user put under a namespace that names them, and the earlier items of theirs."""
+        if not identity:
+            return self.none()
+        own = Q(made_by=label(identity)) & _naming(identity)
+        # A user who is called `users` does not inherit everybody's home.
+        for prefix in (home_of(identity), *((x,) for x in labels_of(identity) - {USERS})):
+            own |= Q(made_by=None) & _under(prefix)
+        return self.filter(own)
+
+    def not_planted_on(self, identity: str) -> Self:
+        """Without what other users put, on nobody's word, under a namespace that names this one.
+
+        Such a put cannot be refused: Bob's `("ann", "bob")` looks like his `("notes", "bob")`.
+        """
+        return self.exclude(Q(is_unchecked=True) & ~Q(made_by=label(identity)) & _naming(identity))
+
+    def exported(self) -> Iterator[dict[str, Any]]:
+        """Each item as JSON, by namespace. Only a few are in memory at a time."""
+        ids = list(self.order_by("path", "key").values_list("pk", flat=True))
+        for some in batch_iterate(50, ids):
+            rows = self.defer("comparable").in_bulk(some)
+            for row in (rows[id] for id in some if id in rows):
+                yield jsonable(row.public() | {"expires_at": row.expires_at})
 
     def refresh(self) -> None:
         """Start their time to live again. A locked row is being renewed or replaced already."""
@@ -57,6 +104,13 @@ class ItemQuerySet(models.QuerySet["Item"]):
                 Item.objects.using(self.db).filter(pk__in=some).only("pk").delete()
         return len(ids)
 
+    def erase_all(self) -> int:
+        """Delete them all, with their vectors, a batch at a time, and say how many."""
+        count = 0
+        while erased := self.order_by("pk").erase():
+            count += erased
+        return count
+
 
 class Item(models.Model):
     id = models.UUIDField(primary_key=True, editable=False)
@@ -67,6 +121,11 @@ class Item(models.Model):
     updated_at = models.DateTimeField()
     ttl = models.DurationField("time to live", null=True, blank=True)
     expires_at = models.DateTimeField(null=True, blank=True)
+    # Who put it. Empty if that was no user, and null for an item from before this was recorded.
+    made_by = models.CharField(max_length=255, null=True, blank=True)  # noqa: DJ001
+    tenant = models.CharField(max_length=255, null=True, blank=True)  # noqa: DJ001
+    # A user put it through the API, and no auth handler was there to approve of the namespace.
+    is_unchecked = models.BooleanField(default=False, db_default=False)
     # The namespace and the value again, in the forms that searches use.
     path = models.BinaryField()
     comparable = ComparableField(editable=False)

@@ -1,4 +1,7 @@
-"""Getting and searching items, and listing namespaces. None of it sees an expired item."""
+"""Getting and searching items, and listing namespaces. None of it sees an expired item.
+
+`reach` is the items that the caller may see.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -48,17 +51,21 @@ class Ranking:
         ]
 
 
-def get(op: base.GetOp) -> base.Item | None:
-    rows = list(_readable().filter(pk=item_id(op.namespace, op.key)))
+def get(reach: ItemQuerySet, op: base.GetOp) -> base.Item | None:
+    rows = list(_readable(reach).filter(pk=item_id(op.namespace, op.key)))
     if op.refresh_ttl:
         _refresh(rows)
     return base.Item(**rows[0].public()) if rows else None
 
 
 def search(
-    op: base.SearchOp, conditions: list[Condition], query: Vector | None, pgvector: Pgvector | None
+    reach: ItemQuerySet,
+    op: base.SearchOp,
+    conditions: list[Condition],
+    query: Vector | None,
+    pgvector: Pgvector | None,
 ) -> list[base.SearchItem]:
-    scope, page = _scope_and_page(op, conditions)
+    scope, page = _scope_and_page(reach, op, conditions)
     if query is None:
         rows = list(scope.order_by(*_NEWEST_FIRST)[page])
     else:
@@ -69,23 +76,29 @@ def search(
 
 
 def rank(
-    op: base.SearchOp, conditions: list[Condition], query: Vector, pgvector: Pgvector | None
+    reach: ItemQuerySet,
+    op: base.SearchOp,
+    conditions: list[Condition],
+    query: Vector,
+    pgvector: Pgvector | None,
 ) -> Ranking:
-    scope, page = _scope_and_page(op, conditions)
+    scope, page = _scope_and_page(reach, op, conditions)
     rows = _most_similar(scope.only("pk"), page, query, pgvector)
     return Ranking(scope, [(row.pk, getattr(row, "score", None)) for row in rows], op.refresh_ttl)
 
 
-def list_namespaces(op: base.ListNamespacesOp) -> list[Namespace]:
-    return list(islice(_namespaces(op), op.offset, op.offset + op.limit))
+def list_namespaces(reach: ItemQuerySet, op: base.ListNamespacesOp) -> list[Namespace]:
+    return list(islice(_namespaces(reach, op), op.offset, op.offset + op.limit))
 
 
-def _readable() -> ItemQuerySet:
-    return items().live().defer("comparable", "namespace")
+def _readable(reach: ItemQuerySet) -> ItemQuerySet:
+    return reach.live().defer("comparable", "namespace")
 
 
-def _scope_and_page(op: base.SearchOp, conditions: list[Condition]) -> tuple[ItemQuerySet, slice]:
-    scope = _readable().under(op.namespace_prefix)
+def _scope_and_page(
+    reach: ItemQuerySet, op: base.SearchOp, conditions: list[Condition]
+) -> tuple[ItemQuerySet, slice]:
+    scope = _readable(reach).under(op.namespace_prefix)
     if conditions:
         scope = scope.filter(comparable__meets=conditions)
     return scope, slice(op.offset, op.offset + op.limit)
@@ -109,11 +122,11 @@ def _most_similar(
     return list(ranked[page])
 
 
-def _namespaces(op: base.ListNamespacesOp) -> Iterator[Namespace]:
+def _namespaces(reach: ItemQuerySet, op: base.ListNamespacesOp) -> Iterator[Namespace]:
     """Walk the index of paths in order, only as far as the caller reads."""
     conditions = op.match_conditions or ()
     prefix = max(map(fixed_start, conditions), key=len, default=())
-    paths = items().live().order_by("path").values_list("path", flat=True).distinct()
+    paths = reach.live().order_by("path").values_list("path", flat=True).distinct()
     start, end, last = to_path(prefix), path_after(prefix), None
     while True:
         found = [from_path(path) for path in paths.filter(path__gte=start, path__lt=end)[:BATCH]]

@@ -1,7 +1,8 @@
 """LangGraph's `BaseStore` on the ORM. Graphs and the `/store` routes share it."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from copy import copy
 from functools import cache
 from typing import Any, cast
 from uuid import UUID
@@ -18,6 +19,7 @@ from langgraph.store.base import (
     TTLConfig,
 )
 
+from agentseek.core.access import SERVER, run_caller
 from agentseek.core.config import StoreTtl
 from agentseek.core.db.bridge import bridge
 from agentseek.core.db.migrate import migration_lock
@@ -28,6 +30,7 @@ from agentseek.core.options import options
 from agentseek.core.project import project
 from agentseek.core.schemas import MAX_OFFSET
 from agentseek.store import reads
+from agentseek.store.access import Access, ambient_access
 from agentseek.store.embedder import Embedded, Embedder, load_embedder
 from agentseek.store.errors import Refused
 from agentseek.store.filters import Condition, conditions_of
@@ -50,25 +53,41 @@ class DjangoStore(BaseStore):
         )
         self.embedder = embedder
         self.pgvector: Pgvector | None = None
+        self._access: Callable[[], Access] = ambient_access
+
+    def using(self, access: Callable[[], Access]) -> "DjangoStore":
+        """The same store, with another way to tell who is calling."""
+        store = copy(self)
+        store._access = access
+        return store
+
+    def for_this_run(self) -> "DjangoStore":
+        """Knows the run's caller in any operating-system thread, until the current task ends."""
+        caller, task = run_caller.get(), asyncio.current_task()
+        # A project may keep the first store that it sees, and use it for everyone.
+        return self.using(lambda: ambient_access(caller if task and not task.done() else SERVER))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "DjangoStore":
         """A copy of a graph or a config shares the store, whose event loop cannot be copied."""
         return self
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
-        batch, embedded = _Batch(ops, self.embedder), Embedded({}, {})
+        batch, embedded = self._batch(ops), Embedded({}, {})
         if self.embedder and (batch.documents or batch.queries):
             embedded = self.embedder.submit(batch.documents, batch.queries).result()
         return bridge().call(batch.run, embedded, self.pgvector)
 
     async def abatch(self, ops: Iterable[Op]) -> list[Result]:
-        batch = _Batch(ops, self.embedder)
+        batch = self._batch(ops)
         return await bridge().run(batch.run, await self._aembed(batch), self.pgvector)
 
     async def arank(self, op: SearchOp) -> reads.Ranking:
         """For a search with a query, in a store with an embedder."""
-        batch = _Batch([op], self.embedder)
+        batch = self._batch([op])
         return await bridge().run(batch.rank, await self._aembed(batch), self.pgvector)
+
+    def _batch(self, ops: Iterable[Op]) -> "_Batch":
+        return _Batch(ops, self._access(), self.embedder)
 
     async def _aembed(self, batch: "_Batch") -> Embedded:
         if self.embedder and (batch.documents or batch.queries):
@@ -79,13 +98,15 @@ class DjangoStore(BaseStore):
 class _Batch:
     """Operations that were checked and copied before the model or the database hears of any."""
 
-    def __init__(self, ops: Iterable[Op], embedder: Embedder | None) -> None:
-        self.ops = [_checked(op) for op in ops]
+    def __init__(self, ops: Iterable[Op], access: Access, embedder: Embedder | None) -> None:
+        self.ops, self.access = [_checked(op) for op in ops], access
         self.writes: dict[UUID, Write] = {}
         self.conditions: dict[int, list[Condition]] = {}
         for position, op in enumerate(self.ops):
+            if isinstance(op, GetOp | PutOp):
+                access.check(op)
             if isinstance(op, PutOp):
-                write = plan_write(op, embedder)
+                write = plan_write(op, access, embedder)
                 self.writes[write.id] = write
             elif isinstance(op, SearchOp):
                 self.conditions[position] = conditions_of(json_copy("filter", op.filter or {}))
@@ -96,22 +117,26 @@ class _Batch:
 
     def run(self, embedded: Embedded, pgvector: Pgvector | None) -> list[Result]:
         results: list[Result] = [None] * len(self.ops)
+        reach = self.access.reach()
         for position, op in enumerate(self.ops):
             if isinstance(op, GetOp):
-                results[position] = reads.get(op)
+                results[position] = reads.get(reach, op)
             elif isinstance(op, SearchOp):
                 query = embedded.queries.get(op.query or "")
-                results[position] = reads.search(op, self.conditions[position], query, pgvector)
+                conditions = self.conditions[position]
+                results[position] = reads.search(reach, op, conditions, query, pgvector)
             elif isinstance(op, ListNamespacesOp):
-                results[position] = reads.list_namespaces(op)
+                results[position] = reads.list_namespaces(reach, op)
         if self.writes:
-            apply_writes(self.writes.values(), embedded.documents)
+            apply_writes(self.writes.values(), self.access, embedded.documents)
         return results
 
     def rank(self, embedded: Embedded, pgvector: Pgvector | None) -> reads.Ranking:
         """For a batch that is one search, with a query."""
         (op,), (query,) = self.ops, embedded.queries.values()
-        return reads.rank(cast(SearchOp, op), self.conditions[0], query, pgvector)
+        return reads.rank(
+            self.access.reach(), cast(SearchOp, op), self.conditions[0], query, pgvector
+        )
 
 
 def _checked(op: Op) -> Op:
@@ -172,7 +197,4 @@ def delete_namespace(prefix: Namespace) -> int:
     if not prefix:
         raise Refused("An empty prefix would delete the whole store.")
     _checked(SearchOp(prefix))
-    doomed, count = items().under(prefix).order_by("pk"), 0
-    while erased := doomed.erase():
-        count += erased
-    return count
+    return items().under(prefix).erase_all()

@@ -18,6 +18,7 @@ from agentseek.core.db.bridge import atomic
 from agentseek.core.encoding import column_text
 from agentseek.core.encryption.project import project_keyring
 from agentseek.core.options import options
+from agentseek.store.access import Access
 from agentseek.store.embedder import Embedder
 from agentseek.store.errors import Refused
 from agentseek.store.filters import comparable
@@ -54,7 +55,7 @@ def json_copy(name: str, value: Any, is_object: bool = True) -> Any:
         raise Refused(f"{name}: it cannot be written as JSON: {error}") from None
 
 
-def plan_write(op: PutOp, embedder: Embedder | None) -> Write:
+def plan_write(op: PutOp, access: Access, embedder: Embedder | None) -> Write:
     id = item_id(op.namespace, op.key)
     if op.value is None:
         return Write(id)
@@ -84,31 +85,35 @@ def plan_write(op: PutOp, embedder: Embedder | None) -> Write:
         expires_at=None if ttl is None else now + ttl,
         path=to_path(op.namespace),
         comparable={} if project_keyring().seals else searchable,
+        **access.marks,
     )
     if embedder is None or op.index is False:
         return Write(id, item)
     return Write(id, item, embedder.texts_of(value, op.index))
 
 
-def apply_writes(writes: Iterable[Write], vectors: Mapping[str, Vector]) -> None:
+def apply_writes(writes: Iterable[Write], access: Access, vectors: Mapping[str, Vector]) -> None:
     """All or none. Rows are locked in the order of their ids, so two batches cannot deadlock."""
     ordered = sorted(writes, key=lambda write: write.id)
     with atomic():
         for is_delete, run in groupby(ordered, lambda write: write.item is None):
             for some in batch_iterate(BATCH, run):
                 if is_delete:
-                    items().filter(pk__in=[write.id for write in some]).order_by("pk").erase()
+                    access.erase([write.id for write in some])
                 else:
-                    _put(some, vectors)
+                    _put(some, access, vectors)
 
 
-def _put(writes: Sequence[Write], vectors: Mapping[str, Vector]) -> None:
+def _put(writes: Sequence[Write], access: Access, vectors: Mapping[str, Vector]) -> None:
     ids = [write.id for write in writes]
     rows = [write.item for write in writes if write.item]
     # What replaces an expired item is a new one, as it would be after a sweep.
     expired = items().filter(pk__in=ids).expired().select_for_update(skip_locked=True)
-    items().filter(pk__in=expired.values("pk")).update(created_at=min(x.created_at for x in rows))
+    now = min(row.created_at for row in rows)
+    items().filter(pk__in=expired.values("pk")).update(created_at=now, **access.marks)
     items().bulk_create(rows, update_conflicts=True, unique_fields=["id"], update_fields=_REPLACED)
+    # Only now is each row locked, also one that another caller has inserted this very moment.
+    access.take_over(ids)
     embeddings = Embedding.objects.using(options().database)
     embeddings.filter(item__in=ids).delete()
     fresh = [(write.id, vectors[text]) for write in writes for text in write.texts]
