@@ -1,9 +1,11 @@
 """Making threads of the API from those of an official saver's database."""
 
 import asyncio
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
+from typing import Any
 from uuid import UUID, uuid5
 
 from django.db import connections
@@ -13,6 +15,7 @@ from agentseek.core.db.bridge import atomic
 from agentseek.core.db.writer import writer
 from agentseek.core.options import options
 from agentseek.core.project import project
+from agentseek.core.users import User
 from assistants.models import default_assistant_id
 from checkpoints import maintenance
 from checkpoints.official import OfficialDatabase, SourceError
@@ -76,7 +79,7 @@ class Importer:
             before = self._source.stored_bytes(old_id)
             if dry_run:
                 return Report(Outcome.READY, before)
-            thread = self._draft(thread_id, old_id)
+            thread = self._draft(thread_id, old_id, first.metadata)
             was_empty = maintenance.head_id(self._alias, str(thread_id)) is None
             try:
                 self._source.copy(places, str(thread_id), writer())
@@ -91,12 +94,13 @@ class Importer:
             Outcome.IMPORTED, before, maintenance.stored_bytes(self._alias, [str(thread_id)])
         )
 
-    def _draft(self, thread_id: UUID, old_id: str) -> Thread:
+    def _draft(self, thread_id: UUID, old_id: str, first: Mapping[str, Any]) -> Thread:
         assistant_id = str(default_assistant_id(self._graph_id))
         metadata = {"graph_id": self._graph_id, "assistant_id": assistant_id}
-        return Thread.new(
-            thread_id, metadata | ({} if old_id == str(thread_id) else {OLD_ID: old_id})
-        )
+        metadata |= {} if old_id == str(thread_id) else {OLD_ID: old_id}
+        # A saver copies these from the config into its checkpoints' metadata.
+        identity = first.get("langgraph_auth_user_id") or first.get("user_id")
+        return Thread.new(thread_id, metadata, Caller(User.of(str(identity)) if identity else None))
 
     def _summarise(self, thread: Thread, began: str, ended: str) -> None:
         summary = Summary.of(self._runner.run(read_state(Caller(), thread)))

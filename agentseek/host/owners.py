@@ -8,9 +8,6 @@ from agentseek.store.namespaces import home_of
 if TYPE_CHECKING:
     from django.contrib.auth.base_user import AbstractBaseUser
 
-# The metadata key that holds the identity.
-OWNER = "owner"
-
 
 def user_namespace(user: "AbstractBaseUser | User | str") -> tuple[str, str]:
     """Where `session_auth` keeps a user's store items. It takes a user, or an identity."""

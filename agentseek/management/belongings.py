@@ -1,5 +1,6 @@
 """What `erase` and `export` share."""
 
+from collections import Counter
 from typing import Any
 
 from django.core.management.base import CommandParser
@@ -25,6 +26,10 @@ class BelongingsCommand(DataCommand):
         *others, last = (some(n, kind[:-1].replace("_", " ")) for kind, n in found.counts.items())
         text = f"{verb} {', '.join(others)} and {last}."
         if found.shared_items:
-            shared = some(found.shared_items, "store item")
-            text += f"\nLeft out: {shared} that they put under namespaces that do not name them."
+            shared = some(len(found.shared_items), "store item")
+            places = Counter(found.shared_items.values()).most_common(5)
+            text += (
+                f"\nLeft out: {shared} that they put under namespaces that do not name them, "
+                f"such as {', '.join(repr(namespace) for namespace, _ in places)}."
+            )
         return text

@@ -1,6 +1,6 @@
 """What is a user's, and what is a tenant's."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 from uuid import UUID
@@ -34,8 +34,8 @@ class Belongings:
     assistants: list[UUID]
     crons: list[UUID]
     store_items: list[UUID]
-    # How many other items they put, under namespaces that do not name them and that others may use.
-    shared_items: int
+    # The other items that they put. Their namespaces do not name them, so others may rely on these.
+    shared_items: dict[UUID, str]
 
     @classmethod
     def of_user(cls, identity: str) -> Self:
@@ -76,7 +76,7 @@ class Belongings:
             ],
             crons=_ids(Cron.objects.filter(crons).order_by("created_at")),
             store_items=sorted(found),
-            shared_items=len(set(_ids(put)) - found),
+            shared_items={x: at for x, at in put.values_list("pk", "namespace") if x not in found},
         )
 
     @property
@@ -84,7 +84,7 @@ class Belongings:
         return {x: len(getattr(self, x)) for x in ("threads", "assistants", "crons", "store_items")}
 
 
-def in_batches(ids: list[UUID]) -> Iterator[Q]:
+def in_batches(ids: Iterable[UUID]) -> Iterator[Q]:
     return (Q(pk__in=some) for some in batch_iterate(BATCH, ids))
 
 
@@ -95,7 +95,7 @@ def _prepare(name: str, kind: str) -> None:
     makers.settle_all()
 
 
-def _members(tenant: str) -> QuerySet[Thread, dict[str, str]]:
+def _members(tenant: str) -> QuerySet[Any, Any]:
     """The users who have threads in this tenant, and have run in no other."""
     their_others = Thread.objects.filter(made_by=OuterRef("made_by")).exclude(tenant=tenant)
     have_run = their_others.filter(Exists(Run.objects.filter(thread=OuterRef("pk"))))

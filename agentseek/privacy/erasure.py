@@ -40,7 +40,7 @@ def check(found: Belongings) -> None:
 def erase(found: Belongings) -> None:
     """A transaction for each batch, unless the caller has one open.
 
-    Threads go last, since they tell who a tenant's members are. So it can be cut short and repeated.
+    Threads go last, since they tell who a tenant's members are. So a repeat finds the rest.
     """
     for name in _paced(found.names):
         with atomic():
@@ -52,6 +52,9 @@ def erase(found: Belongings) -> None:
             Cron.objects.filter(some).delete()
     for some in _paced(in_batches(found.store_items)):
         items().filter(some).erase_all()
+    for some in _paced(in_batches(found.shared_items)):
+        with atomic():
+            items().filter(some).update(made_by="", tenant="")
     for some in _paced(in_batches(found.assistants)):
         with atomic():
             for assistant in Assistant.objects.filter(some).only("graph_id"):

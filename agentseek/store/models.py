@@ -72,6 +72,9 @@ class ItemQuerySet(models.QuerySet["Item"]):
             own |= Q(made_by=None) & _under(prefix)
         return self.filter(own)
 
+    def naming(self, name: str) -> Self:
+        return self.filter(_naming(name))
+
     def not_planted_on(self, identity: str) -> Self:
         """Without what other users put, on nobody's word, under a namespace that names this one.
 

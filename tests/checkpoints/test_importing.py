@@ -34,7 +34,7 @@ def fill(source):
         for text in [*map(str, range(8)), "refund"]:
             graph.invoke(say(text), config)
         graph.invoke(Command(resume="yes"), config)
-        graph.invoke(say("hello"), on(KEPT_ID))
+        graph.invoke(say("hello"), on(KEPT_ID, user_id="ann"))
         served.chat.compile(saver).invoke(say("hello"), on("elsewhere", graph_id="chat"))
         return list(graph.get_state_history(config))
 
@@ -70,6 +70,7 @@ def test_a_thread_that_waits_under_an_official_saver_is_imported_and_answered(
     before, after = (float(number) * (1024 if unit == "M" else 1) for number, unit in sizes)
     assert after < before / 2
     assert client.threads.get(KEPT_ID)["status"] == "idle"
+    assert "Would erase 1 thread," in project.command("erase", "--user", "ann", "--dry-run").stdout
     [thread] = client.threads.search(metadata={"imported_thread_id": "user-1:session-2"})
     thread_id = thread["thread_id"]
 

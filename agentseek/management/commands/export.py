@@ -1,7 +1,6 @@
 import shutil
-import sys
-from os import O_CREAT, O_TRUNC, O_WRONLY
-from os import open as open_descriptor
+from io import TextIOWrapper
+from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any
 
@@ -16,20 +15,25 @@ class Command(BelongingsCommand):
 
     def add_arguments(self, parser: CommandParser) -> None:
         super().add_arguments(parser)
-        parser.add_argument("-o", "--output", metavar="FILE", help="default: standard output")
+        parser.add_argument(
+            "-o", "--output", type=Path, metavar="FILE", help="default: standard output"
+        )
 
     def work(self, options: dict[str, Any]) -> None:
         found, path = self.find(options), options["output"]
         # Nothing is given out before all of it is there, so that no part can pass for the whole.
         with TemporaryFile() as whole:
             export(found, whole)
+            whole.write(b"\n")
             whole.seek(0)
             if path is None:
-                shutil.copyfileobj(whole, sys.stdout.buffer)
+                self.stdout.ending = ""
+                shutil.copyfileobj(TextIOWrapper(whole, "utf-8"), self.stdout)
                 self.stderr.write(self.summary("Exported", found), style_func=str)
                 return
             try:
-                with open(open_descriptor(path, O_WRONLY | O_CREAT | O_TRUNC, 0o600), "wb") as file:
+                path.touch(mode=0o600)
+                with path.open("wb") as file:
                     shutil.copyfileobj(whole, file)
             except OSError as error:
                 raise CommandError(f"{path} cannot be written: {error.strerror}") from None

@@ -14,6 +14,7 @@ from tests.core.auth.support import bearer, new_user
 
 # A browser's script tag and a load balancer can send no credentials.
 OPEN = {"/", "/ok", "/info", "/metrics", "/docs", "/openapi.json", "/ui/{name}/{file}"}
+OPEN_ROUTES = {"HEAD /", "HEAD /ok", *(f"GET {path}" for path in OPEN)}
 # It names no row: only which script a page is to load.
 FOR_ANY_USER = {"/ui/{name}"}
 PRIVATE = "for-the-owner-only"
@@ -45,7 +46,7 @@ class Belongings:
         asked = client.runs.wait(thread_id, "asks", input={"text": PRIVATE}, metadata=metadata)
         run = client.runs.create(thread_id, "asks", input={"text": PRIVATE}, after_seconds=9999)
         cron = client.crons.create("asks", schedule="0 0 1 1 *", metadata=metadata)
-        client.store.put_item([PRIVATE], "key", {"note": PRIVATE})
+        client.store.put_item([self.name, PRIVATE], "key", {"note": PRIVATE})
         self.interrupt_id = asked["__interrupt__"][0]["id"]
         self.ids = {
             "thread_id": thread_id,
@@ -138,7 +139,7 @@ def owner(server):
 @pytest.mark.slow
 def test_without_credentials_only_the_open_routes_answer(server, owner):
     answered = {route for route, status, _ in owner.walk(server, {}, ()) if status != 401}
-    assert answered == {"HEAD /", "HEAD /ok", *(f"GET {path}" for path in OPEN)}
+    assert answered == OPEN_ROUTES
 
 
 def test_a_handler_that_denies_all_is_asked_by_every_route(server, owner):
@@ -146,9 +147,29 @@ def test_a_handler_that_denies_all_is_asked_by_every_route(server, owner):
     assert [answer for answer in answers if "You may not do this" not in answer[2]] == []
 
 
+@pytest.fixture(params=["access", "no_handler", "forgetful"])
+def each_auth(request, server, serve, database, services_for):
+    """With a handler for everything, with none, and with those for `create` and `read` alone."""
+    if request.param == "access":
+        return server
+    return serve("auth", {"auth": {"path": f"./{request.param}.py:auth"}}, **services_for(database))
+
+
 @pytest.mark.slow
-def test_another_user_sees_and_changes_nothing_by_any_route(server, owner):
-    name, _ = new_user(server)
+def test_without_auth_another_machine_gets_only_the_open_routes(serve, database, services_for):
+    server = serve("auth", {"auth": None}, **services_for(database))
+    owner = Belongings(server)
+    before = owner.snapshot()
+    for elsewhere in ({"x-forwarded-for": "203.0.113.7"}, {"host": "rebound.example"}):
+        answers = owner.walk(server, elsewhere | {"x-api-key": "a guess"}, ())
+        assert {route for route, status, _ in answers if status != 401} == OPEN_ROUTES
+    assert owner.snapshot() == before
+
+
+@pytest.mark.slow
+def test_another_user_sees_and_changes_nothing_by_any_route(each_auth):
+    server, owner = each_auth, Belongings(each_auth)
+    before, (name, _) = owner.snapshot(), new_user(server)
     answers = list(owner.walk(server, bearer(name), OPEN | FOR_ANY_USER))
     assert [x for x in answers if x[1] in (400, 401, 405, 422) or x[1] >= 500] == []
     # The store's answers repeat a namespace that the other user has just written to.
@@ -156,6 +177,7 @@ def test_another_user_sees_and_changes_nothing_by_any_route(server, owner):
     assert [x for x in answers if f'"note":"{PRIVATE}"' in x[2]] == []
     by_id = [x for x in answers if "_id}" in x[0] and not x[0].endswith("/commands")]
     assert [x for x in by_id if x[1] not in (404, 409)] == []
+    assert owner.snapshot() == before
 
 
 @pytest.mark.slow
