@@ -1,4 +1,5 @@
 # A whole deployment: SECRET_KEY=... POSTGRES_PASSWORD=... docker compose up --build
+# A caller outside the container needs a key: docker compose exec web agentseek-api createkey me
 x-agentseek: &agentseek
   build: .
   restart: unless-stopped
@@ -8,6 +9,7 @@ x-agentseek: &agentseek
     DATABASE_URL: postgresql://agentseek:${POSTGRES_PASSWORD:?choose one, of letters and digits}@postgres/agentseek
     REDIS_URL: redis://redis/0
     SECRET_KEY: ${SECRET_KEY:?choose a long random one}
+    OPEN_ACCESS: ${OPEN_ACCESS:-}
   depends_on:
     postgres:
       condition: service_healthy

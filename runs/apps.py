@@ -11,6 +11,7 @@ class RunsConfig(AppConfig):
 
     def import_models(self) -> None:
         super().import_models()
+        import_module("runs.api_keys.models")
         import_module("runs.crons.models")
         import_module("runs.idempotency.models")
         import_module("runs.limits.models")

@@ -2,6 +2,7 @@
 
 from django.db.models import Model
 
+from agentseek.console.api_keys import ApiKeyAdmin
 from agentseek.console.approvals import Approvals, ApprovalsAdmin
 from agentseek.console.assistants import AssistantAdmin
 from agentseek.console.base import Page
@@ -19,6 +20,7 @@ from agentseek.console.workers import WorkerAdmin
 from agentseek.store.models import Item
 from assistants.models import Assistant
 from checkpoints.models import Checkpoint, Write
+from runs.api_keys.models import ApiKey
 from runs.crons.models import Cron
 from runs.limits.models import Tenant
 from runs.models import Run, Worker
@@ -33,6 +35,7 @@ PAGES: dict[type[Model], type[Page]] = {
     Run: RunAdmin,
     UsagePage: UsageAdmin,
     Tenant: TenantAdmin,
+    ApiKey: ApiKeyAdmin,
     Assistant: AssistantAdmin,
     Cron: CronAdmin,
     Item: ItemAdmin,

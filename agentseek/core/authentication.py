@@ -1,4 +1,4 @@
-"""Finding out who sent a request, with the project's `@auth.authenticate` handler."""
+"""Finding out who sent a request: by the project's `authenticate`, or else by its API key."""
 
 import inspect
 import json
@@ -19,6 +19,7 @@ from starlette.requests import Request
 from starlette.types import Message, Scope
 
 from agentseek.core.access import Caller, project_auth, refusals
+from agentseek.core.api_keys import key_needed, name_of_key
 from agentseek.core.compat.sdk import authenticate_handler
 from agentseek.core.config import HeaderPatterns
 from agentseek.core.db.failures import is_transient
@@ -29,6 +30,7 @@ from agentseek.core.errors import RequestError, Unauthenticated
 from agentseek.core.options import options
 from agentseek.core.project import project
 from agentseek.core.secrets import is_credential
+from agentseek.core.this_machine import is_from_this_machine
 from agentseek.core.users import User
 
 logger = logging.getLogger("agentseek.auth")
@@ -67,10 +69,13 @@ async def _find_caller(scope: Scope, body: bytes, path_params: Mapping[str, Any]
     config = project()
     passed_on = chosen_headers(scope, config.http.configurable_headers)
     traced = _trace_context(scope)
-    if project_auth() is None:
-        return Caller(None, passed_on, trace_context=traced)
     headers = Headers(scope=scope)
-    if trusts_studio() and _is_from_studio(headers):
+    if project_auth() is None:
+        name = await name_of_key(headers)
+        if name is None and not _is_trusted(scope):
+            raise key_needed()
+        return Caller(None, passed_on, trace_context=traced, given_tenant=name or "")
+    if trusts_studio() and _is_from_studio(headers) and _is_trusted(scope):
         return Caller(_STUDIO_USER, passed_on, is_studio=True, trace_context=traced)
     kept = config.auth.cache
     key = tuple(map(headers.get, kept.cache_keys)) if kept else ()
@@ -83,6 +88,10 @@ async def _find_caller(scope: Scope, body: bytes, path_params: Mapping[str, Any]
             if len(_known_users) > kept.max_size:
                 del _known_users[next(iter(_known_users))]
     return Caller(user, passed_on, trace_context=traced)
+
+
+def _is_trusted(scope: Scope) -> bool:
+    return options().open_access or is_from_this_machine(scope)
 
 
 def _trace_context(scope: Scope) -> dict[str, str]:
@@ -99,6 +108,11 @@ async def identify_again(scope: Scope, body: bytes, path_params: Mapping[str, An
     if scope.get(FROM_OUTSIDE_KEY):
         scope = {name: value for name, value in scope.items() if name != CALLER_KEY}
     return await identify(scope, body, path_params)
+
+
+def has_credentials(caller: Caller) -> bool:
+    """Whether `identify_again` may refuse it later: it is a user, or has come with an API key."""
+    return caller.user is not None or bool(caller.given_tenant)
 
 
 def trusts_studio() -> bool:

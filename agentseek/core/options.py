@@ -71,6 +71,7 @@ class Options(BaseModel):
         [], repr=False
     )
     langgraph_aes_json_keys: Annotated[list[str], BeforeValidator(_as_list)] = []
+    open_access: bool = False
     dev: bool = False
 
     @property

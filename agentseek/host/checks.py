@@ -103,11 +103,11 @@ def _auth() -> Iterator[CheckMessage]:
     except ConfigError as error:
         yield Error(str(error), id="agentseek.E012")
         return
-    if auth is None:
-        hint = 'In CONFIG, set "auth": {"path": "agentseek:session_auth"}, or name your own.'
+    if auth is None and options().open_access:
+        hint = 'Unless a gateway guards the API, remove AGENTSEEK["OPEN_ACCESS"].'
         yield Warning("Anyone who can reach the site may use the API.", hint, id="agentseek.W001")
-    elif options().dev and not settings.DEBUG:
-        message = 'With AGENTSEEK["DEV"], anyone who sends Studio\'s header skips authentication.'
+    elif auth and options().dev and not settings.DEBUG:
+        message = 'With AGENTSEEK["DEV"], Studio\'s header skips authentication on this machine.'
         yield Error(message, "Set it only together with DEBUG.", id="agentseek.E013")
     if auth is getattr(sys.modules.get("agentseek.host.sessions"), "session_auth", NotImplemented):
         if not apps.is_installed("django.contrib.auth"):

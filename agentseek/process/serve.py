@@ -58,7 +58,10 @@ def serve(
         lambda: lives.append(loop.create_task(_live(runtime, server, banner))),
     )
     if not project().auth.path and not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
-        logger.warning("Anyone who can reach this port may use the API. Set `auth`, or --host.")
+        if options().open_access:
+            logger.warning("With OPEN_ACCESS, anyone who can reach this port may use the API.")
+        else:
+            logger.info("Other machines need an API key. Make one with the command `createkey`.")
     tune_interpreter()
     server.run()
     lives[0].result()

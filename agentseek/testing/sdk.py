@@ -12,6 +12,7 @@ from starlette.types import Receive, Scope, Send
 from agentseek.core.access import Caller
 from agentseek.core.authentication import CALLER_KEY
 from agentseek.core.loopback import Loopback
+from agentseek.core.this_machine import IN_PROCESS_KEY
 from agentseek.core.users import as_user
 from agentseek.testing.inside import inside_the_test
 from agentseek.testing.queue import empty_the_queue
@@ -63,4 +64,5 @@ async def _answer(request: httpx.Request, caller: Caller | None) -> httpx.Respon
 
 
 async def _from_a_stranger(scope: Scope, receive: Receive, send: Send) -> None:
-    await from_inside({name: x for name, x in scope.items() if name != CALLER_KEY}, receive, send)
+    unknown = {name: x for name, x in scope.items() if name != CALLER_KEY}
+    await from_inside(unknown | {IN_PROCESS_KEY: True}, receive, send)

@@ -19,6 +19,7 @@ import runs.api.tracing
 import runs.crons.api
 import threads.api
 from agentseek.core.access import Caller
+from agentseek.core.api_keys import OPENAPI_SECURITY
 from agentseek.core.authentication import identify
 from agentseek.core.compat.ninja import authenticated_routes
 from agentseek.core.custom_app import custom_app
@@ -77,7 +78,7 @@ class Api(NinjaAPI):
     @cache  # noqa: B019 (there is one, for the life of the process)
     def _document(self) -> Any:
         document = super().get_openapi_schema(path_prefix="/")
-        declared = project().auth.openapi
+        declared: Any = project().auth.openapi if project().auth.path else OPENAPI_SECURITY
         document["servers"] = [{"url": self.get_root_path({}).rstrip("/") or "/"}]
         document["components"]["securitySchemes"] = declared.get("securitySchemes", {})
         document["security"] = declared.get("security", [])

@@ -5,7 +5,7 @@ from starlette.authentication import AuthCredentials
 from starlette.routing import Match
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from agentseek.core.access import project_auth, run_caller
+from agentseek.core.access import run_caller
 from agentseek.core.authentication import CALLER_KEY, FROM_OUTSIDE_KEY, identify
 from agentseek.core.custom_app import lifespan_state
 from agentseek.core.db.thread_pools import own_connections
@@ -17,9 +17,8 @@ from agentseek.web.routes import api_prefix, find_route, is_guarded, read_body, 
 class CustomRoutes:
     def __init__(self, app: Starlette) -> None:
         http = project().http
-        self._app, self._has_auth = app, project_auth() is not None
-        self._guards_own = self._has_auth and http.enable_custom_route_auth
-        self._is_auth_first = self._has_auth and http.middleware_order == "auth_first"
+        self._app, self._guards_own = app, http.enable_custom_route_auth
+        self._is_auth_first = http.middleware_order == "auth_first"
         self._reserved: set[str | None] = {"/ok"}
         if not http.disable_meta:
             # FastAPI adds these two by itself. Ours describe its routes too.

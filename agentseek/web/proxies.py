@@ -7,6 +7,7 @@ from starlette.datastructures import Headers
 from starlette.types import Scope
 
 from agentseek.core.errors import ConfigError
+from agentseek.core.this_machine import PEER_KEY, without_port
 
 _VARIABLE = "FORWARDED_ALLOW_IPS"
 
@@ -23,14 +24,14 @@ class Proxies:
     def unwrap(self, scope: Scope) -> Scope:
         if not any(name.startswith(b"x-forwarded-") for name, _ in scope["headers"]):
             return scope
-        headers, scope = Headers(scope=scope), dict(scope)
+        headers, scope = Headers(scope=scope), {**scope, PEER_KEY: scope.get("client")}
         # Believed from anyone, as in the admin: a client that lies here misleads only itself.
         if headers.get("x-forwarded-proto", "").partition(",")[0].strip() in ("https", "wss"):
             scope["scheme"] = "wss" if scope["type"] == "websocket" else "https"
         # Each proxy appends the address that it heard from, so only the end of the list is known.
         hops = ",".join(headers.getlist("x-forwarded-for")).replace(",", " ").split()
         while hops and scope.get("client") and self._trusts(scope["client"][0]):
-            scope["client"] = (_without_port(hops.pop()), 0)
+            scope["client"] = (without_port(hops.pop()), 0)
         return scope
 
     def _trusts(self, host: str) -> bool:
@@ -40,9 +41,3 @@ class Proxies:
             return False
         address = getattr(address, "ipv4_mapped", None) or address
         return any(address in network for network in self._trusted)
-
-
-def _without_port(hop: str) -> str:
-    if hop.startswith("["):
-        return hop[1:].partition("]")[0]
-    return hop.partition(":")[0] if hop.count(":") == 1 else hop

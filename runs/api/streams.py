@@ -6,6 +6,7 @@ from contextlib import suppress
 from uuid import UUID
 
 from agentseek.core.access import Caller
+from agentseek.core.authentication import has_credentials
 from agentseek.core.db.bridge import db
 from agentseek.core.encoding import describe_error, dumps
 from agentseek.core.errors import Gone, Invalid, RequestError
@@ -106,7 +107,7 @@ async def thread_events(
 ) -> LiveResponse:
     """Every run's events, one run after another, with ids that count across the thread."""
     asked = event_number(last_event_id) if last_event_id else None
-    reader = ThreadReader(thread.pk, has_user=caller.user is not None)
+    reader = ThreadReader(thread.pk, rechecks=has_credentials(caller))
     try:
         newest = await reader.skip_the_past()
     except BaseException:
@@ -120,7 +121,7 @@ async def thread_events(
         return frame.text if is_wanted else None
 
     async def check_access() -> Caller:
-        if caller.user is None:
+        if not has_credentials(caller):
             return caller
         current = await identify()
         await threads.get(current, thread.pk)

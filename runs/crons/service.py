@@ -1,5 +1,6 @@
 """What a caller can do with crons. Each function asks the auth handlers first."""
 
+from dataclasses import replace
 from typing import Any
 from uuid import UUID, uuid4
 
@@ -88,6 +89,9 @@ def _change(
     if identity and identity == cron.user_id:
         # This is also how its user hands it a fresh token.
         cron.secrets |= {"caller": caller.stored()}
+    elif caller.given_tenant and is_new_work and not cron.user_id:
+        # Else one API key could have its own work count for another's tenant.
+        cron.secrets |= {"caller": replace(cron.creator, given_tenant=caller.tenant).stored()}
 
 
 async def delete(caller: Caller, cron_id: UUID) -> None:

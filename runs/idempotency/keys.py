@@ -36,7 +36,8 @@ class RequestKey:
         """`asked` is JSON that is equal for a repeat, and for no other request."""
         if not isinstance(key, str) or not 0 < len(key) <= _MAX_LENGTH:
             raise Invalid(f"An idempotency key is a string of 1 to {_MAX_LENGTH} characters.")
-        return cls(_hash([caller.user and caller.user.identity, key]), _hash(asked))
+        owner = caller.user.identity if caller.user else caller.given_tenant or None
+        return cls(_hash([owner, key]), _hash(asked))
 
     @classmethod
     def sent_with(cls, request: Request, *target: object, body: Any = None) -> Self | None:

@@ -97,11 +97,11 @@ class RunReader(Listener):
 class ThreadReader(Listener):
     """Follows one run after another. It ends only when a thread that it has seen is deleted."""
 
-    def __init__(self, thread_id: UUID, has_user: bool = False) -> None:
-        """For a user it looks at the row now and then, so that access can be checked again."""
+    def __init__(self, thread_id: UUID, rechecks: bool = False) -> None:
+        """With `rechecks` it looks at the row now and then, so that access is checked again."""
         super().__init__(thread_id)
         self._timer: asyncio.TimerHandle | None = None
-        self._look(repeats=has_user)
+        self._look(repeats=rechecks)
 
     def close(self) -> None:
         super().close()

@@ -114,4 +114,6 @@ def test_check_explains_an_unknown_alias_a_missing_include_and_an_open_api(deplo
     project = deploy("host", files={"mysite/urls.py": "urlpatterns = []"})
     wrong = 'AGENTSEEK["DATABASE"] = "nonesuch"\ndel AGENTSEEK["CONFIG"]["auth"], MIDDLEWARE[-1]'
     append(project, SETTINGS, wrong)
+    assert faults(project) == {"E003", "E008"}
+    append(project, SETTINGS, 'AGENTSEEK["OPEN_ACCESS"] = True')
     assert faults(project) == {"E003", "E008", "W001"}

@@ -8,6 +8,7 @@ from uuid import UUID
 from django.db.models import Q
 
 from agentseek.core.access import Caller
+from agentseek.core.authentication import has_credentials
 from agentseek.core.db.bridge import db
 from agentseek.core.http import Identify
 from agentseek.gateways.thread_protocol.events import Event, RunEvents
@@ -40,7 +41,7 @@ class Feed:
 
     async def events(self, since: int) -> AsyncGenerator[list[Event]]:
         """It ends only with the RequestError that says why."""
-        reader, run = ThreadReader(self.thread_id, has_user=self.caller.user is not None), None
+        reader, run = ThreadReader(self.thread_id, rechecks=has_credentials(self.caller)), None
         try:
             async for run_id, frames in reader.frames(since):
                 if run_id is None:

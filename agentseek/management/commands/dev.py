@@ -5,6 +5,7 @@ from typing import Any
 from django.core.management.base import CommandError
 
 from agentseek.core.authentication import trusts_studio
+from agentseek.core.options import options as agentseek_options
 from agentseek.core.project import is_standalone, project
 from agentseek.management.commands import serve
 from agentseek.process.reloader import CHILD_MARK, ImportedFiles, supervise
@@ -21,10 +22,9 @@ class Command(serve.Command):
         if supervisor := os.environ.pop(CHILD_MARK, None):
             is_loopback = options["host"] in (None, "localhost", "127.0.0.1", "::1")
             if project().auth.path and trusts_studio() and not is_loopback:
-                logger.warning(
-                    "Anyone who can reach this port may skip authentication with Studio's header. "
-                    "Set auth.disable_studio_auth, or use `serve`."
-                )
+                is_open = agentseek_options().open_access
+                who = "With OPEN_ACCESS, anyone" if is_open else "Only a caller on this machine"
+                logger.warning("%s may skip authentication with Studio's header.", who)
             from agentseek.process.serve import serve as run
 
             loaded = ImportedFiles(int(supervisor)).keep_written

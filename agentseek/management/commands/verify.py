@@ -7,6 +7,7 @@ from django.core.management.base import BaseCommand, CommandError, CommandParser
 from langgraph_sdk import get_client
 from langgraph_sdk.client import LangGraphClient
 
+from agentseek.core.api_keys import is_api_key
 from agentseek.process.smoke_checks import CHECKS, Check
 
 
@@ -33,7 +34,9 @@ class Command(BaseCommand):
 
     async def _verify(self, url: str) -> int:
         # With api_key=None the SDK does not send a LangSmith key that it finds in the environment.
-        async with get_client(url=url, api_key=None, timeout=60) as client:
+        given = os.environ.get("LANGGRAPH_API_KEY", "")
+        key = given if is_api_key(given) else None
+        async with get_client(url=url, api_key=key, timeout=60) as client:
             return [await self._passes(client, check) for check in CHECKS].count(False)
 
     async def _passes(self, client: LangGraphClient, check: Check) -> bool:
