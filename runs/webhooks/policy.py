@@ -44,10 +44,10 @@ def port_of(url: httpx.URL) -> int:
 
 
 class Policy:
-    """The `webhooks.url` block. Each check raises Invalid, and names the key that refuses."""
+    """The `webhooks.url` block. A check of a target raises Invalid, and names the key."""
 
     def __init__(self, config: Config) -> None:
-        self._rules = config.webhooks.url or _DEFAULT_RULES
+        self._config, self._rules = config, config.webhooks.url or _DEFAULT_RULES
         self._has_app = config.http.app is not None
         self._domains = [name.lower().rstrip(".") for name in self._rules.allowed_domains or ()]
 
@@ -70,9 +70,22 @@ class Policy:
         if rules.allowed_ports is not None and port_of(url) not in rules.allowed_ports:
             raise _refusal(f"port {port_of(url)}", "allowed_ports")
         suffixes = tuple(name[1:] for name in self._domains if name.startswith("*."))
-        if rules.allowed_domains is not None and not (self._names(url) or host.endswith(suffixes)):
+        # The end of an address names no owner, as the end of a domain does.
+        is_covered = host.endswith(suffixes) and (address is None or host.endswith(".localhost"))
+        if rules.allowed_domains is not None and not (self._names(url) or is_covered):
             raise _refusal(f"the host {host}", "allowed_domains")
         return url
+
+    def check_may_get_headers(self) -> None:
+        """At the start. Clients choose the URL, so only the list keeps a secret from them."""
+        key = "webhooks.url.allowed_domains"
+        if not self._domains:
+            advice = "list the hosts that may get webhooks.headers, or any client could have them"
+            raise self._config.error(key, advice)
+        for name in self._domains:
+            if name.startswith("*") and "." not in name.removeprefix("*."):
+                advice = "Name a domain of your own, as in *.example.org"
+                raise self._config.error(key, f"{name} is too wide for webhooks.headers. {advice}")
 
     def check_address(self, url: httpx.URL, address: Address) -> None:
         if isinstance(address, IPv6Address):

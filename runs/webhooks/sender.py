@@ -44,19 +44,22 @@ class Sender:
         self._policy, self._resolve, self._network = Policy(config), resolve, network
         self._loopback = loopback
         self._headers = {name: _header(config, name) for name in config.webhooks.headers}
+        if self._headers:
+            self._policy.check_may_get_headers()
 
     async def post(self, target: str, body: bytes, call_id: str, caller: Caller) -> int:
         """The status of the answer. Raises Invalid if the policy refuses the target."""
         url = self._policy.check(target)
         headers = httpx.Headers({"Content-Type": "application/json", "User-Agent": "AgentSeek"})
         headers.update({"Webhook-Id": call_id})
-        headers.update(self._headers)
         async with asyncio.timeout(TIMEOUT_SECONDS):
             if url.is_relative_url:
+                # No configured headers: the client may have named a route that shows them.
                 response = await _post_in_process(
                     self._loopback.transport(caller), url, headers, body
                 )
             else:
+                headers.update(self._headers)
                 response = await self._post_outside(url, headers, body)
         await _discard_body(response)
         return response.status_code

@@ -20,7 +20,10 @@ from threads.models import Thread
 LOCAL = {"disable_loopback": False, "require_https": False}
 CONFIG = {
     "http": {"app": "./hooks.py:app"},
-    "webhooks": {"url": LOCAL, "headers": {"X-Key": "Key ${{ env.LG_WEBHOOK_KEY }}"}},
+    "webhooks": {
+        "url": LOCAL | {"allowed_domains": ["127.0.0.1"]},
+        "headers": {"X-Key": "Key ${{ env.LG_WEBHOOK_KEY }}"},
+    },
 }
 
 
@@ -221,3 +224,24 @@ def test_a_header_whose_variable_is_not_set_stops_the_start(deploy):
     assert server.popen.wait(120) == 1
     assert "webhooks.headers.X-Key: the variable LG_WEBHOOK_KEY is not set" in server.log()
     assert "Traceback" not in server.log()
+
+
+def test_headers_without_allowed_domains_stop_the_start(deploy):
+    server = deploy("scheduled", {"webhooks": {"headers": {"X-Key": "hunter2"}}}).serve(wait=False)
+
+    assert server.popen.wait(120) == 1
+    assert "webhooks.url.allowed_domains: list the hosts" in server.log()
+    assert "Traceback" not in server.log()
+
+
+def test_a_call_that_was_queued_before_the_list_gets_no_headers(tmp_path, receiver):
+    with InProcess(tmp_path, "scheduled", {"webhooks": {"url": LOCAL}}) as before:
+        run = start(before.start().client(), receiver.url, after_seconds=3600)
+    rules = {"url": LOCAL | {"allowed_domains": ["hooks.test"]}, "headers": {"X-Key": "hunter2"}}
+
+    with InProcess(tmp_path, None, {"webhooks": rules}) as after:
+        after.start().client().runs.cancel(run["thread_id"], run["run_id"])
+
+        eventually(lambda: delivery(run, "status"), ("failed",))
+        assert "allowed_domains" in deliveries(run).get().last_error
+    assert receiver.count() == 0

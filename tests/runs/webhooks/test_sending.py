@@ -1,6 +1,7 @@
 """The policy and one call. Only the last tests connect, and only to their own receiver."""
 
 from pathlib import Path
+from types import SimpleNamespace
 
 import httpx
 import pytest
@@ -157,6 +158,29 @@ def test_a_header_that_cannot_be_sent_is_a_config_error(monkeypatch, name, value
     with pytest.raises(ConfigError, match=f"webhooks.headers.{name}: .*{cause}") as raised:
         Sender(config(headers={name: value}), None)
     assert "hunter2" not in str(raised.value)
+
+
+@pytest.mark.parametrize("domains", [None, [], ["*"], ["*."], ["*.com"], ["hooks.test", "*.ORG."]])
+def test_headers_need_a_list_that_strangers_cannot_join(domains):
+    with pytest.raises(ConfigError, match=r"webhooks\.url\.allowed_domains: .*webhooks\.headers"):
+        Sender(config(headers={"X-Key": "a"}, url={"allowed_domains": domains}), None)
+
+
+async def test_headers_reach_the_allowed_domains_and_nothing_else():
+    network, inside = Nowhere(), Nowhere()
+    rules = {"allowed_domains": ["*.hooks.test", "*.215.14"], "disable_loopback": False}
+    given = {"webhooks": {"headers": {"X-Key": "a"}, "url": rules}, "http": {"app": "./a.py:app"}}
+    parsed = parse_config({"graphs": {"g": "./g.py:g"}} | given, Path("langgraph.json"))
+    loopback = SimpleNamespace(transport=lambda caller: inside)
+    sender = Sender(parsed, loopback, resolver([PUBLIC]), network)
+
+    for host in ("myhooks.test", "a.hooks.test.other.test", "a.hooks.test@other.test", PUBLIC):
+        with pytest.raises(Invalid, match="allowed_domains"):
+            await post(sender, f"https://{host}/x")
+    await post(sender, "https://a.hooks.test/x")
+    await post(sender, "/echo")
+
+    assert [x.headers.get("X-Key") for x in network.requests + inside.requests] == ["a", None]
 
 
 async def test_neither_a_redirect_nor_a_proxy_is_followed(receiver, monkeypatch):
