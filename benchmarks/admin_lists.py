@@ -43,7 +43,7 @@ PAGES = {
     "Crons": "agentseek_runs/cron/",
     "Store items": "agentseek_store/item/",
     "Store items by a part of a value": "agentseek_store/item/?q=espresso",
-    "Webhook deliveries": "agentseek_runs/delivery/",
+    "Deliveries": "agentseek_runs/delivery/",
     "Workers": "agentseek_runs/worker/",
     "Checkpoints": "agentseek_checkpoints/checkpoint/",
     "Writes": "agentseek_checkpoints/write/",

@@ -23,6 +23,7 @@ from checkpoints.models import Checkpoint
 from runs.crons.models import Cron
 from runs.lifecycle import deletion
 from runs.models import Run
+from runs.webhooks.models import Delivery
 from threads.models import Thread, ThreadQuerySet, ThreadStatus, TtlStrategy
 
 logger = logging.getLogger("agentseek.retention")
@@ -85,7 +86,8 @@ def discard_threads(limit: int) -> int:
     """The threads of stateless runs, once nobody can be reading their logs."""
     now = timezone.now()
     being_read = Run.objects.filter(log_expires_at__gt=now, thread=OuterRef("pk"))
-    due = discarded(now).filter(~Exists(being_read))
+    undelivered = Delivery.objects.undelivered_signals().filter(thread_id=OuterRef("pk"))
+    due = discarded(now).filter(~Exists(being_read), ~Exists(undelivered))
     if ids := list(due.values_list("pk", flat=True)[:limit]):
         with atomic():
             _with_ids(_delete(ids)).update(discard_at=now + _REPRIEVE)
@@ -155,7 +157,8 @@ def _has_cron() -> Exists:
 
 
 def _resting() -> ThreadQuerySet:
-    return Thread.objects.kept().exclude(status=ThreadStatus.BUSY)
+    on_its_way = Delivery.objects.pending_signals().filter(thread_id=OuterRef("pk"))
+    return Thread.objects.kept().exclude(status=ThreadStatus.BUSY).filter(~Exists(on_its_way))
 
 
 def _with_ids(ids: Sequence[UUID]) -> ThreadQuerySet:

@@ -1,4 +1,4 @@
-"""Calls of runs' webhooks. Of a URL only the host is shown, since the rest may hold a key."""
+"""Calls of webhooks and signals. Of a URL only the host is shown: the rest may hold a key."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ from agentseek.console.markup import badge, clip, code, when
 from agentseek.console.redaction import redacted
 from agentseek.core.errors import Conflict
 from runs.models import Run
-from runs.webhooks.models import Delivery, DeliveryStatus
+from runs.webhooks.models import Delivery, DeliveryStatus, SignalName
 from threads.models import Thread
 
 
@@ -24,20 +24,35 @@ def retry(delivery: Delivery, form: QueryDict) -> Done:
     return Done("Queued the delivery for another attempt.")
 
 
+class KindFilter(admin.SimpleListFilter):
+    title = parameter_name = "kind"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
+        return [("webhook", "webhook"), *SignalName.choices]
+
+    def queryset(self, request: HttpRequest, queryset: Any) -> Any:
+        if self.value() == "webhook":
+            return queryset.webhooks()
+        return queryset.filter(signal=self.value()) if self.value() in SignalName.values else None
+
+
 class DeliveryAdmin(ConsoleAdmin):
-    list_display = ("receiver", "state", "run", "attempts", "problem", "created")
-    list_filter = ("status", period_filter("created_at", "creation"))
+    list_display = ("receiver", "kind", "state", "run", "attempts", "problem", "created")
+    list_filter = ("status", KindFilter, period_filter("created_at", "creation"))
     lookups = ("status__exact",)
     ordering = ("-created_at",)
     sortable_by = ("created",)
     search_fields = ("run_id",)
-    search_help_text = "A run's id or its start, or the start of a host."
-    when_empty = "One appears here when a run that names a webhook ends."
+    search_help_text = "A run's id or its start, or the start of a host or of a receiver's name."
+    when_empty = "One appears here when a run ends, for its webhook and for each signal receiver."
     offers = {"retry": Action("Retry", "retry_delivery", retry, in_bulk=True)}
 
     @admin.display(description="Status")
     def state(self, delivery: Delivery) -> str:
         return badge(delivery.status)
+
+    def kind(self, delivery: Delivery) -> str:
+        return delivery.signal or "webhook"
 
     def run(self, delivery: Delivery) -> str:
         return self.link(Run, delivery.run_id)
@@ -68,6 +83,7 @@ class DeliveryAdmin(ConsoleAdmin):
     def describe(self, request: HttpRequest, row: Delivery) -> dict[str, Any]:
         facts = {
             "Id": code(row.pk),
+            "Kind": self.kind(row),
             "Run": self.run(row),
             "Thread": None if row.is_stateless else self.link(Thread, row.thread_id),
             "Attempts": str(row.attempts),

@@ -249,7 +249,7 @@ class RunAdmin(ConsoleAdmin):
     def _links(self, run: Run) -> dict[str, Any]:
         retry_id, cron_id = reruns.retry_of(run), run.spec.configurable.get("cron_id")
         has_cron = cron_id and Cron.objects.filter(pk=cron_id).exists()
-        delivery = Delivery.objects.light().filter(run_id=run.pk).first()
+        delivery = Delivery.objects.webhooks().light().filter(run_id=run.pk).first()
         return {
             "Retried as": retry_id and self.link(Run, retry_id),
             "Cron": has_cron and self.link(Cron, cron_id),

@@ -18,7 +18,7 @@ from agentseek.process.startup import load_project
 from agentseek.store.store import prepare_store
 from agentseek.web.application import from_inside
 from assistants.models import Assistant
-from runs.signals import wait_until_sent
+from runs.webhooks.receivers import deliver_all_due
 from runs.worker.event_loop import GraphLoop
 
 T = TypeVar("T")
@@ -41,7 +41,7 @@ async def _prepared(work: Callable[[], Awaitable[T]]) -> T:
             return await work()
     finally:
         await writer().write(Operation())
-        await asyncio.to_thread(wait_until_sent)
+        await asyncio.wrap_future(deliver_all_due())
 
 
 @cache

@@ -13,7 +13,7 @@ from runs.lifecycle.claim import Claim, Claimed
 from runs.lifecycle.orphans import finish_orphans
 from runs.lifecycle.scheduling import Scheduler
 from runs.models import Run
-from runs.signals import wait_until_sent
+from runs.webhooks.receivers import deliver_all_due
 from runs.worker.attempt import Attempt
 
 # A node may wait for a run that it has started, so the queue is watched while runs go on.
@@ -35,7 +35,10 @@ async def empty_the_queue() -> set[UUID]:
     while True:
         if not running:
             await finish_orphans(Run.objects.all())
-            await asyncio.to_thread(wait_until_sent)
+            await asyncio.wrap_future(deliver_all_due())
+        else:
+            # A node may be waiting for what a receiver does.
+            deliver_all_due()
         for claim in await db(_claims, max(options().n_workers - len(running), 0)):
             claimed: Claimed | None = await writer().write(claim)
             if claimed:

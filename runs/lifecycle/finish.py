@@ -28,12 +28,11 @@ from runs.lifecycle.dispatch import dispatch_on_commit
 from runs.lifecycle.fence import Lease
 from runs.lifecycle.transitions import next_status
 from runs.models import Run, RunStatus
-from runs.signals import announce
 from runs.streaming import copies, log
 from runs.streaming.frames import END, RESULT, Batch, encode, now_in_milliseconds, seal_for
 from runs.streaming.hub import Notification, hub
 from runs.tracing.metrics import record_outcomes
-from runs.webhooks import outbox
+from runs.webhooks import outbox, receivers
 from threads.models import Thread, ThreadStatus
 from threads.state_copies import Reference
 from threads.summary import Summary
@@ -220,7 +219,7 @@ def record_endings(
         Save.apply(alias, saves)
     sql.update(alias, Run, runs)
     record_outcomes(alias, [(ending.run, ending.status) for ending in endings], now)
-    on_commit(partial(announce, list(runs)))
+    receivers.record([(ending.run, ending.has_paused) for ending in endings], now)
     advance_queues(alias, threads)
     _tell_crons(endings)
 

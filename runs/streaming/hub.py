@@ -31,6 +31,7 @@ class Topic(Enum):
     RUNS_STOPPED = auto()
     # Nothing.
     WEBHOOK_DUE = auto()
+    SIGNAL_DUE = auto()
     # The id of its thread.
     LISTENER_ADDED = auto()
 

@@ -1,1 +1,1 @@
-"""Telling a URL that a run has ended."""
+"""The outbox: telling a URL, and the receivers of signals, that a run has ended."""

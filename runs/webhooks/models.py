@@ -17,7 +17,35 @@ class DeliveryStatus(models.TextChoices):
     FAILED = "failed"
 
 
+class SignalName(models.TextChoices):
+    RUN_PAUSED = "run_paused", "run_paused"
+    RUN_ENDED = "run_ended", "run_ended"
+
+
+_IS_SIGNAL = ~models.Q(signal="")
+
+
 class DeliveryQuerySet(models.QuerySet["Delivery"]):
+    def webhooks(self) -> Self:
+        return self.filter(signal="")
+
+    def undelivered_signals(self) -> Self:
+        """Pending, or failed and open to a retry. Their receivers still need the run's row."""
+        return self.filter(_IS_SIGNAL).exclude(status=DeliveryStatus.DELIVERED)
+
+    def pending_signals(self) -> Self:
+        # Asked by status, Postgres would expect few such rows, and read a whole backlog.
+        return self.undelivered_signals().filter(next_attempt_at__isnull=False)
+
+    def next_signals(self) -> Self:
+        """Pending, with no earlier signal of the same thread still on its way to the receiver."""
+        earlier = Delivery.objects.pending_signals().filter(
+            thread_id=models.OuterRef("thread_id"),
+            receiver=models.OuterRef("receiver"),
+            created_at__lt=models.OuterRef("created_at"),
+        )
+        return self.filter(_IS_SIGNAL, ~models.Exists(earlier))
+
     def due(self, now: datetime | Now | None = None) -> Self:
         return self.filter(next_attempt_at__lte=now or timezone.now()).order_by("next_attempt_at")
 
@@ -33,7 +61,7 @@ class DeliveryQuerySet(models.QuerySet["Delivery"]):
 
 
 class Delivery(models.Model):
-    """One call of a run's webhook, with its attempts so far."""
+    """One call of a run's webhook, or of one receiver of its signal, with its attempts so far."""
 
     delivery_id = models.UUIDField(primary_key=True, default=uuid4)
     # No foreign keys: a stateless run goes, with its thread, long before the last attempt.
@@ -43,7 +71,12 @@ class Delivery(models.Model):
     # Who started the run, so that `erase_user` finds the payload after the run has gone.
     user_id = models.TextField(blank=True, db_default="")
 
+    # Empty for a webhook. A signal has no `secrets` or `payload`: its receiver gets the run's row.
+    signal = models.CharField(
+        max_length=16, choices=SignalName, blank=True, default="", db_default=""
+    )
     # The URL's host and port. Its other parts often hold a token, so only this is ever shown.
+    # For a signal, the receiver's dotted name.
     receiver = models.TextField()
     # The URL, and for a relative one the run's caller. Like the payload, erased once delivered.
     secrets = ExactJSONField(null=True)
@@ -62,8 +95,7 @@ class Delivery(models.Model):
     objects = DeliveryQuerySet.as_manager()
 
     class Meta:
-        verbose_name = "webhook delivery"
-        verbose_name_plural = "webhook deliveries"
+        verbose_name_plural = "deliveries"
         indexes = [
             models.Index(
                 fields=["next_attempt_at"],
@@ -72,8 +104,13 @@ class Delivery(models.Model):
             ),
             models.Index(fields=["status", "finished_at"], name="agentseek_delivery_finished"),
             models.Index(fields=["created_at"], name="agentseek_delivery_created"),
+            models.Index(
+                fields=["thread_id", "created_at"],
+                condition=_IS_SIGNAL & ~models.Q(status="delivered"),
+                name="agentseek_delivery_signals",
+            ),
         ]
-        permissions = [("retry_delivery", "Can retry a webhook delivery")]
+        permissions = [("retry_delivery", "Can retry a delivery")]
 
     def __str__(self) -> str:
         return f"Run {self.run_id} to {self.receiver}"

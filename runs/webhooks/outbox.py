@@ -1,7 +1,6 @@
 """Webhook calls as rows: recorded with the end of their run, then claimed, tried and purged."""
 
 import asyncio
-import logging
 from collections import Counter
 from collections.abc import Collection
 from datetime import datetime, timedelta
@@ -11,7 +10,7 @@ from uuid import UUID
 
 import httpx
 import orjson
-from django.db.models import Exists, F, OuterRef, Q
+from django.db.models import Exists, OuterRef, Q
 from django.utils import timezone
 
 from agentseek.core.access import Caller
@@ -23,13 +22,11 @@ from agentseek.core.errors import Invalid
 from agentseek.core.project import project
 from runs.models import Run
 from runs.streaming.hub import Topic, hub
+from runs.webhooks import attempts
 from runs.webhooks.models import Delivery, DeliveryStatus
 from runs.webhooks.policy import parse_url
 from runs.webhooks.sender import TIMEOUT_SECONDS, Sender
 
-logger = logging.getLogger("agentseek.webhooks")
-
-_PAUSE_SECONDS = (1, 3, 10, 30, 60, 300, 900, 1800, 3600, 3600, 3600)
 _AT_ONCE, _AT_ONCE_PER_RECEIVER = 100, 8
 _CLAIM = timedelta(seconds=2 * TIMEOUT_SECONDS)
 _KEPT = timedelta(days=7)
@@ -74,7 +71,7 @@ def record(
 def claim(in_hand: Collection[Delivery]) -> list[Delivery]:
     """Take those that are due. No receiver gets all the places, however slow it is."""
     load = Counter(delivery.receiver for delivery in in_hand)
-    due = Delivery.objects.due().exclude(pk__in=[delivery.pk for delivery in in_hand])
+    due = Delivery.objects.webhooks().due().exclude(pk__in=[delivery.pk for delivery in in_hand])
     chosen: list[UUID] = []
     # One receiver's backlog may fill a page, so look again behind it.
     while room := _AT_ONCE - len(in_hand) - len(chosen):
@@ -89,14 +86,7 @@ def claim(in_hand: Collection[Delivery]) -> list[Delivery]:
             break
     if not chosen:
         return []
-    with atomic():
-        won = list(due.filter(pk__in=chosen).select_for_update(skip_locked=True))
-        Delivery.objects.filter(pk__in=[delivery.pk for delivery in won]).update(
-            attempts=F("attempts") + 1, next_attempt_at=timezone.now() + _CLAIM
-        )
-    for delivery in won:
-        delivery.attempts += 1
-    return won
+    return attempts.begin(Delivery.objects.filter(pk__in=chosen), _CLAIM)
 
 
 async def deliver(sender: Sender, delivery: Delivery) -> None:
@@ -106,18 +96,18 @@ async def deliver(sender: Sender, delivery: Delivery) -> None:
         code = await sender.post(delivery.secrets["url"], _body(delivery), str(delivery.pk), caller)
     except asyncio.CancelledError:
         # The process is stopping. Its successor need not wait for the claim to run out.
-        bridge().submit(_save, delivery, next_attempt_at=timezone.now())
+        bridge().submit(attempts.renew, delivery, timedelta(0))
         raise
     except Invalid as refusal:
-        await _fail(delivery, str(refusal), may_pass=False)
+        await db(attempts.fail, delivery, str(refusal), may_pass=False)
     except Exception as error:
-        await _fail(delivery, _describe(error), may_pass=True)
+        await db(attempts.fail, delivery, _describe(error))
     else:
         if httpx.codes.is_success(code):
-            await _finish(delivery, DeliveryStatus.DELIVERED, "", payload=None, secrets=None)
+            await db(attempts.succeed, delivery)
         else:
             may_pass = code >= 500 or code in _WORTH_RETRYING
-            await _fail(delivery, f"The receiver answered {code}.", may_pass)
+            await db(attempts.fail, delivery, f"The receiver answered {code}.", may_pass)
 
 
 def purge(limit: int) -> int:
@@ -151,25 +141,3 @@ def _describe(error: Exception) -> str:
     # Any other message may quote the request, or the receiver's echo of it.
     is_harmless = isinstance(error, httpx.ConnectError | OSError)
     return f"{type(error).__name__}: {error}" if is_harmless else type(error).__name__
-
-
-async def _fail(delivery: Delivery, problem: str, may_pass: bool) -> None:
-    if may_pass and delivery.attempts <= len(_PAUSE_SECONDS):
-        pause = timedelta(seconds=_PAUSE_SECONDS[delivery.attempts - 1])
-        await db(_save, delivery, last_error=problem, next_attempt_at=timezone.now() + pause)
-        outlook = f"Trying again in {pause.seconds} s."
-    else:
-        await _finish(delivery, DeliveryStatus.FAILED, problem)
-        outlook = "Giving up."
-    logger.warning("%s, attempt %d: %s %s", delivery, delivery.attempts, problem, outlook)
-
-
-async def _finish(delivery: Delivery, status: str, problem: str, **erased: None) -> None:
-    ending = {"status": status, "next_attempt_at": None, "finished_at": timezone.now()}
-    await db(_save, delivery, last_error=problem, **ending, **erased)
-
-
-def _save(delivery: Delivery, **changes: object) -> None:
-    """Unless the claim ran out and another attempt has begun."""
-    with atomic():
-        Delivery.objects.filter(pk=delivery.pk, attempts=delivery.attempts).update(**changes)

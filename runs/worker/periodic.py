@@ -31,7 +31,7 @@ from runs.streaming.first_release import first_release
 from runs.streaming.hub import Topic, hub
 from runs.streaming.poll import poll_for_listeners
 from runs.tracing import ledger
-from runs.webhooks import outbox
+from runs.webhooks import outbox, receivers
 from runs.webhooks.models import Delivery
 from runs.webhooks.sender import Sender
 from runs.worker.due import DueWork
@@ -132,20 +132,21 @@ class PeriodicTasks:
             "Ending orphaned runs", seldom, partial(finish_orphans, Run.objects.all())
         )
         crons = RowPoller("Firing crons", seldom, firing.take_due, firing.fire)
+        # Hardly ever unless it is woken, since most projects have no receiver.
+        self._signals = RowPoller("Sending signals", 3600, receivers.claim, receivers.deliver)
         logs = PeriodicTask("Expiring event logs", tick * 5, _expire_logs)
         due: dict[Callable[[], None], list[QuerySet[Any]]] = {
             taking.wake: [Run.objects.claimable(now)] if executor else [],
             recovery.wake: [lapsed_runs()],
             orphans.wake: [Run.objects.orphaned()],
             crons.wake: [Cron.objects.due(now)],
+            self._signals.wake: [Delivery.objects.next_signals().due(now)],
         }
         self._tasks = [
-            *(taking, recovery, orphans, crons, logs),
+            *(taking, recovery, orphans, crons, logs, self._signals),
             PeriodicTask("Polling for streams", tick, poll_for_listeners),
             PeriodicTask("Expiring threads", thread_sweep, retention.sweep_threads),
-            PeriodicTask(
-                "Purging webhook deliveries", tick * 30, partial(in_batches, outbox.purge)
-            ),
+            PeriodicTask("Purging deliveries", tick * 30, partial(in_batches, outbox.purge)),
             PeriodicTask("Expiring idempotency keys", 600, partial(in_batches, expire_keys)),
             PeriodicTask("Adding up usage", tick * 10, partial(db, ledger.add_up, waits=False)),
             PeriodicTask("Purging model calls", 60, partial(in_batches, ledger.purge)),
@@ -158,7 +159,7 @@ class PeriodicTasks:
         if not config.http.disable_webhooks:
             deliver = partial(outbox.deliver, Sender(config, loopback))
             self._webhooks = RowPoller("Delivering webhooks", seldom, outbox.claim, deliver)
-            due[self._webhooks.wake] = [Delivery.objects.due(now)]
+            due[self._webhooks.wake] = [Delivery.objects.webhooks().due(now)]
             self._tasks.append(self._webhooks)
         self._tasks.append(PeriodicTask("Looking for work", tick, DueWork(due).wake_tasks))
         if executor:
@@ -174,7 +175,10 @@ class PeriodicTasks:
     async def running(self) -> AsyncIterator[None]:
         started = [start_loop(task.name, task.repeat) for task in self._tasks]
         try:
-            with hub.subscribed(Topic.WEBHOOK_DUE, self._wake_webhooks):
+            with (
+                hub.subscribed(Topic.WEBHOOK_DUE, self._wake_webhooks),
+                hub.subscribed(Topic.SIGNAL_DUE, self._signals.wake),
+            ):
                 yield
         finally:
             for task in started:
