@@ -19,6 +19,7 @@ from agentseek.core.encoding import jsonable
 from agentseek.core.encryption.models import KeyRecord  # noqa: F401 (this app has its table)
 from agentseek.core.labels import label
 from agentseek.core.options import options
+from agentseek.core.sign_in_limits import SignInAttempts  # noqa: F401 (and this one's)
 from agentseek.store.filters import ComparableField
 from agentseek.store.namespaces import (
     USERS,

@@ -34,8 +34,8 @@ class DeliveryQuerySet(models.QuerySet["Delivery"]):
         return self.filter(_IS_SIGNAL).exclude(status=DeliveryStatus.DELIVERED)
 
     def pending_signals(self) -> Self:
-        # Asked by status, Postgres would expect few such rows, and read a whole backlog.
-        return self.undelivered_signals().filter(next_attempt_at__isnull=False)
+        # Asked for pending rows, Postgres would expect few, and read a whole backlog by status.
+        return self.undelivered_signals().exclude(status=DeliveryStatus.FAILED)
 
     def next_signals(self) -> Self:
         """Pending, with no earlier signal of the same thread still on its way to the receiver."""
@@ -44,7 +44,9 @@ class DeliveryQuerySet(models.QuerySet["Delivery"]):
             receiver=models.OuterRef("receiver"),
             created_at__lt=models.OuterRef("created_at"),
         )
-        return self.filter(_IS_SIGNAL, ~models.Exists(earlier))
+        # Postgres makes a join of NOT EXISTS, and may then read a whole backlog for each row.
+        ahead = models.Subquery(earlier.values("pk")[:1])
+        return self.alias(ahead=ahead).filter(_IS_SIGNAL, ahead__isnull=True)
 
     def due(self, now: datetime | Now | None = None) -> Self:
         return self.filter(next_attempt_at__lte=now or timezone.now()).order_by("next_attempt_at")

@@ -1,0 +1,1 @@
+"""The stand-alone admin's sign-in, which slows guesses down."""
