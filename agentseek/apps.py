@@ -2,6 +2,7 @@ from django.apps import AppConfig, apps
 from django.core import checks
 
 from agentseek.core.errors import ConfigError
+from agentseek.core.logs import clear_log_records
 from agentseek.core.project import is_standalone
 from agentseek.host import APPS
 from agentseek.host.checks import check_host
@@ -22,5 +23,6 @@ class AgentSeekConfig(AppConfig):
         super().import_models()
 
     def ready(self) -> None:
+        clear_log_records()
         if not is_standalone():
             checks.register(check_host, "agentseek")

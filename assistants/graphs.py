@@ -27,6 +27,7 @@ from agentseek.core.encoding import describe_error
 from agentseek.core.errors import Invalid, NotFound, RequestError
 from agentseek.core.imports import import_object
 from agentseek.core.project import project
+from agentseek.core.secrets import also_known
 from agentseek.store.store import project_store
 from assistants.factories import Factory
 from assistants.graph_config import factory_config
@@ -83,6 +84,7 @@ async def open_graph(
     runtime = source.takes_runtime and server_runtime(purpose, user, project_store(), context)
     config = factory_config(config, is_for_execution=purpose == "threads.create_run")
     async with AsyncExitStack() as stack:
+        stack.enter_context(also_known(config["configurable"]))
         if purpose != "threads.create_run":  # A run has connections of its own.
             stack.enter_context(factory_threads.activated())
         try:

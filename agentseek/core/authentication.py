@@ -29,7 +29,7 @@ from agentseek.core.encryption.waiting import current_customer
 from agentseek.core.errors import RequestError, Unauthenticated
 from agentseek.core.options import options
 from agentseek.core.project import project
-from agentseek.core.secrets import is_credential
+from agentseek.core.secrets import is_credential, set_known
 from agentseek.core.this_machine import is_from_this_machine
 from agentseek.core.users import User
 
@@ -62,6 +62,7 @@ async def identify(scope: Scope, body: bytes, path_params: Mapping[str, Any]) ->
             customer = await project_keyring().customer_for(caller.user, header)
             caller = replace(caller, customer=customer)
     current_customer.set(caller.customer)
+    set_known(Headers(scope=scope), caller.user)
     return caller
 
 

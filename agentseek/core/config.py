@@ -236,7 +236,7 @@ class OwnKeys(BaseModel):
     ignore: list[Annotated[str, AfterValidator(_check_ignorable)]] = []
     # None warns of those that are set, and False is silent.
     licensed_variables: bool | None = None
-    # Names whose values the admin hides, or shows, whatever it would make of them.
+    # Names that count as credentials, or do not, whatever the server would make of them.
     hidden_names: list[Annotated[str, Field(pattern=r"[^\W_]")]] = []
     shown_names: list[Annotated[str, Field(pattern=r"[^\W_]")]] = []
     # Whether a run that is stopped saves its reply so far, and closes its open tool calls.

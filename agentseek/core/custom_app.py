@@ -3,13 +3,13 @@
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import cache
-from traceback import format_exception
 from typing import Any
 
 from starlette.applications import Starlette
 
 from agentseek.core.imports import import_object
 from agentseek.core.project import project
+from agentseek.core.secrets import cleared_traceback
 
 # What its lifespan yielded. Each request gets a copy, as `request.state`.
 lifespan_state: dict[str, Any] = {}
@@ -33,7 +33,7 @@ async def custom_lifespan() -> AsyncIterator[None]:
             try:
                 state = await stack.enter_async_context(app.router.lifespan_context(app))
             except Exception as error:
-                report = "".join(format_exception(error)).rstrip()
+                report = cleared_traceback(error).rstrip()
                 raise project().error("http.app", f"its lifespan failed:\n{report}") from error
             lifespan_state.update(state or {})
         yield

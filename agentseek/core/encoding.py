@@ -20,6 +20,7 @@ from langgraph.types import Send
 
 from agentseek.core.compat.pydantic import is_v1_model
 from agentseek.core.errors import Invalid
+from agentseek.core.secrets import cleared
 
 MAX_DEPTH = 100
 SURROGATE = re.compile("[\ud800-\udfff]")
@@ -84,6 +85,12 @@ def parse_body(body: bytes) -> Any:
 
 
 def describe_error(error: BaseException) -> dict[str, str]:
+    """Its type's name and its message, without credentials."""
+    described = _error_json(error)
+    return described | {"message": cleared(described["message"])}
+
+
+def _error_json(error: BaseException) -> dict[str, str]:
     """A wrapper, such as a task group's, is described by what went wrong inside it."""
     first, *others = causes_of(error)
     more = "".join(f"; also {type(other).__name__}: {printed(other)}" for other in others[:3])
@@ -165,7 +172,8 @@ def _json_form(value: Any) -> Any:
     if isinstance(value, Mapping):
         return dict(value)
     if isinstance(value, BaseException):
-        return describe_error(value)
+        # An error that a graph keeps in its state is part of its output, and is not cleared.
+        return _error_json(value)
     if isinstance(value, Send):
         return {"node": value.node, "input": value.arg}
     if type(value).__module__ == "numpy" and hasattr(value, "tolist"):

@@ -15,6 +15,7 @@ from typing import Any
 from agentseek.core.config import Config
 from agentseek.core.encoding import causes_of
 from agentseek.core.own_source import hidden_packages, source_finder
+from agentseek.core.secrets import cleared
 
 OUR_PACKAGES = ("agentseek", "assistants", "checkpoints", "runs", "threads")
 # Checkpoints record the module of each class that they hold, so this name must never change.
@@ -45,7 +46,7 @@ def import_object(config: Config, key: str, spec: str) -> Any:
         own = [frame for frame in frames if _is_project_file(frame.filename, roots)]
         _refuse_clashes(config, key, [frame.filename for frame in own], roots)
         causes = [line for x in causes_of(error) for line in traceback.format_exception_only(x)]
-        report = "".join(traceback.format_list(own) + causes)
+        report = cleared("".join(traceback.format_list(own) + causes))
         raise config.error(key, f"importing {location} failed:\n{report.rstrip()}") from error
     loaded = [getattr(sys.modules[new], "__file__", None) for new in set(sys.modules) - before]
     _refuse_clashes(config, key, [x for x in loaded if x and _is_project_file(x, roots)], roots)

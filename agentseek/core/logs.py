@@ -1,9 +1,15 @@
-"""The form of a log line, which names its run, its thread and chosen request headers."""
+"""The form of a log line: it names its run, its thread and chosen headers, and no credential."""
 
 import logging
 from collections.abc import Mapping
+from contextlib import suppress
 from contextvars import ContextVar
+from functools import cache
 from types import MappingProxyType
+from typing import Any
+
+from agentseek.core.secrets import cleared, cleared_error, cleared_traceback
+from agentseek.core.secrets.known import is_serving
 
 log_context: ContextVar[Mapping[str, str]] = ContextVar("log_context", default=MappingProxyType({}))
 _CONTROLS = {x: f"\\x{x:02x}" for x in (*range(32), *range(127, 160)) if chr(x) not in "\t\n"}
@@ -22,4 +28,45 @@ class Formatter(logging.Formatter):
     """Only a record's first line starts at the margin, so that users' text cannot pass for one."""
 
     def format(self, record: logging.LogRecord) -> str:
-        return "\n  ".join(super().format(record).translate(_CONTROLS).splitlines())
+        return "\n  ".join(cleared(super().format(record)).translate(_CONTROLS).splitlines())
+
+
+@cache
+def clear_log_records() -> None:
+    """Remove credentials from our records, and a run's or a request's, as each is made.
+
+    A filter would not do: a host has handlers of its own, and a graph has loggers of its own.
+    """
+    make = logging.getLogRecordFactory()
+
+    def make_cleared(*args: Any, **kwargs: Any) -> logging.LogRecord:
+        record = make(*args, **kwargs)
+        if is_serving() or str(record.name).partition(".")[0] == "agentseek":
+            # A call to a logger must not raise, even for an object that cannot be printed.
+            with suppress(Exception):
+                _clear_message(record)
+            with suppress(Exception):
+                _clear_error(record)
+        return record
+
+    logging.setLogRecordFactory(make_cleared)
+
+
+def _clear_message(record: logging.LogRecord) -> None:
+    """A record with nothing to hide keeps its template, by which error trackers group."""
+    try:
+        message = record.getMessage()
+    except (TypeError, ValueError, KeyError):
+        # The arguments do not fit the template, and `logging` will print both to say so.
+        message = f"{record.msg} {record.args!r}"
+    if (shown := cleared(message)) != message:
+        # structlog's formatter needs its dictionary.
+        is_structured = isinstance(record.msg, dict) and not record.args
+        record.msg, record.args = cleared(record.msg) if is_structured else shown, ()
+
+
+def _clear_error(record: logging.LogRecord) -> None:
+    error = record.exc_info[1] if record.exc_info else None
+    if error is not None and (shown := cleared_error(error)) is not error:
+        record.exc_info = type(shown), shown, shown.__traceback__
+        record.exc_text = cleared_traceback(error).rstrip("\n")

@@ -15,6 +15,7 @@ from agentseek.core.db.failures import is_transient
 from agentseek.core.db.sealed_fields import sealed_changes
 from agentseek.core.encoding import column_text
 from agentseek.core.errors import RequestError
+from agentseek.core.secrets import also_known, cleared
 from runs.crons.models import Cron, missing_cron
 from runs.lifecycle.enqueue import enqueue
 from runs.models import Run
@@ -69,8 +70,8 @@ async def fire(cron: Cron) -> None:
         if is_transient(error):
             raise
         problem, cause = f"It failed with {type(error).__name__}. See the log.", error
-    with suppress(_Overtaken):
-        await db(_advance, cron, upcoming, last_error=problem)
+    with suppress(_Overtaken), also_known(cron.secrets, cron.payload):
+        await db(_advance, cron, upcoming, last_error=cleared(problem))
         logger.warning("Cron %s started no run: %r", cron.pk, problem, exc_info=cause)
 
 

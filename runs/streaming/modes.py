@@ -18,6 +18,7 @@ from agentseek.core.compat.withdrawals import Withdrawal, is_withdrawal
 from agentseek.core.encoding import describe_error, dumps
 from assistants.graphs import Graph
 from runs.spec import RunSpec
+from runs.streaming.errors import with_cleared_errors
 from runs.streaming.frames import now_in_milliseconds
 
 Namespace = tuple[str, ...]
@@ -171,6 +172,9 @@ async def _with_callback_events(
             part: Any = event["data"].get("chunk") if is_part else None
             if part is not None:
                 _hide_configs(*part[-2:])
+                event["data"]["chunk"] = (*part[:-1], with_cleared_errors(*part[-2:]))
+            elif event["event"].endswith("_error"):
+                event["data"] = with_cleared_errors("events", event["data"])
             if part is not None and _asks(*part[-2:]):
                 await sink.emit_question("events", dumps(event), is_root=not any(part[:-2]))
             elif part is None or not is_withdrawal(*part[-2:]):
@@ -235,6 +239,7 @@ class _Translator:
         _hide_configs(mode, data)
         encoded = None
         if mode in self.asked:
+            data = with_cleared_errors(mode, data)
             encoded = dumps(self._tool_event(data) if mode == "tools" else data)
             if _asks(mode, data):
                 await self.sink.emit_question(mode + suffix, encoded, is_root=not suffix)

@@ -22,6 +22,7 @@ from agentseek.core.compat.withdrawals import Withdrawal, is_withdrawal
 from agentseek.core.encoding import dumps
 from assistants.graphs import Graph
 from runs.spec import RunSpec, is_by_id
+from runs.streaming.errors import with_cleared_errors
 from runs.streaming.frames import now_in_milliseconds
 from runs.streaming.modes import INTERRUPT, Namespace, Part, Sink, Subgraphs
 
@@ -104,6 +105,7 @@ async def _parts(
     parts = compat.stream_parts(graph, given, config, arguments)
     try:
         async for part in parts:
+            part["data"] = with_cleared_errors(part["type"], part["data"])
             namespace, mode, data = part["ns"], part["type"], part["data"]
             if part.get("interrupts"):
                 # Its values only repeat the last ones.

@@ -7,6 +7,7 @@ from langchain_core.runnables.config import var_child_runnable_config
 from opentelemetry import context, trace
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
+from agentseek.core.secrets import cleared, cleared_error
 from runs.models import Run
 from runs.tracing.handler import TraceHandler
 from runs.tracing.spans import Span
@@ -103,19 +104,21 @@ class _InnermostSpan(trace.NonRecordingSpan):
         return self._span.is_recording()
 
     def set_attribute(self, key: str, value: Any) -> None:
-        self._span.set_attribute(key, value)
+        self._span.set_attribute(key, cleared(value))
 
     def set_attributes(self, attributes: Any) -> None:
-        self._span.set_attributes(attributes)
+        self._span.set_attributes(cleared(dict(attributes)))
 
     def add_event(self, *args: Any, **kwargs: Any) -> None:
-        self._span.add_event(*args, **kwargs)
+        self._span.add_event(*cleared(args), **cleared(kwargs))
 
-    def record_exception(self, *args: Any, **kwargs: Any) -> None:
-        self._span.record_exception(*args, **kwargs)
+    def record_exception(self, exception: BaseException, *args: Any, **kwargs: Any) -> None:
+        self._span.record_exception(cleared_error(exception), *cleared(args), **cleared(kwargs))
 
-    def set_status(self, *args: Any, **kwargs: Any) -> None:
-        self._span.set_status(*args, **kwargs)
+    def set_status(self, status: Any, description: str | None = None) -> None:
+        if isinstance(status, trace.Status):
+            status = trace.Status(status.status_code, cleared(status.description))
+        self._span.set_status(status, cleared(description))
 
 
 def _end(exported: trace.Span, error: Mapping[str, str] | None) -> None:

@@ -65,13 +65,14 @@ def _install_provider() -> Any:
     from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
     from opentelemetry.sdk.resources import Resource
     from opentelemetry.sdk.trace import TracerProvider
-    from opentelemetry.sdk.trace.export import BatchSpanProcessor
+
+    from runs.tracing.otel_clearing import ClearingProcessor
 
     resource = Resource.create()
     if str(resource.attributes["service.name"]).startswith("unknown_service"):
         resource = resource.merge(Resource({"service.name": "agentseek"}))
     provider = TracerProvider(resource=resource, shutdown_on_exit=False)
-    provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
+    provider.add_span_processor(ClearingProcessor(OTLPSpanExporter()))
     # For the whole process, so that the spans which nodes make themselves go out too.
     trace.set_tracer_provider(provider)
     return provider

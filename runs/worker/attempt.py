@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import traceback
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -12,6 +11,7 @@ from langgraph.channels import UntrackedValue
 from langgraph.types import StateSnapshot
 
 from agentseek.core.access import Caller, run_caller
+from agentseek.core.compat.langsmith import clear_traced_errors
 from agentseek.core.compat.pregel import GraphDrained, control_arguments, nodes_that_raised
 from agentseek.core.compat.tasks import Tasks
 from agentseek.core.compat.untracked import keep_counts
@@ -26,6 +26,7 @@ from agentseek.core.halting import Halt, Halted, Reach
 from agentseek.core.logs import log_context
 from agentseek.core.options import options
 from agentseek.core.project import project
+from agentseek.core.secrets import cleared_traceback, set_known
 from agentseek.core.sizes import TooLargeToStore
 from assistants.graphs import Graph, fit_context, open_graph
 from checkpoints.saver import DjangoSaver
@@ -63,6 +64,8 @@ logger = logging.getLogger("agentseek.runs")
 # How long a graph may take to honour a cancellation before the run ends without it.
 _STOPPING_SECONDS = 3
 
+clear_traced_errors()
+
 
 class Attempt:
     def __init__(self, claimed: Claimed) -> None:
@@ -90,6 +93,7 @@ class Attempt:
     async def execute(self) -> None:
         run = self.run
         log_context.set({"run_id": str(run.pk), "thread_id": str(run.thread_id)})
+        set_known(run.secrets, run.kwargs, self.config["metadata"])
         run_caller.set(replace(self.caller, given_tenant=self.run.tenant))
         current_customer.set(self.caller.customer)
         waits_out_outages.set(True)
@@ -234,7 +238,7 @@ class Attempt:
         failure: dict[str, Any] | None = None
         if error is not None and shown:
             logger.error("The run failed", exc_info=error)
-            failure = shown | {"traceback": "".join(traceback.format_exception(error))}
+            failure = shown | {"traceback": cleared_traceback(error)}
         ending = Ending(run, status, None, failure, failed(shown) if shown else None)
         saver = DjangoSaver(serde=project_serde())
         try:

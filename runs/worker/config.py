@@ -7,7 +7,7 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 
 from agentseek.core.access import Caller
-from agentseek.core.secrets import is_credential
+from agentseek.core.secrets import MASK, is_credential
 from assistants.graph_config import as_metadata, default_recursion_limit
 from assistants.graphs import Graph
 from runs.models import Run
@@ -45,9 +45,7 @@ def graph_config(run: Run, caller: Caller, thread_metadata: dict[str, Any]) -> R
             **config.get("metadata", {}),
             **run.metadata,
             # LangChain copies into a trace whatever `configurable` has and the metadata lacks.
-            **dict.fromkeys(
-                [*credentials(run), *filter(is_credential, caller.headers)], "[hidden]"
-            ),
+            **dict.fromkeys([*credentials(run), *filter(is_credential, caller.headers)], MASK),
             **_ABOUT_THE_SERVER,
             **({"langgraph_api_url": url} if url else {}),
             "thread_id": str(run.thread_id),

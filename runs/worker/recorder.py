@@ -11,13 +11,16 @@ from langgraph.checkpoint.base import (
     Checkpoint,
     CheckpointTuple,
 )
+from langgraph.checkpoint.serde.types import ERROR
 
 from agentseek.core.compat.checkpoint import SENDS, without_unfinished_output
 from agentseek.core.compat.pregel import allow_subgraphs_without_checkpoints
 from agentseek.core.compat.tasks import Writes
 from agentseek.core.db.sealed_fields import customer_of_row, own_customer
 from agentseek.core.db.writer import Operation, writer
+from agentseek.core.encoding import printed
 from agentseek.core.encryption.project import project_keyring
+from agentseek.core.secrets import cleared
 from agentseek.core.sizes import check_size
 from checkpoints.blobs import Wanted
 from checkpoints.operations import Save
@@ -102,7 +105,10 @@ class RunSaver(FencedSaver):
         task_id: str,
         task_path: str = "",
     ) -> Save:
-        kept = without_unfinished_output(writes)
+        kept = [
+            (channel, _stored_error(value) if channel == ERROR else value)
+            for channel, value in without_unfinished_output(writes)
+        ]
         return super()._writes_operation(config, kept, task_id, task_path)
 
     def must_wait(self, namespace: str, checkpoint: Checkpoint, source: str | None) -> bool:
@@ -119,6 +125,12 @@ class RunSaver(FencedSaver):
         )
         # The run's row holds the input, and the run's ending waits for the last checkpoint.
         return not (source == "input" or follows_input or progress.is_settled)
+
+
+def _stored_error(error: Any) -> Any:
+    """LangGraph's serializer keeps an error as its `repr`, so a cleared one reads back alike."""
+    text = error if isinstance(error, str) else printed(error, repr)
+    return error if (shown := cleared(text)) == text else shown
 
 
 class Recorder:

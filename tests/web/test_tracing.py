@@ -90,3 +90,25 @@ def test_a_run_is_traced_to_the_usual_project_and_its_own_without_credentials(de
     assert roots()["chosen"]["reference_example_id"] == example_id
     project.server.stop()
     assert secret not in repr(langsmith.heard)
+
+
+REFUSES = """
+from langgraph.graph import START, MessagesState, StateGraph
+
+def refuse(state, config):
+    raise ValueError("Refused " + config["configurable"]["api_key"])
+
+graph = StateGraph(MessagesState).add_node(refuse).add_edge(START, "refuse")
+"""
+
+
+def test_a_traced_error_holds_no_credential(deploy, langsmith):
+    given = {"config": {"graphs": {"refuses": "./a.py:graph"}}, "files": {"a.py": REFUSES}}
+    project = deploy(**given, LANGSMITH_TRACING="true", **langsmith.variables).start()
+
+    run = {"assistant_id": "refuses", "input": {}, "context": {"api_key": "open-sesame"}}
+    project.http().post("/runs/wait", json=run)
+    eventually(lambda: "Refused [hidden]" in repr(langsmith.heard))
+    project.server.stop()
+
+    assert "open-sesame" not in repr(langsmith.heard)

@@ -60,6 +60,15 @@ printer = export.ConsoleSpanExporter(formatter=line)
 provider.add_span_processor(export.SimpleSpanProcessor(printer))
 trace.set_tracer_provider(provider)
 """
+LEAKS = """
+def leak(state, config):
+    key = config["configurable"]["api_key"]
+    trace.get_current_span().record_exception(ValueError(f"Noted {key}"))
+    with tracer.start_as_current_span("own", attributes={"url.full": f"/maps?key={key}"}):
+        raise ValueError(f"Refused {key}")
+
+agent = graph_of(leak)
+"""
 
 
 def project(more=""):
@@ -173,6 +182,25 @@ def test_a_collector_that_never_answers_holds_up_neither_runs_nor_the_stop(deplo
         assert finished_run(deployment.client(), "agent")["usage"]["calls"] == 1
         assert deployment.server.stop() == 0
         may_answer.set()
+
+
+def test_no_exported_span_holds_a_credential(deploy):
+    bodies = []
+
+    def collect(path, body):
+        bodies.append(body)
+        return "application/x-protobuf", b""
+
+    with answering(collect) as url:
+        deployment = deploy(**project(LEAKS), OTEL_EXPORTER_OTLP_ENDPOINT=url).start()
+        run = {"assistant_id": "agent", "input": HELLO, "context": {"api_key": "open-sesame"}}
+        deployment.http().post("/runs/wait", json=run)
+        assert deployment.server.stop() == 0
+
+    sent = b"".join(bodies)
+    assert b"open-sesame" not in sent
+    for text in (b"Refused [hidden]", b"/maps?key=[hidden]", b"Noted [hidden]"):
+        assert text in sent
 
 
 def test_a_projects_own_provider_gets_the_spans(deploy):

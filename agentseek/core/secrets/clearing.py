@@ -1,0 +1,72 @@
+"""Removing known credentials, and unmistakable tokens, from text and from errors."""
+
+import traceback
+from typing import Any, TypeVar, cast
+
+from agentseek.core.secrets.known import known_spans
+from agentseek.core.secrets.shapes import token_spans
+from agentseek.core.secrets.spans import Span, masked
+
+T = TypeVar("T")
+
+
+def cleared(value: T) -> T:
+    """A copy of a text, or of JSON, with `[hidden]` for each credential. Other objects are kept.
+
+    Clear a text before cutting it short, and in the task of its run, whose values are known there.
+    """
+    result: Any = value
+    if isinstance(value, str):
+        result = masked(value, credential_spans(value))
+    elif isinstance(value, dict):
+        result = {cleared(key): cleared(item) for key, item in value.items()}
+    elif isinstance(value, list):
+        result = [cleared(item) for item in value]
+    elif type(value) is tuple:
+        result = tuple(cleared(item) for item in result)
+    return cast(T, result)
+
+
+def credential_spans(text: str) -> list[Span]:
+    return [*known_spans(text), *token_spans(text)]
+
+
+def cleared_traceback(error: BaseException) -> str:
+    return cleared("".join(traceback.format_exception(error)))
+
+
+def cleared_error(error: BaseException) -> BaseException:
+    """The error, or if it would print a credential, a stand-in that prints the same without it.
+
+    The error itself is never changed: the graph may yet catch it.
+    """
+    if not credential_spans("".join(traceback.format_exception(error))):
+        return error
+    return _stand_in(error, {})
+
+
+def _stand_in(error: BaseException, made: dict[int, BaseException]) -> BaseException:
+    if id(error) in made:
+        return made[id(error)]
+    kind = type(error)
+    names = {"__module__": kind.__module__, "__qualname__": kind.__qualname__}
+    if isinstance(error, BaseExceptionGroup):
+        inner = [_stand_in(one, made) for one in error.exceptions]
+        copy = type(kind.__name__, (BaseExceptionGroup,), names)(cleared(error.message), inner)
+    else:
+        base = Exception if isinstance(error, Exception) else BaseException
+        copy = type(kind.__name__, (base,), names)(cleared(_message_of(error)))
+    made[id(error)] = copy
+    copy.__cause__ = error.__cause__ and _stand_in(error.__cause__, made)
+    copy.__context__ = error.__context__ and _stand_in(error.__context__, made)
+    copy.__suppress_context__ = error.__suppress_context__
+    for note in getattr(error, "__notes__", ()):
+        copy.add_note(cleared(str(note)))
+    return copy.with_traceback(error.__traceback__)
+
+
+def _message_of(error: BaseException) -> str:
+    try:
+        return str(error)
+    except Exception:
+        return f"<{type(error).__name__}>"

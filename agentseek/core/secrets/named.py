@@ -1,0 +1,118 @@
+"""Values that a text gives under a credential's name: in JSON, YAML, code, a command or a URL."""
+
+import re
+from collections.abc import Iterator
+
+from agentseek.core.secrets.names import holds_credential, is_credential
+from agentseek.core.secrets.spans import Span
+
+# A quote may be escaped, since the text may itself be inside a string.
+_NAME = re.compile(
+    r"""(?<![\w.-])(?:
+        (?<=["'])(?P<quoted>[\w. -]{1,100}+)\\{0,7}["'](?:\s?(?::|=>)\s*|\]?[ ]?=(?!=)[ ]?)
+      | (?P<plain>[\w.-]{1,100}+)(?:
+            =(?![=>])
+          | (?::[ ]?(?:str|SecretStr|Optional|Final)[\w|\[\] ]{0,20}?)?[ \t]*+:?=(?![=>])[ \t]*
+          | (?P<colon>:(?![:/])[ \t]*)
+        )
+      | (?P<flag>--[\w-]{1,100}+)[ \t]+(?!-)
+    )""",
+    re.VERBOSE,
+)
+# Text that was cut short may lack the closing quote.
+_QUOTED = re.compile(r"""[bfr]?(\\{0,7}["'])((?:(?!\1)(?:\\.|[^\n]))*+)""")
+SCHEME = re.compile(r"(?:Bearer|Basic|Token|Bot) +", re.IGNORECASE)
+# Code that says where a credential comes from, or what type it has, does not give it away.
+_NO_VALUE = re.compile(
+    r"""(?:null|None|[Tt]rue|[Ff]alse|str|string|SecretStr)(?![^\s,;)\]}])
+      | [A-Za-z_][\w.]{0,100}(?:[(\[]\\{0,7}["']|\(\)|\[\.\.\.\]|\([a-z_.]{1,50}\)(?![^\s,;)]))
+      | (?:os\.(?:environ|getenv)|process\.env|self|settings)[.(\[]
+      | \$(?:[({]|[A-Z_]+(?![^\s,;&)"'\\]))""",
+    re.VERBOSE,
+)
+_WORD = re.compile(r"""(?:(?!\\+["'n])[^\s,;&)\]}"'])+""")
+_UNTIL_SPACE = re.compile(r"\S*[^\s,;]")
+_UNTIL_QUOTE = re.compile(r"""(?:(?!\\+["'])[^\r\n"'])+""")
+_LINE = re.compile(r"[^\r\n]+")
+_LINE_START = re.compile(r"(?:\A|\n)([ \t]*)(?:- |export |> )?\Z")
+_BRACKET = re.compile(r"[][{}]")
+_TEXT_IN_BLOCK = re.compile(r""":[ \t]*+[\\"']*+(?!null|None)[\d_-]*+[A-Za-z]""")
+# These have a place in a URL or a command, in which no name is needed, or a short one will do.
+_BY_PLACE = tuple(
+    map(
+        re.compile,
+        (
+            r"""://[^\s/:"']{0,200}:([^\s/"']{1,500})@""",
+            r"""https?://([^\s/:"'@?#]{1,500})(?::|:x-oauth-basic)?@""",
+            r"""(?i)[?&](?:key|sig|(?:x-amz-|x-goog-)?signature|auth|appid)=([^\s&#"'\\)]+)""",
+            r"""\s(?:-u|--user)[ =]["']?[^\s:"']{1,200}:(?![$/]|\d+\s)([^\s"']+)""",
+            r"""Bearer +((?=[\w.~+/-]{0,100}\d)[\w.~+/-]{8,}=*)""",
+        ),
+    )
+)
+
+
+def named_spans(text: str) -> Iterator[Span]:
+    if not any(sign in text for sign in (":", "=", "--", "Bearer")):
+        return
+    for pattern in _BY_PLACE:
+        yield from (found.span(1) for found in pattern.finditer(text))
+    position = 0
+    while named := _NAME.search(text, position):
+        name, position = named["quoted"] or named["plain"] or named["flag"], named.end()
+        if is_credential(name):
+            start, position = _value_after(named)
+            yield start, position
+        elif holds_credential(name, {"any": "text"}):
+            start, end = _block_after(named)
+            if _TEXT_IN_BLOCK.search(text, start, end):
+                yield start, end
+            position = end
+
+
+def _value_after(named: re.Match[str]) -> Span:
+    text, start = named.string, named.end()
+    if quoted := _QUOTED.match(text, start):
+        return quoted.span(2)
+    if (block := _block_after(named))[1] > start:
+        return block
+    if scheme := SCHEME.match(text, start):
+        start = scheme.end()
+    if _NO_VALUE.match(text, start):
+        return start, start
+    value = _extent(named, bool(scheme)).match(text, start)
+    return value.span() if value else (start, start)
+
+
+def _extent(named: re.Match[str], has_scheme: bool) -> re.Pattern[str]:
+    """How far a value without quotes goes. A header's or a YAML key's may hold spaces."""
+    if has_scheme or not named["plain"]:
+        return _WORD
+    if _indentation(named) is not None:
+        return _LINE if named["colon"] else _UNTIL_SPACE
+    is_header = named["colon"] and named.string.endswith(("'", '"'), 0, named.start())
+    return _UNTIL_QUOTE if is_header else _WORD
+
+
+def _block_after(named: re.Match[str]) -> Span:
+    """A value in brackets, or YAML's indented lines. It is empty if there is neither."""
+    text, start = named.string, named.end()
+    if text.startswith(("{", "["), start):
+        depth = 0
+        for bracket in _BRACKET.finditer(text, start):
+            depth += 1 if bracket[0] in "[{" else -1
+            if not depth:
+                return start, bracket.end()
+        return start, len(text)
+    if named["colon"] and (indentation := _indentation(named)) is not None:
+        deeper = rf"\r?\n[ \t]{{{indentation + 1},}}+"
+        lines = re.compile(rf"(?:[|>]-?)?{deeper}([^\r\n]*+(?:{deeper}[^\r\n]*+)*+)")
+        if found := lines.match(text, start):
+            return found.span(1)
+    return start, start
+
+
+def _indentation(named: re.Match[str]) -> int | None:
+    """None unless the name begins its line."""
+    found = _LINE_START.search(named.string, max(named.start() - 100, 0), named.start())
+    return len(found[1]) if found else None
