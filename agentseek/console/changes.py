@@ -8,11 +8,11 @@ from itertools import takewhile
 from typing import Any
 
 from agentseek.console.chat import gist
-from agentseek.console.credential_names import names_a_credential
-from agentseek.console.markup import as_text, folded
-from agentseek.console.redaction import redacted
+from agentseek.console.markup import folded
+from agentseek.console.redaction import read_own_names, redacted
 from agentseek.core.db.fields import same_json
 from agentseek.core.encoding import dumps
+from agentseek.core.secrets import is_credential
 from threads.messages import is_message
 
 ABSENT: Any = object()
@@ -33,17 +33,19 @@ class Change:
 
 def channel_changes(name: str, before: Any, after: Any) -> Iterator[Change]:
     """Between two values of a state's channel, without their credentials."""
-    if isinstance(before, list) and isinstance(after, list) and not names_a_credential(name):
+    read_own_names()
+    if isinstance(before, list) and isinstance(after, list) and not is_credential(name):
         # Most of a conversation is as it was, and redacting that at each step would take seconds.
         pairs = zip(before, after, strict=False)
         shared = sum(1 for _ in takewhile(lambda x: dumps(x[0]) == dumps(x[1]), pairs))
-        return _list_changes(redacted(before[shared:]), redacted(after[shared:]), name, shared)
+        old, new = (redacted({name: side[shared:]})[name] for side in (before, after))
+        return _list_changes(old, new, name, shared)
     old, new = (redacted({} if value is ABSENT else {name: value}) for value in (before, after))
     return changes(old, new)
 
 
 def changes(before: Any, after: Any, path: str = "") -> Iterator[Change]:
-    """Between two pieces of JSON. Either may be ABSENT."""
+    """Between two pieces of redacted JSON. Either may be ABSENT."""
     if before is ABSENT and after and isinstance(after, dict | list) and not is_message(after):
         before = type(after)()
     if isinstance(before, dict) and isinstance(after, dict):
@@ -72,4 +74,4 @@ def _list_changes(
 
 
 def _line(value: Any) -> str:
-    return folded(gist(value) if is_message(value) else as_text(value))
+    return folded(gist(value) if is_message(value) else json.dumps(value, ensure_ascii=False))

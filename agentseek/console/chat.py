@@ -10,7 +10,7 @@ from typing import Any
 from agentseek.console.attachments import attachments_of
 from agentseek.console.markup import as_text, clipped, one_line, tree
 from agentseek.console.message_shapes import standard_messages
-from agentseek.console.redaction import parsed_json, redacted
+from agentseek.console.redaction import parsed_json, redacted, redacted_text
 from threads.messages import block_text, blocks_of, role_of, text_of
 
 _STYLED = ("user", "assistant", "system", "tool")
@@ -29,7 +29,7 @@ def _gist(message: dict[str, Any]) -> str:
     kinds = [
         f"[{x['type']}]" if isinstance(x, dict) and "type" in x else as_text(x) for x in others
     ]
-    return " ".join(filter(None, [redacted(text_of(message)), *kinds, *calls]))
+    return " ".join(filter(None, [redacted_text(message, text_of(message)), *kinds, *calls]))
 
 
 @dataclass
@@ -79,7 +79,7 @@ class Turn:
 
     @property
     def text(self) -> str:
-        return clipped(redacted(text_of(self.message)))
+        return clipped(redacted_text(self.message, text_of(self.message)))
 
     @property
     def line(self) -> str:

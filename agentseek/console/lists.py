@@ -17,12 +17,13 @@ from django.db.models.lookups import Contains, Regex
 from django.http import HttpRequest
 from django.utils import timezone
 
-from agentseek.console.credential_names import names_a_credential
+from agentseek.console.redaction import read_own_names
 from agentseek.console.unreadable import blank_unreadable
 from agentseek.core.db.metadata_field import refuse_sealed_names
 from agentseek.core.encoding import parse_body, searchable
 from agentseek.core.errors import Invalid
 from agentseek.core.project import project
+from agentseek.core.secrets import is_credential
 
 MOST_COUNTED = 1000
 _LAST_PAGE = 10**6
@@ -128,7 +129,8 @@ def metadata_search(term: str) -> Q:
     patterns, found = [rf'(": ?|\[|, ?){_spellings(term)}[],}}]'], Q()
     if pair := _PAIR.fullmatch(term):
         key, text = _unquoted(pair[1] or pair[2]), pair[3]
-        if any(map(names_a_credential, key.split("."))):
+        read_own_names()
+        if any(map(is_credential, key.split("."))):
             return Q(pk__in=[])
         refuse_sealed_names([key, key.partition(".")[0]])
         in_a_list = r"(\[([^]]*, ?)?)?"

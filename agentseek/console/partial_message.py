@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from agentseek.console.redaction import redacted
+from agentseek.core.secrets import cleared
 from runs.models import Run
 from runs.streaming.messages import MessageReader
 
@@ -18,4 +18,4 @@ def arriving_message(run: Run) -> dict[str, Any] | None:
     messages = list(MessageReader.of_last_step(run, _FRAMES).messages.values())
     if not messages or messages[-1].role != "ai":
         return None
-    return {"id": messages[-1].id, "text": redacted(messages[-1].text)}
+    return {"id": messages[-1].id, "text": cleared(messages[-1].text)}

@@ -9,10 +9,11 @@ from zlib import crc32
 from django.http import QueryDict
 
 from agentseek.console.markup import tree
-from agentseek.console.redaction import redacted, restored
+from agentseek.console.redaction import redacted
+from agentseek.console.restoring import has_mask, restored
 from agentseek.console.tools import parameters_of
 from agentseek.core.db.fields import same_json
-from agentseek.core.encoding import dumps, parse_body
+from agentseek.core.encoding import dumps, jsonable, parse_body
 from agentseek.core.errors import Invalid
 from agentseek.core.options import options
 from checkpoints.questions import Questions
@@ -136,9 +137,12 @@ class Question:
             return decisions[0] if self.is_per_call else {"decisions": decisions}, told
         if not (text := typed_text(form, "answer")):
             raise Invalid("The answer is empty.")
-        if form.get("format") == "text":
-            return text, "text"
-        return typed_json(text, "The answer"), "JSON"
+        is_text = form.get("format") == "text"
+        given = text if is_text else typed_json(text, "The answer")
+        # The operator may have copied the question, masks and all, to hand it back corrected.
+        if has_mask(given) and has_mask(redacted(self.value)):
+            given = restored(given, jsonable(self.value))
+        return given, "text" if is_text else "JSON"
 
     def _decisions_in_schema(self) -> list[Any]:
         if not self.schema:

@@ -2,42 +2,40 @@
 
 import json
 import re
+from contextlib import suppress
+from functools import cache
 from typing import Any
 from urllib.parse import urlsplit
 
-from agentseek.console.credential_names import names_a_credential
 from agentseek.core.db.fields import same_json
-from agentseek.core.encoding import dumps, jsonable, parse_body
-from agentseek.core.errors import Invalid
+from agentseek.core.encoding import jsonable, parse_body
+from agentseek.core.errors import ConfigError, Invalid
+from agentseek.core.project import project
+from agentseek.core.secrets import MASK, cleared, holds_credential
+from agentseek.core.secrets.clearing import credential_spans
+from agentseek.core.secrets.named import named_spans
+from agentseek.core.secrets.spans import Span, masked
+from threads.messages import is_message, role_of
 
-MASK = "[hidden]"
-_MISPLACED = (
-    f"It is unclear which value {MASK} stands for. Leave it under its key, and leave a list's item "
-    "that holds it unchanged, or else type the real value."
-)
-# In text: `"name": value` as JSON or Python prints it, perhaps inside a string, or `name=value`.
-_NAMED = re.compile(
-    r"""(?<![\w.-])(?:(?<=["'])([\w. -]{1,100})\\{0,7}["']\s?:\s*|([\w.-]{1,100})=(?!=))"""
-)
-# What follows that. Text that was cut short may lack the closing quote.
-_QUOTED = re.compile(r"""b?(\\{0,7}["'])((?:(?!\1)(?:\\.|[^\n]))*)""")
-_BARE = re.compile(r"""(?!(?:null|None|[Tt]rue|[Ff]alse)\b)[^\s,;&)\[\]{}"']+""")
-_URL_PASSWORD = re.compile(r"""(://[^\s/:"']{0,200}:)[^\s/"']{1,500}(?=@)""")
 # Where the providers put a piece of a tool call's arguments while they stream it.
 _PIECES = ("args", "arguments", "partial_json")
+_SPEAKERS = ("user", "assistant")
+# The kinds of block, and the keys of a block, that hold what was said. Gemini's have no kind.
+_SAID_BLOCKS = (None, "text", "input_text", "output_text", "thinking", "reasoning", "summary_text")
+_SAID_KEYS = (
+    *("content", "parts", "text", "thinking", "reasoning", "summary"),
+    *("additional_kwargs", "reasoning_content"),
+)
+_OPTION = re.compile(r"--[\w-]+")
 
 
 def redacted(value: Any) -> Any:
-    """The value as plain JSON, with a mask for each credential. All that is shown passes here."""
-    return _masked(jsonable(value))
+    """The value as plain JSON, with a mask for each credential.
 
-
-def restored(edited: Any, original: Any) -> Any:
-    """An edit of `redacted(original)`, with the real values where it left the masks.
-
-    Raises Invalid for a mask unless it is certain which value that stands for.
+    All that is shown passes here, except the text of a user or a model, which is only `cleared`.
     """
-    return _restored(edited, redacted(original), original)
+    read_own_names()
+    return _masked(jsonable(value))
 
 
 def redacted_settings(settings: dict[str, Any]) -> dict[str, Any]:
@@ -46,6 +44,15 @@ def redacted_settings(settings: dict[str, Any]) -> dict[str, Any]:
         host = urlsplit(webhook).netloc.rpartition("@")[2]
         settings = settings | {"webhook": f"{host}/{MASK}"}
     return redacted(settings)
+
+
+def redacted_text(message: dict[str, Any], text: str) -> str:
+    """A message's text. The rules by name would garble the code in a question or a reply."""
+    return cleared(text) if role_of(message) in _SPEAKERS else redacted(text)
+
+
+def hidden_spans(text: str) -> list[Span]:
+    return [*credential_spans(text), *named_spans(text)]
 
 
 def parsed_json(text: str) -> Any:
@@ -57,25 +64,68 @@ def parsed_json(text: str) -> Any:
         return text
 
 
+@cache
+def read_own_names() -> None:
+    """`hidden_names` applies once the project has been read, and a host may not have done so."""
+    # A host's admin can show rows before it has a `langgraph.json`. Its checks report that.
+    with suppress(ConfigError):
+        project()
+
+
 def _masked(value: Any) -> Any:
     if isinstance(value, str):
         return _masked_text(value)
     if isinstance(value, list):
-        return [_masked_item(item) for item in value]
+        return [_masked_item(*pair) for pair in zip([None, *value], value, strict=False)]
     if isinstance(value, dict):
-        return _masked_object(value)
+        is_speaker = is_message(value) and role_of(value) in _SPEAKERS
+        return _masked_speaker(value) if is_speaker else _masked_object(value)
     return value
 
 
 def _under(name: Any, value: Any) -> Any:
-    says_nothing = value is None or isinstance(value, bool)
-    is_hidden = isinstance(name, str) and not says_nothing and names_a_credential(name)
-    return MASK if is_hidden else _masked(value)
+    if not isinstance(name, str) or value is None or isinstance(value, bool):
+        return _masked(value)
+    if name == "messages" and isinstance(value, str | list):
+        return _masked_chat(value)
+    return MASK if holds_credential(name, value) else _masked(value)
 
 
-def _masked_item(item: Any) -> Any:
-    is_pair = isinstance(item, list) and len(item) == 2
-    return [_masked(item[0]), _under(*item)] if is_pair else _masked(item)
+def _masked_item(previous: Any, item: Any) -> Any:
+    if isinstance(item, list) and len(item) == 2:
+        return [_masked(item[0]), _under(*item)]
+    # A command as a list, such as `["deploy", "--token", "X"]`.
+    if isinstance(previous, str) and _OPTION.fullmatch(previous) and not _OPTION.match(str(item)):
+        return _under(previous, item)
+    return _masked(item)
+
+
+def _masked_chat(item: Any) -> Any:
+    """A message may also be given as a user's bare text, or as a role and a text."""
+    match item:
+        case str():
+            return cleared(item)
+        case [str(role), content] if (known := role_of({"role": role})) in (*_SPEAKERS, "tool"):
+            return [role, _masked_speech(content) if known in _SPEAKERS else _masked(content)]
+        case list():
+            return [_masked_chat(one) for one in item]
+    return _masked(item)
+
+
+def _masked_speech(content: Any) -> Any:
+    if isinstance(content, str):
+        return cleared(content)
+    if isinstance(content, list):
+        return [_masked_speech(block) for block in content]
+    if isinstance(content, dict) and content.get("type") in _SAID_BLOCKS:
+        return _masked_speaker(content)
+    return _masked(content)
+
+
+def _masked_speaker(holder: dict[str, Any]) -> dict[str, Any]:
+    """A message of a user or a model, or one of its blocks. Its tool calls are not speech."""
+    said = {key: _masked_speech(x) for key, x in holder.items() if key in _SAID_KEYS}
+    return _masked_object(holder | dict.fromkeys(said)) | said
 
 
 def _masked_object(value: dict[str, Any]) -> dict[str, Any]:
@@ -92,56 +142,7 @@ def _masked_object(value: dict[str, Any]) -> dict[str, Any]:
 
 
 def _masked_text(text: str) -> str:
-    if not isinstance(parsed := parsed_json(text), str):
-        shown = _masked(parsed)
-        return text if same_json(shown, parsed) else json.dumps(shown, ensure_ascii=False)
-    if ":" not in text and "=" not in text:
-        return text
-    text = _URL_PASSWORD.sub(rf"\1{MASK}", text)
-    parts, position = [], 0
-    for named in _NAMED.finditer(text):
-        if named.start() >= position and names_a_credential(named[1] or named[2]):
-            start, end = _value_at(text, named.end())
-            parts += [text[position:start], MASK if end > start else ""]
-            position = end
-    return "".join([*parts, text[position:]])
-
-
-def _value_at(text: str, start: int) -> tuple[int, int]:
-    if quoted := _QUOTED.match(text, start):
-        return quoted.span(2)
-    if text.startswith(("{", "["), start):
-        depth = 0
-        for bracket in re.compile(r"[][{}]").finditer(text, start):
-            depth += 1 if bracket[0] in "[{" else -1
-            if not depth:
-                return start, bracket.end()
-        return start, len(text)
-    return bare.span() if (bare := _BARE.match(text, start)) else (start, start)
-
-
-def _restored(edited: Any, shown: Any, original: Any) -> Any:
-    if same_json(edited, shown):
-        return original
-    if MASK.encode() not in dumps(edited):
-        return edited
-    if isinstance(edited, dict) and isinstance(shown, dict):
-        return {k: _restored(item, shown.get(k), original.get(k)) for k, item in edited.items()}
-    if isinstance(edited, list) and isinstance(shown, list):
-        if len(edited) == len(shown) == 1:
-            return [_restored(edited[0], shown[0], original[0])]
-        return [_restored_item(item, shown, original) for item in edited]
-    if isinstance(edited, str) and isinstance(original, str) and MASK in original:
-        # The text had the word in it already.
-        return edited
-    raise Invalid(_MISPLACED)
-
-
-def _restored_item(item: Any, shown: list[Any], originals: list[Any]) -> Any:
-    """An item is known by its content, since its position changes when others come or go."""
-    if MASK.encode() not in dumps(item):
-        return item
-    alike = [real for seen, real in zip(shown, originals, strict=True) if same_json(item, seen)]
-    if not alike or not all(same_json(real, alike[0]) for real in alike):
-        raise Invalid(_MISPLACED)
-    return alike[0]
+    if isinstance(parsed := parsed_json(text), str):
+        return masked(text, hidden_spans(text))
+    shown = _masked(parsed)
+    return text if same_json(shown, parsed) else json.dumps(shown, ensure_ascii=False)

@@ -17,11 +17,12 @@ from agentseek.console.actions import DELETE, Action, Caution, Done
 from agentseek.console.downloads import json_download
 from agentseek.console.markup import short, short_checkpoint
 from agentseek.console.questions import is_paused, questions_of, typed_json, typed_text
-from agentseek.console.redaction import MASK, redacted, redacted_settings
+from agentseek.console.redaction import redacted, redacted_settings
+from agentseek.console.restoring import has_mask, restored
 from agentseek.console.timeline import Step, id_of, place, saver
 from agentseek.core.access import SERVER
-from agentseek.core.encoding import column_text
-from agentseek.core.errors import Conflict, Invalid, RequestError
+from agentseek.core.encoding import column_text, jsonable
+from agentseek.core.errors import Conflict, RequestError
 from agentseek.core.options import options
 from checkpoints.models import Checkpoint, Write
 from runs import service as runs
@@ -61,9 +62,9 @@ def fork(thread: Thread, form: QueryDict) -> Done:
     if (origin := saver().get_tuple(place(thread.pk, checkpoint_id=start))) is None:
         raise missing_checkpoint(thread.pk, start)
     text, is_last = typed_text(form, "values"), Step(origin, None, {}).ends_graph
-    if MASK in text:
-        raise Invalid(f"The update holds {MASK}. Type the real value, or leave that key out.")
     values = typed_json(text, "The update") if text else {}
+    if has_mask(values):
+        values = restored(values, jsonable(origin.checkpoint["channel_values"]))
     told = f"Forked from checkpoint {short_checkpoint(start)}"
     told += "" if values == {} else " with a changed state"
     if text or is_last:

@@ -160,6 +160,14 @@ def test_a_fork_edits_with_the_graph_that_made_the_step(site):
     assert fork(site, thread, step, '{"note": "new"}')[1]["log"] == ["a old", "b new"]
 
 
+def test_a_fork_keeps_the_credential_behind_a_mask_in_its_update(site):
+    thread, _ = site.ran("line", {"note": "go --token one"})
+
+    _, values = fork(site, thread, root_steps(thread)[2], '{"note": "go -v --token [hidden]"}')
+
+    assert values["note"] == "go -v --token one"
+
+
 @pytest.mark.parametrize(
     ("edit", "complaint"),
     [

@@ -4,7 +4,11 @@ import json
 
 import pytest
 
-from agentseek.console.redaction import MASK, redacted, restored
+from agentseek.console.changes import channel_changes
+from agentseek.console.chat import split_state
+from agentseek.console.questions import Question
+from agentseek.console.redaction import MASK, redacted
+from agentseek.console.restoring import restored
 from agentseek.core.errors import Invalid
 
 
@@ -12,7 +16,12 @@ def login(host, password=MASK):
     return {"host": host, "password": password}
 
 
+def call(token, host):
+    return f"curl -H 'Authorization: Bearer {token}' https://{host}/"
+
+
 A, B = login("a", "of a"), login("b", "of b")
+TWO_CALLS = f"{call('of-a', 'a.example')} && {call('of-b', 'b.example')}"
 
 
 @pytest.mark.parametrize(
@@ -25,6 +34,27 @@ A, B = login("a", "of a"), login("b", "of b")
         ([A], [login("a") | {"port": 1}], [A | {"port": 1}]),
         ({"note": f"a {MASK}"}, {"note": f"the {MASK}"}, {"note": f"the {MASK}"}),
         (A | {"all": 1}, login("a") | {"all": 2}, A | {"all": 2}),
+        (A, login("a", f"Bearer {MASK}"), login("a", "Bearer of a")),
+        (call("of-a", "a.example"), call(MASK, "c.example"), call("of-a", "c.example")),
+        (TWO_CALLS, call(MASK, "b.example"), call("of-b", "b.example")),
+        (
+            TWO_CALLS,
+            f"{call(MASK, 'c.example')} && {call(MASK, 'd.example')}",
+            f"{call('of-a', 'c.example')} && {call('of-b', 'd.example')}",
+        ),
+        (
+            "run --token one --password two",
+            f"run --password {MASK} --fast --token {MASK}",
+            "run --password two --fast --token one",
+        ),
+        (f"echo {MASK}; pwd=one", f"echo {MASK}; pwd={MASK} ls", f"echo {MASK}; pwd=one ls"),
+        ('{"n": 1, "pwd": 47}', f'{{"n": 2, "pwd": "{MASK}"}}', '{"n": 2, "pwd": 47}'),
+        (["ls", "go --token one"], ["ls", f"go -v --token {MASK}"], ["ls", "go -v --token one"]),
+        (
+            ["--token", "one", "--password", "two"],
+            ["--password", MASK, "-v", "--token", MASK],
+            ["--password", "two", "-v", "--token", "one"],
+        ),
     ],
 )
 def test_a_credential_stays_with_its_own_item(original, edited, expected):
@@ -40,7 +70,9 @@ def test_a_credential_stays_with_its_own_item(original, edited, expected):
         (A, {"host": "a", "passwd": MASK}),
         (A, {"host": MASK}),
         (A, {"login": login("a")}),
-        (A, login("a", f"Bearer {MASK}")),
+        ("plain", f"plain {MASK}"),
+        (TWO_CALLS, call(MASK, "c.example")),
+        (["--token", "of a", "--password", "of b"], ["--secret", MASK, "--password", MASK]),
     ],
 )
 def test_a_mask_that_cannot_be_placed_is_refused(original, edited):
@@ -48,17 +80,9 @@ def test_a_mask_that_cannot_be_placed_is_refused(original, edited):
         restored(edited, original)
 
 
-HIDDEN = """api_key openai_key OPENAI_API_KEY_2 X-APIKey apikey accesstoken refreshToken pwd
-    passphrase dbpassword client_secret secrets Authorization Set-Cookie
-    password_hash access_tokens"""
-SHOWN = """secretary cookie_flavour page_token nextPageToken pagetoken next_token max_tokens tokens
-    key monkey sort_key idempotency_key password_policy token_type author"""
-
-
-def test_a_name_is_judged_by_its_last_words():
-    shown = redacted(dict.fromkeys(HIDDEN.split() + SHOWN.split(), "x"))
-
-    assert [name for name in shown if shown[name] == MASK] == HIDDEN.split()
+def test_an_edit_that_would_uncover_a_credential_is_refused():
+    with pytest.raises(Invalid, match="would be shown"):
+        restored(f"echo {MASK}", "deploy --token 4711")
 
 
 @pytest.mark.parametrize(
@@ -76,6 +100,30 @@ def test_a_name_is_judged_by_its_last_words():
         [{"name": "OPENAI_KEY", "value": "4711"}, {"name": "colour", "value": "kept"}],
         {"type": "tool_call_chunk", "name": None, "args": '4711"}'},
         {"function": {"name": None, "arguments": "4711"}},
+        "curl -H 'Authorization: Bearer x4711' kept",
+        'curl -H "Cookie: a=1; session=4711" kept',
+        "curl -u ada:x4711 kept",
+        "Authorization: Basic 4711\nAccept: kept",
+        "user: kept\npassword: two words 4711",
+        "Signed in with password: 4711 as kept",
+        'API_KEY = "4711"  # kept',
+        'api_key: str = "4711"  # kept',
+        'os.environ["OPENAI_API_KEY"] = "4711"  # kept',
+        "export DB_PASSWORD=a&b)4711\nkept",
+        "https://kept/maps?key=4711",
+        "git clone https://4711@kept/repo",
+        "deploy --token 4711 kept",
+        "deploy --api-key=4711 kept",
+        ["deploy", "--token", "4711", "kept"],
+        {"tokens": {"github": "4711"}, "max_tokens": "kept"},
+        "tokens: {github: x4711} kept",
+        "tokens:\n  github: x4711\nkept: 1",
+        {"api_key_openai": "4711"},
+        {"role": "tool", "content": "password: 4711"},
+        {"role": "assistant", "content": "kept", "tool_calls": [{"args": {"text": "pwd=4711"}}]},
+        {"role": "user", "content": [{"type": "tool_result", "content": "password: 4711"}]},
+        {"role": "user", "content": f"kept ghp_{'4711' * 9}"},
+        {"messages": [["tool", "password: 4711"], ["user", "kept"]]},
     ],
 )
 def test_a_credential_is_hidden_in_any_form_and_the_rest_is_kept(value):
@@ -88,16 +136,65 @@ def test_a_credential_is_hidden_in_any_form_and_the_rest_is_kept(value):
 
 @pytest.mark.parametrize(
     "value",
-    ['{ "a":1 }', "http://host:80/a@b", ["password", "email"], {"password": None, "token": False}],
+    [
+        *('{ "a":1 }', "http://host:80/a@b", "ssh://git@host/repo", "sorted(rows, key=len)"),
+        *(["password", "email"], {"password": None, "token": False}),
+        *({"tokens": {"input": 12}}, "tokens: {input: 12}", {"tokens": ["the", "cat"]}),
+        'Client(api_key=os.environ["KEY"], token=get_token(), password=$PASSWORD)',
+        "NoCredentialsError: Unable to locate credentials",
+        "if password == other:\n    raise",
+    ],
 )
 def test_what_holds_no_credential_is_left_as_it_is(value):
     assert redacted(value) == value
 
 
+SAID = 'Write password: hunter2, API_KEY = "sk-your-api-key-goes-here" or db://user:pass@host'
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        SAID,
+        ["user", SAID],
+        {"type": "ai", "content": SAID, "additional_kwargs": {"reasoning_content": SAID}},
+        {"role": "assistant", "content": [{"type": "text", "text": SAID}]},
+        {"role": "model", "parts": [{"text": SAID}]},
+    ],
+)
+def test_what_a_user_or_a_model_said_is_shown_as_written(message):
+    state = {"messages": [message]}
+    [turn], _ = split_state(state)
+    [change] = channel_changes("messages", [], [message])
+
+    assert redacted(state) == state
+    assert turn.text == SAID
+    assert SAID in turn.line
+    assert "hunter2" in change.lines[0][1]
+
+
+def test_a_known_value_is_hidden_even_in_what_was_said(monkeypatch):
+    monkeypatch.setenv("SHOP_API_KEY", "open-sesame")
+
+    [turn], _ = split_state({"messages": [["user", "Say open-sesame."]]})
+
+    assert turn.text == f"Say {MASK}."
+
+
 def test_a_project_adds_and_exempts_names(serve):
     own = {"hidden_names": ["card_number"], "shown_names": ["design_token"]}
-    serve("admin", {"agentseek": own})
+    client = serve("admin", {"agentseek": own}).client()
+    context = {"card_number": "4711", "design_token": "teal"}
 
     shown = redacted({"oldCardNumber": 1, "the-design-token": 2, "token": 3})
+    run = client.runs.create(None, "tally", input={}, context=context, after_seconds=3600)
 
     assert list(shown.values()) == [MASK, 2, MASK]
+    assert run["kwargs"]["context"] == {"design_token": "teal"}
+
+
+def test_an_answer_that_repeats_its_question_gets_the_real_values():
+    question = Question("id", {"command": "go --token one"}, None)
+    form = {"answer": json.dumps({"command": f"go -v --token {MASK}"})}
+
+    assert question.answer(form, None) == ({"command": "go -v --token one"}, "JSON")

@@ -10,6 +10,7 @@ from agentseek.console.money import usage_facts
 from agentseek.console.playground.markdown import as_html
 from agentseek.console.playground.session import TURN
 from agentseek.console.redaction import redacted
+from agentseek.core.secrets import cleared
 from runs.models import Run
 from runs.streaming.messages import MessageReader
 from runs.usage import Usage
@@ -85,7 +86,7 @@ def drafts_of(run: Run) -> list[dict[str, Any]]:
     return [
         {
             "id": message.id,
-            "html": as_html(clipped(redacted(message.text))),
+            "html": as_html(clipped(cleared(message.text))),
             "calls": [call.name for call in message.tool_calls.values()],
             "inside": "" if message.is_reply else " / ".join(message.nodes),
         }

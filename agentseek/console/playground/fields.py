@@ -8,9 +8,9 @@ from django.http import QueryDict
 
 from agentseek.console.markup import one_line
 from agentseek.console.questions import typed_json, typed_text
-from agentseek.console.redaction import MASK, redacted
+from agentseek.console.redaction import redacted
 from agentseek.core.errors import Invalid
-from agentseek.core.secrets import is_credential
+from agentseek.core.secrets import MASK, is_credential
 
 _NUMBERS = {"integer": (int,), "number": (int, float)}
 

@@ -17,6 +17,7 @@ from agentseek.console.reruns import RETRYABLE
 from agentseek.console.timeline import Step, read_steps
 from agentseek.core.encoding import column_text, jsonable
 from agentseek.core.options import options
+from agentseek.core.secrets import cleared
 from assistants import describe
 from checkpoints import maintenance
 from checkpoints.models import Write
@@ -68,7 +69,7 @@ def _drawing(session: Session) -> dict[str, Any]:
         drawn = async_to_sync(describe.drawing)(session.caller, session.assistant)
     except Exception as error:
         # Drawing runs the project's factory, reducers and edges, which may refuse.
-        return {"notice": f"The graph cannot be drawn. {column_text(str(error))}"}
+        return {"notice": f"The graph cannot be drawn. {cleared(column_text(str(error)))}"}
     return {"drawing": lay_out(drawn)}
 
 
