@@ -6,6 +6,7 @@ import math
 import threading
 from collections.abc import Collection
 from concurrent.futures import Future
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from langchain_core.embeddings import Embeddings
@@ -20,6 +21,10 @@ from agentseek.store.vectors import Vector
 logger = logging.getLogger("agentseek.store")
 
 _KEY = "store.index.embed"
+# A model is known by its vector for this. To change it would have every store embedded again.
+PROBE = "AgentSeek asks which embedding model this is."
+# How long the background waits for the model. A request has its own client to give up.
+_PATIENCE_SECONDS = 120
 
 
 class Embedded(NamedTuple):
@@ -35,8 +40,13 @@ class Embedder:
     An async client belongs to one loop, while the API, async nodes and sync nodes all call here.
     """
 
-    def __init__(self, model: Embeddings, dims: int, fields: list[str]) -> None:
-        self.model, self.dims, self.fields = model, dims, fields or ["$"]
+    def __init__(self, model: Embeddings, index: StoreIndex) -> None:
+        self.model, self.name = model, index.embed
+        self.dims, self.fields = index.dims, index.fields or ["$"]
+        # Once it has answered, `probe` is its vector for PROBE, or None if it refuses that text.
+        self.has_answered = False
+        self.probe: Vector | None = None
+        self._probing = asyncio.Lock()
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, name="agentseek-embed", daemon=True).start()
 
@@ -48,12 +58,43 @@ class Embedder:
     def submit(self, documents: Collection[str], queries: Collection[str]) -> Future[Embedded]:
         return asyncio.run_coroutine_threadsafe(self._embed(documents, queries), self._loop)
 
+    async def ask_for_probe(self) -> None:
+        await self._patiently([PROBE])
+
+    async def embed_unless_refused(self, texts: Collection[str]) -> dict[str, Vector] | None:
+        """None if the provider refuses these texts. Raises if it refuses all, as in an outage."""
+        try:
+            return await self._patiently(texts)
+        except EmbeddingFailed:
+            if self.probe is not None:
+                await self.ask_for_probe()
+            return None
+
+    async def _patiently(self, texts: Collection[str]) -> dict[str, Vector]:
+        try:
+            async with asyncio.timeout(_PATIENCE_SECONDS):
+                return (await asyncio.wrap_future(self.submit(texts, ()))).documents
+        except TimeoutError:
+            raise EmbeddingFailed(f"{_KEY} did not answer.") from None
+
+    async def _identify(self, known: Vector | None) -> None:
+        """A stand-in for tests may know only its own texts, so a failure here fails nothing."""
+        async with self._probing:
+            if self.has_answered:
+                return
+            for _ in range(2):
+                with suppress(Exception):
+                    known = known or self._unit((await self.model.aembed_documents([PROBE]))[0])
+            self.probe, self.has_answered = known, True
+
     async def _embed(self, documents: Collection[str], queries: Collection[str]) -> Embedded:
         try:
             texts = [column_text(text) for text in documents]
             stored = await self.model.aembed_documents(texts) if texts else []
             asked = await asyncio.gather(*map(self.model.aembed_query, map(column_text, queries)))
-            return Embedded(self._by_text(documents, stored), self._by_text(queries, asked))
+            embedded = Embedded(self._by_text(documents, stored), self._by_text(queries, asked))
+            await self._identify(embedded.documents.get(PROBE))
+            return embedded
         except EmbeddingFailed:
             raise
         except Exception as error:
@@ -87,6 +128,6 @@ def load_embedder(config: Config, index: StoreIndex) -> Embedder:
     else:
         model = index.embed
     try:
-        return Embedder(ensure_embeddings(model), index.dims, index.fields)
+        return Embedder(ensure_embeddings(model), index)
     except Exception as error:
         raise config.error(_KEY, error) from error

@@ -8,7 +8,8 @@ from uuid import UUID
 
 from django.db import models
 from django.db.models import F, Q, Value
-from django.db.models.functions import Concat, StrIndex
+from django.db.models.expressions import RawSQL
+from django.db.models.functions import Concat, Now, StrIndex
 from django.db.models.lookups import GreaterThan
 from django.utils import timezone
 from langchain_core.utils.iter import batch_iterate
@@ -16,7 +17,9 @@ from langchain_core.utils.iter import batch_iterate
 from agentseek.core.db.bridge import atomic
 from agentseek.core.db.fields import ExactJSONField
 from agentseek.core.encoding import jsonable
+from agentseek.core.encryption.errors import CannotOpen
 from agentseek.core.encryption.models import KeyRecord  # noqa: F401 (this app has its table)
+from agentseek.core.encryption.waiting import KeyNotLoaded
 from agentseek.core.labels import label
 from agentseek.core.options import options
 from agentseek.core.sign_in_limits import SignInAttempts  # noqa: F401 (and this one's)
@@ -30,10 +33,12 @@ from agentseek.store.namespaces import (
     path_after,
     to_path,
 )
-from agentseek.store.vectors import VectorField
+from agentseek.store.vectors import VectorField, made_by_model
 
 # Rows in one statement, well within every database's limit on parameters.
 BATCH = 500
+# An item's `indexed_with` after a put with `index=False`, and after one with no `store.index`.
+NEVER_INDEXED, NOT_YET_INDEXED = "never", "not yet"
 
 
 def item_id(namespace: Namespace, key: str) -> UUID:
@@ -130,6 +135,13 @@ class Item(models.Model):
     tenant = models.CharField(max_length=255, null=True, blank=True)  # noqa: DJ001
     # A user put it through the API, and no auth handler was there to approve of the namespace.
     is_unchecked = models.BooleanField(default=False, db_default=False)
+    # The put's own `index`, if it named fields.
+    index_fields = ExactJSONField(null=True, is_secret=False, editable=False)
+    # The id of an `IndexSetup`, NEVER_INDEXED or NOT_YET_INDEXED. Null for an earlier item.
+    indexed_with = models.CharField(max_length=16, null=True, editable=False)  # noqa: DJ001
+    # If embedding it in the background has failed: how often, and when to try again.
+    refusals = models.PositiveSmallIntegerField(null=True, editable=False)
+    retry_at = models.DateTimeField(null=True, editable=False)
     # The namespace and the value again, in the forms that searches use.
     path = models.BinaryField()
     comparable = ComparableField(editable=False)
@@ -144,6 +156,14 @@ class Item(models.Model):
                 fields=["expires_at"],
                 name="agentseek_store_expiry",
                 condition=Q(expires_at__isnull=False),
+            ),
+            models.Index(fields=["made_by", "path"], name="agentseek_store_maker"),
+            models.Index(fields=["tenant"], name="agentseek_store_tenant"),
+            models.Index(fields=["indexed_with"], name="agentseek_store_setup"),
+            models.Index(
+                fields=["retry_at"],
+                name="agentseek_store_retry",
+                condition=Q(retry_at__isnull=False),
             ),
         ]
 
@@ -160,12 +180,80 @@ class Item(models.Model):
             "updated_at": self.updated_at.astimezone(UTC),
         }
 
+    def readable_value(self) -> Any:
+        """None if it cannot be decrypted."""
+        try:
+            return self.value
+        except KeyNotLoaded:
+            raise
+        except CannotOpen:
+            return None
+
+
+class EmbeddingModel(models.Model):
+    """Only the vectors of one model can be compared."""
+
+    id = models.CharField(primary_key=True, max_length=16)
+    name = models.TextField(help_text="As `store.index.embed` has it.")
+    dims = models.PositiveIntegerField()
+    # Its vector for a fixed sentence, unless it would not give one.
+    probe = models.JSONField(null=True)
+    first_used_at = models.DateTimeField(db_default=Now())
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class IndexSetup(models.Model):
+    """A model together with a value of `store.index.fields`."""
+
+    id = models.CharField(primary_key=True, max_length=16)
+    model = models.ForeignKey(EmbeddingModel, models.PROTECT, related_name="+")
+    first_used_at = models.DateTimeField(db_default=Now())
+    # Each process that has this setup keeps putting it off.
+    used_until = models.DateTimeField(null=True)
+    # The lease of the one process that embeds items in the background.
+    holder = models.UUIDField(null=True)
+    held_until = models.DateTimeField(null=True)
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return self.pk
+
+
+class EarlierVectors(models.Model):
+    """One row, in a database that had vectors before their model was recorded."""
+
+    is_checked = models.BooleanField(default=False)
+    # The setup that turned out to reproduce them.
+    setup = models.ForeignKey(IndexSetup, models.PROTECT, null=True, related_name="+")
+
+    class Meta:
+        verbose_name_plural = "earlier vectors"
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return "Earlier vectors"
+
+
+class EmbeddingQuerySet(models.QuerySet["Embedding"]):
+    def of(self, model: EmbeddingModel) -> Self:
+        return self.filter(RawSQL(*made_by_model(model.pk, model.dims), models.BooleanField()))
+
 
 class Embedding(models.Model):
     item = models.ForeignKey(Item, models.CASCADE, related_name="embeddings")
-    # Vectors from before a change of `store.index.dims` stay, and searches pass over them.
+    # The id of its `EmbeddingModel`. Null for one of the `EarlierVectors`.
+    model = models.CharField(max_length=16, null=True)  # noqa: DJ001
     dims = models.PositiveIntegerField()
     vector = VectorField()
+
+    objects = EmbeddingQuerySet.as_manager()
 
     def __str__(self) -> str:
         return f"A vector of item {self.item_id}"

@@ -23,7 +23,7 @@ from agentseek.store.namespaces import (
     path_after,
     to_path,
 )
-from agentseek.store.vectors import Pgvector, Vector, best_score
+from agentseek.store.vectors import Pgvector, Query, best_score
 
 # Up to this many items, comparing them all is no slower than a scan of the index.
 _EXACT_UP_TO = 2000
@@ -62,7 +62,7 @@ def search(
     reach: ItemQuerySet,
     op: base.SearchOp,
     conditions: list[Condition],
-    query: Vector | None,
+    query: Query | None,
     pgvector: Pgvector | None,
 ) -> list[base.SearchItem]:
     scope, page = _scope_and_page(reach, op, conditions)
@@ -79,7 +79,7 @@ def rank(
     reach: ItemQuerySet,
     op: base.SearchOp,
     conditions: list[Condition],
-    query: Vector,
+    query: Query,
     pgvector: Pgvector | None,
 ) -> Ranking:
     scope, page = _scope_and_page(reach, op, conditions)
@@ -110,7 +110,7 @@ def _refresh(rows: list[Item]) -> None:
 
 
 def _most_similar(
-    scope: ItemQuerySet, page: slice, query: Vector, pgvector: Pgvector | None
+    scope: ItemQuerySet, page: slice, query: Query, pgvector: Pgvector | None
 ) -> list[Item]:
     score = best_score(query, connections[scope.db].vendor, pgvector)
     ranked = scope.annotate(score=score).order_by(F("score").desc(nulls_last=True), *_NEWEST_FIRST)

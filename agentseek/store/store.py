@@ -34,9 +34,11 @@ from agentseek.store.access import Access, ambient_access
 from agentseek.store.embedder import Embedded, Embedder, load_embedder
 from agentseek.store.errors import Refused
 from agentseek.store.filters import Condition, conditions_of
-from agentseek.store.models import BATCH, items
+from agentseek.store.models import BATCH, IndexSetup, items
 from agentseek.store.namespaces import Namespace
-from agentseek.store.vectors import Pgvector, set_up_pgvector
+from agentseek.store.reindexing import Reindexer
+from agentseek.store.setups import Setups
+from agentseek.store.vectors import Pgvector, Query, set_up_pgvector
 from agentseek.store.writes import Write, apply_writes, json_copy, plan_write
 
 
@@ -52,6 +54,7 @@ class DjangoStore(BaseStore):
             default_ttl=ttl.default_ttl, refresh_on_read=ttl.refresh_on_read
         )
         self.embedder = embedder
+        self.setups = embedder and Setups(embedder)
         self.pgvector: Pgvector | None = None
         self._access: Callable[[], Access] = ambient_access
 
@@ -87,7 +90,7 @@ class DjangoStore(BaseStore):
         return await bridge().run(batch.rank, await self._aembed(batch), self.pgvector)
 
     def _batch(self, ops: Iterable[Op]) -> "_Batch":
-        return _Batch(ops, self._access(), self.embedder)
+        return _Batch(ops, self._access(), self.embedder, self.setups)
 
     async def _aembed(self, batch: "_Batch") -> Embedded:
         if self.embedder and (batch.documents or batch.queries):
@@ -98,8 +101,11 @@ class DjangoStore(BaseStore):
 class _Batch:
     """Operations that were checked and copied before the model or the database hears of any."""
 
-    def __init__(self, ops: Iterable[Op], access: Access, embedder: Embedder | None) -> None:
+    def __init__(
+        self, ops: Iterable[Op], access: Access, embedder: Embedder | None, setups: Setups | None
+    ) -> None:
         self.ops, self.access = [_checked(op) for op in ops], access
+        self._setups = setups
         self.writes: dict[UUID, Write] = {}
         self.conditions: dict[int, list[Condition]] = {}
         for position, op in enumerate(self.ops):
@@ -117,26 +123,31 @@ class _Batch:
 
     def run(self, embedded: Embedded, pgvector: Pgvector | None) -> list[Result]:
         results: list[Result] = [None] * len(self.ops)
-        reach = self.access.reach()
+        reach, setup = self.access.reach(), self._setup()
         for position, op in enumerate(self.ops):
             if isinstance(op, GetOp):
                 results[position] = reads.get(reach, op)
             elif isinstance(op, SearchOp):
-                query = embedded.queries.get(op.query or "")
+                vector = embedded.queries.get(op.query or "")
+                query = Query(vector, setup.model_id) if vector and setup else None
                 conditions = self.conditions[position]
                 results[position] = reads.search(reach, op, conditions, query, pgvector)
             elif isinstance(op, ListNamespacesOp):
                 results[position] = reads.list_namespaces(reach, op)
         if self.writes:
-            apply_writes(self.writes.values(), self.access, embedded.documents)
+            apply_writes(self.writes.values(), self.access, embedded.documents, setup)
         return results
 
     def rank(self, embedded: Embedded, pgvector: Pgvector | None) -> reads.Ranking:
         """For a batch that is one search, with a query."""
-        (op,), (query,) = self.ops, embedded.queries.values()
+        (op,), (vector,) = self.ops, embedded.queries.values()
+        query = Query(vector, cast(IndexSetup, self._setup()).model_id)
         return reads.rank(
             self.access.reach(), cast(SearchOp, op), self.conditions[0], query, pgvector
         )
+
+    def _setup(self) -> IndexSetup | None:
+        return self._setups.current() if self._setups and (self.writes or self.queries) else None
 
 
 def _checked(op: Op) -> Op:
@@ -185,6 +196,11 @@ def prepare_store() -> None:
     if store.embedder:
         with migration_lock(alias):
             store.pgvector = bridge().call(set_up_pgvector, alias, store.embedder.dims)
+
+
+def project_reindexer() -> Reindexer | None:
+    store = project_store()
+    return Reindexer(store.embedder, store.setups) if store.embedder and store.setups else None
 
 
 def sweep_expired(limit: int = BATCH) -> int:

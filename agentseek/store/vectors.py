@@ -29,12 +29,24 @@ Vector = list[float]
 # The most that one scan of an HNSW index gives. Every page asks for as many, so that pages agree.
 _CANDIDATES = 1000
 _ITEMS, _EMBEDDINGS = "agentseek_store_item", "agentseek_store_embedding"
+_SETUPS, _EARLIER = "agentseek_store_indexsetup", "agentseek_store_earliervectors"
 # pgvector's limits on dimensions: in an index at full and at half precision, and in a value.
 _MAX_INDEXED, _MAX_INDEXED_HALF, _MAX_DIMS = 2000, 4000, 16000
 
 
+@dataclass(frozen=True)
+class Query:
+    """A search's text as a vector, and the id of the model that made it."""
+
+    vector: Vector
+    model: str
+
+
 class VectorField(models.Field):
-    """Single-precision numbers. They are written and compared, never read back."""
+    """Single-precision numbers."""
+
+    def from_db_value(self, value: bytes | Vector, *_: Any) -> Vector:
+        return array("f", value).tolist()
 
     def db_type(self, connection: BaseDatabaseWrapper) -> str:
         return "blob" if connection.vendor == "sqlite" else "real[]"
@@ -43,6 +55,18 @@ class VectorField(models.Field):
         self, value: Any, connection: BaseDatabaseWrapper, prepared: bool = False
     ) -> bytes | str:
         return _parameter(value, connection.vendor)
+
+
+def are_alike(one: Vector, other: Vector) -> bool:
+    """Whether one model made both from one text. A provider's answers vary a little."""
+    return one == other or sum(map(mul, one, other)) > 0.99
+
+
+def made_by_model(model: str, dims: int) -> tuple[str, list[str]]:
+    """The condition on a vector, in SQL. Earlier vectors count as those of the model they match."""
+    earlier = f"SELECT max(model_id) FROM {_SETUPS} WHERE id IN (SELECT setup_id FROM {_EARLIER})"
+    # `dims` is written out, so that the planner sees that pgvector's partial index applies.
+    return f"dims = {dims:d} AND coalesce(model, ({earlier})) = %s", [model]
 
 
 def _parameter(vector: Vector, vendor: str) -> bytes | str:
@@ -64,21 +88,23 @@ class Pgvector:
     def indexed_type(self) -> str:
         return f"{self.schema}.{'vector' if self.dims <= _MAX_INDEXED else 'halfvec'}"
 
-    def nearest(self, alias: str, query: Vector) -> set[UUID]:
+    def nearest(self, alias: str, query: Query) -> set[UUID]:
         """The ids of the items that own the nearest vectors, approximately."""
         cast = f"::{self.indexed_type}({self.dims})"
         distance = f"vector{cast} OPERATOR({self.schema}.<#>) %s::real[]{cast}"
-        sql = f"SELECT item_id FROM {_EMBEDDINGS} WHERE dims = {self.dims} ORDER BY {distance}"
+        comparable, parameters = made_by_model(query.model, self.dims)
+        sql = f"SELECT item_id FROM {_EMBEDDINGS} WHERE {comparable} ORDER BY {distance}"
+        vector = _parameter(query.vector, "postgresql")
         with atomic(alias):
             # The planner takes the cast for free, and would sort the whole table instead.
             execute(alias, "SET LOCAL enable_sort = off")
             execute(alias, f"SET LOCAL hnsw.ef_search = {_CANDIDATES}")
-            rows = execute(alias, f"{sql} LIMIT {_CANDIDATES}", [_parameter(query, "postgresql")])
+            rows = execute(alias, f"{sql} LIMIT {_CANDIDATES}", [*parameters, vector])
         return {id for (id,) in rows}
 
 
-def best_score(query: Vector, vendor: str, pgvector: Pgvector | None) -> RawSQL:
-    """An item's highest similarity to the query, or null if it has no vector of that size."""
+def best_score(query: Query, vendor: str, pgvector: Pgvector | None) -> RawSQL:
+    """An item's highest similarity to the query, or null if it has no vector of that model."""
     if vendor == "sqlite":
         product = "agentseek_dot(vector, %s)"
     elif pgvector:
@@ -88,8 +114,9 @@ def best_score(query: Vector, vendor: str, pgvector: Pgvector | None) -> RawSQL:
         # In double precision, because Postgres raises when a product underflows.
         pairs = "SELECT unnest(vector) AS a, unnest(%s::float8[]) AS b"
         product = f"(SELECT sum(a * b) FROM ({pairs}) AS pairs)"
-    sql = f"SELECT max({product}) FROM {_EMBEDDINGS} WHERE item_id = {_ITEMS}.id AND dims = %s"
-    return RawSQL(sql, [_parameter(query, vendor), len(query)], models.FloatField())
+    comparable, parameters = made_by_model(query.model, len(query.vector))
+    sql = f"SELECT max({product}) FROM {_EMBEDDINGS} WHERE item_id = {_ITEMS}.id AND {comparable}"
+    return RawSQL(sql, [_parameter(query.vector, vendor), *parameters], models.FloatField())
 
 
 def set_up_pgvector(alias: str, dims: int) -> Pgvector | None:

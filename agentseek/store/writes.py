@@ -17,12 +17,20 @@ from agentseek.core.compat.store import takes_any_value
 from agentseek.core.db.bridge import atomic
 from agentseek.core.encoding import column_text
 from agentseek.core.encryption.project import project_keyring
-from agentseek.core.options import options
 from agentseek.store.access import Access
 from agentseek.store.embedder import Embedder
 from agentseek.store.errors import Refused
 from agentseek.store.filters import comparable
-from agentseek.store.models import BATCH, Embedding, Item, item_id, items
+from agentseek.store.models import (
+    BATCH,
+    NEVER_INDEXED,
+    NOT_YET_INDEXED,
+    Embedding,
+    IndexSetup,
+    Item,
+    item_id,
+    items,
+)
 from agentseek.store.namespaces import to_path
 from agentseek.store.vectors import Vector
 
@@ -32,7 +40,10 @@ MAX_KEY_BYTES = 3072
 
 # A thousand years. Much more would pass the last date that Python has.
 _LONGEST_TTL_MINUTES = 1000 * 365 * 24 * 60
-_REPLACED = ("value", "comparable", "updated_at", "ttl", "expires_at")
+_REPLACED = (
+    *("value", "comparable", "updated_at", "ttl", "expires_at"),
+    *("index_fields", "indexed_with", "refusals", "retry_at"),
+)
 
 
 @dataclass(frozen=True)
@@ -85,6 +96,8 @@ def plan_write(op: PutOp, access: Access, embedder: Embedder | None) -> Write:
         expires_at=None if ttl is None else now + ttl,
         path=to_path(op.namespace),
         comparable={} if project_keyring().seals else searchable,
+        index_fields=list(op.index) if isinstance(op.index, list | tuple) else None,
+        indexed_with=NEVER_INDEXED if op.index is False else NOT_YET_INDEXED,
         **access.marks,
     )
     if embedder is None or op.index is False:
@@ -92,7 +105,9 @@ def plan_write(op: PutOp, access: Access, embedder: Embedder | None) -> Write:
     return Write(id, item, embedder.texts_of(value, op.index))
 
 
-def apply_writes(writes: Iterable[Write], access: Access, vectors: Mapping[str, Vector]) -> None:
+def apply_writes(
+    writes: Iterable[Write], access: Access, vectors: Mapping[str, Vector], setup: IndexSetup | None
+) -> None:
     """All or none. Rows are locked in the order of their ids, so two batches cannot deadlock."""
     ordered = sorted(writes, key=lambda write: write.id)
     with atomic():
@@ -101,12 +116,17 @@ def apply_writes(writes: Iterable[Write], access: Access, vectors: Mapping[str, 
                 if is_delete:
                     access.erase([write.id for write in some])
                 else:
-                    _put(some, access, vectors)
+                    _put(some, access, vectors, setup)
 
 
-def _put(writes: Sequence[Write], access: Access, vectors: Mapping[str, Vector]) -> None:
+def _put(
+    writes: Sequence[Write], access: Access, vectors: Mapping[str, Vector], setup: IndexSetup | None
+) -> None:
     ids = [write.id for write in writes]
     rows = [write.item for write in writes if write.item]
+    for row in rows:
+        if setup and row.indexed_with != NEVER_INDEXED:
+            row.indexed_with = setup.pk
     # What replaces an expired item is a new one, as it would be after a sweep.
     expired = items().filter(pk__in=ids).expired().select_for_update(skip_locked=True)
     now = min(row.created_at for row in rows)
@@ -114,9 +134,16 @@ def _put(writes: Sequence[Write], access: Access, vectors: Mapping[str, Vector])
     items().bulk_create(rows, update_conflicts=True, unique_fields=["id"], update_fields=_REPLACED)
     # Only now is each row locked, also one that another caller has inserted this very moment.
     access.take_over(ids)
-    embeddings = Embedding.objects.using(options().database)
-    embeddings.filter(item__in=ids).delete()
-    fresh = [(write.id, vectors[text]) for write in writes for text in write.texts]
-    embeddings.bulk_create(
-        [Embedding(item_id=id, dims=len(vector), vector=vector) for id, vector in fresh], BATCH
-    )
+    replace_vectors({x.id: [vectors[text] for text in x.texts] for x in writes}, setup)
+
+
+def replace_vectors(by_item: Mapping[UUID, list[Vector]], setup: IndexSetup | None) -> None:
+    """The items must be locked. There is a setup whenever there is a vector."""
+    Embedding.objects.filter(item__in=list(by_item)).delete()
+    if setup:
+        rows = [
+            Embedding(item_id=id, model=setup.model_id, dims=len(vector), vector=vector)
+            for id, vectors in by_item.items()
+            for vector in vectors
+        ]
+        Embedding.objects.bulk_create(rows, BATCH)

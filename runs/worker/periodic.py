@@ -18,7 +18,7 @@ from agentseek.core.options import options
 from agentseek.core.project import project
 from agentseek.core.timers import until_next_tick
 from agentseek.store.cache import sweep_cache
-from agentseek.store.store import sweep_expired
+from agentseek.store.store import project_reindexer, sweep_expired
 from runs import retention
 from runs.crons import firing
 from runs.crons.models import Cron
@@ -164,9 +164,11 @@ class PeriodicTasks:
         self._tasks.append(PeriodicTask("Looking for work", tick, DueWork(due).wake_tasks))
         if executor:
             self._tasks.append(PeriodicTask("Watching budgets", tick, executor.tick))
-        if minutes := config.store.ttl.sweep_interval_minutes:
-            sweep = partial(in_batches, sweep_expired)
-            self._tasks.append(PeriodicTask("Expiring store items", minutes * 60, sweep))
+        minutes = config.store.ttl.sweep_interval_minutes or 5
+        sweep = partial(in_batches, sweep_expired)
+        self._tasks.append(PeriodicTask("Expiring store items", minutes * 60, sweep))
+        if reindexer := project_reindexer():
+            self._tasks.append(PeriodicTask("Embedding store items", tick * 3, reindexer.work))
 
     async def recover(self) -> None:
         await db(self._reaper.reap)

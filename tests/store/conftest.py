@@ -41,9 +41,9 @@ def open_store(url_of, tmp_path):
     """Gives an empty store on "sqlite", "postgres" or "pgvector"."""
     with ExitStack() as stack:
 
-        def open_store(kind):
+        def open_store(kind, **variables):
             url = "" if kind == "sqlite" else url_of(kind)
-            store = stack.enter_context(ProjectStore(tmp_path, url))
+            store = stack.enter_context(ProjectStore(tmp_path, url, **variables))
             store.configure()
             store.empty()
             return store

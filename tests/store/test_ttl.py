@@ -1,7 +1,10 @@
 import pytest
 
-from agentseek.store.store import sweep_expired
+from agentseek.store.models import items
+from agentseek.store.store import project_store, sweep_expired
 from tests.store.project import index_config
+from tests.support.in_process import InProcess
+from tests.support.services import eventually
 
 HERE = ("notes",)
 
@@ -74,3 +77,13 @@ def test_sweeping_deletes_expired_items_and_their_vectors_a_batch_at_a_time(stor
 
     assert alive(store) == ["f", "g"]
     assert store.count("item") == store.count("embedding") == 2
+
+
+def test_a_server_sweeps_with_no_setting(tmp_path):
+    with InProcess(tmp_path, "main") as server:
+        server.migrate()
+        project_store().put(HERE, "k", {}, ttl=1e-9)
+
+        server.start()
+
+        eventually(items().count, 0)
