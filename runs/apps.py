@@ -1,6 +1,9 @@
 from importlib import import_module
+from typing import Any
 
 from django.apps import AppConfig
+
+from agentseek.core.compat.cascades import rows_deleting
 
 
 class RunsConfig(AppConfig):
@@ -23,3 +26,11 @@ class RunsConfig(AppConfig):
     def ready(self) -> None:
         # It listens for copies of threads.
         import_module("runs.deploys.records")
+        rows_deleting.connect(_clear_leftovers)
+
+
+def _clear_leftovers(keys: dict[str, set[Any]], **_: Any) -> None:
+    # Imported here, so that a host's other commands need not load the whole server.
+    from runs.lifecycle import leftovers
+
+    leftovers.clear(keys)

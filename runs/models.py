@@ -8,6 +8,7 @@ from django.db.models import Exists, OuterRef, Q
 from django.db.models.functions import Now
 from django.utils import timezone
 
+from agentseek.core.compat.cascades import announce, announce_and_cascade
 from agentseek.core.db.bridge import atomic
 from agentseek.core.db.fields import ExactJSONField
 from agentseek.core.db.metadata_field import MetadataField
@@ -43,6 +44,10 @@ class RunQuerySet(models.QuerySet["Run"]):
             return self.get(pk=run_id)
         except Run.DoesNotExist:
             raise NotFound(f"There is no run {run_id} here.") from None
+
+    def kept(self) -> Self:
+        """Without the failed stateless runs whose logs have expired, which only the admin shows."""
+        return self.filter(Q(log_expires_at__isnull=False) | Q(thread__discard_at=None))
 
     def active(self) -> Self:
         # A constraint ties this to the status. Asked by status, Postgres would expect few such
@@ -84,11 +89,10 @@ def paused_threads() -> ThreadQuerySet:
 
 class Run(models.Model):
     run_id = models.UUIDField(primary_key=True)
-    thread = models.ForeignKey(Thread, models.CASCADE, "runs", db_index=False)
+    # `runs.lifecycle.leftovers` hears these announcements.
+    thread = models.ForeignKey(Thread, announce_and_cascade, "runs", db_index=False)
     # A run that has ended outlives its assistant.
-    assistant = models.ForeignKey(
-        Assistant, models.DO_NOTHING, "runs", db_constraint=False, db_index=False
-    )
+    assistant = models.ForeignKey(Assistant, announce, "runs", db_constraint=False, db_index=False)
     graph_id = models.CharField(max_length=255)
     # Whose share and budget it counts against. Empty without `auth`.
     tenant = models.TextField(blank=True, default="", db_default="")
@@ -130,6 +134,8 @@ class Run(models.Model):
 
     # `error`, `message`, `traceback` and `node`. Clients are shown the first two.
     failure = ExactJSONField(null=True)
+    # For a stateless run: its retry, whose own row may be deleted first.
+    retried_as = models.UUIDField(null=True, blank=True)
     # Whether it succeeded only as far as an interrupt or a breakpoint.
     has_paused = models.BooleanField(default=False)
     # The thread's newest checkpoint when the run ended.

@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 from uuid import UUID
 
 from django.db import transaction
-from django.db.models import Count, Exists, OuterRef, ProtectedError, Q, RestrictedError
+from django.db.models import Count, Exists, OuterRef, ProtectedError, Q, RestrictedError, Subquery
 from django.db.models.deletion import Collector
 from django.utils import timezone
 
@@ -21,8 +21,10 @@ from agentseek.core.project import project
 from checkpoints import maintenance
 from checkpoints.models import Checkpoint
 from runs.crons.models import Cron
-from runs.lifecycle import deletion
-from runs.models import Run
+from runs.lifecycle import deletion, leftovers
+from runs.lifecycle.cancel import scrub_on_commit
+from runs.models import Run, RunStatus
+from runs.once.models import FinishedTask, SavedResult
 from runs.webhooks.models import Delivery
 from threads.models import Thread, ThreadQuerySet, ThreadStatus, TtlStrategy
 
@@ -31,6 +33,8 @@ logger = logging.getLogger("agentseek.retention")
 _BATCH = 25
 # How long a thread that cannot be deleted is left alone, so that it holds up no other.
 _REPRIEVE = timedelta(hours=1)
+# How long an operator has to look at a stateless run that failed, and to retry it.
+_FAILURES_KEPT = timedelta(days=7)
 
 
 @dataclass
@@ -83,15 +87,47 @@ def discarded(now: datetime) -> ThreadQuerySet:
 
 
 def discard_threads(limit: int) -> int:
-    """The threads of stateless runs, once nobody can be reading their logs."""
+    """The threads of stateless runs, once nobody can be reading their logs.
+
+    That of a run that failed is emptied, and is due again when the run has been kept long enough.
+    """
     now = timezone.now()
     being_read = Run.objects.filter(log_expires_at__gt=now, thread=OuterRef("pk"))
     undelivered = Delivery.objects.undelivered_signals().filter(thread_id=OuterRef("pk"))
     due = discarded(now).filter(~Exists(being_read), ~Exists(undelivered))
     if ids := list(due.values_list("pk", flat=True)[:limit]):
         with atomic():
-            _with_ids(_delete(ids)).update(discard_at=now + _REPRIEVE)
+            locked = due.filter(pk__in=ids).lock()
+            emptied = _keep_only_failures(locked, now)
+            doomed = [key for key in locked if key not in emptied]
+            _with_ids(_delete(doomed)).update(discard_at=now + _REPRIEVE)
     return len(ids)
+
+
+def _keep_only_failures(ids: Sequence[UUID], now: datetime) -> set[UUID]:
+    """Empty those of the threads whose run has failed lately, and return them."""
+    runs = Run.objects.filter(thread_id__in=ids)
+    # Asked by status, Postgres might search a week of failures for those of these threads.
+    failed = {
+        thread_id
+        for thread_id, status, ended_at in runs.values_list("thread_id", "status", "ended_at")
+        if status in (RunStatus.ERROR, RunStatus.TIMEOUT) and ended_at > now - _FAILURES_KEPT
+    }
+    if failed:
+        ending = Subquery(Run.objects.filter(thread=OuterRef("pk")).values("ended_at")[:1])
+        Thread.objects.filter(pk__in=failed).update(
+            discard_at=ending + _FAILURES_KEPT,
+            packed_values=None,
+            searchable_values=None,
+            interrupts={},
+            preview="",
+        )
+        Run.objects.filter(thread_id__in=failed).update(log_expires_at=None)
+        leftovers.delete_states(failed)
+        for model in (SavedResult, FinishedTask):
+            model.objects.filter(thread_id__in=failed).delete()
+        scrub_on_commit()
+    return failed
 
 
 def prune(unchanged_since: datetime, keep_latest: bool, dry_run: bool) -> Freed:

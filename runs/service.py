@@ -76,7 +76,7 @@ async def permitted(
     caller: Caller, verb: str, thread_id: UUID | None, run_id: UUID, **value: object
 ) -> RunQuerySet:
     """The run, if its thread passes the handler's filter for this action. Else nothing."""
-    runs = Run.objects.filter(pk=run_id)
+    runs = Run.objects.kept().filter(pk=run_id)
     if thread_id is None and caller.user is not None:
         thread_id = await db(runs.values_list("thread_id", flat=True).first)
     allowed = await threads.permitted(caller, verb, thread_id, run_id=run_id, **value)

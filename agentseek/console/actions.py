@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
@@ -16,6 +16,7 @@ from django.http import HttpRequest, HttpResponse, HttpResponseBase, HttpRespons
 from django.utils.http import url_has_allowed_host_and_scheme
 
 from agentseek.console.lists import MOST_COUNTED
+from agentseek.console.money import sees_costs
 from agentseek.core.encoding import column_text
 from agentseek.core.errors import RequestError
 
@@ -58,6 +59,8 @@ class Action:
     bulk_caution: Callable[[Sequence[Any]], Caution] | None = None
     # In bulk, this acts on all the rows at once, and gives a `Done` or a refusal for each.
     perform_together: Callable[[Sequence[Any]], Sequence[Done | RequestError]] | None = None
+    # In place of `perform`, for those who may see costs.
+    perform_with_costs: Callable[[Any, QueryDict], Done] | None = None
 
 
 def act_on_one(
@@ -123,7 +126,10 @@ def _perform(
 ) -> Iterator[Done | RequestError]:
     if not all(page.may(request, name, row) for row in rows):
         raise PermissionDenied
-    for row, outcome in zip(rows, _outcomes(page.offers[name], rows, request.POST), strict=True):
+    action = page.offers[name]
+    if action.perform_with_costs and sees_costs(request):
+        action = replace(action, perform=action.perform_with_costs)
+    for row, outcome in zip(rows, _outcomes(action, rows, request.POST), strict=True):
         if isinstance(outcome, Done) and name == DELETE:
             page.log_deletions(request, [row])  # type: ignore[arg-type]
         elif isinstance(outcome, Done):

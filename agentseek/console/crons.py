@@ -12,7 +12,8 @@ from agentseek.console.actions import Action, Done
 from agentseek.console.base import ConsoleAdmin
 from agentseek.console.lists import id_search, metadata_search
 from agentseek.console.markup import badge, clock, code, short, tree, when
-from agentseek.console.redaction import redacted, redacted_settings
+from agentseek.console.money import shown_error
+from agentseek.console.redaction import redacted_settings
 from agentseek.core.errors import Conflict
 from assistants.models import Assistant
 from runs.crons.firing import fire_now
@@ -109,9 +110,9 @@ class CronAdmin(ConsoleAdmin):
         }
         return {
             "status": self.state(row),
-            "problem": redacted(row.last_error),
+            "problem": shown_error(row.last_error),
             # A traceback is for those who may see runs.
-            "failure": self.sees(request, Run) and redacted(row.last_failure),
+            "failure": self.sees(request, Run) and shown_error(row.last_failure),
             "failure_of": "Its last run failed: ",
             "facts": facts,
             "main": {"Each run": tree(redacted_settings(row.payload), 4)},

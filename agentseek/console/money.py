@@ -1,8 +1,39 @@
-"""Tokens and dollars as text. What is not known never reads as zero."""
+"""Tokens and dollars as text, and who may see the dollars. What is not known never reads as zero."""
 
+import re
+from typing import Any
+
+from django.http import HttpRequest
 from django.template.defaultfilters import pluralize
 
+from agentseek.console.redaction import redacted
+from runs.limits.budget import MONTH_SPENT
 from runs.usage import Usage
+
+# A budget's error, as earlier releases stored it.
+_AMOUNTS_SPENT = re.compile(r"\$[0-9.,e+-]{1,20} of \$[0-9.,e+-]{1,20} has been spent this month")
+
+
+def sees_costs(request: HttpRequest) -> bool:
+    return request.user.has_perm("agentseek_runs.view_dailyusage")
+
+
+def shown_error(error: Any) -> Any:
+    """A stored error or its text, without credentials and without what a tenant has spent."""
+    return redacted(without_amounts(error))
+
+
+def without_amounts(error: Any) -> Any:
+    if isinstance(error, dict):
+        return {name: without_amounts(part) for name, part in error.items()}
+    return _AMOUNTS_SPENT.sub(MONTH_SPENT, error) if isinstance(error, str) else error
+
+
+def run_without_costs(run: dict[str, Any]) -> dict[str, Any]:
+    """A run as an export has it."""
+    usage = run["usage"] and {name: x for name, x in run["usage"].items() if name != "cost_usd"}
+    errors = {name: without_amounts(run[name]) for name in ("error", "failure")}
+    return run | errors | {"usage": usage}
 
 
 def dollars(amount: float | None) -> str:
@@ -46,9 +77,13 @@ def notes_text(usage: Usage) -> str:
     return ", ".join(filter(None, [estimates_text(usage), gaps_text(usage)]))
 
 
-def usage_facts(usage: Usage) -> dict[str, str]:
+def usage_facts(usage: Usage, with_cost: bool) -> dict[str, str]:
     """For the details of a run or a thread."""
     if not usage.calls:
         return {}
     tokens = tokens_text(usage) + (f" ({x})" if (x := estimates_text(usage)) else "")
-    return {"Tokens": tokens, "Cost": cost_text(usage), "Not in the cost": gaps_text(usage)}
+    return {"Tokens": tokens} | (cost_facts(usage) if with_cost else {})
+
+
+def cost_facts(usage: Usage) -> dict[str, str]:
+    return {"Cost": cost_text(usage), "Not in the cost": gaps_text(usage)} if usage.calls else {}

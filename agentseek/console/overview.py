@@ -1,15 +1,14 @@
-"""How the whole deployment is doing. Each figure links to the rows behind it."""
+"""How the whole deployment is doing. Each figure links to the rows that are left of it."""
 
 from collections import Counter
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from math import ceil
 from typing import Any, NamedTuple
 
 from django.apps import apps
 from django.contrib.admin.models import LogEntry
 from django.db import connections
-from django.db.models import Count, F, Min, Model, Sum
-from django.db.models.functions import TruncHour
+from django.db.models import Count, Min, Model, Sum
 from django.http import HttpRequest, HttpResponse
 from django.template.defaultfilters import filesizeformat
 from django.utils import timezone
@@ -26,6 +25,7 @@ from agentseek.core.options import options
 from checkpoints.models import Checkpoint
 from runs.limits.models import Tenant
 from runs.models import Run, RunStatus, Worker
+from runs.tracing import history
 from threads.models import Thread
 
 Overview = menu_entry("Overview")
@@ -50,12 +50,8 @@ class OverviewAdmin(SinglePage):
 
     def show(self, request: HttpRequest) -> HttpResponse:
         now = timezone.now()
-        since = now - 24 * _HOUR
-        hourly = Run.objects.filter(created_at__gte=since).annotate(
-            hour=TruncHour("created_at", tzinfo=UTC)
-        )
-        rows = hourly.values_list("hour", "status").annotate(count=Count("*"))
-        counts = Counter({(hour, status): count for hour, status, count in rows})
+        since = now - history.PERIOD
+        counts, deleted = history.counts_by_hour(since)
         totals: Counter[str] = Counter()
         for (_, status), count in counts.items():
             totals[status] += count
@@ -76,6 +72,7 @@ class OverviewAdmin(SinglePage):
                 if totals[x]
             ],
             **self._chart(since, counts),
+            "deleted": deleted and f"{deleted:,}",
             "failures": run_rows(self, Run.objects.filter(status__in=_FAILED), 6),
             "failures_url": self.list_url(Run, status__in=",".join(_FAILED)),
             "actions": self._recent_actions(request),
@@ -94,9 +91,7 @@ class OverviewAdmin(SinglePage):
         return Figure("Runs, last day", f"{total:,}", note, self._runs_of_day())
 
     def _speed(self, since: datetime) -> Figure:
-        runs = Run.objects.filter(status=RunStatus.SUCCESS, created_at__gte=since)
-        spans = runs.order_by("-created_at").values_list(F("ended_at") - F("started_at"), flat=True)
-        ranked = sorted(span for span in spans[:_TIMED_RUNS] if span is not None)
+        ranked = sorted(history.durations(since, _TIMED_RUNS))
         url = self._runs_of_day(status__exact=RunStatus.SUCCESS)
         if not ranked:
             return Figure("Median duration", NOTHING, "no run has succeeded", url)

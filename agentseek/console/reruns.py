@@ -19,6 +19,7 @@ from threads.models import Thread, ThreadStatus
 
 RETRYABLE = (RunStatus.ERROR, RunStatus.TIMEOUT, RunStatus.INTERRUPTED)
 _CHANGED = "The thread has changed since this page was loaded. Look at it again."
+_RETRIED = "The run has been retried already."
 
 
 def last_started(thread_id: UUID) -> Run | None:
@@ -50,8 +51,8 @@ def retry(run: Run) -> Run:
         raise Conflict("Only a run that failed, timed out or was cancelled can be retried.")
     thread, is_stateless = Thread.objects.light().find(run.thread_id), run.spec.temporary
     if retry_of(run):
-        raise Conflict("The run has been retried already.")
-    if run.attempt and not _is_last_word(run):
+        raise Conflict(_RETRIED)
+    if run.attempt and not is_stateless and not _is_last_word(run):
         raise Conflict("The thread has moved on since this run. Fork from its timeline instead.")
     request = _request_of(run) if is_stateless or not _has_saved(run) else {}
     is_over = not request and thread.resting_status == ThreadStatus.IDLE
@@ -68,8 +69,9 @@ def retry_of(run: Run) -> UUID | None:
     """The id of the run that retried this one."""
     if run.status not in RETRYABLE:
         return None
-    later = Run.objects.filter(created_at__gt=run.created_at)
-    later = later if run.spec.temporary else later.filter(thread_id=run.thread_id)
+    if run.spec.temporary:
+        return run.retried_as
+    later = Run.objects.filter(thread_id=run.thread_id, created_at__gt=run.created_at)
     retries = later.filter(metadata__holds={RETRY_OF: str(run.pk)}).order_by("created_at")
     return retries.values_list("pk", flat=True).first()
 
@@ -101,6 +103,9 @@ def _request_of(run: Run) -> dict[str, Any]:
 def _start(thread: Thread, earlier: Run | None, **request: Any) -> Run:
     """Unless the thread has changed since it was read."""
     submission = follow_up(_owner(earlier), thread, earlier, request)
+    if submission.new_thread:
+        # The metadata says whose the thread is, to the auth handlers and to an erasure.
+        submission.new_thread.metadata = thread.metadata | submission.new_thread.metadata
     with atomic():
         [run] = enqueue([submission])
         # Afterwards, since the queue locks the assistant before the thread.
@@ -109,6 +114,8 @@ def _start(thread: Thread, earlier: Run | None, **request: Any) -> Run:
         unchanged = Thread.objects.filter(pk=thread.pk, revision=thread.revision)
         if not unchanged.update(revision=thread.revision + 1):
             raise Conflict(_CHANGED)
+        if thread.discard_at and not thread.runs.filter(retried_as=None).update(retried_as=run.pk):
+            raise Conflict(_RETRIED)
     return run
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from functools import partial
 from typing import Any
+from uuid import UUID
 
 from asgiref.sync import async_to_sync
 from django.contrib import admin
@@ -37,8 +38,8 @@ from agentseek.console.markup import (
     tree,
     when,
 )
-from agentseek.console.money import usage_facts
-from agentseek.console.redaction import redacted, redacted_settings
+from agentseek.console.money import sees_costs, shown_error, usage_facts, without_amounts
+from agentseek.console.redaction import redacted_settings
 from agentseek.console.waterfall import step_view, waterfall
 from agentseek.core.errors import Conflict, RequestError
 from assistants.models import Assistant
@@ -47,7 +48,7 @@ from runs.crons.models import Cron
 from runs.limits.models import Tenant
 from runs.models import Run, RunQuerySet, RunStatus, Worker
 from runs.streaming import log
-from runs.streaming.frames import END
+from runs.streaming.frames import END, Frame
 from runs.submission import RETRY_OF
 from runs.webhooks.models import Delivery
 from threads.models import Thread
@@ -64,7 +65,7 @@ def took(run: Run) -> timedelta | None:
 
 
 def failure_line(run: Run) -> str:
-    error = redacted(run.error)
+    error = shown_error(run.error)
     return f"{error['error']}: {error['message'][:300]}" if error else ""
 
 
@@ -231,12 +232,12 @@ class RunAdmin(ConsoleAdmin):
             "Ran for": row.started_at and duration(took(row)),
             "Ended": row.ended_at and clock(row.ended_at),
             "Cancelled": row.cancel_reason,
-            **usage_facts(row.spent),
+            **usage_facts(row.spent, sees_costs(request)),
         }
         return {
             "status": badge(row.status),
             "waiting": why_waiting(self, row),
-            "failure": redacted(row.failure),
+            "failure": shown_error(row.failure),
             "retry_warning": reruns.may_retry(row) and retry_warning(row),
             "given": {k.title(): tree(v, 4) for k, v in given.items() if v not in (None, {})},
             "attempts": _attempts(row),
@@ -251,10 +252,15 @@ class RunAdmin(ConsoleAdmin):
         has_cron = cron_id and Cron.objects.filter(pk=cron_id).exists()
         delivery = Delivery.objects.webhooks().light().filter(run_id=run.pk).first()
         return {
-            "Retried as": retry_id and self.link(Run, retry_id),
+            "Retried as": retry_id and self._link_if_kept(retry_id),
             "Cron": has_cron and self.link(Cron, cron_id),
             "Webhook": delivery and self.link(Delivery, delivery.pk, capfirst(delivery.status)),
         }
+
+    def _link_if_kept(self, run_id: UUID) -> str:
+        if Run.objects.filter(pk=run_id).exists():
+            return self.link(Run, run_id)
+        return format_html("{}, which is no longer kept", code(short(run_id)))
 
 
 def _attempts(run: Run) -> list[dict[str, Any]]:
@@ -269,6 +275,11 @@ def _attempts(run: Run) -> list[dict[str, Any]]:
     return attempts
 
 
+def _data_of(frame: Frame) -> Any:
+    data = json.loads(frame.data)
+    return without_amounts(data) if frame.name == "error" else data
+
+
 def _events(run: Run, first: int) -> dict[str, Any]:
     frames: list[Any] = []
     while len(frames) <= _EVENTS_A_PAGE and (batches := log.read_run(run, first + len(frames))):
@@ -277,7 +288,7 @@ def _events(run: Run, first: int) -> dict[str, Any]:
             break
         frames += more
     frames = [frame for frame in frames if frame.name != END]
-    shown = [(frame, json.loads(frame.data)) for frame in frames[:_EVENTS_A_PAGE]]
+    shown = [(frame, _data_of(frame)) for frame in frames[:_EVENTS_A_PAGE]]
     return {
         "events": [(x.id, x.name, one_line(data), tree(data, entries=150)) for x, data in shown],
         "earlier_events": str(max(first - _EVENTS_A_PAGE, 0)) if first else None,

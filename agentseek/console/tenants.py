@@ -15,7 +15,7 @@ from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.urls import URLPattern, path
 
 from agentseek.console.base import Page
-from agentseek.console.money import dollars, marked, notes_text
+from agentseek.console.money import dollars, estimates_text, marked, notes_text, sees_costs
 from agentseek.core.db.bridge import bridge
 from agentseek.core.encoding import column_text
 from agentseek.core.errors import Invalid
@@ -65,7 +65,7 @@ class TenantAdmin(Page):
         if "name" in request.GET:
             return self._one(request, label(request.GET["name"]))
         term = column_text(request.GET.get("q", "")).strip()
-        page = Paginator(_names(term), 50).get_page(request.GET.get("page"))
+        page = Paginator(_names(term, sees_costs(request)), 50).get_page(request.GET.get("page"))
         context = {"title": "Tenants", "rows": self._rows(request, list(page)), "page": page}
         return self.render(request, "tenants", context | {"term": term})
 
@@ -88,15 +88,18 @@ class TenantAdmin(Page):
         refusals: defaultdict[str, Counter[str]] = defaultdict(Counter)
         for row in RefusalCount.objects.filter(day=_today(), tenant__in=names):
             refusals[row.tenant][row.reason] = row.count
-        rows = []
+        rows, shows_costs = [], sees_costs(request)
         for name, tenant in Tenant.objects.named(names).items():
             limits, today, month = tenant.limits, usage[name].today, usage[name].this_month
             cells = [
                 _cell(counts.get((name, RunStatus.RUNNING), 0), limits.concurrent_runs),
                 _cell(counts.get((name, RunStatus.PENDING), 0), limits.queued_runs),
                 _cell(today.total_tokens, limits.tokens_per_day, today.estimated_calls),
-                _cell(month.cost_usd, limits.usd_per_month, month.estimated_calls, dollars),
             ]
+            if shows_costs:
+                cells += [
+                    _cell(month.cost_usd, limits.usd_per_month, month.estimated_calls, dollars)
+                ]
             if self.sees(request, Run):
                 for cell, status in zip(cells, ("running", "pending"), strict=False):
                     cell["url"] = self.list_url(Run, tenant=name, status__exact=status)
@@ -105,7 +108,8 @@ class TenantAdmin(Page):
                     "tenant": tenant,
                     "url": self.list_url(Tenant, name=name),
                     "cells": cells,
-                    "notes": notes_text(month),
+                    "notes": notes_text(month) if shows_costs else estimates_text(month),
+                    "shows_cost": shows_costs,
                     "refusals": refusals[name].most_common(),
                 }
             )
@@ -128,14 +132,15 @@ def _change(name: str, request: HttpRequest, form: LimitsForm) -> str | None:
     return f"Set the tenant's own limits: {own or 'none'}."
 
 
-def _names(term: str) -> list[str]:
-    """The busiest first, and then the dearest."""
+def _names(term: str, by_cost: bool) -> list[str]:
+    """The busiest first, and then the dearest, or else those that have used the most tokens."""
+    spending = ("-cost_nano_usd", "-input_tokens") if by_cost else ("-input_tokens", "key")
     busy = Run.objects.active().values("tenant").annotate(runs=Count("*")).order_by("-runs")
     month = MonthlyUsage.objects.filter(dimension="tenant", month=_today().replace(day=1))
     sources: list[tuple[QuerySet[Any], str]] = [
         (busy, "tenant"),
         (RefusalCount.objects.filter(day=_today()).order_by("-count"), "tenant"),
-        (month.order_by("-cost_nano_usd", "-input_tokens"), "key"),
+        (month.order_by(*spending), "key"),
         (Tenant.objects.order_by("name"), "name"),
     ]
     names = (

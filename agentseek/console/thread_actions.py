@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 from uuid import UUID
 
@@ -16,6 +17,7 @@ from agentseek.console import reruns
 from agentseek.console.actions import DELETE, Action, Caution, Done
 from agentseek.console.downloads import json_download
 from agentseek.console.markup import short, short_checkpoint
+from agentseek.console.money import run_without_costs, without_amounts
 from agentseek.console.questions import is_paused, questions_of, typed_json, typed_text
 from agentseek.console.redaction import redacted, redacted_settings
 from agentseek.console.restoring import has_mask, restored
@@ -98,15 +100,17 @@ def delete(thread: Thread, form: QueryDict) -> Done:
     return Done(f"Deleted thread {thread.pk}.")
 
 
-def export(thread: Thread, form: QueryDict) -> Done:
+def export(thread: Thread, form: QueryDict, with_costs: bool = False) -> Done:
     runs = (
         run.as_json() | {"kwargs": redacted_settings(run.kwargs), "failure": run.failure}
         for page in Paginator(thread.runs.defer("secrets").order_by("created_at", "pk"), 20)
         for run in page
     )
+    shown = runs if with_costs else map(run_without_costs, runs)
     checkpoints = checkpoints_with_writes(thread.pk)
-    lists = {"runs": map(redacted, runs), "checkpoints": map(redacted, checkpoints)}
-    file = json_download(f"thread-{thread.pk}.json", {"thread": redacted(thread.as_json())}, lists)
+    lists = {"runs": map(redacted, shown), "checkpoints": map(redacted, checkpoints)}
+    summary = thread.as_json() | {"error": without_amounts(thread.error)}
+    file = json_download(f"thread-{thread.pk}.json", {"thread": redacted(summary)}, lists)
     return Done("Exported as JSON.", download=file)
 
 
@@ -150,7 +154,9 @@ THREAD_ACTIONS = {
     "continue": Action("Continue", "answer_thread", go_on),
     "fork": Action("Fork", "fork_thread", fork),
     "copy": Action("Copy", "copy_thread", copy, in_bulk=True),
-    "export": Action("Export", "export_thread", export),
+    "export": Action(
+        "Export", "export_thread", export, perform_with_costs=partial(export, with_costs=True)
+    ),
     "prune": Action("Prune", "prune_thread", prune, in_bulk=True, caution=_before_pruning),
     DELETE: Action("Delete", "delete_thread", delete, in_bulk=True, caution=_before_deleting),
 }

@@ -21,10 +21,10 @@ from agentseek.console.lists import (
     period_filter,
 )
 from agentseek.console.markup import NOTHING, badge, clip, code, one_line, short, tree, when
-from agentseek.console.money import usage_facts
+from agentseek.console.money import sees_costs, shown_error, usage_facts
 from agentseek.console.partial_message import arriving_message
 from agentseek.console.questions import questions_of
-from agentseek.console.redaction import parsed_json, redacted
+from agentseek.console.redaction import parsed_json
 from agentseek.console.reruns import last_started, may_retry
 from agentseek.console.runs import retry_warning, run_rows, why_waiting
 from agentseek.console.thread_actions import THREAD_ACTIONS
@@ -138,7 +138,7 @@ class ThreadAdmin(ConsoleAdmin):
             "Graph": row.graph_id,
             "Assistant": assistant and self.link(Assistant, assistant.pk, assistant.name),
             "Copy of": row.copied_from and self.link(Thread, row.copied_from),
-            **usage_facts(usage_of_thread(row)),
+            **usage_facts(usage_of_thread(row), sees_costs(request)),
             "Created": when(row.created_at),
             "Updated": when(row.updated_at),
             "Expires": row.expiry and when(row.expiry),
@@ -151,7 +151,7 @@ class ThreadAdmin(ConsoleAdmin):
             "state": tree(rest) if rest not in (None, {}) else None,
             "questions": questions_of(row),
             "copy_of": facts["Copy of"],
-            "error": redacted(row.error) if row.status == ThreadStatus.ERROR else None,
+            "error": shown_error(row.error) if row.status == ThreadStatus.ERROR else None,
             "facts": facts,
             "sections": {"Metadata": tree(row.metadata), "Context": _context(row)},
         } | (self._runs(request, row) if self.sees(request, Run) else {})

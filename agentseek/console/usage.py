@@ -18,6 +18,7 @@ from agentseek.console.money import (
     gaps_text,
     marked,
     notes_text,
+    sees_costs,
     tokens_text,
 )
 from agentseek.core.db.bridge import bridge
@@ -37,7 +38,7 @@ _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 
 class UsageAdmin(SinglePage):
     def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return request.user.has_perm("agentseek_runs.view_dailyusage")
+        return sees_costs(request)
 
     def show(self, request: HttpRequest) -> HttpResponse:
         this_month = datetime.now(UTC).date().replace(day=1)

@@ -14,8 +14,7 @@ from django.utils import timezone
 from agentseek.console.base import ConsoleAdmin
 from agentseek.console.lists import number_in
 from agentseek.console.markup import duration
-from agentseek.console.money import dollars, marked
-from agentseek.console.redaction import redacted
+from agentseek.console.money import dollars, marked, sees_costs, shown_error
 from agentseek.console.timeline import id_of, place, saver
 from runs.models import Run, RunStatus
 from runs.tracing.reading import trace_of
@@ -38,6 +37,7 @@ class Row:
     span: dict[str, Any] = field(default_factory=dict)
     # Its place in the whole waterfall.
     number: int = 0
+    shows_cost: bool = False
 
     @property
     def length(self) -> timedelta:
@@ -49,7 +49,7 @@ class Row:
 
     @property
     def cost(self) -> str:
-        if self.kind != "model" or self.status == "running":
+        if not self.shows_cost or self.kind != "model" or self.status == "running":
             return ""
         if self.span["cost_usd"] is not None:
             return marked(dollars(self.span["cost_usd"]), self.span["estimated"])
@@ -57,7 +57,7 @@ class Row:
 
     @property
     def error(self) -> dict[str, str] | None:
-        return redacted(self.span.get("error"))
+        return shown_error(self.span.get("error"))
 
     @property
     def notes(self) -> str:
@@ -67,7 +67,7 @@ class Row:
         notes = [f"{n:,} {word}" for x, word in counts.items() if (n := span.get(f"{x}_tokens"))]
         if span.get("estimated"):
             notes = [*(marked(note, True) for note in notes), "estimated"]
-        if span.get("unpriced") and span["cost_usd"] is not None:
+        if self.shows_cost and span.get("unpriced") and span["cost_usd"] is not None:
             notes.append("a part has no price")
         if (seconds := span.get("first_token_seconds")) is not None:
             notes.append(f"first token after {duration(timedelta(seconds=seconds))}")
@@ -83,16 +83,16 @@ def waterfall(page: ConsoleAdmin, request: HttpRequest, run: Run) -> dict[str, A
     if run.started_at is None:
         return None
     trace = trace_of(run)
-    rows = list(_rows(run, trace["spans"]))
+    rows, shows_costs = list(_rows(run, trace["spans"])), sees_costs(request)
     for number, row in enumerate(rows):
-        row.number = number
+        row.number, row.shows_cost = number, shows_costs
     first = min(number_in(request, "span", 0), len(rows) - 1)
     shown = rows[first : first + _ROWS_A_PAGE]
     # A page of a long run is drawn to its own scale, or each of its bars would be a sliver.
     scaled = rows if len(rows) <= _ROWS_A_PAGE else _innermost(shown)
     start, end = min(row.start for row in scaled), max(row.end for row in scaled)
     calls = [row for row in rows if row.kind in _CALLS]
-    priced = [row for row in calls if row.span.get("cost_usd")]
+    priced = [row for row in calls if shows_costs and row.span.get("cost_usd")]
     slowest = nlargest(_RANKED, calls, key=lambda row: row.length)
     dearest = nlargest(_RANKED, priced, key=lambda row: row.span["cost_usd"])
     has_steps = page.sees(request, Thread) and not run.spec.temporary

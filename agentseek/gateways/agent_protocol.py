@@ -71,7 +71,7 @@ async def get_agent_schemas(request: Request, agent_id: str) -> HttpResponse:
 @run_router.post("/runs/search", response=list[AgentRunOut])
 async def search_runs(request: Request, body: RunSearch) -> HttpResponseBase:
     """Newest first, on the threads that the caller may search."""
-    runs = service.on_threads(Run.objects.all(), await _searchable_threads(request.auth, body))
+    runs = service.on_threads(Run.objects.kept(), await _searchable_threads(request.auth, body))
     if body.thread_id:
         runs = runs.filter(thread_id=body.thread_id)
     if body.agent_id:

@@ -69,7 +69,7 @@ class RequestKey:
             return None
         if used.request_hash != self.request_hash:
             raise Invalid("This idempotency key has been used for another request.")
-        if run := Run.objects.filter(pk=used.run_id).first():
+        if run := Run.objects.kept().filter(pk=used.run_id).first():
             return run
         raise Gone(f"This idempotency key made run {used.run_id}, which is no longer kept.")
 

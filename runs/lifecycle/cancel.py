@@ -15,7 +15,7 @@ from checkpoints import maintenance
 from checkpoints.serde import project_serde
 from runs.lifecycle.finish import Ending, advance_queues, finish_pending, last_batch
 from runs.models import Run, RunQuerySet, RunStatus
-from runs.streaming import copies, log
+from runs.streaming import log
 from runs.streaming.hub import Notification, Topic, hub
 from threads.models import Thread
 
@@ -71,16 +71,16 @@ def _roll_back(runs: Sequence[Run]) -> None:
 
 
 def erase(runs: Collection[Run]) -> None:
-    """Delete runs with their logs and checkpoints. Their threads must be locked."""
+    """Delete runs with their checkpoints. Their threads must be locked."""
     for run in runs:
         if run.attempt:
             alias, serde = options().database, project_serde()
             maintenance.delete_for_runs(alias, serde, [str(run.pk)], str(run.thread_id))
-    log.delete([(run.thread_id, run.pk) for run in runs])
-    Run.objects.filter(pk__in=[run.pk for run in runs]).delete()
-    copies.erase_unused({run.thread_id for run in runs if run.attempt})
+    rows = Run.objects.filter(pk__in=[run.pk for run in runs])
+    # Deleting a run that is still active would roll it back once more: see `leftovers`.
+    rows.active().update(status=RunStatus.INTERRUPTED, ended_at=timezone.now())
+    rows.delete()
     _restore_graphs(runs)
-    scrub_on_commit()
 
 
 def _restore_graphs(withdrawn: Collection[Run]) -> None:

@@ -1,23 +1,23 @@
-"""Deleting runs, threads and assistants. All of this is synchronous, and checks no access."""
+"""Deleting runs, threads and assistants. All of this is synchronous, and checks no access.
+
+`leftovers` removes whatever goes with their rows.
+"""
 
 from collections.abc import Iterable
-from functools import partial
 from uuid import UUID
 
 from django.db.models import ProtectedError, Q, RestrictedError
 
-from agentseek.core.db.bridge import atomic, on_commit
+from agentseek.core.db.bridge import atomic
 from agentseek.core.errors import Conflict
 from agentseek.core.options import options
 from assistants.models import Assistant
 from checkpoints import maintenance
 from checkpoints.serde import project_serde
 from runs.lifecycle.cancel import cancel, erase, scrub_on_commit
-from runs.models import Event, Run
+from runs.models import Run
 from runs.streaming import copies
-from runs.streaming.hub import Notification, Topic, hub
 from threads.models import Thread, ThreadQuerySet, ThreadStatus
-from threads.state_copies import key_of
 
 
 def delete_run(run: Run) -> bool:
@@ -33,20 +33,13 @@ def delete_run(run: Run) -> bool:
 
 
 def delete_threads(threads: ThreadQuerySet) -> int:
-    """With their runs, logs, crons and checkpoints. Returns how many there were."""
+    """With their runs, logs, crons, checkpoints and webhooks. Returns how many there were."""
     with atomic():
         ids = threads.lock()
-        running = Run.objects.filter(thread_id__in=ids, is_head=True).values_list("pk", flat=True)
-        on_commit(partial(hub.emit, Topic.RUNS_STOPPED, list(running)))
-        on_commit(partial(hub.publish, [Notification(thread_id) for thread_id in ids]))
         try:
             Thread.objects.filter(pk__in=ids).only("pk").delete()
         except (ProtectedError, RestrictedError):
             raise Conflict("The thread cannot be deleted while other rows refer to it.") from None
-        Event.objects.filter(thread_id__in=ids).delete()
-        keys = [key for thread_id in ids for key in (str(thread_id), key_of(thread_id))]
-        maintenance.delete_threads(options().database, keys)
-        scrub_on_commit()
     return len(ids)
 
 

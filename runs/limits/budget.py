@@ -17,6 +17,9 @@ from runs.usage import NANO, Usage
 
 logger = logging.getLogger("agentseek.limits")
 
+# It names no amount, because an error is shown to people who may not see costs.
+MONTH_SPENT = "this month's budget has been spent"
+
 
 class BudgetExceeded(Exception):
     """The run's error. The graph never sees it: that is halted."""
@@ -31,10 +34,9 @@ class SpentBudget(NamedTuple):
 def spent_budget(limits: Limits, usage: TenantUsage) -> SpentBudget | None:
     """The month's before the day's, since it lasts longer."""
     today = _today()
-    if (most := limits.usd_per_month) and (spent := usage.this_month.cost_nano_usd / NANO) >= most:
+    if (most := limits.usd_per_month) and usage.this_month.cost_nano_usd / NANO >= most:
         next_month = (today.replace(day=1) + timedelta(days=31)).replace(day=1)
-        message = f"${spent:,.6g} of ${most:,.6g} has been spent this month"
-        return SpentBudget("usd_per_month", message, _seconds_until(next_month))
+        return SpentBudget("usd_per_month", MONTH_SPENT, _seconds_until(next_month))
     if (most := limits.tokens_per_day) and (tokens := usage.today.total_tokens) >= most:
         message = f"{tokens:,} of {most:,} tokens have been used today"
         return SpentBudget("tokens_per_day", message, _seconds_until(today + timedelta(days=1)))

@@ -6,6 +6,7 @@ a little later, so that workers never wait for one another's lock on a total.
 
 from django.db import models
 
+from agentseek.core.compat.cascades import announce_and_cascade
 from agentseek.core.db.sealed_fields import SealedBinaryField
 from runs.models import Run
 
@@ -15,7 +16,10 @@ class TracePage(models.Model):
 
     pk = models.CompositePrimaryKey("run_id", "attempt", "number")
     # No constraint: checking it would slow every commit, and the fence does its job.
-    run = models.ForeignKey(Run, models.CASCADE, "trace_pages", db_constraint=False, db_index=False)
+    # The announcement tells `runs.lifecycle.leftovers` of a run that is deleted without its thread.
+    run = models.ForeignKey(
+        Run, announce_and_cascade, "trace_pages", db_constraint=False, db_index=False
+    )
     attempt = models.PositiveIntegerField()
     number = models.PositiveIntegerField()
     count = models.PositiveIntegerField()
@@ -146,6 +150,22 @@ class RunOutcome(models.Model):
 
     def __str__(self) -> str:
         return f"{self.graph_id}: {self.status}"
+
+
+class DeletedRun(models.Model):
+    """What the overview's figures need of a recent run whose row is gone. It names nobody."""
+
+    created_at = models.DateTimeField()
+    status = models.CharField(max_length=16)
+    # Null for a run that never started, or never ended.
+    duration = models.DurationField(null=True)
+
+    class Meta:
+        default_permissions = ()
+        indexes = [models.Index(fields=["created_at"], name="agentseek_deleted_run_created")]
+
+    def __str__(self) -> str:
+        return f"A run of {self.created_at}: {self.status}"
 
 
 class MetricCounter(models.Model):

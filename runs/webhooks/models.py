@@ -111,6 +111,7 @@ class Delivery(models.Model):
                 condition=_IS_SIGNAL & ~models.Q(status="delivered"),
                 name="agentseek_delivery_signals",
             ),
+            models.Index(fields=["thread_id"], name="agentseek_delivery_thread"),
         ]
         permissions = [("retry_delivery", "Can retry a delivery")]
 

@@ -30,7 +30,7 @@ from runs.streaming import log
 from runs.streaming.first_release import first_release
 from runs.streaming.hub import Topic, hub
 from runs.streaming.poll import poll_for_listeners
-from runs.tracing import ledger
+from runs.tracing import history, ledger
 from runs.webhooks import outbox, receivers
 from runs.webhooks.models import Delivery
 from runs.webhooks.sender import Sender
@@ -150,6 +150,7 @@ class PeriodicTasks:
             PeriodicTask("Expiring idempotency keys", 600, partial(in_batches, expire_keys)),
             PeriodicTask("Adding up usage", tick * 10, partial(db, ledger.add_up, waits=False)),
             PeriodicTask("Purging model calls", 60, partial(in_batches, ledger.purge)),
+            PeriodicTask("Purging deleted runs", 60, partial(in_batches, history.purge)),
             PeriodicTask("Purging tenants' counts", 60, partial(in_batches, tenants.purge)),
             PeriodicTask("Looking for old workers", tick * 5, first_release().look_for_workers),
             PeriodicTask("Expiring the cache", 600, partial(in_batches, sweep_cache)),

@@ -6,7 +6,7 @@ from typing import Any
 
 from agentseek.console.chat import Turn
 from agentseek.console.markup import clipped, duration, tree
-from agentseek.console.money import usage_facts
+from agentseek.console.money import cost_facts, shown_error, usage_facts
 from agentseek.console.playground.markdown import as_html
 from agentseek.console.playground.session import TURN
 from agentseek.console.redaction import redacted
@@ -49,7 +49,7 @@ class Exchange:
 
     @property
     def failure(self) -> dict[str, Any] | None:
-        return redacted(self.last_run and self.last_run.failure)
+        return shown_error(self.last_run and self.last_run.failure)
 
     @property
     def took(self) -> str:
@@ -59,7 +59,15 @@ class Exchange:
 
     @property
     def usage(self) -> dict[str, str]:
-        return usage_facts(sum((run.spent for run in self.runs), Usage()))
+        return usage_facts(self._spent, with_cost=False)
+
+    @property
+    def cost(self) -> dict[str, str]:
+        return cost_facts(self._spent)
+
+    @property
+    def _spent(self) -> Usage:
+        return sum((run.spent for run in self.runs), Usage())
 
 
 def exchanges_of(turns: list[Turn], runs: list[Run], saved_by: str | None) -> list[Exchange]:

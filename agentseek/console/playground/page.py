@@ -15,6 +15,7 @@ from django.views.decorators.http import require_POST
 from agentseek.console.base import SinglePage, menu_entry
 from agentseek.console.lists import id_search
 from agentseek.console.markup import when
+from agentseek.console.money import sees_costs
 from agentseek.console.playground.panels import news, render_panel
 from agentseek.console.playground.session import Session, operator_of, threads_of
 from agentseek.core.encoding import column_text
@@ -127,6 +128,7 @@ class PlaygroundAdmin(SinglePage):
             "here": self.address(Playground, "thread", session.thread_id),
             "thread_url": sees_thread and self.address(Thread, "change", session.thread_id),
             "runs_url": self.sees(request, Run) and self.list_url(Run),
+            "sees_costs": sees_costs(request),
         }
 
     def _news(self, request: HttpRequest, session: Session, version: str) -> dict[str, Any]:

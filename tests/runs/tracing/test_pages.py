@@ -45,7 +45,7 @@ async def research(state):
 def test_a_runs_page_ranks_its_calls_and_leads_to_their_steps(serve, signed_in):
     server = serve(graphs={"agent": graph_of(ask, research, ("last", ask))})
     run = finished_run(server.client(), "agent")
-    get = signed_in(server, "view_run", "view_thread")
+    get = signed_in(server, "view_run", "view_thread", "view_dailyusage")
 
     page = get(f"/admin/agentseek_runs/run/{run['run_id']}/change/").text
 

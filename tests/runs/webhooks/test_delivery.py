@@ -9,6 +9,8 @@ from django.db import transaction
 from django.utils.timezone import now
 from langgraph_sdk.errors import UnprocessableEntityError
 
+from runs import retention
+from runs.models import Run
 from runs.webhooks import outbox
 from runs.webhooks.models import Delivery
 from tests.runs.webhooks.receiver import Receiver
@@ -177,7 +179,9 @@ def test_purging_takes_old_deliveries_and_the_text_of_deleted_threads(site, clie
     eventually(lambda: {delivery(run, "status") for run in runs}, {("failed",)})
 
     client.threads.delete(deleted["thread_id"])
-    Thread.objects.filter(pk=stateless["thread_id"]).delete()
+    Run.objects.filter(pk=stateless["run_id"]).update(log_expires_at=now())
+    Thread.objects.filter(pk=stateless["thread_id"]).update(discard_at=now())
+    retention.discard_threads(100)
     deliveries(old).update(finished_at=now() - timedelta(days=8))
     outbox.purge(100)
 

@@ -1,0 +1,85 @@
+"""What must go with a deleted assistant, thread or run, and that no foreign key leads to.
+
+This is called for every deletion of such rows, also for one that a host makes with the ORM.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial
+from uuid import UUID
+
+from django.db.models import Q
+from django.utils import timezone
+
+from agentseek.core.db.bridge import on_commit
+from agentseek.core.options import options
+from assistants.models import Assistant
+from checkpoints import maintenance
+from checkpoints.tables import chunks
+from runs.lifecycle.cancel import cancel, scrub_on_commit
+from runs.models import Event, Run
+from runs.streaming import copies, log
+from runs.streaming.hub import Notification, Topic, hub
+from runs.tracing import history
+from runs.webhooks.models import Delivery
+from threads.models import Thread
+from threads.state_copies import key_of
+
+
+def clear(keys: Mapping[str, set[UUID]]) -> None:
+    """Before the rows with these keys are deleted. It takes its locks in the package's order."""
+    assistants, threads, runs = (keys[x._meta.label] for x in (Assistant, Thread, Run))
+    for some in chunks(sorted(assistants)):
+        _clear_assistants(some)
+    runs_of_threads: set[UUID] = set()
+    for some in chunks(sorted(threads)):
+        runs_of_threads |= _clear_threads(some, runs)
+    for some in chunks(runs - runs_of_threads):
+        _clear_runs(some)
+    if threads or runs:
+        scrub_on_commit()
+
+
+def delete_states(thread_ids: Collection[UUID]) -> None:
+    """The threads' checkpoints and logs, and the copies of the state that those refer to."""
+    Event.objects.filter(thread_id__in=thread_ids).delete()
+    keys = [key for thread_id in thread_ids for key in (str(thread_id), key_of(thread_id))]
+    maintenance.delete_threads(options().database, keys)
+
+
+def _clear_assistants(ids: Sequence[UUID]) -> None:
+    locked = Assistant.objects.filter(pk__in=ids).select_for_update().order_by("pk")
+    cancel(Run.objects.filter(assistant__in=list(locked.values_list("pk", flat=True))), "rollback")
+
+
+def _clear_threads(ids: Sequence[UUID], known_runs: set[UUID]) -> set[UUID]:
+    """Returns the ids of their runs."""
+    threads, runs = Thread.objects.filter(pk__in=ids), Run.objects.filter(thread_id__in=ids)
+    threads.lock()
+    is_head = dict(runs.values_list("pk", "is_head"))
+    if late := is_head.keys() - known_runs:
+        # Django looked for the threads' runs before the threads were locked.
+        Run.objects.filter(pk__in=late).delete()
+    history.remember(runs)
+    # A stateless run's webhook is tried for hours after the server has discarded its thread.
+    undiscarded = threads.filter(Q(discard_at=None) | Q(discard_at__gt=timezone.now()))
+    Delivery.objects.filter(thread_id__in=undiscarded.values("pk")).delete()
+    delete_states(ids)
+    on_commit(partial(hub.emit, Topic.RUNS_STOPPED, [key for key in is_head if is_head[key]]))
+    on_commit(partial(hub.publish, [Notification(thread_id) for thread_id in ids]))
+    return set(is_head)
+
+
+def _clear_runs(ids: Sequence[UUID]) -> None:
+    """Their threads stay. So do an ended run's checkpoints, which are its thread's history."""
+    runs = Run.objects.filter(pk__in=ids)
+    thread_ids = Thread.objects.filter(pk__in=runs.values("thread_id")).lock()
+    if runs.active().exists():
+        cancel(runs, "rollback")
+    history.remember(runs)
+    log.delete(list(runs.values_list("thread_id", "pk")))
+    Delivery.objects.filter(run_id__in=ids).delete()
+    # A copy of the state is kept for as long as its run has a log.
+    runs.update(log_expires_at=None)
+    copies.erase_unused(set(runs.filter(attempt__gt=0).values_list("thread_id", flat=True)))
+    now = timezone.now()
+    Thread.objects.filter(pk__in=thread_ids, discard_at__gt=now).update(discard_at=now)
