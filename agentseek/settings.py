@@ -8,6 +8,7 @@ from filelock import FileLock
 
 from agentseek.core import licensed
 from agentseek.core.config import apply_env, config_file, load_config
+from agentseek.core.db.local import LOCAL_DATABASE
 from agentseek.core.db.urls import database_settings, sqlite_settings
 from agentseek.core.errors import ConfigError
 from agentseek.core.options import Options, parse_options
@@ -34,18 +35,18 @@ def _kept_secret_key() -> str:
 
 # For a variable of ours that is not set: the name and the value of the licensed server's.
 _stand_ins: dict[str, tuple[str, str]] = {}
+_dev = _variable("AGENTSEEK_DEV") == "1"
 _file = config_file(_variable("AGENTSEEK_CONFIG") or ".")
 # Commands such as `init` and `help` work where there is no project, and leave nothing behind.
 _config = chosen_project() or (load_config(_file) if _file.exists() else None)
 if _config:
     apply_env(_config)
-    _stand_ins = licensed.stand_ins(_config)
+    _stand_ins = licensed.stand_ins(_config, _dev)
     _config = licensed.with_http_variables(_config)
     use_project(_config)
 _sources = {ours: name for ours, (name, _) in _stand_ins.items()}
 
 BASE_DIR = _config.folder if _config else _file.parent
-_dev = _variable("AGENTSEEK_DEV") == "1"
 _option_names = {name.upper() for name in Options.model_fields} - {"CONFIG", "DATABASE", "DEV"}
 AGENTSEEK = {
     "CONFIG": _file,
@@ -62,8 +63,11 @@ if _url := _variable("DATABASE_URL"):
         DATABASES = {"default": database_settings(_url, BASE_DIR)}
     except ConfigError as error:
         raise ConfigError(f"{_sources.get('DATABASE_URL', 'DATABASE_URL')}: {error}") from None
+    _local = BASE_DIR / LOCAL_DATABASE
+    if _config and "DATABASE_URL" in _sources and DATABASES["default"]["NAME"] != str(_local):
+        licensed.refuse_two_databases(_config, _sources["DATABASE_URL"], _local)
 elif _config:
-    DATABASES = {"default": sqlite_settings(data_folder(BASE_DIR) / "db.sqlite3")}
+    DATABASES = {"default": sqlite_settings(data_folder(BASE_DIR) / LOCAL_DATABASE.name)}
 
 parse_options(AGENTSEEK, _sources)
 if "REDIS_URL" in AGENTSEEK and _config and "sqlite" in DATABASES["default"]["ENGINE"]:

@@ -36,6 +36,10 @@ VARIABLES = (
     *("WORKER_PROCESSES", "WORKER_SPARE_PROCESSES", "WORKER_SILENCE_SECONDS"),
     *("LANGGRAPH_AES_KEY", "LANGGRAPH_AES_FALLBACK_KEYS", "LANGGRAPH_AES_JSON_KEYS"),
 )
+# The licensed server's names for its database. In an env file they may be the project's own.
+DATABASE_URIS = ("POSTGRES_URI_CUSTOM", "DATABASE_URI")
+# It lists those that `env` has set. A child process inherits them, and could not tell otherwise.
+FROM_ENV_FILE = "AGENTSEEK_FROM_ENV_FILE"
 _BUILD_KEYS = {
     *("$schema", "python_version", "node_version", "api_version", "base_image", "image_distro"),
     *("pip_config_file", "pip_installer", "source", "dockerfile_lines", "keep_pkg_tools"),
@@ -234,7 +238,7 @@ class OwnKeys(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
     ignore: list[Annotated[str, AfterValidator(_check_ignorable)]] = []
-    # None warns of those that are set, and False is silent.
+    # None obeys only the process's database and warns of the rest. False ignores all, silently.
     licensed_variables: bool | None = None
     # Names that count as credentials, or do not, whatever the server would make of them.
     hidden_names: list[Annotated[str, Field(pattern=r"[^\W_]")]] = []
@@ -373,6 +377,8 @@ def apply_env(config: Config, folder: str | os.PathLike[str] | None = None) -> N
     """Put the project's `env` into `os.environ`. What the process already has wins."""
     _unset_blanks()
     for name, value in _env_values(config, Path(folder or config.folder)).items():
+        if name in DATABASE_URIS and name not in os.environ:
+            os.environ[FROM_ENV_FILE] = f"{os.environ.get(FROM_ENV_FILE, '')} {name}".strip()
         try:
             os.environ.setdefault(name, value)
         except (OSError, ValueError) as error:

@@ -1,19 +1,21 @@
-"""The variables of LangGraph's licensed server, which are obeyed only if the project asks for it.
+"""The variables of LangGraph's licensed server.
 
-A deployment may already use one of these names for a purpose of its own.
+A deployment may already use one of these names for a purpose of its own, so they are obeyed only if
+the project asks for it. The database is the exception: ignoring it would lose data.
 """
 
 import os
+from pathlib import Path
 
 from pydantic import ValidationError
 
-from agentseek.core.config import Config, Cors, Http
+from agentseek.core.config import DATABASE_URIS, FROM_ENV_FILE, Config, Cors, Http
+from agentseek.core.db.local import holds_users_data
 from agentseek.core.errors import ConfigError, first_problem
 
 # Each with the variable of ours that it stands for. Of two for the same, the first wins.
 _EQUIVALENTS = {
-    "POSTGRES_URI_CUSTOM": "DATABASE_URL",
-    "DATABASE_URI": "DATABASE_URL",
+    **dict.fromkeys(DATABASE_URIS, "DATABASE_URL"),
     "REDIS_URI_CUSTOM": "REDIS_URL",
     "REDIS_URI": "REDIS_URL",
     "REDIS_KEY_PREFIX": "CELERY_QUEUE",
@@ -32,8 +34,10 @@ VARIABLES = (*_EQUIVALENTS, "MOUNT_PREFIX", "CORS_ALLOW_ORIGINS", *_UNSUPPORTED)
 _LINE = '"agentseek": {"licensed_variables": true}'
 
 
-def stand_ins(config: Config) -> dict[str, tuple[str, str]]:
+def stand_ins(config: Config, is_dev: bool) -> dict[str, tuple[str, str]]:
     """For each variable of ours that is not set: the name and the value of the one that is."""
+    if name := _obeyed_unasked(config, is_dev):
+        return {"DATABASE_URL": (name, _value(name))}
     if not config.agentseek.licensed_variables:
         return {}
     for name, reason in _UNSUPPORTED.items():
@@ -44,6 +48,16 @@ def stand_ins(config: Config) -> dict[str, tuple[str, str]]:
         if _value(name) and not _value(ours):
             found.setdefault(ours, (name, _translated(name, _value(name))))
     return found
+
+
+def refuse_two_databases(config: Config, name: str, local: Path) -> None:
+    """Before the variable of this name takes the place of the local database."""
+    if config.agentseek.licensed_variables is None and holds_users_data(local):
+        raise ConfigError(
+            f"{name} names a database, but the local one, {local}, has threads or other data too."
+            f" Choose one. For that of {name}, set DATABASE_URL to the same value, or add {_LINE}"
+            f" to {config.file.name}. For the local one, unset {name}, or set that key to false."
+        )
 
 
 def with_http_variables(config: Config) -> Config:
@@ -61,8 +75,10 @@ def with_http_variables(config: Config) -> Config:
     return config.model_copy(update={"http": config.http.model_copy(update=changes)})
 
 
-def warnings_about(config: Config, is_standalone: bool) -> list[str]:
-    choice, names = config.agentseek.licensed_variables, ", ".join(filter(_value, VARIABLES))
+def warnings_about(config: Config, is_standalone: bool, is_dev: bool) -> list[str]:
+    choice = config.agentseek.licensed_variables
+    obeyed = _obeyed_unasked(config, is_dev) if is_standalone else None
+    names = ", ".join(name for name in VARIABLES if _value(name) and name != obeyed)
     if choice and not is_standalone:
         advice = "inside a Django project, its settings decide. Remove this key"
         raise config.error("agentseek.licensed_variables", advice)
@@ -73,6 +89,14 @@ def warnings_about(config: Config, is_standalone: bool) -> list[str]:
         f"These variables of the licensed server are set, and ignored: {names}. {advice}"
         " If they are your own, set that key to false."
     ]
+
+
+def _obeyed_unasked(config: Config, is_dev: bool) -> str | None:
+    """Not under `dev`, where the shell may well name the database of a deployment."""
+    if is_dev or config.agentseek.licensed_variables is not None or _value("DATABASE_URL"):
+        return None
+    projects_own = _value(FROM_ENV_FILE).split()
+    return next((name for name in DATABASE_URIS if _value(name) and name not in projects_own), None)
 
 
 def _value(name: str) -> str:

@@ -35,7 +35,8 @@ logger = logging.getLogger("agentseek")
 def load_project() -> None:
     """Import the project's own code. Raises ConfigError with the cause."""
     config = project()
-    for warning in [*warnings_about(config), *licensed.warnings_about(config, is_standalone())]:
+    of_variables = licensed.warnings_about(config, is_standalone(), options().dev)
+    for warning in [*warnings_about(config), *of_variables]:
         logger.warning("%s", warning)
     install_cache()
     project_serde()

@@ -1,13 +1,83 @@
+from pathlib import Path
+
 import pytest
+from django.db import connection
 
 from agentseek.core.errors import ConfigError
 from agentseek.core.options import options
+from tests.support.in_process import InProcess
 
 OBEYED = {"agentseek": {"licensed_variables": True}}
+REFUSED = {"agentseek": {"licensed_variables": False}}
 
 
-def test_without_the_key_they_are_named_and_ignored(serve):
-    server = serve("manual", DATABASE_URI="postgres://:hunter2@127.0.0.1:1/x", MOUNT_PREFIX="/a")
+def databases(project):
+    return sorted(x.name for x in project.folder.rglob("*") if x.suffix in (".db", ".sqlite3"))
+
+
+@pytest.mark.parametrize("name", ["DATABASE_URI", "POSTGRES_URI_CUSTOM"])
+def test_the_database_that_the_process_is_given_needs_no_key(serve, name):
+    server = serve("manual", MOUNT_PREFIX="/a", **{name: "sqlite:///given.db"})
+
+    assert server.client().threads.count() == 0
+    assert databases(server) == ["given.db"]
+    assert "ignored: MOUNT_PREFIX." in server.logs()
+
+
+@pytest.mark.parametrize(
+    ("config", "variables", "used"),
+    [
+        (REFUSED, {}, "db.sqlite3"),
+        (None, {"AGENTSEEK_DEV": 1}, "db.sqlite3"),
+        (None, {"DATABASE_URL": "sqlite:///ours.db"}, "ours.db"),
+    ],
+)
+def test_false_dev_and_our_own_name_keep_it_out(serve, config, variables, used):
+    server = serve("manual", config, DATABASE_URI="sqlite:///given.db", **variables)
+
+    assert databases(server) == [used]
+
+
+def test_a_workers_child_does_not_take_the_env_files_database_for_its_own(deploy, services_for):
+    variables = dict(services_for("cluster"))
+    variables["DATABASE_URI"] = variables.pop("DATABASE_URL")
+    files = {".env": "POSTGRES_URI_CUSTOM=sqlite:///the-projects-own.db"}
+    project = deploy("manual", {"env": ".env"}, files, WORKER_PROCESSES=1, **variables).start()
+
+    assert "__interrupt__" in project.client().runs.wait(None, "approval", input={})
+    assert databases(project) == []
+
+
+@pytest.mark.parametrize(
+    "keep",
+    [
+        lambda client: client.threads.create(),
+        lambda client: client.store.put_item(["notes"], "first", {}),
+        lambda client: client.assistants.create("approval"),
+        lambda client: client.crons.create("approval", schedule="0 0 1 1 *"),
+    ],
+)
+def test_with_data_in_the_local_database_too_the_start_asks_for_a_choice(tmp_path, keep):
+    def database_with(config=None, **variables):
+        with InProcess(tmp_path, "manual", config, DATABASE_URI=given, **variables):
+            return Path(connection.settings_dict["NAME"]).name
+
+    given = "sqlite:///given.db"
+    with InProcess(tmp_path, "manual") as server:
+        server.start()
+    assert database_with() == "given.db"
+    with InProcess(tmp_path, "manual") as server:
+        keep(server.start().client())
+
+    with pytest.raises(ConfigError, match=r"DATABASE_URI names a database, but .* Choose one"):
+        database_with()
+    assert database_with(DATABASE_URL=given) == database_with(OBEYED) == "given.db"
+    assert database_with(REFUSED) == "db.sqlite3"
+
+
+def test_without_the_key_the_others_and_an_env_files_are_named_and_ignored(serve):
+    files = {".env": "DATABASE_URI=postgres://:hunter2@127.0.0.1:1/x"}
+    server = serve("manual", {"env": ".env"}, files, MOUNT_PREFIX="/a")
 
     assert server.client().threads.count() == 0
     assert "ignored: DATABASE_URI, MOUNT_PREFIX" in server.logs()
