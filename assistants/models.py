@@ -12,6 +12,7 @@ from agentseek.core.db.bridge import atomic
 from agentseek.core.db.fields import ExactJSONField
 from agentseek.core.db.metadata_field import MetadataField
 from agentseek.core.db.sealed_fields import customer_of_row, sealed_changes
+from agentseek.core.encryption.sealing import NO_SECRET
 from agentseek.core.encryption.waiting import for_customer
 from agentseek.core.errors import ConfigError, Conflict, NotFound
 from agentseek.core.makers import Made
@@ -130,7 +131,9 @@ class AssistantQuerySet(models.QuerySet["Assistant"]):
             assistant = self.revise(assistant.pk, **wanted)
         if applied != declared:
             with atomic():
-                changes = sealed_changes(Assistant, assistant.pk, {"declared": declared})
+                # A description is readable anyway, and there may be no key for a default assistant.
+                customer = None if "config" in declared else NO_SECRET.id
+                changes = sealed_changes(Assistant, assistant.pk, {"declared": declared}, customer)
                 self.filter(pk=assistant.pk).update(**changes)
         return assistant
 

@@ -144,7 +144,7 @@ class Run(models.Model):
     graph_version = models.CharField(max_length=16, blank=True, default="", db_default="")
     # If it left work to do: hashes of that graph's parts, and of the questions that it asked.
     # See `runs.deploys`.
-    left_by = ExactJSONField(null=True, is_secret=False)
+    left_by = ExactJSONField(null=True)
     # The fields of `Usage`, over all its attempts so far. Null until it has called a model.
     usage = models.JSONField(null=True, blank=True)
 

@@ -35,6 +35,7 @@ _BATCH = 25
 _REPRIEVE = timedelta(hours=1)
 # How long an operator has to look at a stateless run that failed, and to retry it.
 _FAILURES_KEPT = timedelta(days=7)
+_FAILED = (RunStatus.ERROR, RunStatus.TIMEOUT)
 
 
 @dataclass
@@ -111,7 +112,7 @@ def _keep_only_failures(ids: Sequence[UUID], now: datetime) -> set[UUID]:
     failed = {
         thread_id
         for thread_id, status, ended_at in runs.values_list("thread_id", "status", "ended_at")
-        if status in (RunStatus.ERROR, RunStatus.TIMEOUT) and ended_at > now - _FAILURES_KEPT
+        if status in _FAILED and ended_at and ended_at > now - _FAILURES_KEPT
     }
     if failed:
         ending = Subquery(Run.objects.filter(thread=OuterRef("pk")).values("ended_at")[:1])

@@ -132,7 +132,7 @@ def metadata_search(term: str) -> Q:
         read_own_names()
         if any(map(is_credential, key.split("."))):
             return Q(pk__in=[])
-        refuse_sealed_names([key, key.partition(".")[0]])
+        refuse_sealed_names([key, *key.split(".")])
         in_a_list = r"(\[([^]]*, ?)?)?"
         patterns.append(rf"{_spellings(json.dumps(key))}: ?{in_a_list}{_spellings(text)}[],}}]")
         if "." in key or text.startswith(("{", "[")):

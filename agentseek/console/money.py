@@ -1,4 +1,4 @@
-"""Tokens and dollars as text, and who may see the dollars. What is not known never reads as zero."""
+"""Tokens and dollars as text, and who may see dollars. What is not known never reads as zero."""
 
 import re
 from typing import Any

@@ -18,22 +18,34 @@ from django.db.models.lookups import Exact
 from agentseek.core.db.bridge import atomic
 from agentseek.core.db.metadata_field import MetadataField
 from agentseek.core.db.sealed_fields import SealedField, Unopened, own_customer, sealed_changes
-from agentseek.core.encryption.errors import CannotOpen
+from agentseek.core.encryption.errors import CannotOpen, ContextNeeded
 from agentseek.core.encryption.project import project_keyring
 from agentseek.core.encryption.sealing import key_id_of, name_of
 from agentseek.core.encryption.waiting import for_customer
 from agentseek.core.options import options
 from agentseek.core.project import project
 from agentseek.host.router import is_ours
-from agentseek.store.models import Item
+from agentseek.store.cache import keyed_entry
+from agentseek.store.models import CacheEntry, Item
 from assistants.models import Assistant, default_assistant_id
 from checkpoints.resealing import resealed, sealed_columns
+from runs.idempotency.keys import keyed_use
+from runs.idempotency.models import UsedKey
+from runs.once.digests import keyed_result, keyed_task
+from runs.once.models import FinishedTask, SavedResult
 from threads.models import Thread
 from threads.state_copies import Reference, ValuesField
 
 _ROWS, _BYTES = 200, 8 * 1024 * 1024
 # The readable copies that searches use, and what each holds when there is a key.
 _COPIES: dict[Any, dict[str, Any]] = {Thread: {"searchable_values": None}, Item: {"comparable": {}}}
+# The models that hold digests, each with what gives a row's in their keyed form.
+_DIGESTS: dict[Any, Callable[[Any], dict[str, Any]]] = {
+    CacheEntry: keyed_entry,
+    FinishedTask: keyed_task,
+    SavedResult: keyed_result,
+    UsedKey: keyed_use,
+}
 
 
 @dataclass
@@ -43,12 +55,14 @@ class Findings:
     rewritten: int = 0
     # By table: the rows with a value that cannot be opened.
     unreadable: Counter[str] = field(default_factory=Counter)
+    # By table: the rows that have no encryption context, when there is no key for those.
+    keyless: Counter[str] = field(default_factory=Counter)
     # How many values have each key now. None counts those that are not sealed.
     values: Counter[bytes | None] = field(default_factory=Counter)
 
 
 class Table:
-    """A model with sealed fields."""
+    """A model with sealed fields or with digests."""
 
     def __init__(self, rows: QuerySet[Any]) -> None:
         self.rows, self.meta = rows.order_by("pk"), rows.model._meta
@@ -67,12 +81,15 @@ class Table:
                 project_keyring().review_metadata_now(self.meta.model_name, metadata)
 
     def changes(self, row: Any) -> dict[str, Any]:
-        copies = _COPIES.get(self.meta.model, {}).items()
-        changes = {name: empty for name, empty in copies if getattr(row, name) != empty}
+        keyed = _DIGESTS[self.meta.model](row) if self.meta.model in _DIGESTS else {}
+        wanted = _COPIES.get(self.meta.model, {}) | keyed
+        changes = {name: value for name, value in wanted.items() if getattr(row, name) != value}
         for one in self.fields:
             stored, owner = row.__dict__[one.attname], one.owner_of(row)
-            if not one.is_up_to_date(stored, owner):
-                changes[one.name] = one.seal(one.open(stored, owner), owner, own_customer(row))
+            # A value is bound to its row's key, which may be a digest.
+            new_owner = str(changes.get(self.meta.pk.name, owner))
+            if new_owner != owner or not one.is_up_to_date(stored, owner):
+                changes[one.name] = one.seal(one.open(stored, owner), new_owner, own_customer(row))
         return changes
 
     def pages(self) -> Iterator[list[Any]]:
@@ -119,7 +136,7 @@ def tables() -> list[Table]:
     ours = (x for x in apps.get_models() if is_ours(x._meta.app_label))
     sealed = [x for x in ours if any(isinstance(one, SealedField) for one in x._meta.fields)]
     return [
-        *(Table(QuerySet(model, using=alias)) for model in sealed),
+        *(Table(QuerySet(model, using=alias)) for model in dict.fromkeys([*sealed, *_DIGESTS])),
         *(SaverTable(rows, columns) for rows, columns in sealed_columns(alias)),
     ]
 
@@ -169,7 +186,9 @@ def _is_stale(table: Table, row: Any, findings: Findings) -> bool:
         return bool(table.changes(row))
     except CannotOpen:
         findings.unreadable[str(table.meta.verbose_name_plural)] += 1
-        return False
+    except ContextNeeded:
+        findings.keyless[str(table.meta.verbose_name_plural)] += 1
+    return False
 
 
 def _rewrite(table: Table, keys: list[Any], findings: Findings) -> list[Any]:
@@ -191,7 +210,7 @@ def _rewrite_locked(table: Table, keys: list[Any], findings: Findings, waits: bo
         locked = list(chosen.select_for_update(no_key=True, skip_locked=not waits))
         for row in locked:
             # A server may have changed the row since it was looked at.
-            with suppress(CannotOpen):
+            with suppress(CannotOpen, ContextNeeded):
                 if changes := table.changes(row):
                     findings.rewritten += table.rows.filter(pk=row.pk).update(**changes)
     return {row.pk for row in locked}

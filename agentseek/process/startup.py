@@ -13,7 +13,7 @@ from agentseek.core.authentication import authenticator
 from agentseek.core.compat.sqlite import check_sqlite
 from agentseek.core.config import warnings_about
 from agentseek.core.db.migrate import migrate, pending_migrations
-from agentseek.core.encryption.errors import CannotOpen
+from agentseek.core.encryption.errors import CannotOpen, ContextNeeded
 from agentseek.core.encryption.project import project_keyring
 from agentseek.core.encryption.records import check_keys
 from agentseek.core.errors import ConfigError
@@ -69,6 +69,11 @@ def prepare(migrates: bool) -> None:
             Assistant.objects.add_default(graph_id)
     except CannotOpen as error:
         raise ConfigError(f"A graph's default assistant cannot be read. {error}") from None
+    except ContextNeeded:
+        raise ConfigError(
+            "LANGGRAPH_CONFIG cannot be encrypted: a default assistant has no encryption context,"
+            " and the project's handlers refuse the empty one. Set LANGGRAPH_AES_KEY for it."
+        ) from None
     except DatabaseError as error:
         raise ConfigError(f"The database cannot be used: {error}") from None
     finally:

@@ -12,6 +12,9 @@ from django.utils import timezone
 
 from agentseek.core.compat.sdk import route_cache
 from agentseek.core.db.bridge import atomic, db
+from agentseek.core.db.sealed_fields import own_customer
+from agentseek.core.encryption.digests import forms_of, is_keyed
+from agentseek.core.encryption.waiting import current_customer
 from agentseek.store.models import CacheEntry, item_id
 from agentseek.store.writes import json_copy
 
@@ -114,6 +117,11 @@ def sweep_cache(limit: int) -> int:
     return len(ids)
 
 
+def keyed_entry(row: CacheEntry) -> dict[str, Any]:
+    """For `rekey`."""
+    return {} if is_keyed(row.pk) else {"id": forms_of(row.pk, own_customer(row))[0]}
+
+
 def _as_json(value: Any) -> Any:
     return json_copy("A value for the cache", value, is_object=False)
 
@@ -125,14 +133,17 @@ def _lifetime(ttl: timedelta | None) -> timedelta:
 
 
 def _read(entry_id: UUID) -> CacheEntry | None:
-    return CacheEntry.objects.filter(pk=entry_id, expires_at__gt=timezone.now()).first()
+    ids = forms_of(entry_id, current_customer.get())
+    return CacheEntry.objects.filter(pk__in=ids, expires_at__gt=timezone.now()).first()
 
 
 def _write(entry_id: UUID, value: Any, lifetime: timedelta) -> None:
-    now = timezone.now()
-    entry = CacheEntry(id=entry_id, value=value, stored_at=now, expires_at=now + lifetime)
+    now, (stored_id, *earlier) = timezone.now(), forms_of(entry_id, current_customer.get())
+    entry = CacheEntry(id=stored_id, value=value, stored_at=now, expires_at=now + lifetime)
     replaced = ["value", "stored_at", "expires_at"]
     with atomic():
+        if earlier:
+            CacheEntry.objects.filter(pk__in=earlier).delete()
         CacheEntry.objects.bulk_create(
             [entry], update_conflicts=True, unique_fields=["id"], update_fields=replaced
         )

@@ -54,7 +54,7 @@ class DjangoStore(BaseStore):
             default_ttl=ttl.default_ttl, refresh_on_read=ttl.refresh_on_read
         )
         self.embedder = embedder
-        self.setups = embedder and Setups(embedder)
+        self.setups = Setups(embedder) if embedder else None
         self.pgvector: Pgvector | None = None
         self._access: Callable[[], Access] = ambient_access
 

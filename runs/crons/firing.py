@@ -12,8 +12,10 @@ from django.utils import timezone
 from agentseek.core.access import Caller
 from agentseek.core.db.bridge import atomic, db
 from agentseek.core.db.failures import is_transient
-from agentseek.core.db.sealed_fields import sealed_changes
+from agentseek.core.db.sealed_fields import own_customer, sealed_changes
 from agentseek.core.encoding import column_text
+from agentseek.core.encryption.errors import CannotOpen
+from agentseek.core.encryption.sealing import NO_SECRET
 from agentseek.core.errors import RequestError
 from agentseek.core.secrets import also_known, cleared
 from runs.crons.models import Cron, missing_cron
@@ -66,12 +68,15 @@ async def fire(cron: Cron) -> None:
         return
     except RequestError as error:
         problem, cause = column_text(str(error)), None
+        # Not with the customer's key if the error is that it is not to be had.
+        customer = None if isinstance(error, CannotOpen) else own_customer(cron)
     except Exception as error:
         if is_transient(error):
             raise
         problem, cause = f"It failed with {type(error).__name__}. See the log.", error
+        customer = None
     with suppress(_Overtaken), also_known(cron.secrets, cron.payload):
-        await db(_advance, cron, upcoming, last_error=cleared(problem))
+        await db(_advance, cron, upcoming, customer, last_error=cleared(problem))
         logger.warning("Cron %s started no run: %r", cron.pk, problem, exc_info=cause)
 
 
@@ -103,12 +108,13 @@ def _start(cron: Cron, submission: Submission, upcoming: datetime | None) -> Non
         _advance(cron, upcoming, last_error="", last_run_id=run.pk)
 
 
-def _advance(cron: Cron, upcoming: datetime | None, **outcome: object) -> None:
+def _advance(
+    cron: Cron, upcoming: datetime | None, customer: bytes | None = None, **outcome: object
+) -> None:
     as_read = Cron.objects.filter(
         pk=cron.pk, next_run_date=cron.next_run_date, updated_at=cron.updated_at
     )
-    # Not with the customer's key, since the error may be that it is not to be had.
-    outcome = sealed_changes(Cron, cron.pk, outcome)
+    outcome = sealed_changes(Cron, cron.pk, outcome, customer or NO_SECRET.id)
     with atomic():
         if not as_read.update(next_run_date=upcoming, last_fired_at=timezone.now(), **outcome):
             raise _Overtaken

@@ -1,5 +1,6 @@
 from django.db import models
 
+from agentseek.core.db.sealed_fields import SealedJSONField
 from threads.models import Thread
 
 
@@ -8,7 +9,7 @@ class CopiedRecord(models.Model):
 
     thread = models.OneToOneField(Thread, models.CASCADE, primary_key=True, related_name="+")
     # As `Run.left_by`.
-    left_by = models.JSONField()
+    left_by = SealedJSONField()
 
     def __str__(self) -> str:
         return f"The questions of thread {self.pk}"

@@ -59,7 +59,7 @@ async def findings(thread: Thread) -> list[Finding]:
         found.append(Finding(f"it stores {', '.join(sorted(keys))}, which its graph no longer has"))
     # One that the first release paused has no record.
     pausing = acting_runs(thread.pk).filter(graph_id=thread.graph_id)
-    then = await db(pausing.values_list("left_by", flat=True).first)
+    then = await db(lambda: next((run.left_by for run in pausing.only("left_by")[:1]), None))
     if then := then or (thread.copied_from and await db(left_by, thread.pk)):
         now = version_of(graph)
         known = then["nodes"].keys() & state.next

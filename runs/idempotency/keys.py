@@ -14,6 +14,8 @@ from agentseek.core.access import Caller
 from agentseek.core.db import sql
 from agentseek.core.db.bridge import atomic
 from agentseek.core.encoding import parse_body
+from agentseek.core.encryption.digests import forms_of, keyed, projects_secret
+from agentseek.core.encryption.waiting import current_customer
 from agentseek.core.errors import Gone, Invalid
 from agentseek.core.http import Request
 from agentseek.core.options import options
@@ -30,6 +32,8 @@ _QUOTED = re.compile(r'"((?:[^"\\]|\\["\\])*)"')
 class RequestKey:
     digest: str
     request_hash: str
+    # As `Caller.customer`.
+    customer: bytes | None = None
 
     @classmethod
     def of(cls, caller: Caller, key: str, asked: Any) -> Self:
@@ -37,7 +41,7 @@ class RequestKey:
         if not isinstance(key, str) or not 0 < len(key) <= _MAX_LENGTH:
             raise Invalid(f"An idempotency key is a string of 1 to {_MAX_LENGTH} characters.")
         owner = caller.user.identity if caller.user else caller.given_tenant or None
-        return cls(_hash([owner, key]), _hash(asked))
+        return cls(_hash([owner, key]), _hash(asked), caller.customer or current_customer.get())
 
     @classmethod
     def sent_with(cls, request: Request, *target: object, body: Any = None) -> Self | None:
@@ -59,19 +63,29 @@ class RequestKey:
 
     def take(self, run_id: UUID) -> bool:
         """False if it is used. If another transaction is taking it, this waits for its end."""
-        used = UsedKey(digest=self.digest, request_hash=self.request_hash, run_id=run_id)
+        digest, *earlier = forms_of(self.digest, self.customer)
+        if earlier and UsedKey.objects.filter(pk__in=earlier).exists():
+            return False
+        request_hash = forms_of(self.request_hash, self.customer)[0]
+        used = UsedKey(digest=digest, request_hash=request_hash, run_id=run_id)
         return sql.insert_if_new(options().database, used)
 
     def earlier_run(self) -> Run | None:
         """None if the key is new. Raises if it was another request's, or if its run is gone."""
-        used = UsedKey.objects.filter(pk=self.digest).first()
+        used = UsedKey.objects.filter(pk__in=forms_of(self.digest, self.customer)).first()
         if used is None:
             return None
-        if used.request_hash != self.request_hash:
+        if used.request_hash not in forms_of(self.request_hash, self.customer):
             raise Invalid("This idempotency key has been used for another request.")
         if run := Run.objects.kept().filter(pk=used.run_id).first():
             return run
         raise Gone(f"This idempotency key made run {used.run_id}, which is no longer kept.")
+
+
+def keyed_use(row: UsedKey) -> dict[str, Any]:
+    """For `rekey`."""
+    secret = projects_secret()
+    return {name: keyed(secret, getattr(row, name)) for name in ("digest", "request_hash")}
 
 
 def expire_keys(limit: int) -> int:

@@ -4,9 +4,11 @@ import logging
 from functools import partial
 from typing import Any
 
-from agentseek.core.db.sealed_fields import set_customer
+from agentseek.core.db.sealed_fields import own_customer, set_customer
 from agentseek.core.encoding import describe_error
-from agentseek.core.encryption.errors import CannotOpen
+from agentseek.core.encryption.errors import CannotOpen, ContextNeeded
+from agentseek.core.encryption.project import project_keyring
+from agentseek.core.encryption.sealing import NO_SECRET
 from agentseek.core.encryption.waiting import with_keys
 from runs.lifecycle.finish import Ending
 from runs.models import Run, RunStatus
@@ -23,11 +25,11 @@ async def ending_if_unreadable(run: Run, thread_metadata: Any = None) -> Ending 
     """
     try:
         await with_keys(partial(_open, run, thread_metadata))
-    except CannotOpen as error:
+    except (CannotOpen, ContextNeeded) as error:
         logger.error("Run %s cannot be read: %s", run.pk, error)
         run.spec = RunSpec()
         # Its own key may be the one that is missing.
-        set_customer(run, None)
+        set_customer(run, NO_SECRET.id)
         return Ending(run, RunStatus.ERROR, None, describe_error(error))
     return None
 
@@ -39,4 +41,8 @@ def open_thread_metadata(run: Run, stored: Any) -> dict[str, Any]:
 
 
 def _open(run: Run, thread_metadata: Any) -> tuple[Any, ...]:
+    keyring = project_keyring()
+    if keyring.seals and not (own_customer(run) or keyring.seals_without_context()):
+        # It was queued before the project had these handlers.
+        raise ContextNeeded
     return run.kwargs, run.secrets, run.metadata, open_thread_metadata(run, thread_metadata)

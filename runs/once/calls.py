@@ -20,6 +20,7 @@ from agentseek.core.options import options
 from agentseek.core.scopes import Scope
 from checkpoints.serde import project_serde
 from runs.models import Run, RunStatus
+from runs.once.digests import StoredForms
 from runs.once.errors import OnceError, other_arguments
 from runs.once.models import SavedResult
 from runs.once.naming import CallNames, current_place, is_async
@@ -64,10 +65,9 @@ def once(function: Callable[P, Any]) -> Callable[P, Any]:
 
         def work() -> Any:
             with inner.entered(("once", (name, arguments))):
-                wanted = SavedResult(function=name, arguments_hash=arguments)
                 try:
-                    wanted.pk = _id_of(inner, scope.pending_calls, names)
-                    return _result(wanted, names, inner, body)
+                    call_id = _id_of(inner, scope.pending_calls, names)
+                    return _result(call_id, name, arguments, names, inner, body)
                 except FenceLost:
                     halt_here()
 
@@ -88,21 +88,28 @@ def _id_of(call: Scope, pending: list[Scope], names: CallNames) -> str:
         pending.remove(call)
 
 
-def _result(wanted: SavedResult, names: CallNames, scope: Scope, body: Callable[[], Any]) -> Any:
-    saved = SavedResult.objects.filter(pk=wanted.pk).first()
+def _result(
+    call_id: str, name: str, arguments: str, names: CallNames, scope: Scope, body: Callable[[], Any]
+) -> Any:
+    calls = names.calls_of(scope)
+    saved = (forms := calls.forms).saved_result(call_id)
+    wanted = SavedResult(
+        call_id=forms.call_id(call_id), function=name, arguments_hash=forms.arguments(arguments)
+    )
     if saved is None and scope.root.is_replay:
-        body = _by_place(wanted, names.id_at(scope, scope.path)) or body
+        body = _by_place(wanted, names.id_at(scope, scope.path), forms) or body
     saved = saved or _commit(wanted, names.lease.run, body)
-    names.calls_of(scope).done(wanted.function, wanted.pk)
+    calls.done(name, call_id)
     # Also the first time, so that the caller gets the very thing that a replay will.
     return _value_of(saved)
 
 
-def _by_place(wanted: SavedResult, place_id: str) -> Callable[[], Any] | None:
+def _by_place(wanted: SavedResult, place_id: str, forms: StoredForms) -> Callable[[], Any] | None:
     """Format 2 saved a result under the id of its call's place."""
-    if (saved := SavedResult.objects.filter(pk=place_id).first()) is None:
+    if (saved := forms.saved_result(place_id)) is None:
         return None
-    if (saved.function, saved.arguments_hash) != (wanted.function, wanted.arguments_hash):
+    arguments = forms.arguments(saved.arguments_hash)
+    if (saved.function, arguments) != (wanted.function, wanted.arguments_hash):
         raise other_arguments(saved.function)
     return partial(_value_of, saved)
 

@@ -18,6 +18,7 @@ from agentseek.core.halting import halt_here
 from agentseek.core.scopes import RootTask, Scope
 from runs.lifecycle.fence import Lease
 from runs.models import Run
+from runs.once.digests import StoredForms
 from runs.once.errors import OnceError, other_arguments
 from runs.once.models import FinishedTask, SavedResult
 
@@ -38,10 +39,13 @@ class _Ids(NamedTuple):
 
 
 class Calls:
-    """For one attempt at one task of the root graph. Any operating-system thread may call it."""
+    """For one attempt at one task of the root graph. Any operating-system thread may call it.
 
-    def __init__(self, root: RootTask, prefix: str, lease: Lease) -> None:
-        self._root, self._prefix, self._lease = root, prefix, lease
+    It takes and gives plain ids, and keeps them in the form in which they are stored.
+    """
+
+    def __init__(self, root: RootTask, prefix: str, lease: Lease, forms: StoredForms) -> None:
+        self._root, self._prefix, self._lease, self.forms = root, prefix, lease, forms
         self._lock = threading.Lock()
         self._claims: list[_Claim] = []
         self._claimed: set[str] = set()
@@ -82,17 +86,17 @@ class Calls:
     def done(self, function: str, call_id: str) -> None:
         """From now on, a later try that calls the function otherwise is refused."""
         with self._lock:
-            self._done.setdefault(function, set()).add(call_id)
+            self._done.setdefault(function, set()).add(self.forms.call_id(call_id))
 
     def _choose(self, scope: Scope, function: str, kind: str) -> tuple[str, bool, bool]:
         if scope.is_undone:
             raise OnceError(f"{function} was called by a try that has failed, and been replaced.")
         ids = self._ids()
         candidates = (self._prefix + fingerprint([kind, number])[:32] for number in count())
-        call_id = next(one for one in candidates if one not in ids.held)
-        done = self._done.get(function, set())
-        is_other = call_id not in done and bool(done - ids.held)
-        return call_id, call_id in ids.in_doubt, is_other
+        call_id = next(one for one in candidates if self.forms.call_id(one) not in ids.held)
+        stored, done = self.forms.call_id(call_id), self._done.get(function, set())
+        is_other = stored not in done and bool(done - ids.held)
+        return call_id, stored in ids.in_doubt, is_other
 
     def _ids(self) -> _Ids:
         standing = (claim.call_id for claim in self._claims if not claim.scope.is_undone)
@@ -133,8 +137,8 @@ class Calls:
 
     def _hold(self, call_id: str, scope: Scope) -> str:
         self._ids_of_scopes[scope] = call_id
-        self._claims.append(_Claim(call_id, scope))
-        self._claimed.add(call_id)
+        self._claims.append(_Claim(stored := self.forms.call_id(call_id), scope))
+        self._claimed.add(stored)
         task = scope.task
         if task.parent and not task.on_success:
             task.on_success = partial(self._save_finished, task, len(self._claims) - 1)
@@ -154,7 +158,8 @@ class Calls:
 
     def _load(self) -> None:
         if not self._is_loaded:
-            self._done, self._finished = bridge().call(_read, self._lease.run, self._prefix)
+            run = self._lease.run
+            self._done, self._finished = bridge().call(_read, run, self._prefix, self.forms)
             self._is_loaded = True
 
 
@@ -179,11 +184,15 @@ def _is_in_a_retry(task: Scope) -> bool:
     return any(places[n] in places[:n] for n, graph in enumerate(graphs) if graph in around)
 
 
-def _read(run: Run, prefix: str) -> tuple[dict[str, set[str]], list[FinishedTask]]:
+def _read(
+    run: Run, prefix: str, forms: StoredForms
+) -> tuple[dict[str, set[str]], list[FinishedTask]]:
     done: dict[str, set[str]] = {}
     saved = SavedResult.objects.filter(thread_id=run.thread_id, call_id__startswith=prefix)
     for function, call_id in saved.values_list("function", "pk"):
-        done.setdefault(function, set()).add(call_id)
+        done.setdefault(function, set()).add(forms.call_id(call_id))
     rows = FinishedTask.objects.filter(thread_id=run.thread_id, root_task=prefix).order_by("pk")
+    for row in rows:
+        row.calls = list(map(forms.call_id, row.calls))
     # A task that has finished twice, as after a rollback, counts as it last did.
     return done, list({row.namespace: row for row in rows}.values())

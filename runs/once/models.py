@@ -22,6 +22,19 @@ class SavedResult(models.Model):
         return f"A result of {self.function}"
 
 
+class CallKey(models.Model):
+    """With encryption: the secret that keys the ids and the hashes of a thread's calls."""
+
+    thread = models.OneToOneField(Thread, models.CASCADE, primary_key=True, related_name="+")
+    secret = SealedBinaryField()
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return f"The key of the calls of thread {self.pk}"
+
+
 class FinishedTask(models.Model):
     """The calls that a task below the root graph made. A resumed subgraph does not run it again."""
 

@@ -21,6 +21,7 @@ from checkpoints import maintenance
 from runs.lifecycle.fence import Lease
 from runs.models import Run
 from runs.once.counting import Calls
+from runs.once.digests import PREFIX_LENGTH, StoredForms
 from runs.once.errors import OnceError
 from runs.submission import RETRY_OF
 
@@ -32,6 +33,7 @@ class CallNames:
         self.lease, self._may_be_unsaved = lease, may_be_unsaved
         # For each checkpoint that is known to be saved: the run that forked there, if one did.
         self._forks: dict[str, str | None] = {}
+        self._forms: StoredForms | None = None
         self._lock = threading.Lock()
 
     def begin(self) -> None:
@@ -49,9 +51,10 @@ class CallNames:
 
     def calls_of(self, scope: Scope) -> Calls:
         """Those of its task of the root graph."""
-        prefix = self.id_at(scope, scope.path[:1])[:32]
+        prefix = self.id_at(scope, scope.path[:1])[:PREFIX_LENGTH]
         with self._lock:
-            scope.root.calls = scope.root.calls or Calls(scope.root, prefix, self.lease)
+            forms = self._forms = self._forms or StoredForms.of(self.lease.run.thread_id)
+            scope.root.calls = scope.root.calls or Calls(scope.root, prefix, self.lease, forms)
         return scope.root.calls
 
     def _fork_at(self, checkpoint_id: str) -> str | None:

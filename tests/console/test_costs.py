@@ -73,7 +73,7 @@ def crawl(site, user, threads):
             target = urljoin(str(page.url), html.unescape(link))
             path, query = urlsplit(target)[2:4]
             # Filters combine without end, and each visit of the playground makes a new address.
-            is_endless = "?" in url and query or PLAYGROUND in path or "_checkpoints/" in url
+            is_endless = ("?" in url and query) or PLAYGROUND in path or "_checkpoints/" in url
             if target.startswith(f"{site.url}agentseek") and not is_endless:
                 unseen.append(target)
         if url.endswith("/change/") and (RUNS in url or THREADS in url):

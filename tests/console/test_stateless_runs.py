@@ -79,9 +79,9 @@ def by_mcp(site):
 
 def by_openai(site):
     url = f"{site.deployment.url}/v1"
-    with openai.OpenAI(base_url=url, api_key="ada", max_retries=0) as client:
-        with suppress(openai.APIStatusError):
-            client.chat.completions.create(model="agent", **say("Find my order"))
+    client = openai.OpenAI(base_url=url, api_key="ada", max_retries=0)
+    with client, suppress(openai.APIStatusError):
+        client.chat.completions.create(model="agent", **say("Find my order"))
 
 
 def by_cron(site):

@@ -121,7 +121,8 @@ def test_a_replacement_is_stored_when_a_key_is_read_or_by_rekey(tmp_path, databa
         server.client().threads.get(read)
         assert versions() == {'{"tenant": "a"}': b"2", '{"tenant": "b"}': b"1"}
 
-        assert "still needed, for 2 data keys" in rekey()
+        # The third is that of the empty context, which seals the key of digests.
+        assert "still needed, for 3 data keys" in rekey()
         assert set(versions().values()) == {b"2"}
         assert last_reply(server.client().threads.get(unread)["values"]) == "You said hello"
 

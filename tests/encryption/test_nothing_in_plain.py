@@ -135,7 +135,8 @@ def test_rekey_seals_a_database_that_was_written_without_a_key(tmp_path, databas
         # So the search does find it, and the features reach every table that can be sealed.
         readable = {name.partition(".")[0] for name in columns_with_marker()}
         sealable = {x.meta.db_table.removeprefix("agentseek_") for x in tables() if x.rows.exists()}
-        assert readable == sealable
+        # That one holds only digests.
+        assert readable == sealable - {"runs_usedkey"}
         assert len(readable) >= 13
         assert bool(files_with_marker(tmp_path)) == database.startswith("sqlite")
 

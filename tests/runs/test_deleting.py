@@ -24,8 +24,8 @@ from runs.webhooks.models import Delivery
 from tests.runs.webhooks.receiver import Receiver
 from tests.support.in_process import InProcess
 from tests.support.queries import queries
-from tests.support.tables import tables_naming
 from tests.support.services import eventually
+from tests.support.tables import tables_naming
 from threads.models import Thread
 
 # Large enough to be stored as a blob.

@@ -9,7 +9,6 @@ from agentseek.console.markup import clipped, duration, tree
 from agentseek.console.money import cost_facts, shown_error, usage_facts
 from agentseek.console.playground.markdown import as_html
 from agentseek.console.playground.session import TURN
-from agentseek.console.redaction import redacted
 from agentseek.core.secrets import cleared
 from runs.models import Run
 from runs.streaming.messages import MessageReader

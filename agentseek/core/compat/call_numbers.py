@@ -53,7 +53,9 @@ class CallNumbers:
             self.places[number] = place
         if key not in self._saved:
             # It is queued before all that the call saves, which is never committed without it.
-            self._save(key, [(_NUMBER, [self._name, number])])
+            # The key may be a digest of an input, so it is in the value, which encryption seals.
+            task_id = str(uuid5(NAMESPACE_OID, repr((self._name, number))))
+            self._save(task_id, [(_NUMBER, [self._name, number, key])])
         return number
 
     def begin_a_try(self) -> None:
@@ -76,8 +78,8 @@ class CallNumbers:
 
     @cached_property
     def _saved(self) -> dict[str, int]:
-        writes = ((key, value) for key, channel, value in self._writes if channel == _NUMBER)
-        return {key: number for key, (name, number) in writes if name == self._name}
+        writes = (value for _, channel, value in self._writes if channel == _NUMBER)
+        return {key: number for name, number, key in writes if name == self._name}
 
     @cached_property
     def _saved_numbers(self) -> set[int]:

@@ -58,8 +58,8 @@ class ExactJSONField(SealedField, _BinaryField):
 class SearchableJSONField(models.JSONField):
     """JSON to filter on with `holds` and `has_pair`. Its keys and values are never syntax."""
 
-    def check_searchable(self, names: Any) -> None:
-        """Raise if a filter on these keys could not give a true answer."""
+    def check_searchable(self, wanted: dict[str, Any]) -> None:
+        """Raise if a filter on these pairs could not give a true answer."""
 
 
 class _JSONLookup(models.Lookup):
@@ -68,7 +68,7 @@ class _JSONLookup(models.Lookup):
     def __init__(self, lhs: Any, rhs: Any) -> None:
         super().__init__(lhs, rhs)
         # `holds` is given an object, and `has_pair` a key and its value.
-        self.lhs.output_field.check_searchable(rhs if isinstance(rhs, dict) else rhs[:1])
+        self.lhs.output_field.check_searchable(rhs if isinstance(rhs, dict) else dict([rhs]))
 
     def as_sqlite(self, compiler: Any, connection: BaseDatabaseWrapper) -> tuple[str, list[Any]]:
         column, parameters = self.process_lhs(compiler, connection)

@@ -1,15 +1,17 @@
 """The metadata of a thread, a run, an assistant or a cron, some of whose keys may be sealed."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from agentseek.core.db.fields import SearchableJSONField
 from agentseek.core.db.sealed_fields import SealedField, Unopened, as_text, from_text
 from agentseek.core.encryption.errors import SealedSearch
+from agentseek.core.encryption.keyring import pairs_in
 from agentseek.core.encryption.project import project_keyring
 
-# The key under which the column has the sealed pairs, all in one value.
+# Under this key the column has, in one sealed value, each pair that is secret or holds a secret.
+# An inner object that lacks a pair has the key too, so that no filter finds it equal to the rest.
 _SEALED = "__sealed__"
 
 
@@ -21,34 +23,33 @@ class MetadataField(SealedField, SearchableJSONField):
     migrates_as = "agentseek.core.db.fields.SearchableJSONField"
 
     def needs_sealing(self, value: Any) -> bool:
-        return super().needs_sealing(value) and isinstance(value, dict) and bool(_secret(value))
+        return super().needs_sealing(value) and isinstance(value, dict) and _has_secret(value)
 
     def seal(self, value: Any, owner: str, customer: bytes | None) -> Any:
         keyring = project_keyring()
         if not keyring.seals or not self.needs_sealing(value):
             return value
-        secret = _secret(value)
+        secret = {name: x for name, x in value.items() if _has_secret({name: x})}
         ciphertext = keyring.seal(owner, self.purpose, json.dumps(secret).encode(), customer)
-        stored = _PartlySealed({name: x for name, x in value.items() if name not in secret})
+        stored = _PartlySealed(_readable(value))
         stored[_SEALED], stored.ciphertext = as_text(ciphertext), ciphertext
         return stored
 
     def from_bytes(self, data: bytes) -> Any:
-        secret = json.loads(data)
-        project_keyring().saw_sealed(secret)
-        return secret
+        return json.loads(data)
 
     def open(self, stored: Any, owner: str) -> Any:
         if not isinstance(stored, _PartlySealed):
             return stored
-        return {k: x for k, x in stored.items() if k != _SEALED} | super().open(stored, owner)
+        secret = super().open(stored, owner)
+        project_keyring().saw_sealed(set(_missing_names(secret, stored)))
+        return _without_seal(stored) | secret
 
     def is_up_to_date(self, stored: Any, owner: str) -> bool:
         if not super().is_up_to_date(stored, owner):
             return False
-        whole = self.open(stored, owner)
         # The setting may name other keys by now.
-        return whole.keys() - _secret(whole).keys() == stored.keys() - {_SEALED}
+        return _without_seal(_readable(self.open(stored, owner))) == _without_seal(stored)
 
     def from_db_value(self, value: Any, *rest: Any) -> Any:
         return self.from_json(SearchableJSONField.from_db_value(self, value, *rest))
@@ -60,18 +61,43 @@ class MetadataField(SealedField, SearchableJSONField):
             stored.ciphertext = ciphertext
         return stored
 
-    def check_searchable(self, names: Any) -> None:
-        refuse_sealed_names(names)
+    def check_searchable(self, wanted: dict[str, Any]) -> None:
+        refuse_sealed_names(name for name, _ in pairs_in(wanted))
 
 
 def refuse_sealed_names(names: Iterable[str]) -> None:
     keyring = project_keyring()
     for name in names if keyring.is_on else ():
-        if name in keyring.sealed_names or name in keyring.former_names or name == _SEALED:
+        if _is_secret(name) or name in keyring.former_names:
             raise SealedSearch(f"the metadata key {name!r}")
 
 
-def _secret(metadata: dict[str, Any]) -> dict[str, Any]:
+def _is_secret(name: str) -> bool:
     """A client's own key of the reserved name is sealed too, and so comes back as it was given."""
-    names = project_keyring().sealed_names
-    return {name: value for name, value in metadata.items() if name in names or name == _SEALED}
+    return name in project_keyring().sealed_names or name == _SEALED
+
+
+def _has_secret(value: Any) -> bool:
+    return any(_is_secret(name) for name, _ in pairs_in(value))
+
+
+def _readable(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return list(map(_readable, value))
+    if not isinstance(value, dict):
+        return value
+    kept = {name: _readable(x) for name, x in value.items() if not _is_secret(name)}
+    return kept if len(kept) == len(value) else kept | {_SEALED: True}
+
+
+def _without_seal(metadata: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in metadata.items() if name != _SEALED}
+
+
+def _missing_names(whole: Any, readable: Any) -> Iterator[str]:
+    if isinstance(whole, list) and isinstance(readable, list):
+        for one, other in zip(whole, readable, strict=False):
+            yield from _missing_names(one, other)
+    elif isinstance(whole, dict) and isinstance(readable, dict):
+        for name, value in whole.items():
+            yield from _missing_names(value, readable[name]) if name in readable else [name]

@@ -5,6 +5,7 @@ and deleted. `values()` gives it unopened. `save()` and `bulk_create()` seal for
 `update()` does so with `sealed_changes`. Without that it still seals, but for no row.
 """
 
+import json
 from base64 import b64decode, b64encode
 from collections.abc import Mapping
 from functools import cached_property
@@ -150,6 +151,25 @@ class SealedTextField(SealedField, models.TextField):
         return as_text(sealed)
 
     def from_db_value(self, value: Any, *_: Any) -> Any:
+        return from_text(value) or value
+
+
+class SealedJSONField(SealedField, models.JSONField):
+    """For an object in a JSON column. Sealed, it is a string there."""
+
+    migrates_as = "django.db.models.JSONField"
+
+    def to_bytes(self, value: Any) -> bytes:
+        return json.dumps(value).encode()
+
+    def from_bytes(self, data: bytes) -> Any:
+        return json.loads(data)
+
+    def as_column(self, sealed: Sealed) -> Any:
+        return json.dumps(as_text(sealed))
+
+    def from_db_value(self, value: Any, *rest: Any) -> Any:
+        value = models.JSONField.from_db_value(self, value, *rest)
         return from_text(value) or value
 
 

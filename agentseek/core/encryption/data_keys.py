@@ -13,6 +13,7 @@ import threading
 import time
 from collections.abc import Collection, Sequence
 from concurrent.futures import Future
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from django.db import Error as DatabaseError
@@ -21,11 +22,18 @@ from agentseek.core.config import Config
 from agentseek.core.db.bridge import atomic, db
 from agentseek.core.db.failures import is_transient
 from agentseek.core.encryption import waiting
-from agentseek.core.encryption.errors import CannotOpen, HandlerFailed
+from agentseek.core.encryption.errors import CannotOpen, ContextNeeded, HandlerFailed, HandlerRaised
 from agentseek.core.encryption.handlers import Handlers
-from agentseek.core.encryption.keyring import READABLE_NAMES, Keyring
+from agentseek.core.encryption.keyring import READABLE_NAMES, Keyring, pairs_in
 from agentseek.core.encryption.models import KeyRecord
-from agentseek.core.encryption.sealing import SHARED_KEY_ID, Key, data_key_id, is_data_key, name_of
+from agentseek.core.encryption.sealing import (
+    NO_SECRET,
+    SHARED_KEY_ID,
+    Key,
+    data_key_id,
+    is_data_key,
+    name_of,
+)
 
 logger = logging.getLogger("agentseek.encryption")
 
@@ -33,6 +41,8 @@ logger = logging.getLogger("agentseek.encryption")
 TRUSTED_SECONDS = 300.0
 FAILED_SECONDS = 3.0
 _REPLACING_SECONDS = 2
+# A customer's key may have been revoked.
+_CONTEXTS_TRIED = 5
 
 
 class _Answer(NamedTuple):
@@ -43,12 +53,16 @@ class _Answer(NamedTuple):
 
 
 class DataKeyring(Keyring):
-    """Keys of the settings only open what they sealed earlier."""
+    """The key of the settings seals only what has no context, if the handlers refuse that."""
 
-    def __init__(self, config: Config, fallbacks: Sequence[bytes], names: Collection[str]) -> None:
-        super().__init__(None, fallbacks, names)
+    def __init__(
+        self, config: Config, key: bytes | None, fallbacks: Sequence[bytes], names: Collection[str]
+    ) -> None:
+        super().__init__(key, fallbacks, names)
         self.seals = self.is_on = True
-        self._handlers = Handlers(config)
+        self._handlers = Handlers(config, names)
+        # Whether the handlers raised when asked for the shared key, so that there is none.
+        self._needs_context = False
         self._answers: dict[bytes, _Answer] = {}
         self._contexts: dict[bytes, dict[str, Any]] = {SHARED_KEY_ID: {}}
         self._loading: dict[bytes, Future[None]] = {}
@@ -56,9 +70,18 @@ class DataKeyring(Keyring):
         self._lock = threading.Lock()
 
     def is_newest(self, key_id: bytes | None) -> bool:
-        return key_id is not None and is_data_key(key_id)
+        is_stand_in = self._needs_context and super().is_newest(key_id)
+        return key_id is not None and (is_data_key(key_id) or key_id == NO_SECRET.id or is_stand_in)
+
+    def seals_without_context(self) -> bool:
+        return self._key_without_context() is not None
+
+    def digest_secret_of(self, customer: bytes | None) -> bytes | None:
+        return self._sealing_key(customer).digest_secret if customer else None
 
     def prefetch(self, key_id: bytes | None) -> None:
+        if key_id is None and self._needs_context:
+            return
         key_id = key_id or SHARED_KEY_ID
         if is_data_key(key_id) and not self._is_fresh(key_id):
             waiting.will_need(self._load(key_id))
@@ -72,23 +95,23 @@ class DataKeyring(Keyring):
             key_id = waiting.current_customer.get() or SHARED_KEY_ID
             if key_id not in self._contexts:
                 await waiting.with_keys(lambda: self._opening_key(key_id))
-            asking = self._handlers.secret_names(model, self._contexts[key_id], metadata)
-            self.sealed_names |= await self._ask(asking) - READABLE_NAMES
+            await self._ask(self._review(model, self._contexts[key_id], metadata))
 
     def review_metadata_now(self, model: str, metadata: dict[str, Any]) -> None:
         if self._needs_review(metadata):
             context = self._contexts.get(waiting.current_customer.get() or SHARED_KEY_ID, {})
-            asking = self._handlers.secret_names(model, context, metadata)
-            self.sealed_names |= self._handlers.submit(asking).result() - READABLE_NAMES
+            self._handlers.submit(self._review(model, context, metadata)).result()
 
     async def customer_for(self, user: Any, header: str | None) -> bytes | None:
         context = await self._ask(self._handlers.context_of(user, header))
+        if not context:
+            return None
         key_id = data_key_id(context)
         self._contexts.setdefault(key_id, context)
         if not self._is_fresh(key_id):
             await waiting.loaded([self._load(key_id)])
         await waiting.with_keys(lambda: self._opening_key(key_id))
-        return key_id if context else None
+        return key_id
 
     def renew_data_keys(self) -> list[str]:
         problems = []
@@ -100,18 +123,61 @@ class DataKeyring(Keyring):
         return problems
 
     def _needs_review(self, metadata: dict[str, Any]) -> bool:
-        return self._handlers.reads_metadata and any(
-            name not in READABLE_NAMES and name not in self.sealed_names for name in metadata
+        if not self._handlers.reads_metadata:
+            return False
+        unsealed = {name: x for name, x in metadata.items() if name not in self.sealed_names}
+        return any(name not in READABLE_NAMES for name, _ in pairs_in(unsealed))
+
+    async def _review(self, model: str, context: dict[str, Any], metadata: dict[str, Any]) -> None:
+        try:
+            names = await self._handlers.secret_names(model, context, metadata)
+        except HandlerRaised:
+            if context:
+                raise
+            names = await self._secret_names_of_a_customer(model, metadata)
+        self.sealed_names |= names - READABLE_NAMES
+
+    async def _secret_names_of_a_customer(self, model: str, metadata: dict[str, Any]) -> set[str]:
+        """The handler decides by a key's name, so it is shown none of this metadata's values."""
+        names = {name: "?" for name, _ in pairs_in(metadata)}
+        customers = KeyRecord.objects.exclude(handler="").exclude(pk=SHARED_KEY_ID)
+        newest = customers.order_by("-created_at").values_list("context", flat=True)
+        for context in await db(lambda: [*newest[:_CONTEXTS_TRIED]]):
+            with suppress(HandlerRaised):
+                return await self._handlers.secret_names(model, json.loads(context), names)
+        raise ContextNeeded(
+            "The handler encrypt.json needs an encryption context to say which keys of this"
+            " metadata are secret. Give it one, as with X-Encryption-Context."
         )
 
     async def _ask(self, work: Any) -> Any:
         return await asyncio.shield(asyncio.wrap_future(self._handlers.submit(work)))
 
     def _sealing_key(self, customer: bytes | None) -> Key:
-        answer = self._answers.get(customer or SHARED_KEY_ID)
-        return answer.key if answer and answer.key else self._opening_key(customer or SHARED_KEY_ID)
+        if customer and is_data_key(customer):
+            answer = self._answers.get(customer)
+            return answer.key if answer and answer.key else self._opening_key(customer)
+        if key := self._key_without_context():
+            return key
+        if customer == NO_SECRET.id:
+            return NO_SECRET
+        if not self._is_fresh(SHARED_KEY_ID):
+            # For the next time. What looked like a refusal may have been an outage.
+            self._load(SHARED_KEY_ID)
+        raise ContextNeeded
+
+    def _key_without_context(self) -> Key | None:
+        if not self._needs_context:
+            try:
+                return self._opening_key(SHARED_KEY_ID)
+            except HandlerFailed:
+                if not self._needs_context:
+                    raise
+        return self.current
 
     def _opening_key(self, key_id: bytes) -> Key:
+        if key_id == NO_SECRET.id:
+            return NO_SECRET
         if not is_data_key(key_id):
             return super()._opening_key(key_id)
         if not self._is_fresh(key_id):
@@ -153,6 +219,8 @@ class DataKeyring(Keyring):
                 answer = answer._replace(problem=earlier.problem)
         with self._lock:
             self._answers[key_id] = answer
+            if key_id == SHARED_KEY_ID and answer.key:
+                self._needs_context = False
             del self._loading[key_id]
 
     async def _fetch(self, key_id: bytes) -> Key:
@@ -175,11 +243,19 @@ class DataKeyring(Keyring):
         if (context := self._contexts.get(key_id)) is None:
             raise CannotOpen("It has been deleted from the database.")
         secret = os.urandom(32)
+        try:
+            wrapped = await self._handlers.wrap(context, secret)
+        except HandlerRaised as error:
+            if not (context or self._needs_context):
+                self._needs_context = True
+                fate = "gets LANGGRAPH_AES_KEY" if self.current else "cannot be stored"
+                logger.info("%s It was given the empty context, so what has none %s.", error, fate)
+            raise
         record = KeyRecord(
             id=key_id,
             context=json.dumps(context),
             handler=self._handlers.kind,
-            wrapped=await self._handlers.wrap(context, secret),
+            wrapped=wrapped,
             fingerprint=Key(secret).fingerprint,
         )
         await self._unwrap(record, bytes(record.wrapped))

@@ -15,6 +15,22 @@ class HandlerFailed(CannotOpen):
     status = 503
 
 
+class HandlerRaised(HandlerFailed):
+    """It may be how the handler says that it does not know what it was given."""
+
+
+class ContextNeeded(Invalid):
+    """Something has no encryption context, and the project's handlers have no key for that."""
+
+    def __init__(self, message: str = "") -> None:
+        super().__init__(
+            message
+            or "This cannot be encrypted: it has no encryption context, and the project's handlers"
+            " refuse the empty one. Give it a context, as with X-Encryption-Context, or set"
+            " LANGGRAPH_AES_KEY on the server for whatever has none."
+        )
+
+
 class SealedSearch(Invalid, ValueError):
     """A ValueError to a graph, and 422 to a client."""
 

@@ -6,7 +6,7 @@ import logging
 import threading
 import traceback
 from base64 import b64decode, b64encode, urlsafe_b64decode
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Collection, Coroutine
 from concurrent.futures import Future
 from contextlib import suppress
 from contextvars import Context
@@ -19,7 +19,8 @@ from agentseek.core.compat.encryption import ENCRYPTION, Encryption, EncryptionC
 from agentseek.core.compat.parts import NotInstalled
 from agentseek.core.config import Config
 from agentseek.core.encoding import jsonable
-from agentseek.core.encryption.errors import HandlerFailed
+from agentseek.core.encryption.errors import HandlerFailed, HandlerRaised
+from agentseek.core.encryption.keyring import pairs_in
 from agentseek.core.errors import Invalid, RequestError
 from agentseek.core.imports import import_object
 
@@ -30,14 +31,19 @@ T = TypeVar("T")
 _KEY = "encryption.path"
 _SECONDS = 10
 _MAX_HEADER_LENGTH = 4096
-# `ctx.model` for a data key, and the one key of the object in which a JSON handler gets it.
+# `ctx.model` for a data key, and the first name under which a JSON handler is offered it.
 _DATA_KEY = "data_key"
+# A JSON handler may encrypt only certain names, in certain fields. These are in the SDK's examples.
+_USUAL_NAMES = ("api_key", "secret_token", "secret", "ssn", "email", "my.customer.org/email")
+_OWN_PLACE = (_DATA_KEY, "key")
+_USUAL_PLACES = (("thread", "metadata"), ("assistant", "context"), ("thread", "values"))
 
 
 class Handlers:
     """They run on an event loop of their own, since an async client belongs to one loop."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, sealed_names: Collection[str]) -> None:
+        self._names_to_try = (_DATA_KEY, *sorted(sealed_names), *_USUAL_NAMES)
         try:
             ENCRYPTION.require()
         except NotInstalled as error:
@@ -64,13 +70,14 @@ class Handlers:
         return Context().run(asyncio.run_coroutine_threadsafe, work, self._loop)
 
     async def wrap(self, context: dict[str, Any], secret: bytes) -> bytes:
-        about, text = _about(_DATA_KEY, "key", context), b64encode(secret)
+        text = b64encode(secret)
         if self.kind == "blob":
+            about = _about(*_OWN_PLACE, context)
             wrapped = _as_bytes("encrypt.blob", await self._call("encrypt.blob", about, secret))
         else:
-            wrapped = json.dumps(
-                await self._encrypt_json(about, {_DATA_KEY: text.decode()})
-            ).encode()
+            place, name = await self._what_it_encrypts(context)
+            encrypted = await self._encrypt_json(_about(*place, context), {name: text.decode()})
+            wrapped = _as_stored(place, encrypted)
         if secret in wrapped or text in wrapped:
             raise HandlerFailed(f"The handler encrypt.{self.kind} left a data key readable.")
         return wrapped
@@ -79,25 +86,31 @@ class Handlers:
         self, kind: str, context: dict[str, Any], wrapped: bytes
     ) -> tuple[bytes, bytes | None]:
         """The key, and the handler's replacement for `wrapped`, if it has one."""
-        name, about = f"decrypt.{kind}", _about(_DATA_KEY, "key", context)
+        name = f"decrypt.{kind}"
         if name not in self._given:
             raise HandlerFailed(f"A data key needs the handler {name}, which is gone.")
-        result = await self._call(name, about, wrapped if kind == "blob" else json.loads(wrapped))
+        place, given = (_OWN_PLACE, wrapped) if kind == "blob" else _from_stored(wrapped)
+        result = await self._call(name, _about(*place, context), given)
         # An older SDK has no `DecryptResult`.
         plain, newer = getattr(result, "plaintext", result), getattr(result, "replacement", None)
         if kind == "blob":
             return _as_bytes(name, plain), newer and _as_bytes(name, newer)
         try:
-            return b64decode(plain[_DATA_KEY]), newer and json.dumps(newer).encode()
-        except (KeyError, TypeError, ValueError):
+            [text] = plain.values()
+            return b64decode(text), newer and _as_stored(place, newer)
+        except (AttributeError, TypeError, ValueError):
             raise HandlerFailed(f"The handler {name} did not return what was encrypted.") from None
 
     async def secret_names(
         self, model: str, context: dict[str, Any], metadata: dict[str, Any]
     ) -> set[str]:
-        """The keys of the metadata whose values the JSON handler encrypts."""
-        encrypted = await self._encrypt_json(_about(model, "metadata", context), metadata)
-        return {name for name, value in metadata.items() if encrypted[name] != value}
+        """The keys of the metadata, at any depth, whose values the JSON handler encrypts."""
+        about = _about(model, "metadata", context)
+        names = await self._changed_names(about, metadata)
+        # A handler sees one level, and LangChain's server calls it for the inner ones too.
+        kept = [value for name, value in metadata.items() if name not in names]
+        inner = {name: value for name, value in pairs_in(kept) if value is not None}
+        return names | await self._changed_names(about, inner) if inner else names
 
     async def context_of(self, user: Any, header: str | None) -> dict[str, Any]:
         """From the `X-Encryption-Context` header, and then from the project's handler."""
@@ -108,6 +121,25 @@ class Handlers:
         if not isinstance(context, dict):
             raise HandlerFailed("The encryption handler `context` must return a dict.")
         return jsonable(context)
+
+    async def _what_it_encrypts(self, context: dict[str, Any]) -> tuple[tuple[str, str], str]:
+        """A model, a field and a name under which the JSON handler will take a data key."""
+        failure: HandlerFailed | None = None
+        for place in (_OWN_PLACE, *_USUAL_PLACES):
+            try:
+                offered = dict.fromkeys(self._names_to_try, "a sample")
+                if names := await self._changed_names(_about(*place, context), offered):
+                    return place, next(name for name in offered if name in names)
+            except HandlerRaised as error:
+                failure = error
+        raise failure or HandlerFailed(
+            "The handler encrypt.json left a data key readable, under each name that was tried. Put"
+            " a name that it encrypts in LANGGRAPH_AES_JSON_KEYS, or add blob handlers."
+        )
+
+    async def _changed_names(self, about: Any, data: dict[str, Any]) -> set[str]:
+        encrypted = await self._encrypt_json(about, data)
+        return {name for name, value in data.items() if encrypted[name] != value}
 
     async def _encrypt_json(self, about: Any, data: dict[str, Any]) -> dict[str, Any]:
         encrypted = await self._call("encrypt.json", about, deepcopy(data))
@@ -131,12 +163,26 @@ class Handlers:
                 raise
             # Without the message, which may quote a key or what was to be encrypted.
             kind, where = type(error).__name__, "".join(traceback.format_tb(error.__traceback__))
-            logger.error("The encryption handler %s raised %s:\n%s", name, kind, where)
-            raise HandlerFailed(f"The encryption handler {name} failed with {kind}.") from None
+            is_timeout = isinstance(error, TimeoutError)
+            # A handler that knows only its customers is right to refuse the empty context.
+            is_refusal = name.startswith("encrypt") and not (is_timeout or arguments[0].metadata)
+            level = logging.DEBUG if is_refusal else logging.ERROR
+            logger.log(level, "The encryption handler %s raised %s:\n%s", name, kind, where)
+            failure = HandlerFailed if is_timeout else HandlerRaised
+            raise failure(f"The encryption handler {name} failed with {kind}.") from None
 
 
 def _about(model: str | None, field: str | None, context: dict[str, Any]) -> Any:
     return EncryptionContext(model=model, field=field, metadata=deepcopy(context))
+
+
+def _as_stored(place: tuple[str, str], encrypted: dict[str, Any]) -> bytes:
+    return json.dumps(encrypted if place == _OWN_PLACE else [*place, encrypted]).encode()
+
+
+def _from_stored(wrapped: bytes) -> tuple[tuple[str, str], Any]:
+    stored = json.loads(wrapped)
+    return (_OWN_PLACE, stored) if isinstance(stored, dict) else ((stored[0], stored[1]), stored[2])
 
 
 def _as_bytes(name: str, returned: Any) -> bytes:

@@ -1,6 +1,6 @@
 """The keys that a database's values are sealed and opened with."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from agentseek.core.encryption.errors import CannotOpen
@@ -23,6 +23,15 @@ def parse_key(key: str | bytes) -> bytes:
     return secret
 
 
+def pairs_in(value: Any) -> Iterator[tuple[str, Any]]:
+    """Those of every object in this JSON, at any depth."""
+    if isinstance(value, dict):
+        yield from value.items()
+        value = list(value.values())
+    for inner in value if isinstance(value, list | tuple) else ():
+        yield from pairs_in(inner)
+
+
 class Keyring:
     """With no key it leaves bytes as they are. A `customer` matters only with handlers."""
 
@@ -40,6 +49,8 @@ class Keyring:
         # The keys of metadata whose values are sealed, and those that were in rows still stored.
         self.sealed_names: set[str] = set(sealed_names)
         self.former_names: set[str] = set()
+        # `digests` keeps the project's here, once it has read it.
+        self.digest_secret: bytes | None = None
 
     def seal(self, owner: str, purpose: str, data: bytes, customer: bytes | None = None) -> bytes:
         return self._sealing_key(customer).seal(owner, purpose, data) if self.seals else data
@@ -53,6 +64,12 @@ class Keyring:
     def is_newest(self, key_id: bytes | None) -> bool:
         """Whether `rekey` leaves a value with this key alone."""
         return self.current is not None and key_id == self.current.id
+
+    def seals_without_context(self) -> bool:
+        return self.seals
+
+    def digest_secret_of(self, customer: bytes | None) -> bytes | None:
+        return None
 
     def prefetch(self, key_id: bytes | None) -> None:
         """Start fetching a key that will be needed soon. None is the project's own."""

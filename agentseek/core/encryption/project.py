@@ -25,7 +25,7 @@ def project_keyring() -> Keyring:
         # Imported here, since it needs the models.
         from agentseek.core.encryption.data_keys import DataKeyring
 
-        return DataKeyring(project(), [key, *fallbacks] if key else fallbacks, names)
+        return DataKeyring(project(), key, fallbacks, names)
     if names and not (key or fallbacks):
         raise ConfigError("LANGGRAPH_AES_JSON_KEYS needs LANGGRAPH_AES_KEY or `encryption.path`.")
     return Keyring(key, fallbacks, names)

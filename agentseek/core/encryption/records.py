@@ -1,10 +1,11 @@
 """Knowing which keys a database needs, so that a process without one of them does not start."""
 
 from agentseek.core.db.bridge import atomic
+from agentseek.core.encryption.digests import projects_secret
 from agentseek.core.encryption.errors import CannotOpen
-from agentseek.core.encryption.models import KeyRecord
+from agentseek.core.encryption.models import DigestKey, KeyRecord
 from agentseek.core.encryption.project import project_keyring
-from agentseek.core.encryption.sealing import NO_OWNER, is_data_key, name_of
+from agentseek.core.encryption.sealing import is_data_key, key_id_of, name_of
 from agentseek.core.errors import ConfigError
 from agentseek.core.project import project
 
@@ -23,19 +24,23 @@ def check_keys() -> None:
     keyring.former_names = {name for x in records.values() for name in x.sealed_names}
     if project().encryption:
         try:
-            keyring.open(NO_OWNER, "check", keyring.seal(NO_OWNER, "check", b""))
+            keyring.seals_without_context()
         except CannotOpen as error:
             cause = f"the key for what has no context is not to be had. {error}"
             raise project().error("encryption.path", cause) from None
     elif KeyRecord.objects.exclude(handler="").exists():
         advice = f"Put `encryption.path` back in {project().file.name}."
         raise ConfigError(f"The database is encrypted with a project's handlers. {advice}")
-    elif keyring.current:
+    if keyring.current and keyring.is_newest(keyring.current.id):
         names = sorted(keyring.sealed_names | keyring.former_names)
         with atomic():
             KeyRecord.objects.update_or_create(
                 pk=keyring.current.id, defaults={"sealed_names": names}
             )
+    try:
+        projects_secret()
+    except CannotOpen as error:
+        raise ConfigError(f"The key of the database's digests cannot be read. {error}") from None
 
 
 def recorded_keys() -> set[bytes]:
@@ -64,6 +69,10 @@ def abandon_key(name: str) -> bool:
     with atomic():
         for record in KeyRecord.objects.all():
             if not is_data_key(bytes(record.pk)) and str(record) == name:
+                # The next start makes another, and what the old one keyed expires within a day.
+                for pk, secret in DigestKey.objects.values_list("pk", "secret"):
+                    if key_id_of(secret) == bytes(record.pk):
+                        DigestKey.objects.filter(pk=pk).delete()
                 record.delete()
                 return True
     return False

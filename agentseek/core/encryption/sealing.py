@@ -26,6 +26,7 @@ class Key:
         self._secret = secret
         # It tells keys apart, and gives nothing of them away.
         self.fingerprint = hmac.digest(secret, b"fingerprint", "sha256")
+        self.digest_secret = hmac.digest(secret, b"digests", "sha256")
         self.id = key_id or _CONFIGURED + self.fingerprint[:4]
 
     def seal(self, owner: str, purpose: str, data: bytes) -> bytes:
@@ -45,6 +46,11 @@ class Key:
             f"A stored value ({purpose} of {owner}) cannot be decrypted. It is damaged, or was"
             " moved from elsewhere."
         )
+
+
+# Given as the customer of the server's own words, such as that a customer's key is not to be had.
+# They must be saved even if there is no other key, and then get this one, which hides nothing.
+NO_SECRET = Key(bytes(32))
 
 
 def key_id_of(stored: bytes | memoryview) -> bytes | None:

@@ -13,6 +13,8 @@ from langgraph.constants import END
 from agentseek.core.access import Caller
 from agentseek.core.db.bridge import db
 from agentseek.core.encoding import dumps, jsonable
+from agentseek.core.encryption.digests import forms_of
+from agentseek.core.encryption.project import project_keyring
 from agentseek.core.errors import Conflict, Invalid, NotFound
 from agentseek.gateways.a2a.messages import Sending
 from agentseek.gateways.inputs import input_schema, thread_named
@@ -140,7 +142,8 @@ async def send(
         body = RunCreate(input=given, if_not_exists="create", **options)
         submission = Submission.of(caller, thread_named(caller, assistant, context_id), body)
         # The same for a copy, which a client sends when it has lost our reply.
-        submission.run_id = uuid5(submission.thread_id, dumps([assistant.pk, message]).decode())
+        digest = uuid5(submission.thread_id, dumps([assistant.pk, message]).decode())
+        submission.run_id = await db(_run_id, digest, caller) if project_keyring().is_on else digest
         task_id = f"{submission.thread_id}:{submission.run_id}"
         try:
             return await _start(submission, key, {_TASK: task_id, _CONTEXT: context_id})
@@ -204,6 +207,12 @@ async def _start(
         return task, task.follow()
     run, reader = await service.create_and_follow(submission)
     return Task(run, "submitted"), reader
+
+
+def _run_id(digest: UUID, caller: Caller) -> UUID:
+    """Keyed, unless a copy of the message came before there was a key."""
+    keyed, *earlier = forms_of(digest, caller.customer)
+    return Run.objects.filter(pk__in=earlier).values_list("pk", flat=True).first() or keyed
 
 
 def _answer_id(asking: Run) -> UUID:

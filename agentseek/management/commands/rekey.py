@@ -9,7 +9,7 @@ from agentseek.core.db import dialects
 from agentseek.core.db.migrate import pending_migrations
 from agentseek.core.encryption import records
 from agentseek.core.encryption.project import project_keyring
-from agentseek.core.encryption.sealing import Key, is_data_key, name_of
+from agentseek.core.encryption.sealing import NO_SECRET, Key, is_data_key, name_of
 from agentseek.core.errors import ConfigError
 from agentseek.core.options import options
 from agentseek.process.rekeying import Findings, count_rows, rekey, reset_default_assistants
@@ -73,19 +73,24 @@ class Command(BaseCommand):
         self.stdout.write(f"Sealed {_some(rewritten, 'row')} anew.")
         if not found.rewritten:
             records.forget_keys_but(set(filter(None, found.values)))
-            if not found.unreadable:
+            if not (found.unreadable or found.keyless):
                 records.forget_former_names()
         self._report_keys(found)
         problems += [
             f"{_some(count, 'row')} of {table} cannot be opened, and stayed as before."
             for table, count in found.unreadable.items()
         ]
+        problems += [
+            f"{_some(count, 'row')} of {table} stayed as before, since the handlers refuse the"
+            " empty context. Set LANGGRAPH_AES_KEY for what has none."
+            for table, count in found.keyless.items()
+        ]
         if problems:
             raise CommandError("\n".join(problems))
 
     def _report_keys(self, found: Findings) -> None:
         keyring, recorded = project_keyring(), records.recorded_keys()
-        used = {x for x in found.values if x and not is_data_key(x)}
+        used = {x for x in found.values if x and not is_data_key(x)} - {NO_SECRET.id}
         for key_id in sorted(used | keyring.configured.keys()):
             is_needed = key_id in used or key_id in recorded
             verdict = "still needed" if is_needed else "no longer needed"

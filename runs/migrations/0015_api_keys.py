@@ -6,7 +6,7 @@ from django.db import migrations, models
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("agentseek_runs", "0013_estimated_calls"),
+        ("agentseek_runs", "0014_makers"),
     ]
 
     operations = [

@@ -6,7 +6,7 @@ from agentseek.core.db.indexes import AddIndexOnline
 class Migration(migrations.Migration):
     atomic = False
 
-    dependencies = [("agentseek_runs", "0014_signals_in_the_outbox")]
+    dependencies = [("agentseek_runs", "0016_signals_in_the_outbox")]
 
     operations = [
         AddIndexOnline(

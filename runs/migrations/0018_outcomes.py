@@ -6,7 +6,7 @@ import agentseek.core.compat.cascades
 class Migration(migrations.Migration):
     dependencies = [
         ("agentseek_assistants", "0003_makers"),
-        ("agentseek_runs", "0014_makers"),
+        ("agentseek_runs", "0017_signals_index"),
         ("agentseek_threads", "0006_makers_index"),
     ]
 

@@ -4,7 +4,7 @@ from django.db import migrations, models
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("agentseek_store", "0003_key_records"),
+        ("agentseek_store", "0006_item_indexes"),
     ]
 
     operations = [

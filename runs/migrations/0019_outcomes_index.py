@@ -6,7 +6,7 @@ from agentseek.core.db.indexes import AddIndexOnline
 class Migration(migrations.Migration):
     atomic = False
 
-    dependencies = [("agentseek_runs", "0015_outcomes")]
+    dependencies = [("agentseek_runs", "0018_outcomes")]
 
     operations = [
         AddIndexOnline(

@@ -10,7 +10,7 @@ SIGNAL = models.CharField(
 
 
 class Migration(migrations.Migration):
-    dependencies = [("agentseek_runs", "0013_estimated_calls")]
+    dependencies = [("agentseek_runs", "0015_api_keys")]
 
     operations = [
         migrations.AlterModelOptions(

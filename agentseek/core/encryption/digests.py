@@ -1,0 +1,67 @@
+"""Keying the digests that rows are found by, so that the database cannot confirm a guess.
+
+A keyed digest is an HMAC of the plain one, so `rekey` can key what was stored before. Its secret is
+a sealed value like any other, so a change of keys changes no digest.
+"""
+
+import hmac
+import os
+from functools import partial
+from typing import TypeVar
+from uuid import UUID
+
+from agentseek.core.db.bridge import atomic, on_commit
+from agentseek.core.encryption.errors import ContextNeeded
+from agentseek.core.encryption.models import DigestKey
+from agentseek.core.encryption.project import project_keyring
+
+# Hexadecimal text, or an id that was made from a hash.
+Digest = TypeVar("Digest", str, UUID)
+
+# A keyed text starts with the first, which is no hexadecimal digit. An id ends with the second.
+_TEXT_MARK, _ID_MARK = "k", b"keyd"
+
+
+def new_secret() -> bytes:
+    # The first byte tells it from a sealed value, as that of `pack` does.
+    return b"\0" + os.urandom(32)
+
+
+def is_keyed(digest: str | UUID) -> bool:
+    if isinstance(digest, UUID):
+        return digest.bytes.endswith(_ID_MARK)
+    return digest.startswith(_TEXT_MARK)
+
+
+def keyed(secret: bytes | None, digest: Digest) -> Digest:
+    """Of the same size. With no secret, or if it is keyed already, the digest as it is."""
+    if secret is None or is_keyed(digest):
+        return digest
+    code = hmac.digest(secret, str(digest).encode(), "sha256")
+    if isinstance(digest, UUID):
+        return UUID(bytes=code[:12] + _ID_MARK, version=5)
+    return (_TEXT_MARK + code.hex())[: len(digest)]
+
+
+def forms_of(digest: Digest, customer: bytes | None) -> list[Digest]:
+    """Synchronous. The form to store, and then each other that an earlier row may have."""
+    keyring = project_keyring()
+    secrets: list[bytes] = [x for x in (projects_secret(), keyring.digest_secret_of(customer)) if x]
+    if keyring.seals and not secrets:
+        raise ContextNeeded
+    return [keyed(secret, digest) for secret in secrets] + [digest]
+
+
+def projects_secret() -> bytes | None:
+    """Synchronous. None without encryption, or if only customers have keys."""
+    keyring = project_keyring()
+    if keyring.digest_secret or not keyring.is_on:
+        return keyring.digest_secret
+    if not DigestKey.objects.exists() and keyring.seals_without_context():
+        with atomic():
+            DigestKey.objects.bulk_create([DigestKey.of(new_secret())], ignore_conflicts=True)
+    if (row := DigestKey.objects.first()) is None:
+        return None
+    # A transaction around this may yet undo the row.
+    on_commit(partial(setattr, keyring, "digest_secret", secret := bytes(row.secret)))
+    return secret
