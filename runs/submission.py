@@ -15,7 +15,7 @@ from agentseek.core.encoding import jsonable, replace_surrogates
 from agentseek.core.errors import Conflict, Invalid, RequestError
 from agentseek.core.labels import label
 from agentseek.core.schemas import stamped_metadata, validated
-from agentseek.core.secrets import split_credentials
+from agentseek.core.secrets import split_settings, with_credentials
 from assistants import service as assistants
 from assistants.graph_config import THREAD_PROTOCOL_KEY, without_server_keys
 from assistants.graphs import check_nodes
@@ -162,10 +162,12 @@ class Submission:
         check_nodes(assistant.graph_id, self._named_nodes())
         own_config, caller = self.spec.config, self.caller
         own_context = self.spec.configurable | self.spec.context
-        settings = assistant.context | own_context
+        # A copy of a thread, or a client that repeats a run, has them as they were shown.
+        kept_back = split_settings(assistant.context)[1]
+        settings = with_credentials(assistant.context | own_context, kept_back)
         reserved = {*_PLACE, *caller.configurable()}
         settings = {k: v for k, v in without_server_keys(settings).items() if k not in reserved}
-        context, credentials = split_credentials(settings)
+        context, credentials = split_settings(settings)
         ids = {"graph_id": assistant.graph_id, "assistant_id": str(assistant.pk)}
         cron = {"cron_id": str(self.cron_id)} if self.cron_id else {}
         configurable = {

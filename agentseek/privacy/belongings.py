@@ -97,10 +97,11 @@ def _prepare(name: str, kind: str) -> None:
 
 def _members(tenant: str) -> QuerySet[Any, Any]:
     """The users who have threads in this tenant, and have run in no other."""
-    their_others = Thread.objects.filter(made_by=OuterRef("made_by")).exclude(tenant=tenant)
-    have_run = their_others.filter(Exists(Run.objects.filter(thread=OuterRef("pk"))))
-    threads = Thread.objects.filter(~Exists(have_run), tenant=tenant)
-    return threads.exclude(made_by__in=("", UNKNOWN_MAKER)).values("made_by")
+    threads = Thread.objects.filter(tenant=tenant).exclude(made_by__in=("", UNKNOWN_MAKER))
+    their_others = Thread.objects.filter(made_by__in=threads.values("made_by"))
+    has_run = Exists(Run.objects.filter(thread=OuterRef("pk")))
+    elsewhere = their_others.exclude(tenant=tenant).filter(has_run)
+    return threads.exclude(made_by__in=elsewhere.values("made_by")).values("made_by")
 
 
 def _items_of(identity: str) -> set[UUID]:

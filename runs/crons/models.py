@@ -14,7 +14,7 @@ from agentseek.core.db.metadata_field import MetadataField
 from agentseek.core.db.sealed_fields import SealedTextField
 from agentseek.core.errors import NotFound
 from agentseek.core.makers import Made
-from agentseek.core.secrets import split_credentials
+from agentseek.core.secrets import split_settings
 from assistants.models import Assistant, mirrored
 from runs.crons.schedule import next_firing
 from threads.models import Thread
@@ -109,9 +109,9 @@ class Cron(Made):
         self.payload = dict(options)
         self.secrets = {"caller": self.creator.stored()}
         if context := options.get("context"):
-            self.payload["context"], self.secrets["context"] = split_credentials(context)
+            self.payload["context"], self.secrets["context"] = split_settings(context)
         if configurable := options.get("config", {}).get("configurable"):
-            shown, self.secrets["configurable"] = split_credentials(configurable)
+            shown, self.secrets["configurable"] = split_settings(configurable)
             self.payload["config"] = options["config"] | {"configurable": shown}
 
     def change(

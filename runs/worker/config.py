@@ -7,7 +7,7 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 
 from agentseek.core.access import Caller
-from agentseek.core.secrets import MASK, is_credential
+from agentseek.core.secrets import MASK, is_credential, with_credentials
 from assistants.graph_config import as_metadata, default_recursion_limit
 from assistants.graphs import Graph
 from runs.models import Run
@@ -32,7 +32,8 @@ def graph_config(run: Run, caller: Caller, thread_metadata: dict[str, Any]) -> R
         "__after_seconds__": round((run.run_at - run.created_at).total_seconds()),
         "__request_start_time_ms__": int(run.created_at.timestamp() * 1000),
     }
-    configurable = credentials(run) | config["configurable"] | request | caller.configurable()
+    settings = with_credentials(config["configurable"], credentials(run))
+    configurable = settings | request | caller.configurable()
     url = os.environ.get("LANGGRAPH_API_URL")
     return {
         "run_name": run.graph_id,

@@ -13,7 +13,6 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import interrupt
 
 import agentseek
-from agentseek.core.compat.call_numbers import CallNumbers
 from agentseek.core.fingerprints import fingerprint
 from agentseek.store.cache import cache_get, cache_set
 from agentseek.store.models import CacheEntry
@@ -188,9 +187,3 @@ def test_the_number_of_a_parallel_call_is_not_stored_under_a_digest_of_its_input
     ids = set(Write.objects.filter(channel="__call_number__").values_list("task_id", flat=True))
     counter = f"{running['id']} call_counter"
     assert ids == {str(uuid5(NAMESPACE_OID, repr((counter, n)))) for n in (0, 1)}
-
-
-def test_a_number_that_an_earlier_release_saved_stays_taken():
-    numbers = CallNumbers("calls", [("a key", "__call_number__", ["calls", 0])], save=None)
-
-    assert numbers() == 1

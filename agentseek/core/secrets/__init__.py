@@ -6,6 +6,7 @@
 from agentseek.core.secrets.clearing import cleared, cleared_error, cleared_traceback
 from agentseek.core.secrets.known import also_known, set_known
 from agentseek.core.secrets.names import holds_credential, is_credential, split_credentials
+from agentseek.core.secrets.settings import split_settings, with_credentials
 from agentseek.core.secrets.spans import MASK
 
 __all__ = [
@@ -18,4 +19,6 @@ __all__ = [
     "is_credential",
     "set_known",
     "split_credentials",
+    "split_settings",
+    "with_credentials",
 ]

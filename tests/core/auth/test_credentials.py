@@ -1,11 +1,16 @@
 """Credentials reach the graph, and come back nowhere."""
 
+import json
 from hashlib import sha256
+from typing import TypedDict
 from uuid import uuid4
 
 import pytest
 from django.apps import apps
+from langgraph.graph import START, StateGraph
+from langgraph.types import interrupt
 
+from agentseek import resume_run
 from agentseek.core.db.packing import unpack
 from checkpoints.saver import DjangoSaver
 from runs.models import Event
@@ -72,3 +77,54 @@ def test_no_credential_is_in_an_answer_an_event_the_database_or_a_log(server):
         at = text.find(secret)
         assert at == -1, f"in the {place}: {text[max(at - 300, 0) : at + 100]}"
     assert "teal" in dump
+
+
+class Checked(TypedDict, total=False):
+    got_all: bool
+
+
+@pytest.mark.parametrize("given_by", ["run", "assistant"])
+def test_a_credential_inside_a_setting_reaches_only_the_graph(serve, given_by):
+    secret = f"s3cret{uuid4().hex}"
+    form = {"properties": {"password": {"type": "string"}}}
+    settings = {
+        "servers": [{"url": "https://tools.example", "headers": {"Authorization": secret}}],
+        "database": f"postgresql://shop:{secret}@db.example/orders",
+        "form": form,
+    }
+    built_with = []
+
+    def check(state, config, runtime):
+        configurable = {name: config["configurable"][name] for name in settings}
+        return {"got_all": configurable == runtime.context == settings}
+
+    def ask(state):
+        interrupt("Go on?")
+
+    def factory(config):
+        built_with.append(config["configurable"].get("servers"))
+        steps = [("before", check), ("ask", ask), ("after", check)]
+        return StateGraph(Checked).add_sequence(steps).add_edge(START, "before").compile()
+
+    defaults = {"agent": {"configurable": settings if given_by == "assistant" else {}}}
+    client = serve(graphs={"agent": factory}, LANGGRAPH_CONFIG=json.dumps(defaults)).client()
+    thread_id = client.threads.create()["thread_id"]
+    own = {"context": settings} if given_by == "run" else {}
+
+    seen = list(client.runs.stream(thread_id, "agent", input={}, stream_mode=MODES, **own))
+    assert client.threads.get_state(thread_id)["values"] == {"got_all": True}
+    cron = client.crons.create("agent", schedule="0 0 1 1 *", **own)
+    [run] = client.runs.list(thread_id)
+    assert run["kwargs"]["context"] == {
+        "servers": [{"url": "https://tools.example", "headers": {}}],
+        "database": "postgresql://shop@db.example/orders",
+        "form": form,
+    }
+    if given_by == "assistant":
+        assert built_with[-1] == settings["servers"]
+        for answered in (client.threads.copy(thread_id)["thread_id"], thread_id):
+            answer = resume_run(Thread.objects.get(pk=answered), "yes")
+            assert client.runs.join(answered, str(answer.pk)) == {"got_all": True}
+    client.threads.update_state(thread_id, {"got_all": False}, as_node="after")
+    seen += [cron, client.runs.list(thread_id), client.threads.search()]
+    assert secret not in repr([*seen, client.threads.get_history(thread_id, limit=100)])
