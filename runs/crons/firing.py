@@ -75,7 +75,7 @@ async def fire(cron: Cron) -> None:
             raise
         problem, cause = f"It failed with {type(error).__name__}. See the log.", error
         customer = None
-    with suppress(_Overtaken), also_known(cron.secrets, cron.payload):
+    with suppress(_Overtaken), also_known(*_settings_of(cron)):
         await db(_advance, cron, upcoming, customer, last_error=cleared(problem))
         logger.warning("Cron %s started no run: %r", cron.pk, problem, exc_info=cause)
 
@@ -94,6 +94,13 @@ async def fire_now(cron: Cron) -> Run:
         return run
 
     return await db(start)
+
+
+def _settings_of(cron: Cron) -> list[object]:
+    """Nothing if they cannot be decrypted, and then no error can quote them."""
+    with suppress(CannotOpen):
+        return [cron.secrets, cron.payload]
+    return []
 
 
 def _has_lapsed(cron: Cron, now: datetime) -> bool:

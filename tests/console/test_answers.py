@@ -189,7 +189,9 @@ def test_edited_arguments_are_neither_ignored_nor_mistyped_and_show_in_the_chat(
     assert tool_results(site, thread)[0].endswith("Refunded 5 on A-1 with a key of 13")
     chat = text_of(site.page(THREADS, thread))
     assert re.search(r"Edited Done Arguments .*? amount: 5.*? Before the edit .*? 189", chat)
-    assert "typed-by-hand" not in chat
+    # This model repeats the tool's result, and what a model says is shown as written.
+    reply = site.settled(thread)["values"]["messages"][-1]["content"]
+    assert "typed-by-hand" not in chat.replace(" ".join(reply.split()), "", 1)
 
 
 def test_a_question_is_offered_again_after_its_answer_failed_the_node(site):

@@ -16,6 +16,7 @@ from django.utils.timezone import now
 from assistants.models import Assistant
 from runs.crons.models import Cron
 from runs.models import Run
+from runs.tracing.models import DeletedRun
 from tests.console.support import ASSISTANTS, CRONS, DELIVERIES, ITEMS, RUNS, rows_of, text_of
 from tests.support.services import eventually
 
@@ -125,7 +126,7 @@ def test_the_overviews_figures_agree_with_the_rows_that_they_link_to(site):
         assert len(rows_of(site.get(local(url)))) == int(count)
 
 
-def test_the_last_days_count_is_that_of_the_list(site):
+def test_the_last_days_count_is_that_of_the_list_and_the_deleted_runs(site):
     for minutes in (-1, 1):
         _, run = site.ran("report", {"topic": "x"})
         Run.objects.filter(pk=run).update(created_at=now() - timedelta(days=1, minutes=minutes))
@@ -135,7 +136,8 @@ def test_the_last_days_count_is_that_of_the_list(site):
     ).groups()
 
     assert url.endswith("?within=day")
-    assert f" {count} runs" in text_of(site.get(local(url)))
+    listed = int(count) - DeletedRun.objects.count()
+    assert f" {listed} runs" in text_of(site.get(local(url)))
 
 
 @pytest.mark.slow

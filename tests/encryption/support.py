@@ -66,7 +66,7 @@ def last_reply(values):
 def use_every_feature(server, receiver, **headers):
     """Each must hand the marker back. Returns a thread that waits for an answer."""
     client, http = server.client(**headers), server.http(**headers)
-    secret, settings = {"patient": MARKER}, {"note": MARKER, "api_key": MARKER}
+    secret, settings = {"patient": MARKER}, {"note": MARKER, "api_key": f"key-{MARKER}-key"}
     assistant = client.assistants.create("clinic", context=settings, metadata=secret)
     assistant = client.assistants.update(assistant["assistant_id"], name="second")["assistant_id"]
     assert [x["context"] for x in client.assistants.get_versions(assistant)] == [settings] * 2

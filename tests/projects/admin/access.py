@@ -16,3 +16,8 @@ async def authenticate(authorization):
 async def own_threads(ctx, value):
     value.setdefault("metadata", {})["owner"] = ctx.user.identity
     return {"owner": ctx.user.identity}
+
+
+@auth.on.store
+async def shared_store(ctx, value):
+    return True
