@@ -70,6 +70,11 @@ async def authenticate(authorization):
     return {"identity": "ann", "tenant_id": authorization}
 
 
+@auth.on.store
+async def shared_store(ctx, value):
+    return True
+
+
 @by_user.context
 async def context(user, ctx):
     return {**ctx.metadata, "tenant_id": user["tenant_id"]}
