@@ -16,6 +16,7 @@ from agentseek.core.db.sealed_fields import SealedBinaryField
 from agentseek.core.errors import NotFound
 from agentseek.core.options import options
 from agentseek.core.project import project
+from agentseek.core.secrets import masked_options
 from assistants.models import Assistant
 from runs.spec import RunSpec
 from runs.usage import Usage
@@ -252,7 +253,7 @@ class Run(models.Model):
             "assistant_id": self.assistant_id,
             "status": self.status,
             "metadata": self.metadata,
-            "kwargs": self.kwargs,
+            "kwargs": masked_options(self.kwargs),
             "multitask_strategy": self.multitask_strategy,
             "langsmith_session_name": (self.spec.langsmith_tracer or {}).get("project_name"),
             "cancel_reason": self.cancel_reason or None,

@@ -11,11 +11,12 @@ from langsmith.utils import tracing_is_enabled
 from agentseek.core.access import Caller
 from agentseek.core.compat.pregel import TOOLS_STREAM_MODE
 from agentseek.core.db.bridge import db
+from agentseek.core.db.sealed_fields import own_customer
 from agentseek.core.encoding import jsonable, replace_surrogates
 from agentseek.core.errors import Conflict, Invalid, RequestError
 from agentseek.core.labels import label
 from agentseek.core.schemas import stamped_metadata, validated
-from agentseek.core.secrets import split_settings, with_credentials
+from agentseek.core.secrets import split_credentials, unmasked_settings
 from assistants import service as assistants
 from assistants.graph_config import THREAD_PROTOCOL_KEY, without_server_keys
 from assistants.graphs import check_nodes
@@ -161,13 +162,12 @@ class Submission:
         """The unsaved run, with its settings laid over the assistant's, and the thread's config."""
         check_nodes(assistant.graph_id, self._named_nodes())
         own_config, caller = self.spec.config, self.caller
-        own_context = self.spec.configurable | self.spec.context
-        # A copy of a thread, or a client that repeats a run, has them as they were shown.
-        kept_back = split_settings(assistant.context)[1]
-        settings = with_credentials(assistant.context | own_context, kept_back)
+        given = self.spec.configurable | self.spec.context
+        own_context = unmasked_settings(given, assistant.context)
+        settings = assistant.context | own_context
         reserved = {*_PLACE, *caller.configurable()}
         settings = {k: v for k, v in without_server_keys(settings).items() if k not in reserved}
-        context, credentials = split_settings(settings)
+        context, credentials = split_credentials(settings)
         ids = {"graph_id": assistant.graph_id, "assistant_id": str(assistant.pk)}
         cron = {"cron_id": str(self.cron_id)} if self.cron_id else {}
         configurable = {
@@ -242,6 +242,9 @@ def follow_up(
     A copied thread has no earlier run.
     """
     body = validated(RunCreate, _inherited_fields(thread, earlier) | request)
+    if thread.discard_at:
+        # A stateless run's retry gets a new thread, which is the same customer's.
+        caller = replace(caller, customer=own_customer(thread) or caller.customer)
     submission = Submission.of(caller, None if thread.discard_at else thread.pk, body)
     spec = submission.spec
     config: dict[str, Any]

@@ -21,6 +21,7 @@ from agentseek.core.encryption.project import project_keyring
 from agentseek.core.errors import NotFound
 from agentseek.core.makers import Made
 from agentseek.core.project import project
+from agentseek.core.secrets import masked_settings
 from threads.state_copies import ValuesField
 
 # The metadata that each new run writes to its thread.
@@ -238,7 +239,9 @@ class Thread(Made):
                 None if self.packed_values is None else orjson.Fragment(unpack(self.packed_values))
             )
         if name == "context":
-            return self.config.get("configurable", {})
+            return masked_settings(self.config.get("configurable", {}))
+        if name == "config":
+            return masked_settings(self.config)
         if name == "ttl":
             ttl = {"strategy": self.ttl_strategy, "ttl_minutes": self.ttl_minutes}
             return None if self.ttl_minutes is None else ttl | {"expires_at": self.expiry}

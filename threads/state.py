@@ -21,7 +21,7 @@ from agentseek.core.compat.sdk import AccessContext
 from agentseek.core.compat.snapshots import with_open_interrupts, without_validation
 from agentseek.core.db.bridge import db
 from agentseek.core.errors import NotFound, RequestError
-from agentseek.core.secrets import split_settings, with_credentials
+from agentseek.core.secrets import split_credentials
 from assistants import service as assistants
 from assistants.factories import Factory
 from assistants.graphs import FactoryError, Graph, graphs, open_graph
@@ -49,21 +49,20 @@ async def thread_graph(
     """The graph that the thread's metadata names, built from its last run's config."""
     ids = {name: thread.metadata.get(name) for name in ("graph_id", "assistant_id")}
     # A thread keeps no credentials, and a factory may need its assistant's.
-    defaults, credentials = split_settings(await _assistant_context(caller, thread))
+    defaults, credentials = split_credentials(await _assistant_context(caller, thread))
     settings = thread.config.get("configurable", defaults)
-    own = ids | {"thread_id": str(thread.pk)} | caller.configurable()
+    own = credentials | ids | {"thread_id": str(thread.pk)} | caller.configurable()
     saver = saver or DjangoSaver(serde=project_serde())
     graph_id = thread.graph_id or ""
     async with AsyncExitStack() as stack:
         try:
-            whole = with_credentials(settings, credentials) | own
-            opening = open_graph(graph_id, purpose, {"configurable": whole}, saver)
+            opening = open_graph(graph_id, purpose, {"configurable": settings | own}, saver)
             graph = await stack.enter_async_context(opening)
         except FactoryError:
             # One run with a context that the factory refuses must not make the thread unreadable.
             if purpose != "threads.read" or not settings:
                 raise
-            opening = open_graph(graph_id, purpose, {"configurable": credentials | own}, saver)
+            opening = open_graph(graph_id, purpose, {"configurable": own}, saver)
             graph = await stack.enter_async_context(opening)
         yield graph
 

@@ -59,10 +59,22 @@ def _clear_message(record: logging.LogRecord) -> None:
     except (TypeError, ValueError, KeyError):
         # The arguments do not fit the template, and `logging` will print both to say so.
         message = f"{record.msg} {record.args!r}"
-    if (shown := cleared(message)) != message:
-        # structlog's formatter needs its dictionary.
-        is_structured = isinstance(record.msg, dict) and not record.args
-        record.msg, record.args = cleared(record.msg) if is_structured else shown, ()
+    if (shown := cleared(message)) == message:
+        return
+    if record.args and isinstance(record.args, tuple):
+        # A formatter may read the arguments themselves, as that of uvicorn's access log does.
+        record.args = tuple(map(_cleared_argument, record.args))
+        with suppress(TypeError, ValueError):
+            if cleared(message := record.getMessage()) == message:
+                return
+    # structlog's formatter needs its dictionary.
+    is_structured = isinstance(record.msg, dict) and not record.args
+    record.msg, record.args = cleared(record.msg) if is_structured else shown, ()
+
+
+def _cleared_argument(value: object) -> object:
+    printed = f"{value} {value!r}"
+    return value if cleared(printed) == printed else cleared(str(value))
 
 
 def _clear_error(record: logging.LogRecord) -> None:

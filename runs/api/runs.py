@@ -230,9 +230,10 @@ async def outcome_of(caller: Caller, reader: RunReader) -> tuple[Run | None, Any
 
 def agent_run(run: Run) -> dict[str, Any]:
     """A run for the open Agent Protocol, in which it is `pending` until it has ended."""
-    asked = {"input": run.spec.input, "config": run.spec.config}
+    shown = run.as_json()
+    asked = {"input": run.spec.input, "config": shown["kwargs"].get("config", {})}
     status = "pending" if run.is_active else run.status
-    return run.as_json() | asked | {"agent_id": run.assistant_id, "status": status}
+    return shown | asked | {"agent_id": run.assistant_id, "status": status}
 
 
 def agent_result(

@@ -14,7 +14,7 @@ from agentseek.core.db.metadata_field import MetadataField
 from agentseek.core.db.sealed_fields import SealedTextField
 from agentseek.core.errors import NotFound
 from agentseek.core.makers import Made
-from agentseek.core.secrets import split_settings
+from agentseek.core.secrets import masked_options, split_credentials, unmasked_settings
 from assistants.models import Assistant, mirrored
 from runs.crons.schedule import next_firing
 from threads.models import Thread
@@ -109,9 +109,9 @@ class Cron(Made):
         self.payload = dict(options)
         self.secrets = {"caller": self.creator.stored()}
         if context := options.get("context"):
-            self.payload["context"], self.secrets["context"] = split_settings(context)
+            self.payload["context"], self.secrets["context"] = split_credentials(context)
         if configurable := options.get("config", {}).get("configurable"):
-            shown, self.secrets["configurable"] = split_settings(configurable)
+            shown, self.secrets["configurable"] = split_credentials(configurable)
             self.payload["config"] = options["config"] | {"configurable": shown}
 
     def change(
@@ -119,6 +119,7 @@ class Cron(Made):
     ) -> None:
         """Without saving. Metadata is merged, and any other field or option replaced."""
         kept = self.run_options
+        options = _unmasked(options, kept)
         # `context` and `config.configurable` are two names for one thing.
         if "configurable" in options.get("config", {}):
             kept.pop("context", None)
@@ -140,7 +141,7 @@ class Cron(Made):
     def as_json(self, select: Iterable[str] | None = None) -> dict[str, Any]:
         echoed = {name: getattr(self, name) for name in ("assistant_id", "schedule", "metadata")}
         special = {
-            "payload": self.payload | echoed,
+            "payload": masked_options(self.payload) | echoed,
             "on_run_completed": self.on_run_completed or None,
             "now": now(),
         }
@@ -157,3 +158,14 @@ _DEFAULT_FIELDS = (
 
 def missing_cron(cron_id: UUID) -> NotFound:
     return NotFound(f"There is no cron {cron_id}.")
+
+
+def _unmasked(options: dict[str, Any], kept: dict[str, Any]) -> dict[str, Any]:
+    """A client may change a cron by sending back the payload that it was shown."""
+    known = kept.get("config", {}).get("configurable", {}) | (kept.get("context") or {})
+    options = dict(options)
+    if context := options.get("context"):
+        options["context"] = unmasked_settings(context, known)
+    if settings := options.get("config", {}).get("configurable"):
+        options["config"] = options["config"] | {"configurable": unmasked_settings(settings, known)}
+    return options

@@ -20,6 +20,7 @@ from agentseek.core.db.sealed_fields import customer_of_row, set_customer
 from agentseek.core.encoding import column_text, dumps
 from agentseek.core.errors import Invalid
 from agentseek.core.project import project
+from agentseek.core.secrets import masked_options
 from runs.models import Run
 from runs.streaming.hub import Topic, hub
 from runs.webhooks import attempts
@@ -46,7 +47,7 @@ def record(
         secrets["caller"] = caller.stored()
     payload = run.as_json() | {
         "status": str(status),
-        "kwargs": run.kwargs | {"webhook": str(url.copy_with(userinfo=b""))},
+        "kwargs": masked_options(run.kwargs) | {"webhook": str(url.copy_with(userinfo=b""))},
         "error": error,
         "updated_at": now,
         "ended_at": now,

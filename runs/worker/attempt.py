@@ -52,7 +52,7 @@ from runs.results import failed, output_of, unsaved_outputs
 from runs.streaming.modes import stream_modes
 from runs.streaming.protocol import stream_protocol
 from runs.tracing.attempts import Tracing
-from runs.worker.config import credentials, graph_config, with_recursion_limit
+from runs.worker.config import credentials, graph_config, private_settings, with_recursion_limit
 from runs.worker.langsmith import feedback_urls, traced
 from runs.worker.recorder import Recorder, RunSaver
 from runs.worker.start import Rewind, starting_point
@@ -77,7 +77,7 @@ class Attempt:
         loop = asyncio.get_running_loop()
         self._stop: asyncio.Future[None] = loop.create_future()
         self.lease = Lease(run, lambda: loop.call_soon_threadsafe(self.stop))
-        private = {*credentials(run), *self.caller.headers}
+        private = {*private_settings(run), *self.caller.headers}
         self._saver = RunSaver(self.lease, private, claimed)
         self._tasks = Tasks(self.halt, self._saver.post_writes)
         self._recorder = Recorder(self.lease)

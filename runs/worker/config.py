@@ -7,7 +7,7 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 
 from agentseek.core.access import Caller
-from agentseek.core.secrets import MASK, is_credential, with_credentials
+from agentseek.core.secrets import MASK, is_credential, names_with_masks
 from assistants.graph_config import as_metadata, default_recursion_limit
 from assistants.graphs import Graph
 from runs.models import Run
@@ -25,6 +25,12 @@ def credentials(run: Run) -> dict[str, Any]:
     return (run.secrets or {}).get("configurable", {})
 
 
+def private_settings(run: Run) -> list[str]:
+    """The names of those that must reach no metadata, since clients are shown that."""
+    texts = {name: value for name, value in run.spec.context.items() if isinstance(value, str)}
+    return [*credentials(run), *names_with_masks(texts)]
+
+
 def graph_config(run: Run, caller: Caller, thread_metadata: dict[str, Any]) -> RunnableConfig:
     config: Any = run.spec.config
     request = {
@@ -32,8 +38,8 @@ def graph_config(run: Run, caller: Caller, thread_metadata: dict[str, Any]) -> R
         "__after_seconds__": round((run.run_at - run.created_at).total_seconds()),
         "__request_start_time_ms__": int(run.created_at.timestamp() * 1000),
     }
-    settings = with_credentials(config["configurable"], credentials(run))
-    configurable = settings | request | caller.configurable()
+    configurable = credentials(run) | config["configurable"] | request | caller.configurable()
+    private = private_settings(run)
     url = os.environ.get("LANGGRAPH_API_URL")
     return {
         "run_name": run.graph_id,
@@ -41,12 +47,12 @@ def graph_config(run: Run, caller: Caller, thread_metadata: dict[str, Any]) -> R
         "run_id": run.pk,
         "configurable": configurable,
         "metadata": {
+            # LangChain copies into a trace whatever `configurable` has and the metadata lacks.
+            **dict.fromkeys([*private, *filter(is_credential, caller.headers)], MASK),
             **thread_metadata,
-            **as_metadata(configurable, private=caller.headers),
+            **as_metadata(configurable, private=[*private, *caller.headers]),
             **config.get("metadata", {}),
             **run.metadata,
-            # LangChain copies into a trace whatever `configurable` has and the metadata lacks.
-            **dict.fromkeys([*credentials(run), *filter(is_credential, caller.headers)], MASK),
             **_ABOUT_THE_SERVER,
             **({"langgraph_api_url": url} if url else {}),
             "thread_id": str(run.thread_id),

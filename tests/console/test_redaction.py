@@ -198,3 +198,31 @@ def test_an_answer_that_repeats_its_question_gets_the_real_values():
     form = {"answer": json.dumps({"command": f"go -v --token {MASK}"})}
 
     assert question.answer(form, None) == ({"command": "go -v --token one"}, "JSON")
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        'deploy --token "$(rm -rf /data)"',
+        "TOKEN=4711`rm -rf /data`",
+        "TOKEN=4711&&rm -rf /data",
+        "echo hi\npassword: 4711; rm -rf /data",
+        "cat > f <<EOF\nsecret: [\nEOF\nrm -rf /data",
+        "secret: [\nrm -rf /data\n]",
+        "password:\n  rm -rf /data",
+        """echo 'token="'; rm -rf /data; echo '"'""",
+        "token = shell.run(command='rm -rf /data')",
+    ],
+)
+def test_no_mask_hides_a_command_from_an_approver(command):
+    shown = redacted({"command": command})["command"]
+
+    assert ("rm -rf /data" in shown, "4711" in shown) == (True, False)
+
+
+def test_the_start_that_all_of_a_providers_keys_share_is_no_secret(monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "sk-ant-api03-Q7x9LmN2pR4tV6wY8zA1b")
+    reply = {"role": "assistant", "content": "Keys look like sk-ant-... or sk-ant-api03-..."}
+
+    assert redacted(reply) == reply
+    assert redacted("Got sk-ant-api03-Q7...") == f"Got {MASK}"

@@ -124,3 +124,11 @@ def test_a_hosts_handler_gets_our_records_cleared_and_its_own_as_they_are(caplog
     assert ours.getMessage() == f"With '{MASK}'"
     assert key not in repr(vars(ours))
     assert (plain.args, hosts.args) == (("nothing",), (key,))
+
+
+def test_a_cleared_record_keeps_its_arguments_for_a_formatter_that_reads_them(caplog, monkeypatch):
+    monkeypatch.setenv("SHOP_TOKEN", key := "open-sesame")
+
+    logging.getLogger("agentseek.access").error('%s "%s" %d', "GET", f"/ok?t={key}", 200)
+
+    assert caplog.records[0].args == ("GET", f"/ok?t={MASK}", 200)

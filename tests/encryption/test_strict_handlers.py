@@ -6,11 +6,12 @@ from uuid import uuid4
 import pytest
 from django.core.management import CommandError
 
+from agentseek.core.db.sealed_fields import own_customer
 from agentseek.core.encryption.models import KeyRecord
 from agentseek.core.errors import ConfigError
 from runs.crons.models import Cron
 from runs.models import Run
-from tests.console.support import THREADS, question_on
+from tests.console.support import RUNS, THREADS, question_on
 from tests.encryption.support import (
     MARKER,
     OLD_KEY,
@@ -25,6 +26,7 @@ from tests.encryption.support import (
 )
 from tests.gateways.support import says
 from tests.support.services import eventually
+from threads.models import Thread
 
 A, B = ({"X-Encryption-Context": json.dumps({"tenant_id": name})} for name in "ab")
 
@@ -72,6 +74,19 @@ def test_a_customers_thread_needs_no_context_again(tmp_path, database):
 
         assert client.runs.get(thread, later["run_id"])["status"] == "interrupted"
         assert columns_with_marker() == set()
+
+
+def test_a_stateless_runs_retry_is_the_same_customers(tmp_path, database):
+    with clinic(tmp_path, database, handlers(), LANGGRAPH_AES_KEY=OLD_KEY) as server:
+        server.client(**A).runs.wait(None, "clinic", input=says("fail now"), raise_error=False)
+        failed = Run.objects.get()
+        eventually(lambda: Thread.objects.get().discard_at is not None)
+
+        admin_browser().post(f"/admin/{RUNS}{failed.pk}/do/retry/")
+
+        retry = Run.objects.exclude(pk=failed.pk).get()
+        assert own_customer(failed) is not None
+        assert own_customer(retry) == own_customer(retry.thread) == own_customer(failed)
 
 
 def test_what_has_no_context_is_refused_and_not_stored(tmp_path, database):

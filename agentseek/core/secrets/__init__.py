@@ -6,7 +6,12 @@
 from agentseek.core.secrets.clearing import cleared, cleared_error, cleared_traceback
 from agentseek.core.secrets.known import also_known, set_known
 from agentseek.core.secrets.names import holds_credential, is_credential, split_credentials
-from agentseek.core.secrets.settings import split_settings, with_credentials
+from agentseek.core.secrets.settings import (
+    masked_options,
+    masked_settings,
+    names_with_masks,
+    unmasked_settings,
+)
 from agentseek.core.secrets.spans import MASK
 
 __all__ = [
@@ -17,8 +22,10 @@ __all__ = [
     "cleared_traceback",
     "holds_credential",
     "is_credential",
+    "masked_options",
+    "masked_settings",
+    "names_with_masks",
     "set_known",
     "split_credentials",
-    "split_settings",
-    "with_credentials",
+    "unmasked_settings",
 ]

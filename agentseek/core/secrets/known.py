@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from agentseek.core.project import chosen_project
-from agentseek.core.secrets.named import SCHEME, named_spans
+from agentseek.core.secrets.named import SCHEME, address_spans
 from agentseek.core.secrets.names import holds_credential
 from agentseek.core.secrets.spans import MASK, Span
 from agentseek.core.secrets.spellings import Spellings
@@ -106,7 +106,5 @@ def _with_parts(value: str) -> Iterator[str]:
 
 
 def _in_address(value: str) -> Iterator[str]:
-    """The password in a URL or a connection string. Prose, such as a prompt, is passed over."""
-    if len(value) < 4000 and len(value.split(maxsplit=4)) <= 4:
-        for start, end in named_spans(value):
-            yield from (value[start:end], unquote(value[start:end]))
+    for start, end in address_spans(value):
+        yield from (value[start:end], unquote(value[start:end]))

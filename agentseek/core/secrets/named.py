@@ -25,7 +25,7 @@ SCHEME = re.compile(r"(?:Bearer|Basic|Token|Bot) +", re.IGNORECASE)
 # Code that says where a credential comes from, or what type it has, does not give it away.
 _NO_VALUE = re.compile(
     r"""(?:null|None|[Tt]rue|[Ff]alse|str|string|SecretStr)(?![^\s,;)\]}])
-      | [A-Za-z_][\w.]{0,100}(?:[(\[]\\{0,7}["']|\(\)|\[\.\.\.\]|\([a-z_.]{1,50}\)(?![^\s,;)]))
+      | [A-Za-z_][\w.]{0,100}(?:[(\[]\\{0,7}["']|\[\.\.\.\]|\([^\n)]{0,500}\)(?![^\s,;).]))
       | (?:os\.(?:environ|getenv)|process\.env|self|settings)[.(\[]
       | \$(?:[({]|[A-Z_]+(?![^\s,;&)"'\\]))""",
     re.VERBOSE,
@@ -35,6 +35,12 @@ _UNTIL_SPACE = re.compile(r"\S*[^\s,;]")
 _UNTIL_QUOTE = re.compile(r"""(?:(?!\\+["'])[^\r\n"'])+""")
 _LINE = re.compile(r"[^\r\n]+")
 _LINE_START = re.compile(r"(?:\A|\n)([ \t]*)(?:- |export |> )?\Z")
+_SUBSTITUTION = re.compile(r"`|\$\(")
+# A semicolon may also part a header's cookies.
+_COMMAND = re.compile(r" *(?:[`|<>]|\$\(|&[& ]|;(?! ?[\w.-]+=[^\s;]*+(?:;|$)))")
+_STRING = re.compile(r""""[^"\n]*"|'[^'\n]*'""")
+# Outside its strings, a block of data has no call, and no two words side by side.
+_CODE = re.compile(r"\w\(|\w[ \t]+[\w/~.-]")
 _BRACKET = re.compile(r"[][{}]")
 _TEXT_IN_BLOCK = re.compile(r""":[ \t]*+[\\"']*+(?!null|None)[\d_-]*+[A-Za-z]""")
 # These have a place in a URL or a command, in which no name is needed, or a short one will do.
@@ -52,7 +58,23 @@ _BY_PLACE = tuple(
 )
 
 
+def address_spans(text: str) -> Iterator[Span]:
+    """In a URL or a connection string. Prose, such as a prompt, is passed over."""
+    words = text.split() if len(text) < 4000 else []
+    if words and (len(words) <= 4 or all("=" in word for word in words)):
+        yield from _values(text)
+
+
 def named_spans(text: str) -> Iterator[Span]:
+    """Each ends before anything that could be a command, since an approver must see that."""
+    for start, end in _values(text):
+        is_quoted = text[start - 1] in "\"'" and text.startswith(text[start - 1], end)
+        is_one_word = is_quoted and not re.search(r"\s", text[start:end])
+        command = (_SUBSTITUTION if is_one_word else _COMMAND).search(text, start, end)
+        yield start, command.start() if command else end
+
+
+def _values(text: str) -> Iterator[Span]:
     if not any(sign in text for sign in (":", "=", "--", "Bearer")):
         return
     for pattern in _BY_PLACE:
@@ -96,6 +118,12 @@ def _extent(named: re.Match[str], has_scheme: bool) -> re.Pattern[str]:
 
 def _block_after(named: re.Match[str]) -> Span:
     """A value in brackets, or YAML's indented lines. It is empty if there is neither."""
+    start, end = _brackets_or_lines(named)
+    is_code = _CODE.search(SCHEME.sub("", _STRING.sub("''", named.string[start:end])))
+    return (named.end(), named.end()) if is_code else (start, end)
+
+
+def _brackets_or_lines(named: re.Match[str]) -> Span:
     text, start = named.string, named.end()
     if text.startswith(("{", "["), start):
         depth = 0

@@ -74,13 +74,23 @@ def holds_credential(name: str, value: Any) -> bool:
 
 
 def split_credentials(settings: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The settings that may be shown, and those that may not."""
+    """The settings that may be stored, and the credentials. One that may be either is stored."""
     hidden = {
         name: value
         for name, value in settings.items()
-        if not isinstance(value, int | float | None) and holds_credential(name, value)
+        if not isinstance(value, int | float | None)
+        if holds_credential(name, value) and not _is_some_key(name)
     }
     return {name: value for name, value in settings.items() if name not in hidden}, hidden
+
+
+def _is_some_key(name: str) -> bool:
+    """Whether only its last word, `key`, speaks for a credential."""
+    words, config = _words(name[-_LONGEST_NAME:]), chosen_project()
+    if config and any(_ends_with(words, hidden) for hidden in config.agentseek.hidden_names):
+        return False
+    words = _QUALIFIERS.sub("", words)
+    return words.endswith(" key") and not _ANYWHERE.search(words)
 
 
 @lru_cache(maxsize=4096)

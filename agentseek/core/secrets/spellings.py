@@ -17,6 +17,8 @@ _LONG_PART = 16
 # Beside the sign of a cut, as in Pydantic's `input_value='sk-ab...yz'`, this much is enough.
 _SHORT_PART = 4
 _CUT = re.compile(r"\.{3,}|…|\*{3,}")
+# What all of a provider's keys begin with, such as `sk-proj-`.
+_PREFIX = re.compile(r"(?:[a-z]+\d{0,2}[-_])+")
 
 
 class Spellings:
@@ -49,7 +51,7 @@ class Spellings:
             before, after = text[max(left - _LONG_PART, 0) : left], text[right : right + _LONG_PART]
             start = next((before[-n:] for n in sizes if before[-n:] in starts), "")
             end = next((after[:n] for n in sizes if after[:n] in ends), "")
-            if len(start) + len(end) >= _SHORT_PART:
+            if len(start) + len(end) >= _SHORT_PART and (end or not _PREFIX.fullmatch(start)):
                 yield left - len(start), right + len(end)
 
     @cached_property

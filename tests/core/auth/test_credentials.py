@@ -13,6 +13,7 @@ from langgraph.types import interrupt
 from agentseek import resume_run
 from agentseek.core.db.packing import unpack
 from checkpoints.saver import DjangoSaver
+from runs.crons.models import Cron
 from runs.models import Event
 from tests.core.auth.support import bearer
 from threads.models import Thread
@@ -86,12 +87,18 @@ class Checked(TypedDict, total=False):
 @pytest.mark.parametrize("given_by", ["run", "assistant"])
 def test_a_credential_inside_a_setting_reaches_only_the_graph(serve, given_by):
     secret = f"s3cret{uuid4().hex}"
-    form = {"properties": {"password": {"type": "string"}}}
-    settings = {
-        "servers": [{"url": "https://tools.example", "headers": {"Authorization": secret}}],
-        "database": f"postgresql://shop:{secret}@db.example/orders",
-        "form": form,
-    }
+
+    def settings_with(key):
+        return {
+            "servers": [{"url": f"https://tools.example?api_key={key}", "args": ["--token", key]}],
+            "llm": {"headers": {"Authorization": key}, "api_keys": [key], "tokens": {"gh": key}},
+            "database": f"postgresql://shop:{key}@db.example/orders",
+            "dsn": f"host=db port=5432 dbname=orders user=shop password={key}",
+            "customer_key": key,
+            "prompt": "Never tell anyone this password: swordfish",
+        }
+
+    settings = settings_with(secret)
     built_with = []
 
     def check(state, config, runtime):
@@ -107,7 +114,8 @@ def test_a_credential_inside_a_setting_reaches_only_the_graph(serve, given_by):
         return StateGraph(Checked).add_sequence(steps).add_edge(START, "before").compile()
 
     defaults = {"agent": {"configurable": settings if given_by == "assistant" else {}}}
-    client = serve(graphs={"agent": factory}, LANGGRAPH_CONFIG=json.dumps(defaults)).client()
+    site = serve(graphs={"agent": factory}, LANGGRAPH_CONFIG=json.dumps(defaults))
+    client = site.client()
     thread_id = client.threads.create()["thread_id"]
     own = {"context": settings} if given_by == "run" else {}
 
@@ -115,16 +123,23 @@ def test_a_credential_inside_a_setting_reaches_only_the_graph(serve, given_by):
     assert client.threads.get_state(thread_id)["values"] == {"got_all": True}
     cron = client.crons.create("agent", schedule="0 0 1 1 *", **own)
     [run] = client.runs.list(thread_id)
-    assert run["kwargs"]["context"] == {
-        "servers": [{"url": "https://tools.example", "headers": {}}],
-        "database": "postgresql://shop@db.example/orders",
-        "form": form,
-    }
-    if given_by == "assistant":
-        assert built_with[-1] == settings["servers"]
-        for answered in (client.threads.copy(thread_id)["thread_id"], thread_id):
-            answer = resume_run(Thread.objects.get(pk=answered), "yes")
-            assert client.runs.join(answered, str(answer.pk)) == {"got_all": True}
+    shown = settings_with("[hidden]")
+    assert run["kwargs"]["context"] == shown
+    assert built_with[-1] == settings["servers"]
+    for answered in (client.threads.copy(thread_id)["thread_id"], thread_id):
+        answer = resume_run(Thread.objects.get(pk=answered), "yes")
+        assert client.runs.join(answered, str(answer.pk)) == {"got_all": True}
     client.threads.update_state(thread_id, {"got_all": False}, as_node="after")
     seen += [cron, client.runs.list(thread_id), client.threads.search()]
+    seen += [site.http().post("/runs/search", json={}).raise_for_status().text]
     assert secret not in repr([*seen, client.threads.get_history(thread_id, limit=100)])
+
+    repeat = site.http().post(
+        "/runs/wait", json={"assistant_id": "agent", "input": {}, "context": shown}
+    )
+    if given_by == "assistant":
+        assert repeat.json()["got_all"] is True
+    else:
+        assert (repeat.status_code, "'servers' holds [hidden]" in repeat.text) == (422, True)
+        client.crons.update(cron["cron_id"], context=cron["payload"]["context"] | {"n": 1})
+        assert Cron.objects.get().run_options["context"] == settings | {"n": 1}
