@@ -19,7 +19,7 @@ from agentseek.core.db.bridge import atomic, db
 from agentseek.core.encryption.errors import CannotOpen
 from agentseek.core.encryption.waiting import KeyNotLoaded
 from agentseek.core.labels import UNKNOWN_MAKER, label
-from agentseek.core.makers import maker_needed
+from agentseek.core.makers import OWNER, maker_needed
 from agentseek.core.options import options
 from agentseek.core.project import project
 from assistants.models import Assistant, default_assistant_id
@@ -68,18 +68,26 @@ def _settle_thread(thread_id: UUID, **_: Any) -> None:
 
 def _settle_threads(threads: QuerySet[Thread]) -> int:
     """A batch of those that have no maker yet. Returns how many that was."""
-
-    def first_run(of: str) -> Subquery:
-        runs = Run.objects.filter(thread_id=OuterRef(of)).order_by("created_at")
-        return Subquery(runs.values("pk")[:1])
-
     # A copy that has not run holds nothing but its original's conversation.
-    found = threads.filter(made_by=None).values_list(
-        "pk", first_run("pk"), first_run("copied_from")
-    )
-    firsts = {key: own or original for key, own, original in found[:_BATCH]}
+    found = threads.filter(made_by=None).values_list("pk", _first_run(), "copied_from")
+    firsts = {key: own or _first_run_above(original) for key, own, original in found[:_BATCH]}
     _save(Thread, _makers(firsts))
     return len(firsts)
+
+
+def _first_run() -> Subquery:
+    runs = Run.objects.filter(thread_id=OuterRef("pk")).order_by("created_at")
+    return Subquery(runs.values("pk")[:1])
+
+
+def _first_run_above(original: UUID | None) -> UUID | None:
+    """That of a copy's original, which may be a copy too. An id can be reused, so it may loop."""
+    run_id, seen = None, set()
+    while original and not run_id and original not in seen:
+        seen.add(original)
+        found = Thread.objects.filter(pk=original).values_list(_first_run(), "copied_from")
+        run_id, original = found.first() or (None, None)
+    return run_id
 
 
 def _settle_crons_and_assistants() -> None:
@@ -91,7 +99,17 @@ def _settle_crons_and_assistants() -> None:
     _save(Assistant, {key: {"made_by": "", "tenant": ""} for key in defaults})
     if others := graphs.keys() - set(defaults):
         for some in batch_iterate(_BATCH, _first_runs_of_assistants(others)):
-            _save(Assistant, _makers(dict(some)))
+            _save(Assistant, _unless_anothers(_makers(dict(some))))
+
+
+def _unless_anothers(makers: dict[UUID, dict[str, str]]) -> dict[UUID, dict[str, str]]:
+    """Anyone may have been the first to run a shared assistant, and its `owner` says otherwise."""
+    for assistant in Assistant.objects.filter(pk__in=makers).only("metadata"):
+        with suppress(CannotOpen):
+            owner = assistant.metadata.get(OWNER)
+            if isinstance(owner, str) and label(owner) != makers[assistant.pk]["made_by"]:
+                makers[assistant.pk] = _made_by(None)
+    return makers
 
 
 def _first_runs_of_assistants(ids: Collection[UUID]) -> list[tuple[UUID, UUID | None]]:

@@ -26,6 +26,7 @@ from agentseek.core.project import project
 from agentseek.core.users import User
 
 _NOTHING = Q(pk__in=[])
+_OF_A_RUN = ("create_run", "read")
 
 
 @cache
@@ -83,12 +84,29 @@ class Caller:
 
         Returns the filter that the rows must pass. With no handler, that is the caller's own rows.
         """
-        verdict = await self._verdict(resource, action, value)
+        answer = await self._answer(resource, action, value)
+        verdict = None if answer is True else answer
         if resource != "store":
             await self.review_metadata(resource.removesuffix("s"), value.get("metadata"), verdict)
             if action != "create" and self.reaches_only_own(resource, action):
                 return await self._own_rows(value.get("thread_id"))
+        if action == "create_run" and answer is None and value["thread_id"]:
+            return await self._readable_threads(value["thread_id"])
         return Q() if verdict is None else _as_filter(verdict)
+
+    async def _readable_threads(self, thread_id: UUID) -> Q:
+        """A run returns its thread's state, so a silent `create_run` handler lifts no filter."""
+        auth = project_auth()
+        if auth is None or len({access_handler(auth, "threads", x) for x in _OF_A_RUN}) == 1:
+            return Q()
+        try:
+            answer = await self._answer("threads", "read", {"thread_id": thread_id})
+        except RequestError as error:
+            if error.status != Forbidden.status:
+                raise
+            # Somebody who may read no thread at all may still be meant to start runs.
+            return Q()
+        return Q() if answer is None or answer is True else _as_filter(answer)
 
     async def _own_rows(self, thread_id: UUID | None) -> Q:
         if thread_id and maker_needed.has_listeners():
@@ -102,7 +120,7 @@ class Caller:
                 for metadata in (x for x in given if isinstance(x, dict)):
                     await keyring.review_metadata(model, metadata)
 
-    async def _verdict(self, resource: str, action: str, value: dict[str, Any]) -> Any:
+    async def _answer(self, resource: str, action: str, value: dict[str, Any]) -> Any:
         auth = project_auth()
         if auth is None or self.user is None:
             return None
@@ -120,7 +138,7 @@ class Caller:
             verdict = await handler(ctx=context, value=value)
         if verdict is False:
             raise Forbidden(f"You may not do this ({resource}: {action}).")
-        return None if verdict is None or verdict is True else jsonable(verdict)
+        return verdict if verdict is None or verdict is True else jsonable(verdict)
 
     def configurable(self) -> dict[str, Any]:
         """What a graph or its factory learns of the caller. A client can set none of it."""

@@ -29,7 +29,7 @@ class BelongingsCommand(DataCommand):
             shared = some(len(found.shared_items), "store item")
             places = Counter(found.shared_items.values()).most_common(5)
             text += (
-                f"\nLeft out: {shared} that they put under namespaces that do not name them, "
-                f"such as {', '.join(repr(namespace) for namespace, _ in places)}."
+                f"\nLeft out: {shared} that others may rely on. They put those, or their "
+                f"namespaces name them, such as {', '.join(repr(namespace) for namespace, _ in places)}."
             )
         return text

@@ -5,19 +5,20 @@ from dataclasses import dataclass
 from typing import Any, Self
 from uuid import UUID
 
-from django.db.models import Exists, F, OuterRef, Q, QuerySet
+from django.db.models import Q, QuerySet
 from langchain_core.utils.iter import batch_iterate
 
 from agentseek.core.encoding import searchable
 from agentseek.core.errors import Invalid
-from agentseek.core.labels import UNKNOWN_MAKER, label
+from agentseek.core.labels import label
 from agentseek.core.makers import OWNER
+from agentseek.privacy.members import HAS_RUN, NO_TENANT_YET, is_own_tenant, members_of
 from agentseek.store.models import ItemQuerySet, items
 from agentseek.store.namespaces import home_of
 from assistants.models import Assistant, default_assistant_id
 from runs import makers
 from runs.crons.models import Cron
-from runs.models import Run
+from runs.tracing import ledger
 from threads.models import Thread
 
 # Rows in one statement, and threads in one transaction.
@@ -28,13 +29,15 @@ BATCH = 100
 class Belongings:
     """The ids of each kind of row, oldest first."""
 
-    # The users and the tenant whose names stand in the ledger and on webhooks.
-    names: list[str]
+    # Their names, which stand in the ledger, in the limits and on webhooks.
+    users: list[str]
+    tenants: list[str]
     threads: list[UUID]
     assistants: list[UUID]
     crons: list[UUID]
     store_items: list[UUID]
-    # The other items that they put. Their namespaces do not name them, so others may rely on these.
+    # With its namespace, each other item that they put or whose namespace names them. Others may
+    # rely on these.
     shared_items: dict[UUID, str]
 
     @classmethod
@@ -42,41 +45,66 @@ class Belongings:
         _prepare(identity, "user")
         name = label(identity)
         own = Q(made_by=name) | Q(metadata__holds={OWNER: searchable(identity)})
-        # A cron that they took over holds their input and their credentials.
-        crons = own | Q(user_id=name)
-        return cls._of([identity], own, crons, _items_of(identity), items().filter(made_by=name))
+        return cls._of(
+            users=[identity],
+            tenants=[name] if is_own_tenant(name) else [],
+            threads=[own],
+            assistants=[own],
+            # A cron that they took over holds their input and their credentials.
+            crons=[own | Q(user_id=name)],
+            own_items=_items_of(identity),
+            other_items=[items().filter(made_by=name), items().naming(identity)],
+        )
 
     @classmethod
     def of_tenant(cls, tenant: str) -> Self:
-        """With all that is its members' own: only a run can tell the server a user's tenant."""
+        """With all that is its members' own."""
         _prepare(tenant, "tenant")
-        name, members = label(tenant), _members(label(tenant))
-        theirs = Q(tenant=name) | Q(made_by__in=members, tenant=F("made_by"))
-        put = items().filter(theirs)
-        found = set(_ids(put.naming(tenant)))
-        for user in put.order_by().values_list("made_by", flat=True).distinct():
-            found.update(_ids(put.owned_by(user or "")))
-        everyone = list(members.order_by("made_by").values_list("made_by", flat=True).distinct())
-        for user in everyone:
+        name = label(tenant)
+        members = members_of(name)
+        theirs = [Q(tenant=name) & ~NO_TENANT_YET]
+        theirs += [Q(made_by__in=some) & NO_TENANT_YET for some in batch_iterate(BATCH, members)]
+        put = [items().filter(one) for one in theirs]
+        found: set[UUID] = set()
+        for rows in put:
+            found.update(_ids(rows.naming(tenant)))
+        for user in put[0].order_by().values_list("made_by", flat=True).distinct():
+            found.update(_ids(put[0].owned_by(user or "")))
+        for user in members:
             found.update(_items_of(user))
-        return cls._of(list(dict.fromkeys([tenant, *everyone])), theirs, theirs, found, put)
+        return cls._of(
+            users=members,
+            tenants=[name],
+            threads=[*theirs, Q(tenant=name) & HAS_RUN],
+            assistants=theirs,
+            crons=theirs,
+            own_items=found,
+            other_items=[*put, items().naming(tenant)],
+        )
 
     @classmethod
-    def _of(cls, names: list[str], own: Q, crons: Q, found: set[UUID], put: ItemQuerySet) -> Self:
-        threads = Thread.objects.filter(own)
-        assistants = Assistant.objects.filter(own).order_by("created_at")
+    def _of(
+        cls,
+        users: list[str],
+        tenants: list[str],
+        threads: list[Q],
+        assistants: list[Q],
+        crons: list[Q],
+        own_items: set[UUID],
+        other_items: list[ItemQuerySet],
+    ) -> Self:
+        # A handler may have marked a graph's default assistant with whoever edited it.
+        graphs = Assistant.objects.order_by().values_list("graph_id", flat=True).distinct()
+        made = Assistant.objects.exclude(pk__in=[default_assistant_id(x) for x in graphs])
+        others = (pair for rows in other_items for pair in rows.values_list("pk", "namespace"))
         return cls(
-            names=names,
-            threads=_ids(threads.order_by("created_at")),
-            # A handler may have marked a graph's default assistant with whoever edited it.
-            assistants=[
-                key
-                for key, graph_id in assistants.values_list("pk", "graph_id")
-                if key != default_assistant_id(graph_id)
-            ],
-            crons=_ids(Cron.objects.filter(crons).order_by("created_at")),
-            store_items=sorted(found),
-            shared_items={x: at for x, at in put.values_list("pk", "namespace") if x not in found},
+            users=users,
+            tenants=tenants,
+            threads=_oldest_first(Thread.objects.all(), threads),
+            assistants=_oldest_first(made, assistants),
+            crons=_oldest_first(Cron.objects.all(), crons),
+            store_items=sorted(own_items),
+            shared_items={key: namespace for key, namespace in others if key not in own_items},
         )
 
     @property
@@ -93,15 +121,12 @@ def _prepare(name: str, kind: str) -> None:
         # It would stand for all that the server itself has made.
         raise Invalid(f"The {kind}'s name is empty.")
     makers.settle_all()
+    ledger.add_up()
 
 
-def _members(tenant: str) -> QuerySet[Any, Any]:
-    """The users who have threads in this tenant, and have run in no other."""
-    threads = Thread.objects.filter(tenant=tenant).exclude(made_by__in=("", UNKNOWN_MAKER))
-    their_others = Thread.objects.filter(made_by__in=threads.values("made_by"))
-    has_run = Exists(Run.objects.filter(thread=OuterRef("pk")))
-    elsewhere = their_others.exclude(tenant=tenant).filter(has_run)
-    return threads.exclude(made_by__in=elsewhere.values("made_by")).values("made_by")
+def _oldest_first(rows: QuerySet[Any], filters: list[Q]) -> list[UUID]:
+    found = {pair for one in filters for pair in rows.filter(one).values_list("created_at", "pk")}
+    return [key for _, key in sorted(found)]
 
 
 def _items_of(identity: str) -> set[UUID]:

@@ -42,11 +42,15 @@ def erase(found: Belongings) -> None:
 
     Threads go last, since they tell who a tenant's members are. So a repeat finds the rest.
     """
-    for name in _paced(found.names):
+    for identity in _paced(found.users):
         with atomic():
-            ledger.erase_name(name)
-            tenants.forget(label(name))
-            Delivery.objects.filter(user_id=name).delete()
+            ledger.erase_user(identity)
+            Delivery.objects.filter(user_id=identity).delete()
+    for name in found.tenants:
+        with atomic():
+            ledger.erase_tenant(name)
+            tenants.forget(name)
+    names = {*map(label, found.users)}
     for some in _paced(in_batches(found.crons)):
         with atomic():
             Cron.objects.filter(some).delete()
@@ -54,7 +58,9 @@ def erase(found: Belongings) -> None:
         items().filter(some).erase_all()
     for some in _paced(in_batches(found.shared_items)):
         with atomic():
-            items().filter(some).update(made_by="", tenant="")
+            marks = items().filter(some).values_list("pk", "made_by", "tenant")
+            theirs = [key for key, maker, at in marks if maker in names or at in found.tenants]
+            items().filter(pk__in=theirs).update(made_by="", tenant="")
     for some in _paced(in_batches(found.assistants)):
         with atomic():
             for assistant in Assistant.objects.filter(some).only("graph_id"):

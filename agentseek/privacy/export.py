@@ -25,7 +25,7 @@ def export(found: Belongings, file: IO[bytes]) -> None:
         "assistants": map(_assistant_json, _rows(Assistant.objects.all(), found.assistants)),
         "crons": (cron.as_json() for cron in _rows(Cron.objects.all(), found.crons)),
         "store_items": stored,
-        "usage": _usage(label(found.names[0])),
+        "usage": _usage(found),
     }
     write_json(file, lists)
 
@@ -50,8 +50,9 @@ def _assistant_json(assistant: Assistant) -> dict[str, Any]:
     return assistant.as_json() | {"versions": versions}
 
 
-def _usage(name: str) -> Iterator[dict[str, Any]]:
-    ledger.add_up()
-    rows = DailyUsage.objects.filter(Q(user=name) | Q(tenant=name))
+def _usage(found: Belongings) -> Iterator[dict[str, Any]]:
+    # The usage of a tenant's members is all the tenant's, so one user's name is enough.
+    whose = Q(user__in=[label(x) for x in found.users[:1]]) | Q(tenant__in=found.tenants)
+    rows = DailyUsage.objects.filter(whose)
     for group, usage in ledger.grouped(rows, ["day", "user", "graph_id", "model"]):
         yield group | usage.as_json()

@@ -140,7 +140,7 @@ def _user_of(run: Run) -> str | None:
         return None
 
 
-def erase_name(identity: str) -> None:
+def erase_user(identity: str) -> None:
     """Keep what the user spent, under no name. Call it before their runs are deleted."""
     name, now = label(identity), timezone.now()
     with atomic():
@@ -150,9 +150,16 @@ def erase_name(identity: str) -> None:
             ErasedRun(run.pk, now) for run in going.only("secrets") if _user_of(run) == identity
         ]
         ErasedRun.objects.bulk_create(theirs, ignore_conflicts=True)
-        for field in ("user", "tenant"):
-            ModelCall.objects.filter(**{field: name}).update(**{field: ERASED})
-            _rename(DailyUsage.objects.filter(**{field: name}), DIMENSIONS, field)
+        ModelCall.objects.filter(user=name).update(user=ERASED)
+        _rename(DailyUsage.objects.filter(user=name), DIMENSIONS, "user")
+
+
+def erase_tenant(name: str) -> None:
+    """Keep what the tenant spent, under no name."""
+    with atomic():
+        _lock(waits=True)
+        ModelCall.objects.filter(tenant=name).update(tenant=ERASED)
+        _rename(DailyUsage.objects.filter(tenant=name), DIMENSIONS, "tenant")
         by_month = MonthlyUsage.objects.filter(dimension="tenant", key=name)
         _rename(by_month, ("month", "dimension", "key"), "key")
 

@@ -6,6 +6,8 @@ import re
 import sqlite3
 import warnings
 from contextlib import closing
+from datetime import date
+from uuid import uuid4
 
 import pytest
 from django.core.management import CommandError, call_command
@@ -13,9 +15,11 @@ from langgraph.graph import START, StateGraph
 from langgraph_sdk import Auth, Priority
 from typing_extensions import TypedDict
 
-from agentseek import erase_user
+from agentseek import erase_user, set_limits
 from agentseek.store.models import items
 from runs.crons.models import Cron
+from runs.limits.models import Tenant
+from runs.tracing.models import DailyUsage
 from tests.support.services import eventually
 from threads.models import Thread
 
@@ -141,6 +145,42 @@ def test_a_user_of_two_tenants_keeps_what_is_not_the_erased_ones(site, tmp_path)
     left = exported(tmp_path, "--user", "ann")
     assert [x["thread_id"] for x in left["threads"] if x["runs"]] == [kept]
     assert {x["key"] for x in left["store_items"]} == {"said", "first"}
+
+
+def test_a_run_with_no_thread_shows_that_a_user_is_in_another_tenant_too(site, tmp_path):
+    elsewhere = site.client(authorization="ann of birch")
+    elsewhere.runs.wait(None, "remember", input={"text": "for birch"})
+    Thread.objects.filter(made_by="ann", tenant="birch").delete()
+
+    assert "for birch" not in json.dumps(exported(tmp_path, "--tenant", "acme"))
+    command("erase", "--tenant", "acme")
+
+    left = exported(tmp_path, "--user", "ann")
+    assert ("for birch" in json.dumps(left), len(left["assistants"])) == (True, 1)
+
+
+def test_a_user_and_a_tenant_of_one_name_are_erased_apart(site, tmp_path):
+    namesake = site.client(authorization="birch of acme")
+    namesake.runs.wait(namesake.threads.create()["thread_id"], "remember", input={"text": "x"})
+    namesake.threads.create()
+    namesake.assistants.create("remember")
+    spent = {"day": date.today(), "assistant_id": uuid4(), "calls": 1}
+    DailyUsage.objects.create(id=uuid4(), tenant="birch", user="bob", **spent)
+    set_limits("birch", concurrent_runs=3)
+    his, theirs = (exported(tmp_path, kind, "birch") for kind in ("--user", "--tenant"))
+    assert (len(his["threads"]), his["usage"], len(theirs["usage"])) == (2, [], 1)
+
+    assert erase_user("birch") == {"threads": 2, "assistants": 1, "crons": 0, "store_items": 1}
+
+    assert exported(tmp_path, "--tenant", "birch") == theirs
+    assert Tenant.objects.filter(pk="birch").exists()
+
+
+def test_an_earlier_item_that_only_names_the_user_is_reported(site):
+    items().filter(namespace="memories.ann").update(made_by=None, tenant=None)
+
+    assert re.search("Left out: 1 store item .* 'memories.ann'", command("erase", "--user", "ann"))
+    assert items().get(namespace="memories.ann").made_by is None
 
 
 def test_a_colleagues_cron_and_run_outlive_the_thread_and_the_assistant_that_they_used(site):

@@ -52,15 +52,18 @@ def test_earlier_rows_are_their_first_users_or_else_shared(
         client.runs.wait(hers, assistant, input={"text": "a"})
     ann.runs.wait(hers, "echo", input={"text": "a"})
     copy = ann.http.post(f"/threads/{hers}/copy", json=None)["thread_id"]
+    second = ann.http.post(f"/threads/{copy}/copy", json=None)["thread_id"]
+    lent = ann.assistants.create("echo", metadata={"owner": "ann"})["assistant_id"]
+    bob.runs.wait(hers, lent, input={"text": "a"})
     cron = ann.crons.create("echo", schedule="0 0 1 1 *")["cron_id"]
     old.server.stop()
 
     site = serve(None, CONFIG, FILES, **stored)
     ann, bob = (site.client(authorization=name) for name in ("ann", "bob"))
 
-    assert ids(ann.threads.search(), "thread_id") == {hers, copy, unused}
+    assert ids(ann.threads.search(), "thread_id") == {hers, copy, second, unused}
     # The first format does not say that a thread is a copy.
-    shared = {unused, copy} if release == FORMAT_1 else {unused}
+    shared = {unused, copy, second} if release == FORMAT_1 else {unused}
     assert ids(bob.threads.search(), "thread_id") == shared
     his = ids(bob.assistants.search(), "assistant_id")
     assert (untried in his, ids(ann.assistants.search(), "assistant_id") - his) == (
@@ -68,7 +71,8 @@ def test_earlier_rows_are_their_first_users_or_else_shared(
         {assistant},
     )
     assert (ids(ann.crons.search(), "cron_id"), bob.crons.search()) == ({cron}, [])
-    erased = {"threads": 3 - len(shared), "assistants": 1, "crons": 1, "store_items": 0}
+    assert not any(erase_user("bob").values())
+    erased = {"threads": 4 - len(shared), "assistants": 2, "crons": 1, "store_items": 0}
     assert erase_user("ann") == erased
 
 

@@ -161,3 +161,28 @@ def test_a_handlers_plain_yes_or_no_holds_for_a_default_assistant(served):
     assert banned.get(f"/assistants/{DEFAULT}").status_code == 403
     assert banned.post("/assistants/search", json={}).status_code == 403
     assert site.http(authorization="ann").delete(f"/assistants/{DEFAULT}").status_code == 404
+
+
+@pytest.mark.parametrize(("answer", "status"), [(None, 404), (True, 200)])
+def test_a_silent_handler_of_runs_does_not_lift_the_filter_of_reading(served, answer, status):
+    auth = signs_in()
+
+    @auth.on.threads.create
+    @auth.on.threads.create_run
+    async def stamp(ctx, value):
+        value.setdefault("metadata", {})["owner"] = ctx.user.identity
+        return answer
+
+    @auth.on.threads.read
+    async def own(ctx, value):
+        return {"owner": ctx.user.identity}
+
+    site = served(auth)
+    hers, bob = site.ann.threads.create()["thread_id"], site.http(authorization="bob")
+    run = {"assistant_id": "echo", "input": {"text": "a"}}
+
+    assert site.ann.runs.wait(hers, "echo", input={"text": "a"}) == {"text": "a"}
+    assert bob.post("/runs/wait", json=run).json() == {"text": "a"}
+    assert bob.post(f"/threads/{hers}/runs/wait", json=run).status_code == status
+    cron = run | {"schedule": YEARLY}
+    assert bob.post(f"/threads/{hers}/runs/crons", json=cron).status_code == status
