@@ -28,8 +28,9 @@ class BelongingsCommand(DataCommand):
         if found.shared_items:
             shared = some(len(found.shared_items), "store item")
             places = Counter(found.shared_items.values()).most_common(5)
+            examples = ", ".join(repr(namespace) for namespace, _ in places)
             text += (
-                f"\nLeft out: {shared} that others may rely on. They put those, or their "
-                f"namespaces name them, such as {', '.join(repr(namespace) for namespace, _ in places)}."
+                f"\nLeft out: {shared} that others may rely on. They put those, or the namespace "
+                f"names them, as in {examples}."
             )
         return text
