@@ -60,7 +60,9 @@ _BY_PLACE = tuple(
 
 def address_spans(text: str) -> Iterator[Span]:
     """In a URL or a connection string. Prose, such as a prompt, is passed over."""
-    words = text.split() if len(text) < 4000 else []
+    # Most settings, such as a model's name, have none of these signs.
+    has_sign = len(text) < 4000 and any(map(text.__contains__, ("@", "=", " ")))
+    words = text.split(maxsplit=4) if has_sign else []
     if words and (len(words) <= 4 or all("=" in word for word in words)):
         yield from _values(text)
 

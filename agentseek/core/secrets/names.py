@@ -57,7 +57,8 @@ _OTHER_KEY = re.compile(
 def is_credential(name: str) -> bool:
     words = _words(name[-_LONGEST_NAME:])
     # Not `project()`: a saver works without one, and reading one logs, which comes back here.
-    if config := chosen_project():
+    config = chosen_project()
+    if config and (config.agentseek.shown_names or config.agentseek.hidden_names):
         if any(_ends_with(words, shown) for shown in config.agentseek.shown_names):
             return False
         if any(_ends_with(words, hidden) for hidden in config.agentseek.hidden_names):
