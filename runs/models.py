@@ -36,6 +36,7 @@ class RunStatus(models.TextChoices):
 
 
 ACTIVE = ("pending", "running")
+FAILED = (RunStatus.ERROR, RunStatus.TIMEOUT)
 _IS_NEXT = Q(is_head=True) & ~Q(status="running")
 
 

@@ -23,7 +23,7 @@ from checkpoints.models import Checkpoint
 from runs.crons.models import Cron
 from runs.lifecycle import deletion, leftovers
 from runs.lifecycle.cancel import scrub_on_commit
-from runs.models import Run, RunStatus
+from runs.models import FAILED, Run
 from runs.once.models import FinishedTask, SavedResult
 from runs.webhooks.models import Delivery
 from threads.models import Thread, ThreadQuerySet, ThreadStatus, TtlStrategy
@@ -35,7 +35,6 @@ _BATCH = 25
 _REPRIEVE = timedelta(hours=1)
 # How long an operator has to look at a stateless run that failed, and to retry it.
 _FAILURES_KEPT = timedelta(days=7)
-_FAILED = (RunStatus.ERROR, RunStatus.TIMEOUT)
 
 
 @dataclass
@@ -112,7 +111,7 @@ def _keep_only_failures(ids: Sequence[UUID], now: datetime) -> set[UUID]:
     failed = {
         thread_id
         for thread_id, status, ended_at in runs.values_list("thread_id", "status", "ended_at")
-        if status in _FAILED and ended_at and ended_at > now - _FAILURES_KEPT
+        if status in FAILED and ended_at and ended_at > now - _FAILURES_KEPT
     }
     if failed:
         ending = Subquery(Run.objects.filter(thread=OuterRef("pk")).values("ended_at")[:1])

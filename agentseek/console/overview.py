@@ -24,13 +24,12 @@ from agentseek.core.db.dialects import bytes_on_disk
 from agentseek.core.options import options
 from checkpoints.models import Checkpoint
 from runs.limits.models import Tenant
-from runs.models import Run, RunStatus, Worker
+from runs.models import FAILED, Run, RunStatus, Worker
 from runs.tracing import history
 from threads.models import Thread
 
 Overview = menu_entry("Overview")
 _HOUR = timedelta(hours=1)
-_FAILED = (RunStatus.ERROR, RunStatus.TIMEOUT)
 # From the foot of a bar to its top.
 _STACK = ("success", "interrupted", "timeout", "error", "running", "pending")
 _TIMED_RUNS = 2000
@@ -73,8 +72,8 @@ class OverviewAdmin(SinglePage):
             ],
             **self._chart(since, counts),
             "deleted": deleted and f"{deleted:,}",
-            "failures": run_rows(self, Run.objects.filter(status__in=_FAILED), 6),
-            "failures_url": self.list_url(Run, status__in=",".join(_FAILED)),
+            "failures": run_rows(self, Run.objects.filter(status__in=FAILED), 6),
+            "failures_url": self.list_url(Run, status__in=",".join(FAILED)),
             "actions": self._recent_actions(request),
         }
         return self.render(request, "overview", context)
@@ -86,7 +85,7 @@ class OverviewAdmin(SinglePage):
         return self.list_url(Run, within="day", **query)
 
     def _volume(self, totals: Counter[str]) -> Figure:
-        total, failed = totals.total(), sum(totals[status] for status in _FAILED)
+        total, failed = totals.total(), sum(totals[status] for status in FAILED)
         note = f"{failed:,} failed ({failed / total:.1%})" if failed else "none failed"
         return Figure("Runs, last day", f"{total:,}", note, self._runs_of_day())
 

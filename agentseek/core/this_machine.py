@@ -1,7 +1,7 @@
 """Telling whether a request comes from this machine. In doubt, it does not."""
 
 from collections.abc import Iterator
-from ipaddress import ip_address
+from ipaddress import IPv4Address, IPv6Address, ip_address
 
 from starlette.types import Scope
 
@@ -45,6 +45,15 @@ def without_port(address: str) -> str:
     return address.partition(":")[0] if address.count(":") == 1 else address
 
 
+def parsed_address(text: str) -> IPv4Address | IPv6Address | None:
+    """None if it is no address. One of IPv4 comes back as such, also from IPv6's form for it."""
+    try:
+        address = ip_address(text)
+    except ValueError:
+        return None
+    return getattr(address, "ipv4_mapped", None) or address
+
+
 def _statements(scope: Scope) -> Iterator[tuple[str, str]]:
     """The headers, with a pair for each item of a list, and `Forwarded` as its older forms."""
     for raw_name, raw_value in scope["headers"]:
@@ -68,8 +77,6 @@ def _is_loopback_end(end: tuple[str, int | None] | None) -> bool:
 
 
 def _is_loopback(host: str) -> bool:
-    try:
-        address = ip_address(host)
-    except ValueError:
-        return f".{host.lower().removesuffix('.')}".endswith(".localhost")
-    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
+    if address := parsed_address(host):
+        return address.is_loopback
+    return f".{host.lower().removesuffix('.')}".endswith(".localhost")

@@ -4,6 +4,8 @@ import atexit
 import os
 import sys
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError, CommandParser
@@ -20,6 +22,23 @@ def some(count: int, noun: str) -> str:
     return f"{count:,} {noun}{pluralize(count)}"
 
 
+@contextmanager
+def command_errors(*also: type[Exception]) -> Iterator[None]:
+    """Print a fault of the configuration or the database as one line, with no traceback."""
+    expected: tuple[type[Exception], ...] = (ConfigError, *also)
+    try:
+        yield
+    except expected as error:
+        raise CommandError(error) from None
+    except DatabaseError as error:
+        raise CommandError(f"The database cannot be used: {error}") from None
+
+
+def require_migrated() -> None:
+    if pending_migrations(agentseek_options().database):
+        raise CommandError("The database needs migrations. Run the `migrate` command first.")
+
+
 class DataCommand(BaseCommand):
     """It works on what is stored, also while servers run, and applies no migrations."""
 
@@ -29,17 +48,10 @@ class DataCommand(BaseCommand):
         raise NotImplementedError
 
     def handle(self, *args: Any, **options: Any) -> None:
-        try:
-            if pending_migrations(agentseek_options().database):
-                raise CommandError(
-                    "The database needs migrations. Run the `migrate` command first."
-                )
+        with command_errors(RequestError):
+            require_migrated()
             check_keys()
             self.work(options)
-        except (ConfigError, RequestError) as error:
-            raise CommandError(error) from None
-        except DatabaseError as error:
-            raise CommandError(f"The database cannot be used: {error}") from None
 
 
 class ProcessCommand(BaseCommand):

@@ -32,8 +32,7 @@ class Access:
     @property
     def marks(self) -> dict[str, Any]:
         """The columns that say who put an item."""
-        caller = self.caller
-        return {"made_by": caller.maker, "tenant": caller.tenant, "is_unchecked": self.only_own}
+        return {**self.caller.as_maker, "is_unchecked": self.only_own}
 
     def reach(self) -> ItemQuerySet:
         if self.only_own:

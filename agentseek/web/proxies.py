@@ -1,13 +1,13 @@
 """The client's own address and scheme, where a proxy stands between it and us."""
 
 import os
-from ipaddress import ip_address, ip_network
+from ipaddress import ip_network
 
 from starlette.datastructures import Headers
 from starlette.types import Scope
 
 from agentseek.core.errors import ConfigError
-from agentseek.core.this_machine import PEER_KEY, without_port
+from agentseek.core.this_machine import PEER_KEY, parsed_address, without_port
 
 _VARIABLE = "FORWARDED_ALLOW_IPS"
 
@@ -35,9 +35,5 @@ class Proxies:
         return scope
 
     def _trusts(self, host: str) -> bool:
-        try:
-            address = ip_address(host)
-        except ValueError:
-            return False
-        address = getattr(address, "ipv4_mapped", None) or address
-        return any(address in network for network in self._trusted)
+        address = parsed_address(host)
+        return address is not None and any(address in network for network in self._trusted)

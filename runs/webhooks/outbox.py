@@ -20,7 +20,6 @@ from agentseek.core.db.sealed_fields import customer_of_row, set_customer
 from agentseek.core.encoding import column_text, dumps
 from agentseek.core.errors import Invalid
 from agentseek.core.project import project
-from agentseek.core.secrets import masked_options
 from runs.models import Run
 from runs.streaming.hub import Topic, hub
 from runs.webhooks import attempts
@@ -45,9 +44,10 @@ def record(
     caller = Caller.restore(run.secrets or {})
     if url.is_relative_url:
         secrets["caller"] = caller.stored()
-    payload = run.as_json() | {
+    shown = run.as_json()
+    payload = shown | {
         "status": str(status),
-        "kwargs": masked_options(run.kwargs) | {"webhook": str(url.copy_with(userinfo=b""))},
+        "kwargs": shown["kwargs"] | {"webhook": str(url.copy_with(userinfo=b""))},
         "error": error,
         "updated_at": now,
         "ended_at": now,

@@ -72,13 +72,13 @@ class Attempt:
         run, thread_metadata = claimed.run, claimed.thread_metadata
         self.run, self.has_own_limits = run, claimed.has_own_limits
         self.caller = replace(Caller.restore(run.secrets or {}), customer=own_customer(run))
-        self.config = graph_config(run, self.caller, open_thread_metadata(run, thread_metadata))
+        metadata, private = open_thread_metadata(run, thread_metadata), private_settings(run)
+        self.config = graph_config(run, self.caller, metadata, private)
         self.halt = Halt()
         loop = asyncio.get_running_loop()
         self._stop: asyncio.Future[None] = loop.create_future()
         self.lease = Lease(run, lambda: loop.call_soon_threadsafe(self.stop))
-        private = {*private_settings(run), *self.caller.headers}
-        self._saver = RunSaver(self.lease, private, claimed)
+        self._saver = RunSaver(self.lease, {*private, *self.caller.headers}, claimed)
         self._tasks = Tasks(self.halt, self._saver.post_writes)
         self._recorder = Recorder(self.lease)
         self._guard = AnswerGuard(run)

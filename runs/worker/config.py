@@ -31,7 +31,10 @@ def private_settings(run: Run) -> list[str]:
     return [*credentials(run), *names_with_masks(texts)]
 
 
-def graph_config(run: Run, caller: Caller, thread_metadata: dict[str, Any]) -> RunnableConfig:
+def graph_config(
+    run: Run, caller: Caller, thread_metadata: dict[str, Any], private: list[str]
+) -> RunnableConfig:
+    """`private` is the run's `private_settings`."""
     config: Any = run.spec.config
     request = {
         "langgraph_request_id": str(run.pk),
@@ -39,7 +42,6 @@ def graph_config(run: Run, caller: Caller, thread_metadata: dict[str, Any]) -> R
         "__request_start_time_ms__": int(run.created_at.timestamp() * 1000),
     }
     configurable = credentials(run) | config["configurable"] | request | caller.configurable()
-    private = private_settings(run)
     url = os.environ.get("LANGGRAPH_API_URL")
     return {
         "run_name": run.graph_id,

@@ -3,7 +3,7 @@
 import logging
 import math
 from datetime import timedelta
-from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
+from ipaddress import IPv4Address, IPv6Address, ip_network
 from typing import Any
 
 from django.contrib.admin.forms import AdminAuthenticationForm
@@ -14,6 +14,7 @@ from django.utils.crypto import salted_hmac
 
 from agentseek.console.sign_in import browsers
 from agentseek.core.sign_in_limits import Limit, SignInAttempts
+from agentseek.core.this_machine import parsed_address
 
 logger = logging.getLogger("agentseek.sign_in")
 
@@ -71,12 +72,8 @@ def _limit(burst: int, minutes: int, *subject: str) -> Limit:
 
 def _address(request: HttpRequest) -> IPv4Address | IPv6Address | None:
     """`agentseek.web.proxies` has applied a trusted proxy's header, which may hold any text."""
-    try:
-        # Without an IPv6 zone, which may be any text too.
-        address = ip_address(request.META.get("REMOTE_ADDR", "").partition("%")[0])
-    except ValueError:
-        return None
-    return getattr(address, "ipv4_mapped", None) or address
+    # Without an IPv6 zone, which may be any text too.
+    return parsed_address(request.META.get("REMOTE_ADDR", "").partition("%")[0])
 
 
 def _too_many(seconds: int) -> str:

@@ -1,12 +1,12 @@
 from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError, CommandParser
-from django.db import Error as DatabaseError
 
-from agentseek.core.db.migrate import migrate, pending_migrations
-from agentseek.core.errors import ConfigError, Invalid
+from agentseek.core.db.migrate import migrate
+from agentseek.core.errors import Invalid
 from agentseek.core.options import options as agentseek_options
 from agentseek.core.project import is_standalone, project
+from agentseek.management.base import command_errors, require_migrated
 from runs.api_keys.models import ApiKey
 
 
@@ -18,7 +18,7 @@ class Command(BaseCommand):
         parser.add_argument("name", help="the tenant that the key's runs count for")
 
     def handle(self, *args: Any, **options: Any) -> None:
-        try:
+        with command_errors(Invalid):
             if project().auth.path:
                 raise CommandError(
                     "This project has `auth`, so its `authenticate` decides who gets in, "
@@ -26,10 +26,6 @@ class Command(BaseCommand):
                 )
             _prepare_database()
             key = ApiKey.objects.issue(options["name"])
-        except (ConfigError, Invalid) as error:
-            raise CommandError(error) from None
-        except DatabaseError as error:
-            raise CommandError(f"The database cannot be used: {error}") from None
         # Only the key goes to standard output, so that a script can capture it.
         self.stdout.write(key)
         note = "This key reaches all data, and is not shown again. You can revoke it in the admin."
@@ -38,8 +34,7 @@ class Command(BaseCommand):
 
 def _prepare_database() -> None:
     """As `serve` does, so that a key can be made before the first start."""
-    alias = agentseek_options().database
     if is_standalone():
-        migrate(alias)
-    elif pending_migrations(alias):
-        raise CommandError("The database needs migrations. Run the `migrate` command first.")
+        migrate(agentseek_options().database)
+    else:
+        require_migrated()

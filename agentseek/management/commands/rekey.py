@@ -1,24 +1,17 @@
 from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError, CommandParser
-from django.db import Error as DatabaseError
-from django.template.defaultfilters import pluralize
 from tqdm import tqdm
 
 from agentseek.core.db import dialects
-from agentseek.core.db.migrate import pending_migrations
 from agentseek.core.encryption import records
 from agentseek.core.encryption.project import project_keyring
 from agentseek.core.encryption.sealing import NO_SECRET, Key, is_data_key, name_of
-from agentseek.core.errors import ConfigError
 from agentseek.core.options import options
+from agentseek.management.base import command_errors, require_migrated, some
 from agentseek.process.rekeying import Findings, count_rows, rekey, reset_default_assistants
 
 _MOST_PASSES = 4
-
-
-def _some(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{pluralize(count)}"
 
 
 class Command(BaseCommand):
@@ -33,26 +26,19 @@ class Command(BaseCommand):
         )
 
     def handle(self, *, abandon: str | None, **_: Any) -> None:
-        try:
-            if pending_migrations(options().database):
-                raise CommandError(
-                    "The database needs migrations. Run the `migrate` command first."
-                )
+        with command_errors():
+            require_migrated()
             if abandon:
                 self._abandon(abandon)
             else:
                 self._rekey()
-        except ConfigError as error:
-            raise CommandError(error) from None
-        except DatabaseError as error:
-            raise CommandError(f"The database cannot be used: {error}") from None
 
     def _abandon(self, name: str) -> None:
         if not records.abandon_key(name):
             raise CommandError(f"The database needs no key {name!r}.")
         self.stdout.write(f"Servers now start without key {name}. What it sealed stays unreadable.")
         if count := reset_default_assistants(name):
-            self.stdout.write(f"The settings of {_some(count, 'default assistant')} were emptied.")
+            self.stdout.write(f"The settings of {some(count, 'default assistant')} were emptied.")
 
     def _rekey(self) -> None:
         if not project_keyring().seals:
@@ -70,18 +56,18 @@ class Command(BaseCommand):
         else:
             problems.append("Rows keep needing it. Give every server the newest key.")
         dialects.erase_old_pages(options().database)
-        self.stdout.write(f"Sealed {_some(rewritten, 'row')} anew.")
+        self.stdout.write(f"Sealed {some(rewritten, 'row')} anew.")
         if not found.rewritten:
             records.forget_keys_but(set(filter(None, found.values)))
             if not (found.unreadable or found.keyless):
                 records.forget_former_names()
         self._report_keys(found)
         problems += [
-            f"{_some(count, 'row')} of {table} cannot be opened, and stayed as before."
+            f"{some(count, 'row')} of {table} cannot be opened, and stayed as before."
             for table, count in found.unreadable.items()
         ]
         problems += [
-            f"{_some(count, 'row')} of {table} stayed as before, since the handlers refuse the"
+            f"{some(count, 'row')} of {table} stayed as before, since the handlers refuse the"
             " empty context. Set LANGGRAPH_AES_KEY for what has none."
             for table, count in found.keyless.items()
         ]
@@ -94,10 +80,10 @@ class Command(BaseCommand):
         for key_id in sorted(used | keyring.configured.keys()):
             is_needed = key_id in used or key_id in recorded
             verdict = "still needed" if is_needed else "no longer needed"
-            counted = _some(found.values[key_id], "value")
+            counted = some(found.values[key_id], "value")
             self.stdout.write(f"Key {name_of(key_id)} ({_source(key_id)}): {verdict}, {counted}.")
         if data_keys := [x for x in found.values if x and is_data_key(x)]:
-            counted = _some(len(data_keys), "data key")
+            counted = some(len(data_keys), "data key")
             self.stdout.write(f"The handlers of `encryption.path`: still needed, for {counted}.")
 
 
