@@ -77,12 +77,13 @@ def newest_first(run: Run, before_id: int | None = None) -> Iterator[Frame]:
     """The run's events backwards. Pages are read only as far as the caller goes."""
     rows = Event.objects.filter(thread_id=run.thread_id, last_seq__gt=run.seq_base, run_id=run.pk)
     if before_id is not None:
-        # For an attempt's first event, which is also the first of its row.
         rows = rows.filter(first_id__lt=before_id)
     older = rows = rows.order_by("-last_seq")
     while batches := retry_if_deleted(_page, run.thread_id, older):
         for batch in batches:
-            yield from reversed(batch.frames())
+            # The row that holds the event `before_id` also holds what was committed with it.
+            end = None if before_id is None else before_id - batch.first_id
+            yield from reversed(batch.frames()[:end])
         older = rows.filter(last_seq__lt=batches[-1].last_seq)
 
 
