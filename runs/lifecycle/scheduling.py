@@ -54,12 +54,13 @@ class Scheduler:
         )
         rows = suspects.order_by("group_size", "run_at").values_list("pk", "tenant", "group_size")
         found = list(rows[:1000])
-        self._suspects = Counter(tenant for _, tenant, _ in found)
-        running = Run.objects.active().filter(status="running", tenant__in=self._suspects)
+        # Another poll may replace the attribute while this one is still asking the database.
+        self._suspects = tenants = Counter(tenant for _, tenant, _ in found)
+        running = Run.objects.active().filter(status="running", tenant__in=tenants)
         going = Counter(running.values_list("tenant", flat=True))
         room = {
             name: 0 if x.is_suspended else (x.limits.concurrent_runs or math.inf) - going[name]
-            for name, x in Tenant.objects.named(self._suspects).items()
+            for name, x in Tenant.objects.named(tenants).items()
         }
         chosen = []
         for run_id, tenant, size in found:

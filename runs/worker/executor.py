@@ -75,6 +75,8 @@ class Executor:
         self._scheduler = Scheduler()
         self._lost_claims: Counter[UUID] = Counter()
         self._suspects: list[tuple[Choice, int]] = []
+        # By the id of each suspect that has been claimed, the size that its group may have.
+        self._group_sizes: dict[UUID, int] = {}
 
     @property
     def is_idle(self) -> bool:
@@ -179,9 +181,9 @@ class Executor:
         """As many as may be in one group. A supervised worker leaves them to spare processes."""
         if self._supervisor and not self._supervisor.is_spare:
             return []
-        waiting, self._suspects = self._suspects, []
-        sizes = [x.run.group_size for x in self._attempts.values() if x.run.group_size]
-        chosen = []
+        # A poll that overlapped a claim still lists the claimed run.
+        waiting = [(x, size) for x, size in self._suspects if x.run_id not in self._held]
+        self._suspects, sizes, chosen = [], list(self._group_sizes.values()), []
         for choice, group_size in waiting[:room]:
             if len(sizes) < min([*sizes, group_size]):
                 sizes.append(group_size)
@@ -205,6 +207,8 @@ class Executor:
         return won
 
     def _start(self, claimed: Claimed, offer: _Offer | None) -> None:
+        if claimed.run.group_size:
+            self._group_sizes[claimed.run.pk] = claimed.run.group_size
         # A fresh context, or a run that a node started would take itself for a subgraph.
         task = self._loop.create_task(self._execute(claimed, offer), context=Context())
         self._tasks.add(task)
@@ -226,6 +230,7 @@ class Executor:
             logger.warning("Run %s is left for a later attempt: %r", run.pk, error)
         finally:
             self._attempts.pop(run.pk, None)
+            self._group_sizes.pop(run.pk, None)
             self._held.discard(run.pk)
             if offer:
                 _finish(offer)
