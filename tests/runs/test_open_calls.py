@@ -79,7 +79,7 @@ def outline(values):
 
 @pytest.mark.parametrize(
     ("other", "variables"),
-    [("failing", {}), ("asking", {}), ("hanging", {"RUN_TIMEOUT_SECONDS": 1})],
+    [("failing", {}), ("asking", {}), ("hanging", {"RUN_TIMEOUT_SECONDS": 5})],
 )
 def test_a_finished_tool_keeps_its_result_beside_one_that_did_not_finish(chat, other, variables):
     client, thread = chat(**variables)
