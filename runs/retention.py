@@ -9,8 +9,7 @@ from datetime import datetime, timedelta
 from uuid import UUID
 
 from django.db import transaction
-from django.db.models import Count, Exists, OuterRef, ProtectedError, Q, RestrictedError, Subquery
-from django.db.models.deletion import Collector
+from django.db.models import Count, Exists, OuterRef, Q, Subquery
 from django.utils import timezone
 
 from agentseek.core.db import dialects
@@ -176,10 +175,10 @@ def _delete(ids: Sequence[UUID], dry_run: bool = False) -> list[UUID]:
     """Returns those that stay, because a host project's rows protect them."""
     try:
         if dry_run:
-            Collector(options().database).collect(_with_ids(ids).only("pk"))
+            deletion.check_deletable(_with_ids(ids))
         elif ids:
             deletion.delete_threads(_with_ids(ids))
-    except (Conflict, ProtectedError, RestrictedError):
+    except Conflict:
         if len(ids) > 1:
             return [spared for one in ids for spared in _delete([one], dry_run)]
         logger.warning("Thread %s is kept, because other rows refer to it.", ids[0])

@@ -5,12 +5,10 @@ from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
 from django.db import connections
-from django.db.models import ProtectedError, Q, RestrictedError
-from django.db.models.deletion import Collector
+from django.db.models import Q
 
 from agentseek.core.db.bridge import atomic
 from agentseek.core.db.sealed_fields import own_customer, sealed_changes
-from agentseek.core.errors import Conflict
 from agentseek.core.labels import label
 from agentseek.core.options import options
 from agentseek.core.project import project
@@ -31,10 +29,7 @@ T = TypeVar("T")
 def check(found: Belongings) -> None:
     """Raises Conflict if a host project's rows protect one of the threads."""
     for some in in_batches(found.threads):
-        try:
-            Collector(options().database).collect(Thread.objects.filter(some).only("pk"))
-        except (ProtectedError, RestrictedError) as error:
-            raise Conflict(f"Other rows refer to a thread. {error.args[0]}") from None
+        deletion.check_deletable(Thread.objects.filter(some))
 
 
 def erase(found: Belongings) -> None:

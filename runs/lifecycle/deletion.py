@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from uuid import UUID
 
 from django.db.models import ProtectedError, Q, RestrictedError
+from django.db.models.deletion import Collector
 
 from agentseek.core.db.bridge import atomic
 from agentseek.core.errors import Conflict
@@ -30,6 +31,14 @@ def delete_run(run: Run) -> bool:
             raise Conflict("Another run of the thread may build on this one. Wait for it to end.")
         erase([run])
     return run.attempt > 0
+
+
+def check_deletable(threads: ThreadQuerySet) -> None:
+    """Raises Conflict if a host project's rows protect one of the threads. It deletes nothing."""
+    try:
+        Collector(options().database).collect(threads.only("pk"))
+    except (ProtectedError, RestrictedError) as error:
+        raise Conflict(f"Other rows refer to a thread. {error.args[0]}") from None
 
 
 def delete_threads(threads: ThreadQuerySet) -> int:

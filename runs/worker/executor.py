@@ -183,7 +183,9 @@ class Executor:
             return []
         # A poll that overlapped a claim still lists the claimed run.
         waiting = [(x, size) for x, size in self._suspects if x.run_id not in self._held]
-        self._suspects, sizes, chosen = [], list(self._group_sizes.values()), []
+        self._suspects = []
+        sizes = list(self._group_sizes.values())
+        chosen = []
         for choice, group_size in waiting[:room]:
             if len(sizes) < min([*sizes, group_size]):
                 sizes.append(group_size)
