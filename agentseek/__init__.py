@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from agentseek.console import register as register_admin
-    from agentseek.core.config import apply_env, load_config
+    from agentseek.core.config.file import apply_env, load_config
     from agentseek.core.errors import Conflict, Gone, Invalid, LimitExceeded, NotFound, Suspended
     from agentseek.host import APPS
     from agentseek.host.owners import user_namespace
@@ -43,12 +43,12 @@ _HOMES = {
     "Run": "runs.models",
     "Suspended": "agentseek.core.errors",
     "Thread": "threads.models",
-    "apply_env": "agentseek.core.config",
+    "apply_env": "agentseek.core.config.file",
     "cancel_run": "agentseek.host.python_api",
     "delete_thread": "agentseek.host.python_api",
     "erase_user": "agentseek.host.python_api",
     "idempotency_key": "runs.once.naming",
-    "load_config": "agentseek.core.config",
+    "load_config": "agentseek.core.config.file",
     "once": "runs.once.calls",
     "register_admin": "agentseek.console:register",
     "resume_run": "agentseek.host.python_api",

@@ -1,9 +1,9 @@
 from django.apps import AppConfig, apps
 from django.core import checks
 
+from agentseek.core.config.project import is_standalone
 from agentseek.core.errors import ConfigError
 from agentseek.core.logs import clear_log_records
-from agentseek.core.project import is_standalone
 from agentseek.host import APPS
 from agentseek.host.checks import check_host
 

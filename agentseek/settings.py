@@ -6,13 +6,13 @@ import secrets
 
 from filelock import FileLock
 
-from agentseek.core import licensed
-from agentseek.core.config import apply_env, config_file, load_config
+from agentseek.core.config import licensed
+from agentseek.core.config.file import apply_env, config_file, load_config
+from agentseek.core.config.options import Options, parse_options
+from agentseek.core.config.project import chosen_project, data_folder, use_project
 from agentseek.core.db.local import LOCAL_DATABASE
 from agentseek.core.db.urls import database_settings, sqlite_settings
 from agentseek.core.errors import ConfigError
-from agentseek.core.options import Options, parse_options
-from agentseek.core.project import chosen_project, data_folder, use_project
 from agentseek.host import APPS
 
 

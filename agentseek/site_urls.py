@@ -3,7 +3,7 @@
 from django.urls import include, path
 
 from agentseek.console.standalone import StandaloneSite
-from agentseek.core.project import project
+from agentseek.core.config.project import project
 
 _prefix = f"{project().http.mount_prefix.strip('/')}/".lstrip("/")
 

@@ -10,8 +10,8 @@ from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern
 from django.views.decorators.csrf import csrf_exempt
 
-from agentseek.core.http import reply
-from agentseek.core.project import is_standalone
+from agentseek.core.config.project import is_standalone
+from agentseek.core.http.responses import reply
 from agentseek.host.checks import setting_faults
 
 

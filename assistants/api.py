@@ -7,8 +7,8 @@ from django.http import HttpResponse
 from ninja import Query, Router
 
 from agentseek.core.errors import Invalid
-from agentseek.core.http import Request, reply, reply_page, selected
-from agentseek.core.schemas import MAX_OFFSET
+from agentseek.core.http.responses import Request, reply, reply_page, selected
+from agentseek.core.http.schemas import MAX_OFFSET
 from assistants import describe, service
 from assistants.schemas import (
     AssistantCreate,

@@ -10,7 +10,7 @@ from langchain_core.utils.pydantic import create_model_v2
 from langgraph.channels import BaseChannel
 from langgraph.pregel import Pregel
 
-from agentseek.core.access import Caller
+from agentseek.core.auth.access import Caller
 from agentseek.core.compat.pydantic import standard_typed_dicts
 from agentseek.core.errors import NotFound
 from assistants.graphs import Graph, open_graph

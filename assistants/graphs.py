@@ -22,11 +22,11 @@ from pydantic import BaseModel
 from agentseek.core.compat.parts import NotInstalled
 from agentseek.core.compat.pregel import ambient_config
 from agentseek.core.compat.sdk import AccessContext, server_runtime
+from agentseek.core.config.imports import import_object
+from agentseek.core.config.project import project
 from agentseek.core.db.thread_pools import factory_threads
 from agentseek.core.encoding import describe_error
 from agentseek.core.errors import Invalid, NotFound, RequestError
-from agentseek.core.imports import import_object
-from agentseek.core.project import project
 from agentseek.core.secrets import also_known
 from agentseek.store.store import project_store
 from assistants.factories import Factory

@@ -8,6 +8,8 @@ from uuid import UUID, uuid5
 from django.db import models
 from django.utils import timezone
 
+from agentseek.core.auth.makers import Made
+from agentseek.core.config.project import project
 from agentseek.core.db.bridge import atomic
 from agentseek.core.db.fields import ExactJSONField
 from agentseek.core.db.metadata_field import MetadataField
@@ -15,8 +17,6 @@ from agentseek.core.db.sealed_fields import customer_of_row, sealed_changes
 from agentseek.core.encryption.sealing import NO_SECRET
 from agentseek.core.encryption.waiting import for_customer
 from agentseek.core.errors import ConfigError, Conflict, NotFound
-from agentseek.core.makers import Made
-from agentseek.core.project import project
 
 _GRAPH_NAMESPACE = UUID("6ba7b821-9dad-11d1-80b4-00c04fd430c8")
 _VERSIONED = ("graph_id", "name", "description", "config", "context", "metadata")

@@ -5,7 +5,7 @@ from uuid import UUID
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from agentseek.core.errors import RequestError
-from agentseek.core.schemas import (
+from agentseek.core.http.schemas import (
     MAX_OFFSET,
     Body,
     GraphDict,

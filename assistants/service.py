@@ -6,12 +6,12 @@ from uuid import UUID, uuid4
 
 from django.db.models import Q
 
-from agentseek.core.access import Caller
+from agentseek.core.auth.access import Caller
+from agentseek.core.config.project import project
 from agentseek.core.db.bridge import db
 from agentseek.core.errors import Conflict, Forbidden, Invalid
-from agentseek.core.http import ordering, page_of
-from agentseek.core.project import project
-from agentseek.core.schemas import stamped_metadata
+from agentseek.core.http.responses import ordering, page_of
+from agentseek.core.http.schemas import stamped_metadata
 from assistants.graphs import check_graph_id
 from assistants.models import (
     Assistant,

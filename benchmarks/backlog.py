@@ -29,7 +29,7 @@ CASES = {
 
 
 def create(tenant: str) -> None:
-    from agentseek.core.access import Caller
+    from agentseek.core.auth.access import Caller
     from agentseek.core.users import User
     from runs.lifecycle.enqueue import enqueue
     from runs.schemas import RunCreate

@@ -23,6 +23,7 @@ from django.db.migrations.state import ProjectState
 # Importing it gives each new SQLite connection the function that filters on metadata.
 import agentseek.core.db.fields  # noqa: F401
 from agentseek.core.compat.sqlite import check_sqlite
+from agentseek.core.config.options import options
 from agentseek.core.db.bridge import Bridge, bridge
 from agentseek.core.db.migrate import migration_lock
 from agentseek.core.db.urls import database_settings, sqlite_settings
@@ -30,7 +31,6 @@ from agentseek.core.db.writer import Operation, Writer, writer
 from agentseek.core.encryption.keyring import Keyring
 from agentseek.core.encryption.project import own_keyrings
 from agentseek.core.errors import ConfigError
-from agentseek.core.options import options
 from checkpoints import migrations
 from checkpoints.apps import CheckpointsConfig
 from checkpoints.recent import Recent

@@ -15,7 +15,7 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from psycopg.rows import dict_row, tuple_row
 
-from agentseek.core.config import Serde
+from agentseek.core.config.file import Serde
 from agentseek.core.db.urls import database_settings
 from agentseek.core.db.writer import Fence, Operation, Writer
 from agentseek.core.secrets import split_credentials

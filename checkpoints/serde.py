@@ -13,9 +13,9 @@ from pydantic import BaseModel
 
 from agentseek.core.compat.checkpoint import MSGPACK_ALLOWLIST
 from agentseek.core.compat.parts import NotInstalled
-from agentseek.core.config import Serde
+from agentseek.core.config.file import Serde
+from agentseek.core.config.project import project
 from agentseek.core.encoding import SURROGATE
-from agentseek.core.project import project
 
 _INT = ("builtins", "int")
 

@@ -8,8 +8,8 @@ from uuid import UUID
 
 from celery import Celery, Task
 
-from agentseek.core.options import options
-from agentseek.core.redis_url import RedisUrl
+from agentseek.core.config.options import options
+from agentseek.core.config.redis_url import RedisUrl
 
 logger = logging.getLogger("agentseek.worker")
 

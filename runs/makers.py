@@ -13,15 +13,15 @@ from django.db.models import F, Model, OuterRef, QuerySet, Subquery, Window
 from django.db.models.functions import RowNumber
 from langchain_core.utils.iter import batch_iterate
 
+from agentseek.core.auth.makers import OWNER, maker_needed
 from agentseek.core.background import start_loop
+from agentseek.core.config.options import options
+from agentseek.core.config.project import project
 from agentseek.core.db import sql
 from agentseek.core.db.bridge import atomic, db
 from agentseek.core.encryption.errors import CannotOpen
 from agentseek.core.encryption.waiting import KeyNotLoaded
 from agentseek.core.labels import UNKNOWN_MAKER, label
-from agentseek.core.makers import OWNER, maker_needed
-from agentseek.core.options import options
-from agentseek.core.project import project
 from assistants.models import Assistant, default_assistant_id
 from runs.crons.models import Cron
 from runs.models import Run

@@ -9,13 +9,13 @@ from django.db.models.functions import Now
 from django.utils import timezone
 
 from agentseek.core.compat.cascades import announce, announce_and_cascade
+from agentseek.core.config.options import options
+from agentseek.core.config.project import project
 from agentseek.core.db.bridge import atomic
 from agentseek.core.db.fields import ExactJSONField
 from agentseek.core.db.metadata_field import MetadataField
 from agentseek.core.db.sealed_fields import SealedBinaryField
 from agentseek.core.errors import NotFound
-from agentseek.core.options import options
-from agentseek.core.project import project
 from agentseek.core.secrets import masked_options
 from assistants.models import Assistant
 from runs.spec import RunSpec

@@ -7,7 +7,7 @@ from uuid import UUID
 from langgraph.channels import UntrackedValue
 from langgraph.types import StateSnapshot
 
-from agentseek.core.access import Caller
+from agentseek.core.auth.access import Caller
 from agentseek.core.db.bridge import db
 from agentseek.core.encoding import describe_error, dumps
 from agentseek.core.errors import RequestError

@@ -12,11 +12,11 @@ from django.db import transaction
 from django.db.models import Count, Exists, OuterRef, Q, Subquery
 from django.utils import timezone
 
+from agentseek.core.config.options import options
+from agentseek.core.config.project import project
 from agentseek.core.db import dialects
 from agentseek.core.db.bridge import atomic, db
 from agentseek.core.errors import Conflict
-from agentseek.core.options import options
-from agentseek.core.project import project
 from checkpoints import maintenance
 from checkpoints.models import Checkpoint
 from runs.crons.models import Cron

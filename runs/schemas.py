@@ -5,8 +5,8 @@ from uuid import UUID
 from pydantic import BaseModel, Field, model_validator
 from pydantic.alias_generators import to_snake
 
-from agentseek.core.project import project
-from agentseek.core.schemas import Body, GraphDict, GraphValue, Metadata, Name, Text
+from agentseek.core.config.project import project
+from agentseek.core.http.schemas import Body, GraphDict, GraphValue, Metadata, Name, Text
 from assistants.schemas import GraphConfig
 from runs.spec import StreamMode
 from threads.schemas import CheckpointRef, CommandIn, Strategy

@@ -6,7 +6,7 @@ from uuid import UUID
 from django.db.models import Q
 from langchain_core.utils.iter import batch_iterate
 
-from agentseek.core.access import Caller
+from agentseek.core.auth.access import Caller
 from agentseek.core.db.bridge import db
 from agentseek.core.encryption.waiting import KeyNotLoaded, loaded
 from agentseek.core.errors import NotFound

@@ -8,14 +8,14 @@ from uuid import UUID, uuid4
 from django.db.models import Q
 from langsmith.utils import tracing_is_enabled
 
-from agentseek.core.access import Caller
+from agentseek.core.auth.access import Caller
 from agentseek.core.compat.pregel import TOOLS_STREAM_MODE
 from agentseek.core.db.bridge import db
 from agentseek.core.db.sealed_fields import own_customer
 from agentseek.core.encoding import jsonable, replace_surrogates
 from agentseek.core.errors import Conflict, Invalid, RequestError
+from agentseek.core.http.schemas import stamped_metadata, validated
 from agentseek.core.labels import label
-from agentseek.core.schemas import stamped_metadata, validated
 from agentseek.core.secrets import split_credentials, unmasked_settings
 from assistants import service as assistants
 from assistants.graph_config import THREAD_PROTOCOL_KEY, without_server_keys

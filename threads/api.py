@@ -7,9 +7,9 @@ from uuid import UUID
 from django.http import HttpResponse, HttpResponseBase
 from ninja import Query, Router
 
-from agentseek.core.http import Request, no_content, reply
-from agentseek.core.lists import reply_list, reply_rows
-from agentseek.core.schemas import Name
+from agentseek.core.http.lists import reply_list, reply_rows
+from agentseek.core.http.responses import Request, no_content, reply
+from agentseek.core.http.schemas import Name
 from threads import service
 from threads.schemas import (
     CheckpointRef,

@@ -14,7 +14,7 @@ from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.constants import START
 from langgraph.types import StateUpdate
 
-from agentseek.core.access import Caller
+from agentseek.core.auth.access import Caller
 from agentseek.core.compat.pregel import write_to_channels
 from agentseek.core.db.bridge import db
 from agentseek.core.db.writer import FenceLost

@@ -11,8 +11,8 @@ from langgraph.checkpoint.base import (
     CheckpointTuple,
 )
 
+from agentseek.core.config.sizes import check_size
 from agentseek.core.db.writer import Fence, Operation, writer
-from agentseek.core.sizes import check_size
 from checkpoints.operations import Save
 from checkpoints.saver import DjangoSaver
 from checkpoints.serde import project_serde

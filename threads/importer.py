@@ -10,11 +10,11 @@ from uuid import UUID, uuid5
 
 from django.db import connections
 
-from agentseek.core.access import Caller
+from agentseek.core.auth.access import Caller
+from agentseek.core.config.options import options
+from agentseek.core.config.project import project
 from agentseek.core.db.bridge import atomic
 from agentseek.core.db.writer import writer
-from agentseek.core.options import options
-from agentseek.core.project import project
 from agentseek.core.users import User
 from assistants.models import default_assistant_id
 from checkpoints import maintenance

@@ -8,7 +8,9 @@ import orjson
 from django.db import models
 from django.utils import timezone
 
-from agentseek.core.access import SERVER, Caller
+from agentseek.core.auth.access import SERVER, Caller
+from agentseek.core.auth.makers import Made
+from agentseek.core.config.project import project
 from agentseek.core.db import sql
 from agentseek.core.db.bridge import atomic
 from agentseek.core.db.fields import ExactJSONField, SearchableJSONField, holds
@@ -19,8 +21,6 @@ from agentseek.core.db.sealed_fields import SealedTextField
 from agentseek.core.encryption.errors import SealedSearch
 from agentseek.core.encryption.project import project_keyring
 from agentseek.core.errors import NotFound
-from agentseek.core.makers import Made
-from agentseek.core.project import project
 from agentseek.core.secrets import masked_settings
 from threads.state_copies import ValuesField
 

@@ -5,7 +5,7 @@ from uuid import UUID
 from langgraph.types import Command, Send
 from pydantic import BaseModel, BeforeValidator, Field, model_validator
 
-from agentseek.core.schemas import (
+from agentseek.core.http.schemas import (
     Body,
     GraphValue,
     IfExists,

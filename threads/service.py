@@ -9,7 +9,8 @@ from django.db.models import Q
 from langchain_core.runnables import RunnableConfig
 from langgraph.types import StateUpdate as GraphUpdate
 
-from agentseek.core.access import Caller
+from agentseek.core.auth.access import Caller
+from agentseek.core.config.options import options
 from agentseek.core.db.bridge import atomic, db
 from agentseek.core.db.packing import pack, unpack
 from agentseek.core.db.sealed_fields import customer_of_row, set_customer
@@ -17,9 +18,8 @@ from agentseek.core.encoding import describe_error, dumps
 from agentseek.core.encryption.errors import CannotOpen
 from agentseek.core.encryption.project import project_keyring
 from agentseek.core.errors import Conflict
-from agentseek.core.http import ordering
-from agentseek.core.options import options
-from agentseek.core.schemas import stamped_metadata
+from agentseek.core.http.responses import ordering
+from agentseek.core.http.schemas import stamped_metadata
 from checkpoints import maintenance
 from threads.edits import edit_state
 from threads.models import Thread, ThreadQuerySet, ThreadStatus, default_ttl

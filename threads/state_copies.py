@@ -10,9 +10,9 @@ from uuid import UUID
 
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
+from agentseek.core.config.options import options
 from agentseek.core.db.packing import as_packed
 from agentseek.core.db.sealed_fields import SealedBinaryField
-from agentseek.core.options import options
 from checkpoints import blobs
 from checkpoints.blobs import BlobGone, Value, Wanted
 from checkpoints.codec import Codec

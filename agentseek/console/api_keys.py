@@ -10,10 +10,10 @@ from django.http import HttpRequest, QueryDict
 from agentseek.console.actions import Action, Caution, Done
 from agentseek.console.base import ConsoleAdmin
 from agentseek.console.markup import badge, code, when
+from agentseek.core.config.options import options
+from agentseek.core.config.project import project
 from agentseek.core.encoding import column_text
 from agentseek.core.errors import Conflict
-from agentseek.core.options import options
-from agentseek.core.project import project
 from runs.api_keys.models import ApiKey
 
 

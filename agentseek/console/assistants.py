@@ -16,7 +16,7 @@ from agentseek.console.drawing import lay_out
 from agentseek.console.lists import GraphFilter, id_search, metadata_search, number_in
 from agentseek.console.markup import clip, code, tree, when
 from agentseek.console.redaction import redacted
-from agentseek.core.access import SERVER
+from agentseek.core.auth.access import SERVER
 from agentseek.core.db.fields import same_json
 from agentseek.core.encoding import column_text
 from agentseek.core.errors import Invalid

@@ -29,9 +29,9 @@ from django.utils.text import capfirst
 from agentseek.console.actions import DELETE, Action, act_on_many, act_on_one, form_page
 from agentseek.console.lists import QuickList
 from agentseek.console.markup import code, short
+from agentseek.core.config.options import options
 from agentseek.core.encoding import column_text
 from agentseek.core.encryption.errors import CannotOpen, SealedSearch
-from agentseek.core.options import options
 
 
 class Page(admin.ModelAdmin):

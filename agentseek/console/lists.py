@@ -19,10 +19,10 @@ from django.utils import timezone
 
 from agentseek.console.redaction import read_own_names
 from agentseek.console.unreadable import blank_unreadable
+from agentseek.core.config.project import project
 from agentseek.core.db.metadata_field import refuse_sealed_names
 from agentseek.core.encoding import parse_body, searchable
 from agentseek.core.errors import Invalid
-from agentseek.core.project import project
 from agentseek.core.secrets import is_credential
 
 MOST_COUNTED = 1000

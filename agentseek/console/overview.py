@@ -20,8 +20,8 @@ from agentseek.console.base import SinglePage, menu_entry
 from agentseek.console.lists import capped_count, count_text
 from agentseek.console.markup import NOTHING, clock, duration, short, when
 from agentseek.console.runs import run_rows
+from agentseek.core.config.options import options
 from agentseek.core.db.dialects import bytes_on_disk
-from agentseek.core.options import options
 from checkpoints.models import Checkpoint
 from runs.limits.models import Tenant
 from runs.models import FAILED, Run, RunStatus, Worker

@@ -12,10 +12,10 @@ from agentseek.console.markup import tree
 from agentseek.console.redaction import redacted
 from agentseek.console.restoring import has_mask, restored
 from agentseek.console.tools import parameters_of
+from agentseek.core.config.options import options
 from agentseek.core.db.fields import same_json
 from agentseek.core.encoding import dumps, jsonable, parse_body
 from agentseek.core.errors import Invalid
-from agentseek.core.options import options
 from checkpoints.questions import Questions
 from checkpoints.serde import project_serde
 from runs.models import paused_threads

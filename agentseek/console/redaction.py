@@ -7,10 +7,10 @@ from functools import cache
 from typing import Any
 from urllib.parse import urlsplit
 
+from agentseek.core.config.project import project
 from agentseek.core.db.fields import same_json
 from agentseek.core.encoding import jsonable, parse_body
 from agentseek.core.errors import ConfigError, Invalid
-from agentseek.core.project import project
 from agentseek.core.secrets import MASK, cleared, holds_credential
 from agentseek.core.secrets.clearing import credential_spans
 from agentseek.core.secrets.named import named_spans

@@ -4,10 +4,10 @@ from typing import Any
 from uuid import UUID
 
 from agentseek.console.lists import id_search
-from agentseek.core.access import SERVER, Caller
+from agentseek.core.auth.access import SERVER, Caller
+from agentseek.core.config.options import options
 from agentseek.core.db.bridge import atomic
 from agentseek.core.errors import Conflict
-from agentseek.core.options import options
 from agentseek.core.users import User
 from checkpoints import maintenance
 from checkpoints.models import Write

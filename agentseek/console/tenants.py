@@ -16,12 +16,12 @@ from django.urls import URLPattern, path
 
 from agentseek.console.base import Page
 from agentseek.console.money import dollars, estimates_text, marked, notes_text, sees_costs
+from agentseek.core.config.options import options
+from agentseek.core.config.project import project
 from agentseek.core.db.bridge import bridge
 from agentseek.core.encoding import column_text
 from agentseek.core.errors import Invalid
 from agentseek.core.labels import label
-from agentseek.core.options import options
-from agentseek.core.project import project
 from runs.limits import tenants
 from runs.limits.models import LIMIT_NAMES, RefusalCount, Tenant
 from runs.models import Run, RunStatus

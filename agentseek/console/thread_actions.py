@@ -22,10 +22,10 @@ from agentseek.console.questions import is_paused, questions_of, typed_json, typ
 from agentseek.console.redaction import redacted, redacted_settings
 from agentseek.console.restoring import has_mask, restored
 from agentseek.console.timeline import Step, id_of, place, saver
-from agentseek.core.access import SERVER
+from agentseek.core.auth.access import SERVER
+from agentseek.core.config.options import options
 from agentseek.core.encoding import column_text, jsonable
 from agentseek.core.errors import Conflict, RequestError
-from agentseek.core.options import options
 from checkpoints.models import Checkpoint, Write
 from runs import service as runs
 from runs.tracing.models import TracePage

@@ -29,9 +29,9 @@ from agentseek.console.reruns import last_started, may_retry
 from agentseek.console.runs import retry_warning, run_rows, why_waiting
 from agentseek.console.thread_actions import THREAD_ACTIONS
 from agentseek.console.timeline import read_steps
-from agentseek.core.access import SERVER
+from agentseek.core.auth.access import SERVER
+from agentseek.core.config.options import options
 from agentseek.core.encoding import column_text, jsonable
-from agentseek.core.options import options
 from assistants.models import Assistant
 from checkpoints import maintenance
 from runs.models import Run, RunStatus

@@ -2,7 +2,7 @@
 
 from asgiref.sync import async_to_sync
 
-from agentseek.core.access import SERVER
+from agentseek.core.auth.access import SERVER
 from agentseek.core.errors import RequestError
 from assistants.graphs import FactoryError
 from threads.models import Thread

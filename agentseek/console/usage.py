@@ -21,8 +21,8 @@ from agentseek.console.money import (
     sees_costs,
     tokens_text,
 )
+from agentseek.core.config.project import project
 from agentseek.core.db.bridge import bridge
-from agentseek.core.project import project
 from runs.tracing import ledger
 from runs.tracing.models import DailyUsage, MonthlyUsage
 from runs.usage import COUNTS, Usage

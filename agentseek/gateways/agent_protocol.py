@@ -7,8 +7,9 @@ from django.db.models import Q
 from django.http import HttpResponse, HttpResponseBase
 from ninja import Router
 
-from agentseek.core.access import Caller
-from agentseek.core.http import (
+from agentseek.core.auth.access import Caller
+from agentseek.core.http.lists import reply_rows
+from agentseek.core.http.responses import (
     LiveResponse,
     Request,
     no_content,
@@ -16,8 +17,7 @@ from agentseek.core.http import (
     reply,
     reply_page,
 )
-from agentseek.core.lists import reply_rows
-from agentseek.core.schemas import Metadata, Name, Page, stamped_metadata
+from agentseek.core.http.schemas import Metadata, Name, Page, stamped_metadata
 from agentseek.gateways.inputs import input_schema, takes_messages
 from assistants import describe
 from assistants import service as assistants

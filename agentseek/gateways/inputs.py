@@ -4,7 +4,7 @@ import logging
 from typing import Any
 from uuid import UUID, uuid5
 
-from agentseek.core.access import Caller
+from agentseek.core.auth.access import Caller
 from agentseek.core.encoding import dumps
 from assistants import describe
 from assistants.factories import Factory

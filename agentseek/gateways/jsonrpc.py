@@ -11,8 +11,8 @@ from pydantic.alias_generators import to_camel
 
 from agentseek.core.encoding import dumps, parse_body, replace_surrogates
 from agentseek.core.errors import Invalid, RequestError, first_problem
-from agentseek.core.http import LiveResponse, OnClose, Request, no_content, reply, takes
-from agentseek.core.schemas import Body
+from agentseek.core.http.responses import LiveResponse, OnClose, Request, no_content, reply, takes
+from agentseek.core.http.schemas import Body
 from runs.streaming.frames import encode
 
 logger = logging.getLogger("agentseek.api")

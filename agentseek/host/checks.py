@@ -12,9 +12,9 @@ from django.db import DEFAULT_DB_ALIAS, connections, router
 from django.urls import NoReverseMatch, resolve
 from django.utils.module_loading import import_string
 
+from agentseek.core.config.options import options
+from agentseek.core.config.project import project
 from agentseek.core.errors import ConfigError
-from agentseek.core.options import options
-from agentseek.core.project import project
 from agentseek.host import wrapped
 from agentseek.host.router import is_ours
 
@@ -96,7 +96,7 @@ def _asgi() -> Iterator[CheckMessage]:
 
 
 def _auth() -> Iterator[CheckMessage]:
-    from agentseek.core.access import project_auth
+    from agentseek.core.auth.access import project_auth
 
     try:
         auth = project_auth()

@@ -7,14 +7,14 @@ from uuid import UUID, uuid4
 
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
-from agentseek.core.access import SERVER, Caller
+from agentseek.core.auth.access import SERVER, Caller
+from agentseek.core.auth.makers import OWNER
 from agentseek.core.db.bridge import atomic
 from agentseek.core.encryption.project import project_keyring
 from agentseek.core.encryption.waiting import current_customer
 from agentseek.core.errors import Conflict, Invalid
+from agentseek.core.http.schemas import validated
 from agentseek.core.labels import label
-from agentseek.core.makers import OWNER
-from agentseek.core.schemas import validated
 from agentseek.core.users import as_user
 from agentseek.privacy import erasure
 from agentseek.privacy.belongings import Belongings

@@ -5,7 +5,7 @@ from typing import Any
 from django.db import DEFAULT_DB_ALIAS
 from django.db.models import Model
 
-from agentseek.core.options import options
+from agentseek.core.config.options import options
 
 
 def is_ours(app_label: str) -> bool:

@@ -12,9 +12,9 @@ from django.middleware.csrf import CsrfViewMiddleware
 from langgraph_sdk import Auth
 from starlette.types import Scope
 
+from agentseek.core.auth.makers import OWNER
 from agentseek.core.errors import Forbidden, Unauthenticated
-from agentseek.core.http import for_django
-from agentseek.core.makers import OWNER
+from agentseek.core.http.responses import for_django
 from agentseek.core.users import User, as_user
 from agentseek.host.owners import user_namespace
 

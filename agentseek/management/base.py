@@ -12,10 +12,10 @@ from django.core.management.base import BaseCommand, CommandError, CommandParser
 from django.db import Error as DatabaseError
 from django.template.defaultfilters import pluralize
 
+from agentseek.core.config.options import options as agentseek_options
 from agentseek.core.db.migrate import pending_migrations
 from agentseek.core.encryption.records import check_keys
 from agentseek.core.errors import ConfigError, RequestError
-from agentseek.core.options import options as agentseek_options
 
 
 def some(count: int, noun: str) -> str:

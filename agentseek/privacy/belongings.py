@@ -8,10 +8,10 @@ from uuid import UUID
 from django.db.models import Q, QuerySet
 from langchain_core.utils.iter import batch_iterate
 
+from agentseek.core.auth.makers import OWNER
 from agentseek.core.encoding import searchable
 from agentseek.core.errors import Invalid
 from agentseek.core.labels import label
-from agentseek.core.makers import OWNER
 from agentseek.privacy.members import HAS_RUN, NO_TENANT_YET, is_own_tenant, members_of
 from agentseek.store.models import ItemQuerySet, items
 from agentseek.store.namespaces import home_of

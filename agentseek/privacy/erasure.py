@@ -7,11 +7,11 @@ from typing import TypeVar
 from django.db import connections
 from django.db.models import Q
 
+from agentseek.core.config.options import options
+from agentseek.core.config.project import project
 from agentseek.core.db.bridge import atomic
 from agentseek.core.db.sealed_fields import own_customer, sealed_changes
 from agentseek.core.labels import label
-from agentseek.core.options import options
-from agentseek.core.project import project
 from agentseek.privacy.belongings import Belongings, in_batches
 from agentseek.store.models import items
 from assistants.models import Assistant

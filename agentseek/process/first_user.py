@@ -10,7 +10,7 @@ from pathlib import Path
 from django.contrib.auth import get_user_model
 from django.db import connections
 
-from agentseek.core.project import is_standalone
+from agentseek.core.config.project import is_standalone
 
 
 def greet_first_user() -> str:

@@ -5,8 +5,8 @@ from typing import Any
 
 import django
 
-from agentseek.core.config import Config
-from agentseek.core.project import use_project
+from agentseek.core.config.file import Config
+from agentseek.core.config.project import use_project
 from agentseek.host import wrapped
 
 

@@ -15,6 +15,8 @@ from django.db.models import BinaryField, Case, QuerySet, Value, When
 from django.db.models.functions import Coalesce, Length
 from django.db.models.lookups import Exact
 
+from agentseek.core.config.options import options
+from agentseek.core.config.project import project
 from agentseek.core.db.bridge import atomic
 from agentseek.core.db.metadata_field import MetadataField
 from agentseek.core.db.sealed_fields import SealedField, Unopened, own_customer, sealed_changes
@@ -22,8 +24,6 @@ from agentseek.core.encryption.errors import CannotOpen, ContextNeeded
 from agentseek.core.encryption.project import project_keyring
 from agentseek.core.encryption.sealing import key_id_of, name_of
 from agentseek.core.encryption.waiting import for_customer
-from agentseek.core.options import options
-from agentseek.core.project import project
 from agentseek.host.router import is_ours
 from agentseek.store.cache import keyed_entry
 from agentseek.store.models import CacheEntry, Item

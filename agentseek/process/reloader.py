@@ -14,9 +14,9 @@ from pathlib import Path
 
 from watchfiles import Change, DefaultFilter, watch
 
-from agentseek.core.config import Config, load_config
+from agentseek.core.config.file import Config, load_config
+from agentseek.core.config.project import data_folder, project
 from agentseek.core.errors import ConfigError
-from agentseek.core.project import data_folder, project
 from agentseek.process.cli import ORIGINAL_ENVIRONMENT
 
 CHILD_MARK = "AGENTSEEK_DEV_CHILD"

@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
-from agentseek.core.access import project_auth
-from agentseek.core.custom_app import custom_lifespan
-from agentseek.core.loopback import Loopback
-from agentseek.core.options import options
+from agentseek.core.auth.access import project_auth
+from agentseek.core.config.custom_app import custom_lifespan
+from agentseek.core.config.options import options
+from agentseek.core.http.loopback import Loopback
 from agentseek.web.application import from_inside
 from runs import makers
 from runs.lifecycle.dispatch import celery_dispatcher

@@ -16,9 +16,9 @@ from django.utils.module_loading import import_string
 from starlette.types import ASGIApp
 from twisted.internet import asyncioreactor
 
+from agentseek.core.config.options import options
+from agentseek.core.config.project import is_standalone, project
 from agentseek.core.errors import ConfigError
-from agentseek.core.options import options
-from agentseek.core.project import is_standalone, project
 from agentseek.gateways.ui.routes import prepare_ui
 from agentseek.process.runtime import Runtime
 from agentseek.process.startup import prepare, tune_interpreter

@@ -7,18 +7,18 @@ import sys
 from django.db import Error as DatabaseError
 from django.db import connections
 
-from agentseek.core import licensed
-from agentseek.core.access import project_auth
-from agentseek.core.authentication import authenticator
+from agentseek.core.auth.access import project_auth
+from agentseek.core.auth.authentication import authenticator
 from agentseek.core.compat.sqlite import check_sqlite
-from agentseek.core.config import warnings_about
+from agentseek.core.config import licensed
+from agentseek.core.config.file import warnings_about
+from agentseek.core.config.options import options
+from agentseek.core.config.project import is_standalone, project
 from agentseek.core.db.migrate import migrate, pending_migrations
 from agentseek.core.encryption.errors import CannotOpen, ContextNeeded
 from agentseek.core.encryption.project import project_keyring
 from agentseek.core.encryption.records import check_keys
 from agentseek.core.errors import ConfigError
-from agentseek.core.options import options
-from agentseek.core.project import is_standalone, project
 from agentseek.host.checks import check_host
 from agentseek.store.cache import install_cache
 from agentseek.store.store import prepare_store

@@ -22,9 +22,9 @@ from celery import signals
 from django.db import connections
 from django.utils.autoreload import get_child_arguments
 
+from agentseek.core.config.options import options
+from agentseek.core.config.project import is_standalone, project
 from agentseek.core.errors import ConfigError
-from agentseek.core.options import options
-from agentseek.core.project import is_standalone, project
 from agentseek.process.runtime import Runtime
 from agentseek.process.startup import prepare, tune_interpreter
 from runs.celery import celery_app, register_task

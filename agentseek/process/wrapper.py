@@ -11,7 +11,7 @@ from django.urls import NoReverseMatch, Resolver404, resolve
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from agentseek.core.errors import ConfigError, RequestError
-from agentseek.core.http import for_django
+from agentseek.core.http.responses import for_django
 from agentseek.gateways.ui.routes import prepare_ui
 from agentseek.process.runtime import Runtime
 from agentseek.process.startup import prepare

@@ -9,7 +9,7 @@ from uuid import UUID
 from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.store.base import GetOp, PutOp
 
-from agentseek.core.access import SERVER, Caller, run_caller
+from agentseek.core.auth.access import SERVER, Caller, run_caller
 from agentseek.core.errors import Forbidden
 from agentseek.core.labels import label
 from agentseek.core.users import User

@@ -10,8 +10,8 @@ from ninja import Router
 
 from agentseek.core.db.bridge import db
 from agentseek.core.errors import Forbidden, Invalid
-from agentseek.core.http import Request, no_content, reply
-from agentseek.core.lists import reply_list
+from agentseek.core.http.lists import reply_list
+from agentseek.core.http.responses import Request, no_content, reply
 from agentseek.store import schemas
 from agentseek.store.access import Access
 from agentseek.store.namespaces import WILDCARD, Namespace

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 from langchain_core.embeddings import Embeddings
 from langgraph.store.base import ensure_embeddings, get_text_at_path
 
-from agentseek.core.config import Config, StoreIndex
+from agentseek.core.config.file import Config, StoreIndex
+from agentseek.core.config.imports import import_object
 from agentseek.core.encoding import column_text
-from agentseek.core.imports import import_object
 from agentseek.store.errors import EmbeddingFailed
 from agentseek.store.vectors import Vector
 

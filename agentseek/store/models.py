@@ -14,6 +14,8 @@ from django.db.models.lookups import GreaterThan
 from django.utils import timezone
 from langchain_core.utils.iter import batch_iterate
 
+from agentseek.core.auth.sign_in_limits import SignInAttempts  # noqa: F401 (and this one's)
+from agentseek.core.config.options import options
 from agentseek.core.db.bridge import atomic
 from agentseek.core.db.fields import ExactJSONField
 from agentseek.core.encoding import jsonable
@@ -21,8 +23,6 @@ from agentseek.core.encryption.errors import CannotOpen
 from agentseek.core.encryption.models import KeyRecord  # noqa: F401 (this app has its table)
 from agentseek.core.encryption.waiting import KeyNotLoaded
 from agentseek.core.labels import label
-from agentseek.core.options import options
-from agentseek.core.sign_in_limits import SignInAttempts  # noqa: F401 (and this one's)
 from agentseek.store.filters import ComparableField
 from agentseek.store.namespaces import (
     USERS,

@@ -17,8 +17,8 @@ from django.db.models import Q
 from django.db.models.functions import Now
 from django.utils import timezone
 
+from agentseek.core.config.options import options
 from agentseek.core.db.bridge import atomic, db
-from agentseek.core.options import options
 from agentseek.store.earlier_vectors import check_earlier_vectors
 from agentseek.store.embedder import Embedder
 from agentseek.store.errors import EmbeddingFailed

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 import orjson
 from pydantic import AfterValidator, BaseModel, Field
 
-from agentseek.core.schemas import MAX_OFFSET, Body, Offset
+from agentseek.core.http.schemas import MAX_OFFSET, Body, Offset
 
 
 def _check_returnable(value: dict[str, Any]) -> dict[str, Any]:

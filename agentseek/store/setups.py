@@ -8,8 +8,8 @@ from itertools import count
 from django.db.models.expressions import Combinable
 from django.db.models.functions import Now
 
+from agentseek.core.config.options import options
 from agentseek.core.db.bridge import atomic, on_commit
-from agentseek.core.options import options
 from agentseek.store.embedder import Embedder
 from agentseek.store.models import EmbeddingModel, IndexSetup
 from agentseek.store.vectors import are_alike

@@ -19,16 +19,16 @@ from langgraph.store.base import (
     TTLConfig,
 )
 
-from agentseek.core.access import SERVER, run_caller
-from agentseek.core.config import StoreTtl
+from agentseek.core.auth.access import SERVER, run_caller
+from agentseek.core.config.file import StoreTtl
+from agentseek.core.config.options import options
+from agentseek.core.config.project import project
 from agentseek.core.db.bridge import bridge
 from agentseek.core.db.migrate import migration_lock
 from agentseek.core.encoding import SURROGATE
 from agentseek.core.encryption.errors import SealedSearch
 from agentseek.core.encryption.project import project_keyring
-from agentseek.core.options import options
-from agentseek.core.project import project
-from agentseek.core.schemas import MAX_OFFSET
+from agentseek.core.http.schemas import MAX_OFFSET
 from agentseek.store import reads
 from agentseek.store.access import Access, ambient_access
 from agentseek.store.embedder import Embedded, Embedder, load_embedder

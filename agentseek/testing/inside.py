@@ -7,13 +7,13 @@ from functools import cache
 from typing import TypeVar
 
 from agentseek.core.compat.shared_connection import shared_connections
-from agentseek.core.custom_app import custom_lifespan
+from agentseek.core.config.custom_app import custom_lifespan
+from agentseek.core.config.options import options
+from agentseek.core.config.project import project
 from agentseek.core.db.bridge import db
 from agentseek.core.db.thread_pools import PerRunThreads
 from agentseek.core.db.writer import Operation, writer
-from agentseek.core.loopback import Loopback
-from agentseek.core.options import options
-from agentseek.core.project import project
+from agentseek.core.http.loopback import Loopback
 from agentseek.process.startup import load_project
 from agentseek.store.store import prepare_store
 from agentseek.web.application import from_inside

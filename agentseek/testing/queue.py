@@ -4,9 +4,9 @@ import asyncio
 from contextvars import Context
 from uuid import UUID
 
+from agentseek.core.config.options import options
 from agentseek.core.db.bridge import db
 from agentseek.core.db.writer import writer
-from agentseek.core.options import options
 from agentseek.testing.crashes import crash_handlers
 from agentseek.testing.inside import inside_the_test
 from runs.lifecycle.claim import Claim, Claimed

@@ -9,10 +9,10 @@ import httpx
 from langgraph_sdk.client import SyncLangGraphClient
 from starlette.types import Receive, Scope, Send
 
-from agentseek.core.access import Caller
-from agentseek.core.authentication import CALLER_KEY
-from agentseek.core.loopback import Loopback
-from agentseek.core.this_machine import IN_PROCESS_KEY
+from agentseek.core.auth.access import Caller
+from agentseek.core.auth.authentication import CALLER_KEY
+from agentseek.core.auth.this_machine import IN_PROCESS_KEY
+from agentseek.core.http.loopback import Loopback
 from agentseek.core.users import as_user
 from agentseek.testing.inside import inside_the_test
 from agentseek.testing.queue import empty_the_queue

@@ -18,16 +18,16 @@ import runs.api.runs
 import runs.api.tracing
 import runs.crons.api
 import threads.api
-from agentseek.core.access import Caller
-from agentseek.core.api_keys import OPENAPI_SECURITY
-from agentseek.core.authentication import identify
+from agentseek.core.auth.access import Caller
+from agentseek.core.auth.api_keys import OPENAPI_SECURITY
+from agentseek.core.auth.authentication import identify
 from agentseek.core.compat.ninja import authenticated_routes
-from agentseek.core.custom_app import custom_app
+from agentseek.core.config.custom_app import custom_app
+from agentseek.core.config.project import project
 from agentseek.core.db.failures import is_transient
 from agentseek.core.encoding import parse_body
 from agentseek.core.errors import RequestError
-from agentseek.core.http import reply, reply_error
-from agentseek.core.project import project
+from agentseek.core.http.responses import reply, reply_error
 from agentseek.gateways import agent_protocol
 from agentseek.gateways.a2a import routes as a2a
 from agentseek.gateways.mcp import routes as mcp

@@ -5,10 +5,10 @@ from functools import cache
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from agentseek.core.authentication import chosen_headers
-from agentseek.core.custom_app import custom_app
+from agentseek.core.auth.authentication import chosen_headers
+from agentseek.core.config.custom_app import custom_app
+from agentseek.core.config.project import project
 from agentseek.core.logs import log_context
-from agentseek.core.project import project
 from agentseek.web.browsers import BrowserGuard
 from agentseek.web.custom import CustomRoutes
 from agentseek.web.routes import api_prefix, serve_routes
@@ -33,7 +33,7 @@ def from_outside() -> ASGIApp:
 
 
 async def from_inside(scope: Scope, receive: Receive, send: Send) -> None:
-    """For `agentseek.core.loopback`, whose paths lack the prefix."""
+    """For `agentseek.core.http.loopback`, whose paths lack the prefix."""
     if not api_prefix.cache_info().currsize:
         # A worker imports the routes only now, which would stall its graphs.
         await asyncio.to_thread(api_prefix)

@@ -7,12 +7,12 @@ from django.http.request import split_domain_port, validate_host
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from agentseek.core.authentication import LOOPBACK_OR_STUDIO, trusts_studio
+from agentseek.core.auth.authentication import LOOPBACK_OR_STUDIO, trusts_studio
 from agentseek.core.compat.starlette import PrivateNetworkCORS
-from agentseek.core.config import Cors
-from agentseek.core.custom_app import custom_app
+from agentseek.core.config.custom_app import custom_app
+from agentseek.core.config.file import Cors
+from agentseek.core.config.project import project
 from agentseek.core.errors import Forbidden, RequestError
-from agentseek.core.project import project
 from agentseek.web.routes import refuse
 
 # The SDKs cannot find a run, reconnect or page without these.

@@ -5,12 +5,12 @@ from starlette.authentication import AuthCredentials
 from starlette.routing import Match
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from agentseek.core.access import run_caller
-from agentseek.core.authentication import CALLER_KEY, FROM_OUTSIDE_KEY, identify
-from agentseek.core.custom_app import lifespan_state
+from agentseek.core.auth.access import run_caller
+from agentseek.core.auth.authentication import CALLER_KEY, FROM_OUTSIDE_KEY, identify
+from agentseek.core.config.custom_app import lifespan_state
+from agentseek.core.config.project import project
 from agentseek.core.db.thread_pools import own_connections
 from agentseek.core.errors import RequestError
-from agentseek.core.project import project
 from agentseek.web.routes import api_prefix, find_route, is_guarded, read_body, refuse, serve_routes
 
 

@@ -5,7 +5,7 @@ import asyncio
 from django.core.handlers.asgi import ASGIHandler
 from starlette.types import Receive, Scope, Send
 
-from agentseek.core.http import for_django
+from agentseek.core.http.responses import for_django
 from agentseek.web.application import custom_routes, from_outside
 from agentseek.web.proxies import Proxies
 from agentseek.web.routes import api_prefix

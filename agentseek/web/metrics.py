@@ -8,7 +8,7 @@ from django.utils import timezone
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 
-from agentseek.core.project import project
+from agentseek.core.config.project import project
 from runs.models import Run, RunStatus, Worker
 from runs.streaming.hub import hub
 from runs.tracing import ledger

@@ -6,8 +6,8 @@ from ipaddress import ip_network
 from starlette.datastructures import Headers
 from starlette.types import Scope
 
+from agentseek.core.auth.this_machine import PEER_KEY, parsed_address, without_port
 from agentseek.core.errors import ConfigError
-from agentseek.core.this_machine import PEER_KEY, parsed_address, without_port
 
 _VARIABLE = "FORWARDED_ALLOW_IPS"
 

@@ -16,9 +16,9 @@ from django.urls import Resolver404, ResolverMatch, URLResolver, get_script_pref
 from django.urls.resolvers import RoutePattern
 from starlette.types import Receive, Scope, Send
 
+from agentseek.core.config.options import options
 from agentseek.core.errors import NotFound, RequestError, TooLarge
-from agentseek.core.http import LiveResponse, asgi_headers, for_django, reply, reply_error
-from agentseek.core.options import options
+from agentseek.core.http.responses import LiveResponse, asgi_headers, for_django, reply, reply_error
 from agentseek.gateways.openai import errors as openai_errors
 from agentseek.gateways.thread_protocol.socket import serve_socket
 from runs.streaming.consumers import LiveConsumer

@@ -10,9 +10,9 @@ from langsmith.utils import tracing_is_enabled
 from ninja import Router
 
 from agentseek.core.compat.pregel import TOOLS_STREAM_MODE
+from agentseek.core.config.project import project
 from agentseek.core.db.bridge import db
-from agentseek.core.http import reply
-from agentseek.core.project import project
+from agentseek.core.http.responses import reply
 from agentseek.web import metrics
 from runs.models import Worker
 

@@ -5,7 +5,7 @@ from uuid import UUID
 from django.http import HttpResponse
 from ninja import Query, Router
 
-from agentseek.core.http import LiveResponse, Request, identifier, no_content, reply
+from agentseek.core.http.responses import LiveResponse, Request, identifier, no_content, reply
 from assistants.api import router as assistant_router
 from runs import service
 from runs.api.runs import STREAMS

@@ -9,13 +9,13 @@ from uuid import UUID
 from django.http import HttpResponse, HttpResponseBase
 from ninja import Body, Query, Router
 
-from agentseek.core.access import Caller
+from agentseek.core.auth.access import Caller
 from agentseek.core.db.bridge import db
 from agentseek.core.encoding import dumps
 from agentseek.core.errors import Invalid
-from agentseek.core.http import LiveResponse, Request, no_content, reply, selected
-from agentseek.core.lists import reply_rows
-from agentseek.core.schemas import MAX_OFFSET, Page
+from agentseek.core.http.lists import reply_rows
+from agentseek.core.http.responses import LiveResponse, Request, no_content, reply, selected
+from agentseek.core.http.schemas import MAX_OFFSET, Page
 from runs import service
 from runs.api.streams import (
     closer,

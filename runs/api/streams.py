@@ -5,12 +5,12 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Collection
 from contextlib import suppress
 from uuid import UUID
 
-from agentseek.core.access import Caller
-from agentseek.core.authentication import has_credentials
+from agentseek.core.auth.access import Caller
+from agentseek.core.auth.authentication import has_credentials
 from agentseek.core.db.bridge import db
 from agentseek.core.encoding import describe_error, dumps
 from agentseek.core.errors import Gone, Invalid, RequestError
-from agentseek.core.http import Identify, LiveResponse, OnClose
+from agentseek.core.http.responses import Identify, LiveResponse, OnClose
 from runs import service
 from runs.models import Run, RunQuerySet
 from runs.results import output_of, wait_for_result

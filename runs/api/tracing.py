@@ -6,7 +6,7 @@ from django.http import HttpResponse
 from ninja import Router
 
 from agentseek.core.db.bridge import db
-from agentseek.core.http import Request, reply
+from agentseek.core.http.responses import Request, reply
 from runs import service
 from runs.tracing.reading import trace_of
 from runs.tracing.schemas import TraceOut, UsageRow, UsageSearch

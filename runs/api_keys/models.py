@@ -3,7 +3,7 @@ from uuid import uuid4
 from django.db import models
 from django.utils import timezone
 
-from agentseek.core.api_keys import digest_of, new_key
+from agentseek.core.auth.api_keys import digest_of, new_key
 from agentseek.core.db.bridge import atomic
 from agentseek.core.errors import Invalid
 from agentseek.core.labels import label

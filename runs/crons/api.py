@@ -5,7 +5,7 @@ from uuid import UUID
 from django.http import HttpResponse
 from ninja import Router
 
-from agentseek.core.http import Request, no_content, reply, reply_page
+from agentseek.core.http.responses import Request, no_content, reply, reply_page
 from runs.crons import service
 from runs.crons.schemas import CronCreate, CronFilter, CronOut, CronPatch, CronSearch
 

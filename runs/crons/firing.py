@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 
 from django.utils import timezone
 
-from agentseek.core.access import Caller
+from agentseek.core.auth.access import Caller
 from agentseek.core.db.bridge import atomic, db
 from agentseek.core.db.failures import is_transient
 from agentseek.core.db.sealed_fields import own_customer, sealed_changes

@@ -7,13 +7,13 @@ from django.db import models
 from django.db.models.functions import Now
 from django.utils.timezone import now
 
-from agentseek.core.access import Caller
+from agentseek.core.auth.access import Caller
+from agentseek.core.auth.makers import Made
 from agentseek.core.db.bridge import atomic
 from agentseek.core.db.fields import ExactJSONField
 from agentseek.core.db.metadata_field import MetadataField
 from agentseek.core.db.sealed_fields import SealedTextField
 from agentseek.core.errors import NotFound
-from agentseek.core.makers import Made
 from agentseek.core.secrets import masked_options, split_credentials, unmasked_settings
 from assistants.models import Assistant, mirrored
 from runs.crons.schedule import next_firing

@@ -4,7 +4,7 @@ from uuid import UUID
 
 from pydantic import AfterValidator, BaseModel, Field, model_validator
 
-from agentseek.core.schemas import Body, Metadata, Name, Page, SortOrder
+from agentseek.core.http.schemas import Body, Metadata, Name, Page, SortOrder
 from runs.crons.schedule import check_schedule, check_timezone
 from runs.schemas import RunOptions
 

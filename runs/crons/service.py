@@ -7,10 +7,10 @@ from uuid import UUID, uuid4
 from django.db.models import F
 from django.utils import timezone
 
-from agentseek.core.access import Caller
+from agentseek.core.auth.access import Caller
 from agentseek.core.db.bridge import atomic, db
-from agentseek.core.http import ordering, page_of
-from agentseek.core.schemas import stamped_metadata
+from agentseek.core.http.responses import ordering, page_of
+from agentseek.core.http.schemas import stamped_metadata
 from assistants import service as assistants
 from assistants.graphs import check_graph_id
 from runs.crons.firing import submission_for

@@ -7,11 +7,11 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.pregel import Pregel
 from langgraph.types import StateSnapshot
 
-from agentseek.core.access import SERVER
+from agentseek.core.auth.access import SERVER
 from agentseek.core.compat.checkpoint import SENDS, TRIGGER
+from agentseek.core.config.project import project
 from agentseek.core.db.bridge import db
 from agentseek.core.db.failures import is_transient
-from agentseek.core.project import project
 from assistants.graphs import Graph
 from checkpoints.saver import DjangoSaver
 from checkpoints.serde import project_serde

@@ -11,7 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from agentseek.core.imports import OUR_PACKAGES
+from agentseek.core.config.imports import OUR_PACKAGES
 
 # These only wrap the project's functions. Upgrading them changes no node.
 _FRAMEWORKS = {"django", "langchain", "langchain_core", "langgraph", "langsmith", "pydantic"}

@@ -10,15 +10,15 @@ from uuid import UUID
 
 from django.utils import timezone
 
-from agentseek.core.access import Caller
+from agentseek.core.auth.access import Caller
+from agentseek.core.config.options import options
 from agentseek.core.db import sql
 from agentseek.core.db.bridge import atomic
 from agentseek.core.encoding import parse_body
 from agentseek.core.encryption.digests import forms_of, keyed, projects_secret
 from agentseek.core.encryption.waiting import current_customer
 from agentseek.core.errors import Gone, Invalid
-from agentseek.core.http import Request
-from agentseek.core.options import options
+from agentseek.core.http.responses import Request
 from runs.idempotency.models import UsedKey
 from runs.models import Run
 

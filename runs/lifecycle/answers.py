@@ -8,9 +8,9 @@ from typing import Any, Self
 
 from langgraph.types import StateSnapshot
 
+from agentseek.core.config.options import options
 from agentseek.core.encoding import column_text
 from agentseek.core.errors import Conflict
-from agentseek.core.options import options
 from checkpoints import maintenance
 from checkpoints.models import Checkpoint
 from checkpoints.questions import Questions

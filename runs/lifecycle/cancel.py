@@ -8,9 +8,9 @@ from uuid import UUID
 from django.db.models import Q
 from django.utils import timezone
 
+from agentseek.core.config.options import options
 from agentseek.core.db import dialects
 from agentseek.core.db.bridge import atomic, on_commit
-from agentseek.core.options import options
 from checkpoints import maintenance
 from checkpoints.serde import project_serde
 from runs.lifecycle.finish import Ending, advance_queues, finish_pending, last_batch

@@ -9,9 +9,9 @@ from uuid import UUID
 from django.db.models import ProtectedError, Q, RestrictedError
 from django.db.models.deletion import Collector
 
+from agentseek.core.config.options import options
 from agentseek.core.db.bridge import atomic
 from agentseek.core.errors import Conflict
-from agentseek.core.options import options
 from assistants.models import Assistant
 from checkpoints import maintenance
 from checkpoints.serde import project_serde

@@ -8,8 +8,8 @@ from contextlib import suppress
 from functools import cache, partial
 from uuid import UUID
 
+from agentseek.core.config.options import options
 from agentseek.core.db.bridge import on_commit
-from agentseek.core.options import options
 from runs.streaming.hub import Topic, hub
 
 logger = logging.getLogger("agentseek.dispatch")

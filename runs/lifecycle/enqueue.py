@@ -9,6 +9,7 @@ from uuid import UUID
 from asgiref.sync import async_to_sync
 from django.db.models import Q
 
+from agentseek.core.config.options import options
 from agentseek.core.db import sql
 from agentseek.core.db.bridge import Bridge, atomic
 from agentseek.core.db.pipeline import Rows
@@ -16,7 +17,6 @@ from agentseek.core.db.sealed_fields import own_customer, sealed_changes, set_cu
 from agentseek.core.db.writer import Operation, Writer
 from agentseek.core.encoding import column_text, dumps
 from agentseek.core.errors import Conflict, RequestError
-from agentseek.core.options import options
 from assistants.graphs import check_graph_id
 from assistants.models import Assistant, graph_of_default
 from checkpoints import maintenance

@@ -4,9 +4,9 @@ from collections.abc import Callable, Collection
 from typing import Self
 from uuid import UUID
 
+from agentseek.core.config.options import options
 from agentseek.core.db import sql
 from agentseek.core.db.writer import Fence
-from agentseek.core.options import options
 from runs.lifecycle import statements
 from runs.models import Run, RunStatus
 

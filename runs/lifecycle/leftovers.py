@@ -10,8 +10,8 @@ from uuid import UUID
 from django.db.models import Q
 from django.utils import timezone
 
+from agentseek.core.config.options import options
 from agentseek.core.db.bridge import on_commit
-from agentseek.core.options import options
 from assistants.models import Assistant
 from checkpoints import maintenance
 from checkpoints.tables import chunks

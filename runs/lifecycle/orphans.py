@@ -3,10 +3,10 @@
 import asyncio
 import logging
 
-from agentseek.core.access import Caller
+from agentseek.core.auth.access import Caller
+from agentseek.core.config.options import options
 from agentseek.core.db.bridge import atomic, db
 from agentseek.core.encoding import describe_error
-from agentseek.core.options import options
 from runs.lifecycle.finish import Ending, finish_pending
 from runs.lifecycle.retry_policy import TIMED_OUT, WORKER_LOST, RunTimeout
 from runs.lifecycle.stopped_chat import keep_chat

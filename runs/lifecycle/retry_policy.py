@@ -8,7 +8,7 @@ group that dies again is split again. A run is failed only for a death in which 
 import math
 from typing import NamedTuple
 
-from agentseek.core.options import options
+from agentseek.core.config.options import options
 from runs.models import Run
 
 # These are stored in `Run.earlier_attempts`.

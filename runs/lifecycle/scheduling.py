@@ -14,9 +14,9 @@ from uuid import UUID
 
 from django.utils import timezone
 
+from agentseek.core.config.options import options
+from agentseek.core.config.project import project
 from agentseek.core.db.sql import as_uuid
-from agentseek.core.options import options
-from agentseek.core.project import project
 from runs.lifecycle import statements
 from runs.limits.models import Tenant
 from runs.models import Run, RunQuerySet

@@ -12,10 +12,10 @@ from uuid import UUID
 
 from django.db import connections
 
+from agentseek.core.config.options import options
+from agentseek.core.config.project import project
 from agentseek.core.db import sql
 from agentseek.core.db.pipeline import OnRows, Rows, current_pipeline, pipelined
-from agentseek.core.options import options
-from agentseek.core.project import project
 from assistants.models import Assistant
 from checkpoints.models import Checkpoint
 from checkpoints.reader import newest_row

@@ -7,10 +7,10 @@ from dataclasses import replace
 from langchain_core.messages import AIMessage, BaseMessage
 from langgraph.types import StateSnapshot
 
-from agentseek.core.access import Caller
+from agentseek.core.auth.access import Caller
 from agentseek.core.compat.updates import end_step, finished_writes
+from agentseek.core.config.project import project
 from agentseek.core.db.bridge import db
-from agentseek.core.project import project
 from checkpoints.maintenance import STOP_KEY
 from runs.lifecycle.finish import Ending
 from runs.lifecycle.open_calls import MESSAGES, STOPPED, Closing, chat_of

@@ -8,11 +8,11 @@ from datetime import datetime, timedelta
 
 from django.utils import timezone
 
+from agentseek.core.config.options import options
+from agentseek.core.config.project import project
 from agentseek.core.db.sql import lock_name
 from agentseek.core.db.writer import writer
 from agentseek.core.errors import LimitExceeded, Suspended, TenantRefused
-from agentseek.core.options import options
-from agentseek.core.project import project
 from runs.limits.budget import spent_budget
 from runs.limits.models import RecentCreate, Tenant
 from runs.limits.tenants import CountRefusal

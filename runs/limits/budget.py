@@ -7,7 +7,7 @@ from collections.abc import Collection
 from datetime import UTC, date, datetime, time, timedelta
 from typing import NamedTuple
 
-from agentseek.core.config import Limits
+from agentseek.core.config.file import Limits
 from agentseek.core.db.bridge import db
 from agentseek.core.halting import Halt, Reach, stay_halted
 from runs.limits.models import Tenant

@@ -4,8 +4,8 @@ from collections.abc import Collection
 
 from django.db import models
 
-from agentseek.core.config import Limits
-from agentseek.core.project import project
+from agentseek.core.config.file import Limits
+from agentseek.core.config.project import project
 
 LIMIT_NAMES = tuple(Limits.model_fields)
 

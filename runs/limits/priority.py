@@ -7,12 +7,12 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from agentseek.core.access import Caller, refusals
+from agentseek.core.auth.access import Caller, refusals
 from agentseek.core.compat.sdk import PRIORITY, assign_handler, priority_context
+from agentseek.core.config.imports import import_object
+from agentseek.core.config.project import project
 from agentseek.core.db.thread_pools import auth_threads
 from agentseek.core.errors import HandlerFailed, RequestError, first_problem
-from agentseek.core.imports import import_object
-from agentseek.core.project import project
 from agentseek.core.users import User
 from threads.models import Thread
 

@@ -8,12 +8,12 @@ from typing import Any, Self
 from django.db.models import F
 from django.utils import timezone
 
-from agentseek.core.config import Limits
+from agentseek.core.config.file import Limits
+from agentseek.core.config.project import project
 from agentseek.core.db.bridge import atomic
 from agentseek.core.db.writer import Operation
 from agentseek.core.errors import Invalid
-from agentseek.core.project import project
-from agentseek.core.schemas import validated
+from agentseek.core.http.schemas import validated
 from runs.limits.models import RecentCreate, RefusalCount, Tenant
 
 _REFUSALS_KEPT = timedelta(days=31)

@@ -10,13 +10,13 @@ from typing import Any, ParamSpec
 
 from django.db import DEFAULT_DB_ALIAS, connections, transaction
 
+from agentseek.core.config.options import options
 from agentseek.core.db import dialects
 from agentseek.core.db.bridge import atomic, bridge
 from agentseek.core.db.packing import pack, unpack
 from agentseek.core.db.writer import FenceLost
 from agentseek.core.fingerprints import fingerprint
 from agentseek.core.halting import halt_here
-from agentseek.core.options import options
 from agentseek.core.scopes import Scope
 from checkpoints.serde import project_serde
 from runs.models import Run, RunStatus

@@ -11,11 +11,11 @@ from django.db import connections
 
 from agentseek.core.compat.branches import current_branch
 from agentseek.core.compat.transactions import is_in_transaction
+from agentseek.core.config.options import options
 from agentseek.core.db.bridge import bridge
 from agentseek.core.db.writer import Operation, writer
 from agentseek.core.fingerprints import fingerprint
 from agentseek.core.halting import stay_halted
-from agentseek.core.options import options
 from agentseek.core.scopes import Scope, current_scope
 from checkpoints import maintenance
 from runs.lifecycle.fence import Lease

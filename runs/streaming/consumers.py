@@ -5,7 +5,7 @@ from typing import Any
 
 from channels.generic.http import AsyncHttpConsumer
 
-from agentseek.core.http import LiveResponse, asgi_headers
+from agentseek.core.http.responses import LiveResponse, asgi_headers
 from agentseek.core.timers import until_next_tick
 
 

@@ -10,9 +10,9 @@ from uuid import UUID
 from django.db.models import BinaryField, Q
 from django.db.models.functions import Substr
 
+from agentseek.core.config.options import options
 from agentseek.core.db.packing import as_packed, pack, unpack
 from agentseek.core.db.sealed_fields import customer_of_row, sealed_changes
-from agentseek.core.options import options
 from checkpoints import blobs
 from checkpoints.tables import blob_rows
 from runs.models import Run

@@ -18,8 +18,8 @@ from channels_redis.utils import create_pool
 from redis.asyncio import Redis
 
 from agentseek.core.background import start_loop
-from agentseek.core.options import options
-from agentseek.core.redis_url import RedisUrl
+from agentseek.core.config.options import options
+from agentseek.core.config.redis_url import RedisUrl
 from runs.streaming.first_release import first_release
 from runs.streaming.followers import REPEAT_SECONDS, Followers
 from runs.streaming.frames import Batch

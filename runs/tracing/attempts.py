@@ -1,10 +1,10 @@
 """Tracing an attempt: the little that the worker needs to know."""
 
-from agentseek.core.access import Caller
+from agentseek.core.auth.access import Caller
+from agentseek.core.config.project import project
 from agentseek.core.db.bridge import db
 from agentseek.core.db.writer import Fence
 from agentseek.core.labels import label
-from agentseek.core.project import project
 from runs.models import Run
 from runs.tracing.handler import TraceHandler, current_handler, ending_of
 from runs.tracing.otel_setup import has_provider

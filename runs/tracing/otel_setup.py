@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
 
-from agentseek.core.project import project
+from agentseek.core.config.project import project
 
 logger = logging.getLogger("agentseek.tracing")
 

@@ -7,8 +7,8 @@ from functools import cache
 from typing import NamedTuple
 
 from agentseek.core.compat.prices import Listing, listing_of
-from agentseek.core.config import Price
-from agentseek.core.project import project
+from agentseek.core.config.file import Price
+from agentseek.core.config.project import project
 from runs.tracing.replies import Report
 from runs.usage import NANO
 

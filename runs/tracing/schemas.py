@@ -4,7 +4,7 @@ from uuid import UUID
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from agentseek.core.schemas import Body, Offset, Text
+from agentseek.core.http.schemas import Body, Offset, Text
 from runs.schemas import UsageOut
 from runs.tracing.spans import Kind, Status
 

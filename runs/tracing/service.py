@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from agentseek.core.access import Caller
+from agentseek.core.auth.access import Caller
 from agentseek.core.db.bridge import db
 from agentseek.core.labels import label
 from runs.tracing import ledger

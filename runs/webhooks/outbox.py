@@ -13,13 +13,13 @@ import orjson
 from django.db.models import Exists, OuterRef, Q
 from django.utils import timezone
 
-from agentseek.core.access import Caller
+from agentseek.core.auth.access import Caller
+from agentseek.core.config.project import project
 from agentseek.core.db.bridge import atomic, bridge, db, on_commit
 from agentseek.core.db.packing import pack, unpack
 from agentseek.core.db.sealed_fields import customer_of_row, set_customer
 from agentseek.core.encoding import column_text, dumps
 from agentseek.core.errors import Invalid
-from agentseek.core.project import project
 from runs.models import Run
 from runs.streaming.hub import Topic, hub
 from runs.webhooks import attempts

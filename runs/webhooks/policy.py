@@ -6,9 +6,9 @@ from ipaddress import IPv4Address, IPv6Address, IPv6Network, ip_address
 
 import httpx
 
-from agentseek.core.config import Config, WebhookUrls
+from agentseek.core.config.file import Config, WebhookUrls
+from agentseek.core.config.project import project
 from agentseek.core.errors import Invalid
-from agentseek.core.project import project
 
 Address = IPv4Address | IPv6Address
 

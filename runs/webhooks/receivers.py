@@ -12,9 +12,9 @@ from django.db.models import Max, Q
 from django.utils import timezone
 
 from agentseek.core.compat.signals import Receiver, receivers_of
+from agentseek.core.config.options import options
 from agentseek.core.db.bridge import bridge, on_commit
 from agentseek.core.db.thread_pools import NodeThreads
-from agentseek.core.options import options
 from runs.models import Run
 from runs.signals import run_ended, run_paused
 from runs.streaming.hub import Topic, hub

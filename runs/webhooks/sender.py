@@ -13,9 +13,9 @@ from ipaddress import ip_address
 
 import httpx
 
-from agentseek.core.access import Caller
-from agentseek.core.config import Config
-from agentseek.core.loopback import Loopback
+from agentseek.core.auth.access import Caller
+from agentseek.core.config.file import Config
+from agentseek.core.http.loopback import Loopback
 from runs.webhooks.policy import Policy, host_of, port_of
 
 TIMEOUT_SECONDS = 20

@@ -10,11 +10,14 @@ from django.utils import timezone
 from langgraph.channels import UntrackedValue
 from langgraph.types import StateSnapshot
 
-from agentseek.core.access import Caller, run_caller
+from agentseek.core.auth.access import Caller, run_caller
 from agentseek.core.compat.langsmith import clear_traced_errors
 from agentseek.core.compat.pregel import GraphDrained, control_arguments, nodes_that_raised
 from agentseek.core.compat.tasks import Tasks
 from agentseek.core.compat.untracked import keep_counts
+from agentseek.core.config.options import options
+from agentseek.core.config.project import project
+from agentseek.core.config.sizes import TooLargeToStore
 from agentseek.core.db.bridge import waits_out_outages
 from agentseek.core.db.failures import is_transient
 from agentseek.core.db.sealed_fields import own_customer
@@ -24,10 +27,7 @@ from agentseek.core.encoding import describe_error, dumps
 from agentseek.core.encryption.waiting import current_customer
 from agentseek.core.halting import Halt, Halted, Reach
 from agentseek.core.logs import log_context
-from agentseek.core.options import options
-from agentseek.core.project import project
 from agentseek.core.secrets import cleared_traceback, set_known
-from agentseek.core.sizes import TooLargeToStore
 from assistants.graphs import Graph, fit_context, open_graph
 from checkpoints.saver import DjangoSaver
 from checkpoints.serde import project_serde

@@ -6,7 +6,7 @@ from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 
-from agentseek.core.access import Caller
+from agentseek.core.auth.access import Caller
 from agentseek.core.secrets import MASK, is_credential, names_with_masks
 from assistants.graph_config import as_metadata, default_recursion_limit
 from assistants.graphs import Graph

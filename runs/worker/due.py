@@ -10,9 +10,9 @@ from typing import Any
 from django.db.models import Exists, QuerySet
 from django.db.models.sql import Query
 
+from agentseek.core.config.options import options
 from agentseek.core.db import sql
 from agentseek.core.db.bridge import db
-from agentseek.core.options import options
 
 
 class DueWork:

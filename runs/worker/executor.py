@@ -18,12 +18,12 @@ from django.db import Error
 from filelock import FileLock
 
 from agentseek.core.background import start_loop
+from agentseek.core.config.options import options
+from agentseek.core.config.project import project
 from agentseek.core.db.bridge import db
 from agentseek.core.db.thread_pools import PerRunThreads
 from agentseek.core.db.writer import FenceLost, writer
 from agentseek.core.halting import Reach
-from agentseek.core.options import options
-from agentseek.core.project import project
 from agentseek.core.timers import until_next_tick
 from runs.lifecycle.claim import Claim, Claimed
 from runs.lifecycle.fence import Lease

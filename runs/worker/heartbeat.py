@@ -12,9 +12,9 @@ from uuid import UUID
 
 from django.db import Error
 
+from agentseek.core.config.options import options
 from agentseek.core.db.bridge import Bridge
 from agentseek.core.db.writer import FenceLost
-from agentseek.core.options import options
 from runs.lifecycle.fence import Lease
 from runs.lifecycle.requeue import requeue_lost
 from runs.lifecycle.retry_policy import DATABASE_FAILED

@@ -11,10 +11,10 @@ from django.db.models.functions import Now
 from django.utils import timezone
 from filelock import FileLock, Timeout
 
+from agentseek.core.config.options import options
+from agentseek.core.config.project import data_folder, project
 from agentseek.core.db.bridge import atomic
 from agentseek.core.db.writer import group_by
-from agentseek.core.options import options
-from agentseek.core.project import data_folder, project
 from runs.lifecycle.requeue import requeue_lost
 from runs.lifecycle.retry_policy import TIMED_OUT, WORKER_LOST, Company
 from runs.models import Run, RunQuerySet, RunStatus, Worker

@@ -16,12 +16,12 @@ from langgraph.checkpoint.serde.types import ERROR
 from agentseek.core.compat.checkpoint import SENDS, without_unfinished_output
 from agentseek.core.compat.pregel import allow_subgraphs_without_checkpoints
 from agentseek.core.compat.tasks import Writes
+from agentseek.core.config.sizes import check_size
 from agentseek.core.db.sealed_fields import customer_of_row, own_customer
 from agentseek.core.db.writer import Operation, writer
 from agentseek.core.encoding import printed
 from agentseek.core.encryption.project import project_keyring
 from agentseek.core.secrets import cleared
-from agentseek.core.sizes import check_size
 from checkpoints.blobs import Wanted
 from checkpoints.operations import Save
 from checkpoints.tables import Place

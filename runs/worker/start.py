@@ -7,9 +7,9 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.pregel import Pregel
 from langgraph.types import Command, StateSnapshot
 
+from agentseek.core.config.options import options
 from agentseek.core.db.bridge import db
 from agentseek.core.db.writer import Operation, writer
-from agentseek.core.options import options
 from assistants.graphs import Graph
 from checkpoints import maintenance
 from checkpoints.questions import Questions

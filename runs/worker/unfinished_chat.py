@@ -9,7 +9,7 @@ from langgraph.channels import LastValue
 from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
-from agentseek.core.access import Caller
+from agentseek.core.auth.access import Caller
 from agentseek.core.compat.checkpoint import SENDS, is_triggered
 from agentseek.core.compat.updates import as_new_input, end_step, finished_writes
 from agentseek.core.db.failures import is_transient

@@ -11,7 +11,7 @@ from langgraph.types import Interrupt, Send
 from pydantic import BaseModel
 
 from agentseek import DjangoSaver
-from agentseek.core.config import Serde
+from agentseek.core.config.file import Serde
 from checkpoints.serde import serde_for
 from tests.checkpoints.support import checkpoint_of, noise, on, put
 from tests.support.features import needs_msgpack_allowlist

@@ -14,7 +14,7 @@ from django.test import override_settings
 from playwright.sync_api import expect
 
 from agentseek.console.sign_in import browsers
-from agentseek.core.sign_in_limits import SignInAttempts
+from agentseek.core.auth.sign_in_limits import SignInAttempts
 from tests.support.browser import chromium
 from tests.support.in_process import InProcess
 

@@ -9,11 +9,11 @@ from unittest.mock import patch
 import pytest
 
 from agentseek import apply_env, load_config
-from agentseek.core.config import warnings_about
+from agentseek.core.config.file import warnings_about
+from agentseek.core.config.imports import import_object
+from agentseek.core.config.redis_url import RedisUrl
 from agentseek.core.db.urls import database_settings
 from agentseek.core.errors import ConfigError
-from agentseek.core.imports import import_object
-from agentseek.core.redis_url import RedisUrl
 
 GRAPHS = {"graphs": {"é": "./graph.py:graph"}}
 PRETTY = json.dumps(GRAPHS, indent=2, ensure_ascii=False)

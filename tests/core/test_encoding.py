@@ -16,7 +16,7 @@ from pydantic import BaseModel, Field, PlainSerializer, SecretStr
 from pydantic.dataclasses import dataclass as pydantic_dataclass
 
 from agentseek.core.encoding import describe_error, dumps, jsonable, parse_body, searchable
-from agentseek.core.schemas import check_storable
+from agentseek.core.http.schemas import check_storable
 from tests.core.values.support import SEEDED, nested
 from tests.support.api import strict_json
 

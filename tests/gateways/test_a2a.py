@@ -11,7 +11,7 @@ from a2a.types import TaskState
 from a2a.utils import errors
 from google.protobuf.json_format import MessageToDict, ParseDict
 
-from agentseek.core.access import SERVER
+from agentseek.core.auth.access import SERVER
 from agentseek.gateways.a2a import tasks as a2a_tasks
 from assistants.service import get_runnable
 from tests.gateways.support import add_assistant, envelope, rpc, runs_of

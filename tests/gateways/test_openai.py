@@ -15,7 +15,7 @@ from langgraph.types import RetryPolicy, Send, interrupt
 from langgraph_sdk import Auth
 
 from agentseek.core.compat.pregel import TOOL_CALL_KEY
-from agentseek.core.project import project
+from agentseek.core.config.project import project
 from runs.models import Run
 from tests.support.in_process import InProcess
 from tests.support.services import eventually

@@ -5,7 +5,7 @@ import re
 import pytest
 
 import agentseek
-from agentseek.core.config import VARIABLES, Config
+from agentseek.core.config.file import VARIABLES, Config
 from tests.manual.pages import ROOT, text_of
 
 PAGES = [f"docs/{page.name}" for page in sorted(ROOT.glob("docs/*.md"))]

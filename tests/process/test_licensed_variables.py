@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 from django.db import connection
 
+from agentseek.core.config.options import options
 from agentseek.core.errors import ConfigError
-from agentseek.core.options import options
 from tests.support.in_process import InProcess
 
 OBEYED = {"agentseek": {"licensed_variables": True}}

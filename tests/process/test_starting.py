@@ -4,7 +4,7 @@ from importlib.metadata import version
 
 import pytest
 
-from agentseek.core.config import VARIABLES
+from agentseek.core.config.file import VARIABLES
 from tests.process.support import ANYWHERE, SMALL, ask, refusal
 from tests.support.services import free_port
 

@@ -30,7 +30,7 @@ from django.test import override_settings
 from django.urls import clear_url_caches
 from twisted.internet import asyncioreactor
 
-from agentseek.core.imports import OUR_PACKAGES
+from agentseek.core.config.imports import OUR_PACKAGES
 from tests.support.server import Deployment, clean_environment
 
 # These modules read the project as they are imported.
@@ -215,7 +215,8 @@ def _close_database():
 
 
 def _forget_project():
-    from agentseek.core import authentication, custom_app, project
+    from agentseek.core.auth import authentication
+    from agentseek.core.config import custom_app, project
     from agentseek.gateways import inputs
 
     ours = [x for name, x in list(sys.modules.items()) if name.partition(".")[0] in OUR_PACKAGES]

@@ -5,7 +5,7 @@ import subprocess
 import tarfile
 from pathlib import Path
 
-from agentseek.core.imports import OUR_PACKAGES
+from agentseek.core.config.imports import OUR_PACKAGES
 from tests.support.services import need, program
 
 ROOT = Path(__file__).parents[2]

@@ -15,8 +15,8 @@ import httpx
 from langgraph_sdk import get_client
 from langgraph_sdk.client import SyncLangGraphClient
 
-from agentseek.core.config import VARIABLES as OUR_VARIABLES
-from agentseek.core.licensed import VARIABLES as LICENSED_VARIABLES
+from agentseek.core.config.file import VARIABLES as OUR_VARIABLES
+from agentseek.core.config.licensed import VARIABLES as LICENSED_VARIABLES
 from tests.support.forking import Fork
 from tests.support.services import eventually, free_port
 

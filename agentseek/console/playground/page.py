@@ -18,10 +18,10 @@ from agentseek.console.markup import when
 from agentseek.console.money import sees_costs
 from agentseek.console.playground.panels import news, render_panel
 from agentseek.console.playground.session import Session, operator_of, threads_of
+from agentseek.core.config.options import options
+from agentseek.core.config.project import project
 from agentseek.core.encoding import column_text
 from agentseek.core.errors import RequestError
-from agentseek.core.options import options
-from agentseek.core.project import project
 from assistants.models import Assistant, default_assistant_id
 from runs.models import Run
 from threads.models import Thread

@@ -15,8 +15,8 @@ from agentseek.console.playground.session import Session
 from agentseek.console.questions import is_paused, questions_of
 from agentseek.console.reruns import RETRYABLE
 from agentseek.console.timeline import Step, read_steps
+from agentseek.core.config.options import options
 from agentseek.core.encoding import column_text, jsonable
-from agentseek.core.options import options
 from agentseek.core.secrets import cleared
 from assistants import describe
 from checkpoints import maintenance

@@ -15,10 +15,10 @@ from agentseek.console.markup import short
 from agentseek.console.playground.fields import Field, fields_of, read_fields
 from agentseek.console.questions import typed_json, typed_text
 from agentseek.console.thread_actions import THREAD_ACTIONS
-from agentseek.core.access import Caller
+from agentseek.core.auth.access import Caller
+from agentseek.core.config.project import is_standalone
 from agentseek.core.errors import Conflict, Invalid
-from agentseek.core.project import is_standalone
-from agentseek.core.schemas import validated
+from agentseek.core.http.schemas import validated
 from agentseek.core.users import User, as_user
 from assistants import describe
 from assistants.models import Assistant

@@ -13,8 +13,8 @@ from django.http import HttpRequest
 from django.utils.crypto import salted_hmac
 
 from agentseek.console.sign_in import browsers
-from agentseek.core.sign_in_limits import Limit, SignInAttempts
-from agentseek.core.this_machine import parsed_address
+from agentseek.core.auth.sign_in_limits import Limit, SignInAttempts
+from agentseek.core.auth.this_machine import parsed_address
 
 logger = logging.getLogger("agentseek.sign_in")
 

@@ -21,8 +21,8 @@ from typing import Any, cast
 from langchain_core.runnables.config import ContextThreadPoolExecutor
 
 from agentseek.core.compat.parts import optional
+from agentseek.core.config.imports import OUR_PACKAGES
 from agentseek.core.halting import Halted
-from agentseek.core.imports import OUR_PACKAGES
 from agentseek.core.scopes import Scope, current_scope
 
 # These make a task only to wait for it at once, and do so or not as their version has it.

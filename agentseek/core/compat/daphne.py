@@ -10,7 +10,7 @@ from starlette.types import ASGIApp
 from twisted.internet import reactor as _reactor
 from twisted.web.http import HTTPChannel
 
-from agentseek.core.options import options
+from agentseek.core.config.options import options
 
 reactor: Any = _reactor
 

@@ -19,10 +19,10 @@ from django.db import transaction as django_transaction
 from django.db.backends.signals import connection_created
 from django.dispatch import receiver
 
+from agentseek.core.config.options import options
 from agentseek.core.db.dialects import time_limits
 from agentseek.core.db.failures import is_blocked, is_hang, is_lock_timeout, is_transient
 from agentseek.core.encryption.waiting import KeyNeeds, KeyNotLoaded, loaded, mark_shared_thread
-from agentseek.core.options import options
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -9,8 +9,8 @@ from django.db import connections
 from django.db.migrations.executor import MigrationExecutor
 from filelock import FileLock
 
+from agentseek.core.config.project import is_standalone
 from agentseek.core.db.dialects import try_advisory_lock
-from agentseek.core.project import is_standalone
 
 _ADVISORY_LOCK = int.from_bytes(b"agseek")
 

@@ -17,12 +17,12 @@ from typing import Any, ClassVar, Self, TypeVar
 
 from django.db import DatabaseError, connections
 
+from agentseek.core.config.options import options
 from agentseek.core.db.batching import BatchTimer
 from agentseek.core.db.bridge import RETRY_SECONDS, Bridge, recover_from
 from agentseek.core.db.dialects import time_limits
 from agentseek.core.db.failures import is_blocked, is_hang, is_transient
 from agentseek.core.db.pipeline import pipelined
-from agentseek.core.options import options
 
 logger = logging.getLogger("agentseek.writer")
 

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 from django.db import Error as DatabaseError
 
-from agentseek.core.config import Config
+from agentseek.core.config.file import Config
 from agentseek.core.db.bridge import atomic, db
 from agentseek.core.db.failures import is_transient
 from agentseek.core.encryption import waiting

@@ -17,12 +17,12 @@ from starlette.authentication import UnauthenticatedUser
 
 from agentseek.core.compat.encryption import ENCRYPTION, Encryption, EncryptionContext, handlers_of
 from agentseek.core.compat.parts import NotInstalled
-from agentseek.core.config import Config
+from agentseek.core.config.file import Config
+from agentseek.core.config.imports import import_object
 from agentseek.core.encoding import jsonable
 from agentseek.core.encryption.errors import HandlerFailed, HandlerRaised
 from agentseek.core.encryption.keyring import pairs_in
 from agentseek.core.errors import Invalid, RequestError
-from agentseek.core.imports import import_object
 
 logger = logging.getLogger("agentseek.encryption")
 
@@ -149,7 +149,7 @@ class Handlers:
 
     async def _call(self, name: str, *arguments: Any) -> Any:
         # Imported here, since that module in turn asks the keyring.
-        from agentseek.core.access import refusals
+        from agentseek.core.auth.access import refusals
 
         handler: Callable[..., Any] = self._given[name]
         try:

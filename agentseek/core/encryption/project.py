@@ -4,10 +4,10 @@ from functools import cache
 
 from django.apps import apps
 
+from agentseek.core.config.options import options
+from agentseek.core.config.project import has_project, project
 from agentseek.core.encryption.keyring import READABLE_NAMES, Keyring
 from agentseek.core.errors import ConfigError
-from agentseek.core.options import options
-from agentseek.core.project import has_project, project
 
 # By the alias of the saver's database.
 own_keyrings: dict[str, Keyring] = {}

@@ -1,5 +1,6 @@
 """Knowing which keys a database needs, so that a process without one of them does not start."""
 
+from agentseek.core.config.project import project
 from agentseek.core.db.bridge import atomic
 from agentseek.core.encryption.digests import projects_secret
 from agentseek.core.encryption.errors import CannotOpen
@@ -7,7 +8,6 @@ from agentseek.core.encryption.models import DigestKey, KeyRecord
 from agentseek.core.encryption.project import project_keyring
 from agentseek.core.encryption.sealing import is_data_key, key_id_of, name_of
 from agentseek.core.errors import ConfigError
-from agentseek.core.project import project
 
 
 def check_keys() -> None:

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import unquote
 
-from agentseek.core.project import chosen_project
+from agentseek.core.config.project import chosen_project
 from agentseek.core.secrets.named import SCHEME, address_spans
 from agentseek.core.secrets.names import holds_credential
 from agentseek.core.secrets.spans import MASK, Span

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
-from agentseek.core.project import chosen_project
+from agentseek.core.config.project import chosen_project
 
 _LONGEST_NAME = 100
 _SERVICES = (

@@ -7,7 +7,7 @@ from pydantic import AliasChoices, AliasPath, Field, model_validator
 
 from agentseek.core.encoding import dumps
 from agentseek.core.errors import Invalid
-from agentseek.core.schemas import Metadata, Name
+from agentseek.core.http.schemas import Metadata, Name
 from agentseek.gateways.inputs import takes_messages, takes_object
 from agentseek.gateways.jsonrpc import Params, RpcError
 from runs.spec import is_by_id

@@ -7,11 +7,11 @@ from django.http import HttpResponse, HttpResponseBase
 from django.urls import reverse
 from ninja import Router
 
-from agentseek.core.access import Caller
+from agentseek.core.auth.access import Caller
+from agentseek.core.config.project import project
 from agentseek.core.db.bridge import db
 from agentseek.core.errors import Invalid
-from agentseek.core.http import Request, reply
-from agentseek.core.project import project
+from agentseek.core.http.responses import Request, reply
 from agentseek.gateways import jsonrpc
 from agentseek.gateways.a2a import tasks
 from agentseek.gateways.a2a.messages import Sending, TaskQuery

@@ -10,7 +10,7 @@ from django.db.models import Q
 from django.utils import timezone
 from langgraph.constants import END
 
-from agentseek.core.access import Caller
+from agentseek.core.auth.access import Caller
 from agentseek.core.db.bridge import db
 from agentseek.core.encoding import dumps, jsonable
 from agentseek.core.encryption.digests import forms_of

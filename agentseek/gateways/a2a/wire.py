@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from agentseek.core.access import Caller
+from agentseek.core.auth.access import Caller
 from agentseek.core.errors import Gone
 from agentseek.gateways.a2a.tasks import REPLY, Task
 from agentseek.gateways.replies.tokens import TokenReader

@@ -8,8 +8,8 @@ from django.http import HttpResponseBase
 from ninja import Router
 from pydantic import Field, StrictInt, StrictStr
 
-from agentseek.core.http import LiveResponse, Request
-from agentseek.core.schemas import Offset
+from agentseek.core.http.responses import LiveResponse, Request
+from agentseek.core.http.schemas import Offset
 from agentseek.gateways import jsonrpc
 from agentseek.gateways.jsonrpc import METHOD_NOT_FOUND, Call, Params, RpcError
 from agentseek.gateways.mcp import tools as mcp_tools

@@ -5,10 +5,10 @@ from collections.abc import AsyncIterator
 from itertools import count
 from typing import Any, NamedTuple
 
-from agentseek.core.access import Caller
+from agentseek.core.auth.access import Caller
+from agentseek.core.config.project import project
 from agentseek.core.encoding import dumps
 from agentseek.core.errors import Invalid, NotFound
-from agentseek.core.project import project
 from agentseek.gateways.inputs import input_schema, takes_object
 from agentseek.gateways.mcp.schemas import with_short_messages
 from agentseek.gateways.replies.kept import reply_of

@@ -3,9 +3,9 @@
 from contextlib import suppress
 from typing import Any
 
-from agentseek.core.access import Caller
+from agentseek.core.auth.access import Caller
+from agentseek.core.config.project import project
 from agentseek.core.errors import Invalid, NotFound
-from agentseek.core.project import project
 from agentseek.gateways.inputs import input_schema, takes_messages
 from agentseek.gateways.openai.errors import ChatError
 from assistants import service

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import Any, Self
 from uuid import UUID
 
-from agentseek.core.access import Caller
+from agentseek.core.auth.access import Caller
 from agentseek.core.db.bridge import db
 from agentseek.core.errors import Gone, NotFound
-from agentseek.core.http import Request
-from agentseek.core.schemas import validated
+from agentseek.core.http.responses import Request
+from agentseek.core.http.schemas import validated
 from agentseek.gateways.inputs import thread_named
 from agentseek.gateways.openai import catalog
 from agentseek.gateways.openai.answer_nodes import AnswerNodes

@@ -11,8 +11,8 @@ from ninja import Router
 
 from agentseek.core.encoding import dumps, parse_body, replace_surrogates
 from agentseek.core.errors import Invalid, RequestError
-from agentseek.core.http import LateResponse, LiveResponse, Request, reply
-from agentseek.core.schemas import Name, validated
+from agentseek.core.http.responses import LateResponse, LiveResponse, Request, reply
+from agentseek.core.http.schemas import Name, validated
 from agentseek.gateways.openai import catalog
 from agentseek.gateways.openai.completion import Completion
 from agentseek.gateways.openai.errors import ChatError, error_json

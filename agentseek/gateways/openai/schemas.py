@@ -4,7 +4,7 @@ from typing import Any, Literal, Self
 
 from pydantic import ConfigDict, Field, Json, field_validator, model_validator
 
-from agentseek.core.schemas import Body, Name
+from agentseek.core.http.schemas import Body, Name
 from agentseek.gateways.openai.errors import ChatError
 
 _OWN_TOOLS = "The agent runs its own tools, and cannot call the client's."

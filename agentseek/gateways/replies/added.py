@@ -8,7 +8,7 @@ from uuid import uuid5
 
 from langgraph.constants import END
 
-from agentseek.core.access import Caller
+from agentseek.core.auth.access import Caller
 from agentseek.core.db.bridge import db
 from agentseek.core.encoding import dumps, jsonable
 from assistants.graphs import Graph

@@ -7,7 +7,7 @@ from typing import Any
 
 from langgraph.constants import END
 
-from agentseek.core.access import Caller
+from agentseek.core.auth.access import Caller
 from agentseek.core.compat.checkpoint import last_node
 from agentseek.core.encoding import dumps
 from agentseek.gateways.replies.added import added_by, graph_of

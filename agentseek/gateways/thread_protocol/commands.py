@@ -4,11 +4,11 @@ from dataclasses import replace
 from typing import Any
 from uuid import UUID
 
-from agentseek.core.access import Caller
+from agentseek.core.auth.access import Caller
 from agentseek.core.compat.thread_protocol import THREAD_PROTOCOL
+from agentseek.core.config.options import options
 from agentseek.core.db.bridge import db
 from agentseek.core.errors import Conflict, NotFound, RequestError
-from agentseek.core.options import options
 from agentseek.gateways.inputs import input_schema
 from agentseek.gateways.thread_protocol.schemas import (
     Command,

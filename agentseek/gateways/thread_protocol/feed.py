@@ -7,10 +7,10 @@ from uuid import UUID
 
 from django.db.models import Q
 
-from agentseek.core.access import Caller
-from agentseek.core.authentication import has_credentials
+from agentseek.core.auth.access import Caller
+from agentseek.core.auth.authentication import has_credentials
 from agentseek.core.db.bridge import db
-from agentseek.core.http import Identify
+from agentseek.core.http.responses import Identify
 from agentseek.gateways.thread_protocol.events import Event, RunEvents
 from agentseek.gateways.thread_protocol.retries import CutOff, begins_a_retry
 from runs.models import Run

@@ -9,7 +9,7 @@ from ninja import Router
 
 from agentseek.core.encoding import dumps, parse_body
 from agentseek.core.errors import RequestError
-from agentseek.core.http import LiveResponse, Request, identifier, reply, takes
+from agentseek.core.http.responses import LiveResponse, Request, identifier, reply, takes
 from agentseek.gateways.thread_protocol.commands import execute
 from agentseek.gateways.thread_protocol.feed import Feed
 from agentseek.gateways.thread_protocol.schemas import (

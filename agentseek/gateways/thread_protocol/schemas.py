@@ -7,7 +7,16 @@ from pydantic import AfterValidator, AliasChoices, BaseModel, Field, model_valid
 
 from agentseek.core.compat.parts import NotInstalled
 from agentseek.core.errors import LimitExceeded, RequestError
-from agentseek.core.schemas import Body, GraphDict, GraphValue, M, Metadata, Name, Text, validated
+from agentseek.core.http.schemas import (
+    Body,
+    GraphDict,
+    GraphValue,
+    M,
+    Metadata,
+    Name,
+    Text,
+    validated,
+)
 from assistants.schemas import GraphConfig
 from runs.schemas import Breakpoints, MultitaskStrategy, Tracing
 from runs.streaming.protocol import MODES, custom_topic

@@ -10,11 +10,11 @@ from uuid import UUID, uuid4
 from channels.generic.websocket import AsyncWebsocketConsumer
 from starlette.types import Receive, Scope, Send
 
-from agentseek.core.access import Caller
-from agentseek.core.authentication import identify_again
+from agentseek.core.auth.access import Caller
+from agentseek.core.auth.authentication import identify_again
+from agentseek.core.config.project import project
 from agentseek.core.encoding import dumps, parse_body
 from agentseek.core.errors import RequestError
-from agentseek.core.project import project
 from agentseek.gateways.thread_protocol.commands import execute, success
 from agentseek.gateways.thread_protocol.feed import Feed
 from agentseek.gateways.thread_protocol.schemas import (

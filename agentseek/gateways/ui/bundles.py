@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 from filelock import FileLock
 
-from agentseek.core.config import Config
-from agentseek.core.project import data_folder, project
+from agentseek.core.config.file import Config
+from agentseek.core.config.project import data_folder, project
 
 logger = logging.getLogger("agentseek.ui")
 

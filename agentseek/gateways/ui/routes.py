@@ -11,10 +11,10 @@ from django.http import HttpRequest, HttpResponse
 from django.utils.cache import get_conditional_response
 from ninja import Router
 
+from agentseek.core.config.project import project
 from agentseek.core.errors import NotFound
-from agentseek.core.http import Request
-from agentseek.core.project import project
-from agentseek.core.schemas import Body, Name
+from agentseek.core.http.responses import Request
+from agentseek.core.http.schemas import Body, Name
 from agentseek.gateways.ui.bundles import Asset, bundles
 
 router = Router(tags=["Generative UI"])

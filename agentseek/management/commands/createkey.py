@@ -2,10 +2,10 @@ from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
+from agentseek.core.config.options import options as agentseek_options
+from agentseek.core.config.project import is_standalone, project
 from agentseek.core.db.migrate import migrate
 from agentseek.core.errors import Invalid
-from agentseek.core.options import options as agentseek_options
-from agentseek.core.project import is_standalone, project
 from agentseek.management.base import command_errors, require_migrated
 from runs.api_keys.models import ApiKey
 

@@ -4,9 +4,9 @@ from typing import Any
 
 from django.core.management.base import CommandError
 
-from agentseek.core.authentication import trusts_studio
-from agentseek.core.options import options as agentseek_options
-from agentseek.core.project import is_standalone, project
+from agentseek.core.auth.authentication import trusts_studio
+from agentseek.core.config.options import options as agentseek_options
+from agentseek.core.config.project import is_standalone, project
 from agentseek.management.commands import serve
 from agentseek.process.reloader import CHILD_MARK, ImportedFiles, supervise
 

@@ -2,8 +2,8 @@ from typing import Any
 
 from django.core.management.base import CommandParser
 
+from agentseek.core.config.options import options as agentseek_options
 from agentseek.core.db import dialects
-from agentseek.core.options import options as agentseek_options
 from agentseek.management.belongings import BelongingsCommand
 from agentseek.privacy import erasure
 

@@ -3,11 +3,11 @@ from typing import Any
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 from tqdm import tqdm
 
+from agentseek.core.config.options import options
 from agentseek.core.db import dialects
 from agentseek.core.encryption import records
 from agentseek.core.encryption.project import project_keyring
 from agentseek.core.encryption.sealing import NO_SECRET, Key, is_data_key, name_of
-from agentseek.core.options import options
 from agentseek.management.base import command_errors, require_migrated, some
 from agentseek.process.rekeying import Findings, count_rows, rekey, reset_default_assistants
 

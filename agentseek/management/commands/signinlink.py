@@ -4,7 +4,7 @@ from django.contrib.auth import get_user_model
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
 from agentseek.console.sign_in.browsers import link_for
-from agentseek.core.project import is_standalone
+from agentseek.core.config.project import is_standalone
 
 
 class Command(BaseCommand):

@@ -7,7 +7,7 @@ from django.core.management.base import BaseCommand, CommandError, CommandParser
 from langgraph_sdk import get_client
 from langgraph_sdk.client import LangGraphClient
 
-from agentseek.core.api_keys import is_api_key
+from agentseek.core.auth.api_keys import is_api_key
 from agentseek.process.smoke_checks import CHECKS, Check
 
 

@@ -8,7 +8,7 @@ from langgraph_sdk import Auth
 from typing_extensions import TypedDict
 
 from agentseek import start_run
-from agentseek.core.access import SERVER
+from agentseek.core.auth.access import SERVER
 from agentseek.core.labels import UNKNOWN_MAKER
 from assistants.models import default_assistant_id
 from threads import service as threads

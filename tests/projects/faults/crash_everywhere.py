@@ -7,7 +7,7 @@ import asyncio
 import json
 from itertools import count
 
-from agentseek.core.access import SERVER
+from agentseek.core.auth.access import SERVER
 from agentseek.core.db.bridge import db
 from agentseek.core.db.writer import Writer
 from agentseek.process.startup import prepare

@@ -28,7 +28,7 @@ def record(note):
 COUNTING = """
 import asyncio, json, re
 from recording import record
-from agentseek.core.access import SERVER
+from agentseek.core.auth.access import SERVER
 from agentseek.core.db.writer import Operation
 from agentseek.process.startup import prepare
 from runs import service
@@ -134,7 +134,7 @@ BACKLOG = """
 from django.db import connection, transaction
 from django.utils.timezone import now
 from rows import clone
-from agentseek.core.access import SERVER
+from agentseek.core.auth.access import SERVER
 from agentseek.process.startup import prepare
 from runs.lifecycle.enqueue import enqueue
 from runs.submission import Submission

@@ -6,7 +6,7 @@ import pytest
 
 CLAIMING = """
 import asyncio, json, os
-from agentseek.core.access import SERVER
+from agentseek.core.auth.access import SERVER
 from agentseek.core.db.bridge import db
 from agentseek.process.startup import prepare
 from runs import service

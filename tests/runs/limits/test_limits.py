@@ -10,7 +10,7 @@ from django.utils import timezone
 from agentseek import Invalid, LimitExceeded, set_limits, start_run, suspend_tenant
 from agentseek.console import reruns
 from agentseek.console.runs import why_waiting
-from agentseek.core.config import parse_config
+from agentseek.core.config.file import parse_config
 from agentseek.core.errors import ConfigError
 from runs.crons.models import Cron
 from runs.limits.models import RecentCreate, RefusalCount

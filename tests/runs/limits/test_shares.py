@@ -8,7 +8,7 @@ import psycopg
 import pytest
 
 from agentseek import set_limits
-from agentseek.core.access import Caller
+from agentseek.core.auth.access import Caller
 from agentseek.core.db.writer import writer
 from agentseek.core.users import User
 from agentseek.process.startup import load_project

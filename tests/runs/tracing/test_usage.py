@@ -7,7 +7,7 @@ import pytest
 from langchain_core.caches import InMemoryCache
 
 from agentseek import erase_user
-from agentseek.core.config import parse_config
+from agentseek.core.config.file import parse_config
 from agentseek.core.db.packing import pack, unpack
 from agentseek.core.db.writer import Writer
 from agentseek.core.errors import ConfigError

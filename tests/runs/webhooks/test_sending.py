@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import httpx
 import pytest
 
-from agentseek.core.access import SERVER
-from agentseek.core.config import parse_config
+from agentseek.core.auth.access import SERVER
+from agentseek.core.config.file import parse_config
 from agentseek.core.errors import ConfigError, Invalid
 from runs.webhooks import sender as sending
 from runs.webhooks.policy import Policy

@@ -5,11 +5,11 @@ from typing import Any
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 from django.template.defaultfilters import filesizeformat
 
+from agentseek.core.config.options import options
+from agentseek.core.config.project import project
 from agentseek.core.db.migrate import migrate
 from agentseek.core.encryption.records import check_keys
 from agentseek.core.errors import NotFound
-from agentseek.core.options import options
-from agentseek.core.project import project
 from assistants.graphs import check_graph_id, graphs
 from assistants.models import Assistant
 from checkpoints.official import OfficialDatabase, SourceError, open_official

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from django.conf import settings
 
-from agentseek.core.config import FILE_NAME, Config, apply_env, load_config, parse_config
-from agentseek.core.options import options
+from agentseek.core.config.file import FILE_NAME, Config, apply_env, load_config, parse_config
+from agentseek.core.config.options import options
 
 _current: Config | None = None
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from starlette.applications import Starlette
 
-from agentseek.core.imports import import_object
-from agentseek.core.project import project
+from agentseek.core.config.imports import import_object
+from agentseek.core.config.project import project
 from agentseek.core.secrets import cleared_traceback
 
 # What its lifespan yielded. Each request gets a copy, as `request.state`.

@@ -9,11 +9,11 @@ from django.http import HttpRequest, HttpResponse, HttpResponseBase, StreamingHt
 from pydantic import BaseModel
 from starlette.types import Scope
 
-from agentseek.core.access import Caller
-from agentseek.core.authentication import identify_again
+from agentseek.core.auth.access import Caller
+from agentseek.core.auth.authentication import identify_again
 from agentseek.core.encoding import dumps
 from agentseek.core.errors import RequestError
-from agentseek.core.schemas import Page
+from agentseek.core.http.schemas import Page
 
 M = TypeVar("M", bound=Model)
 

@@ -1,7 +1,7 @@
 """The limit on what is stored in one piece. Reading has none."""
 
+from agentseek.core.config.options import options
 from agentseek.core.errors import TooLarge
-from agentseek.core.options import options
 
 
 class TooLargeToStore(TooLarge):

@@ -12,17 +12,17 @@ from django.db.models import Q
 from langgraph_sdk import Auth
 from starlette.exceptions import HTTPException as StarletteHTTPException
 
+from agentseek.core.auth.makers import maker_needed
 from agentseek.core.compat.sdk import access_handler, authenticate_handler
+from agentseek.core.config.imports import import_object
+from agentseek.core.config.project import project
 from agentseek.core.db.bridge import db
 from agentseek.core.db.thread_pools import auth_threads
 from agentseek.core.encoding import jsonable, searchable
 from agentseek.core.encryption.project import project_keyring
 from agentseek.core.encryption.waiting import for_customer
 from agentseek.core.errors import Forbidden, RequestError
-from agentseek.core.imports import import_object
 from agentseek.core.labels import UNKNOWN_MAKER, label
-from agentseek.core.makers import maker_needed
-from agentseek.core.project import project
 from agentseek.core.users import User
 
 _NOTHING = Q(pk__in=[])

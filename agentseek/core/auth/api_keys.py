@@ -7,9 +7,9 @@ from hashlib import sha256
 from django.apps import apps
 from starlette.datastructures import Headers
 
+from agentseek.core.config.project import is_standalone
 from agentseek.core.db.bridge import db
 from agentseek.core.errors import Unauthenticated
-from agentseek.core.project import is_standalone
 
 _PREFIX = "agentseek_"
 _RANDOM_BYTES = 24

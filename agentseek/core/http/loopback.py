@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 import httpx
 from starlette.types import ASGIApp, Message, Scope
 
-from agentseek.core.access import Caller, run_caller
-from agentseek.core.authentication import CALLER_KEY
+from agentseek.core.auth.access import Caller, run_caller
+from agentseek.core.auth.authentication import CALLER_KEY
 from agentseek.core.compat.sdk import route_local_clients
 
 logger = logging.getLogger("agentseek.api")

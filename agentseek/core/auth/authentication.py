@@ -18,19 +18,19 @@ from starlette.datastructures import Headers
 from starlette.requests import Request
 from starlette.types import Message, Scope
 
-from agentseek.core.access import Caller, project_auth, refusals
-from agentseek.core.api_keys import key_needed, name_of_key
+from agentseek.core.auth.access import Caller, project_auth, refusals
+from agentseek.core.auth.api_keys import key_needed, name_of_key
+from agentseek.core.auth.this_machine import is_from_this_machine
 from agentseek.core.compat.sdk import authenticate_handler
-from agentseek.core.config import HeaderPatterns
+from agentseek.core.config.file import HeaderPatterns
+from agentseek.core.config.options import options
+from agentseek.core.config.project import project
 from agentseek.core.db.failures import is_transient
 from agentseek.core.db.thread_pools import auth_threads
 from agentseek.core.encryption.project import project_keyring
 from agentseek.core.encryption.waiting import current_customer
 from agentseek.core.errors import RequestError, Unauthenticated
-from agentseek.core.options import options
-from agentseek.core.project import project
 from agentseek.core.secrets import is_credential, set_known
-from agentseek.core.this_machine import is_from_this_machine
 from agentseek.core.users import User
 
 logger = logging.getLogger("agentseek.auth")

@@ -21,9 +21,9 @@ from pydantic import (
 )
 from pydantic import ValidationError as PydanticError
 
+from agentseek.core.config.redis_url import RedisUrl
 from agentseek.core.encryption.keyring import parse_key
 from agentseek.core.errors import ConfigError
-from agentseek.core.redis_url import RedisUrl
 
 _MOST_STORED = 200 * 1024 * 1024
 

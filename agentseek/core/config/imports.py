@@ -12,15 +12,15 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from agentseek.core.config import Config
+from agentseek.core.config.file import Config
+from agentseek.core.config.own_source import hidden_packages, source_finder
 from agentseek.core.encoding import causes_of
-from agentseek.core.own_source import hidden_packages, source_finder
 from agentseek.core.secrets import cleared
 
 OUR_PACKAGES = ("agentseek", "assistants", "checkpoints", "runs", "threads")
 # Checkpoints record the module of each class that they hold, so this name must never change.
 _FALLBACK_PACKAGE = "agentseek_project"
-_INSTALLED_AT = Path(__file__).resolve().parents[2]
+_INSTALLED_AT = Path(__file__).resolve().parents[3]
 
 
 def import_object(config: Config, key: str, spec: str) -> Any:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from agentseek.core.config import DATABASE_URIS, FROM_ENV_FILE, Config, Cors, Http
+from agentseek.core.config.file import DATABASE_URIS, FROM_ENV_FILE, Config, Cors, Http
 from agentseek.core.db.local import holds_users_data
 from agentseek.core.errors import ConfigError, first_problem
 

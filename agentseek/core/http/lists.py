@@ -8,8 +8,8 @@ from django.http import HttpResponse, HttpResponseBase
 
 from agentseek.core.db.bridge import db
 from agentseek.core.encoding import dumps
-from agentseek.core.http import LiveResponse, page_headers, page_of, reply_page
-from agentseek.core.schemas import Page
+from agentseek.core.http.responses import LiveResponse, page_headers, page_of, reply_page
+from agentseek.core.http.schemas import Page
 
 M = TypeVar("M", bound=Model)
 # Given how many it has been asked for so far, and how many more are wanted.
