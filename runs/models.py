@@ -98,8 +98,6 @@ class Run(models.Model):
     graph_id = models.CharField(max_length=255)
     # Whose share and budget it counts against. Empty without `auth`.
     tenant = models.TextField(blank=True, default="", db_default="")
-    # 1 if a process of the first release created it, which tells that one is still running.
-    format = models.SmallIntegerField(default=2, db_default=1)
     # Its thread's, from -5 (first) to 5.
     priority = models.SmallIntegerField(default=0, db_default=0)
     status = models.CharField(max_length=16, choices=RunStatus, default=RunStatus.PENDING)
@@ -304,7 +302,6 @@ class WorkerQuerySet(models.QuerySet["Worker"]):
                 self.create(
                     name=name,
                     slots=options().n_workers,
-                    graphs=list(project().graphs),
                     run_timeout_seconds=options().run_timeout_seconds,
                     expires_at=expires_at,
                 )
@@ -317,9 +314,7 @@ class Worker(models.Model):
     slots = models.PositiveIntegerField()
     started_at = models.DateTimeField(default=timezone.now)
     expires_at = models.DateTimeField()
-    # These two are null for a worker of the first release.
-    graphs = models.JSONField(null=True, blank=True)
-    run_timeout_seconds = models.FloatField(null=True, blank=True)
+    run_timeout_seconds = models.FloatField()
     # Its process is known to have ended, so its runs need not wait for the lease to run out.
     is_dead = models.BooleanField(db_default=False, default=False)
     # How many runs it held when it was lost, and how many of those were suspects.

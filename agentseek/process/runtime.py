@@ -11,7 +11,6 @@ from agentseek.core.http.loopback import Loopback
 from agentseek.web.application import from_inside
 from runs import makers
 from runs.lifecycle.dispatch import celery_dispatcher
-from runs.streaming.first_release import first_release
 from runs.tracing.otel_setup import exporting
 from runs.worker.executor import Executor
 from runs.worker.link import SupervisorLink
@@ -38,7 +37,6 @@ class Runtime:
             if options().embedded or not self._serves:
                 self.executor = Executor(self._supervisor)
             tasks = PeriodicTasks(self.executor, self.loopback)
-            await first_release().look_for_workers()
             if project_auth():
                 await stack.enter_async_context(makers.settling())
             if url := options().redis_url:

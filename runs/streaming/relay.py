@@ -14,23 +14,19 @@ from typing import Any
 from uuid import UUID, uuid4
 
 from channels_redis.pubsub import RedisPubSubChannelLayer
-from channels_redis.utils import create_pool
-from redis.asyncio import Redis
 
 from agentseek.core.background import start_loop
 from agentseek.core.config.options import options
 from agentseek.core.config.redis_url import RedisUrl
-from runs.streaming.first_release import first_release
 from runs.streaming.followers import REPEAT_SECONDS, Followers
 from runs.streaming.frames import Batch
 from runs.streaming.hub import Notification, Topic, hub
 
 logger = logging.getLogger("agentseek.relay")
 
-# The pub/sub groups. Beside these, each process has one of its own.
-_EVERYONE, _FOLLOWING = "everyone", "following"
-# The first release knows only these two, and sends all its notifications to the second.
-_ALERTS, _NOTICES = "alerts", "notices"
+# The pub/sub groups: for notifications, for the threads that processes follow, and for stopped runs.
+# Beside these, each process has a group of its own.
+_EVERYONE, _FOLLOWING, _STOPPED = "everyone", "following", "stopped"
 _BACKLOG = 2000
 # Redis disconnects a subscriber that is sent too much. Readers fetch a larger batch themselves.
 _MAX_NOTIFICATION_BYTES = 1024 * 1024
@@ -39,9 +35,8 @@ _MAX_NOTIFICATION_BYTES = 1024 * 1024
 class Relay:
     def __init__(self, url: str, is_worker: bool) -> None:
         redis = RedisUrl.parse(url)
-        self._prefix = options().celery_queue + redis.channel_suffix
-        self._layer = RedisPubSubChannelLayer(hosts=[redis.channels_host()], prefix=self._prefix)
-        self._redis = Redis(connection_pool=create_pool(redis.channels_host()))
+        prefix = options().celery_queue + redis.channel_suffix
+        self._layer = RedisPubSubChannelLayer(hosts=[redis.channels_host()], prefix=prefix)
         self._origin = uuid4().bytes
         self._loop = asyncio.get_running_loop()
         self._outbox: deque[tuple[str, list[Any]]] = deque(maxlen=_BACKLOG)
@@ -54,12 +49,11 @@ class Relay:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         self._spawn("sending", self._send)
-        self._listen(_ALERTS, self._receive_stopped)
+        self._listen(_STOPPED, self._receive_stopped)
         if self._followers:
             self._listen(_FOLLOWING, self._receive_following)
         else:
             self._listen_for_notifications()
-        await self._look_for_the_first_release()
         self._spawn("repeating", self._repeat)
         try:
             with (
@@ -78,7 +72,7 @@ class Relay:
         self._post(_EVERYONE, [_to_wire(one) for one in notifications])
 
     def _send_stopped(self, run_ids: Sequence[UUID]) -> None:
-        self._post(_ALERTS, [run_id.bytes for run_id in run_ids])
+        self._post(_STOPPED, [run_id.bytes for run_id in run_ids])
 
     def _receive_stopped(self, items: list[bytes]) -> None:
         run_ids = [UUID(bytes=item) for item in items]
@@ -111,22 +105,6 @@ class Relay:
                 self._post(_FOLLOWING, [[self._origin.hex(), list(self._announced), True]])
             if self._followers:
                 self._followers.next_period()
-            await self._look_for_the_first_release()
-
-    async def _look_for_the_first_release(self) -> None:
-        if first_release().has_a_worker and _EVERYONE in self._tasks:
-            self._listen(_NOTICES, _receive_notifications)
-        elif task := self._tasks.pop(_NOTICES, None):
-            task.cancel()
-        # Its servers have no row in the database, but each listens to this group.
-        try:
-            async with asyncio.timeout(2):
-                [(_, count)] = await self._redis.pubsub_numsub(f"{self._prefix}__group__{_NOTICES}")
-        except Exception as error:
-            logger.debug("Counting subscribers failed: %s", error)
-            count = None
-        if count != 0:
-            first_release().seen()
 
     def _spawn(self, name: str, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
         if name not in self._tasks:
@@ -161,8 +139,7 @@ class Relay:
 
     def _groups_for(self, thread: bytes) -> list[str]:
         following = self._followers.of(thread) if self._followers else []
-        groups = following if self._followers and self._followers.are_known else [_EVERYONE]
-        return [*groups, _NOTICES] if first_release().may_be_running else groups
+        return following if self._followers and self._followers.are_known else [_EVERYONE]
 
     def _listen(self, group: str, receive: Callable[[list[Any]], None]) -> None:
         self._spawn(group, partial(self._receive, group, receive))
@@ -177,18 +154,14 @@ class Relay:
                 logger.debug("Subscribing failed: %s", error)
                 await asyncio.sleep(1)
         # From here on the layer subscribes again by itself whenever Redis comes back.
-        try:
-            while True:
-                try:
-                    message = await self._layer.receive(channel)
-                    if message["origin"] != self._origin:
-                        receive(message["items"])
-                except Exception as error:
-                    logger.warning("A message from Redis cannot be read, and is skipped: %r", error)
-                    await asyncio.sleep(0)
-        finally:
-            if group not in self._tasks:
-                await self._layer.group_discard(group, channel)
+        while True:
+            try:
+                message = await self._layer.receive(channel)
+                if message["origin"] != self._origin:
+                    receive(message["items"])
+            except Exception as error:
+                logger.warning("A message from Redis cannot be read, and is skipped: %r", error)
+                await asyncio.sleep(0)
 
 
 def _receive_notifications(items: list[Any]) -> None:

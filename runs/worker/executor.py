@@ -31,7 +31,6 @@ from runs.lifecycle.finish import Record
 from runs.lifecycle.scheduling import Choice, Scheduler
 from runs.lifecycle.unreadable import ending_if_unreadable
 from runs.limits.budget import refresh
-from runs.streaming.first_release import first_release
 from runs.streaming.hub import Topic, hub
 from runs.worker.attempt import Attempt
 from runs.worker.heartbeat import Heartbeat
@@ -218,8 +217,6 @@ class Executor:
 
     async def _execute(self, claimed: Claimed, offer: _Offer | None) -> None:
         run = claimed.run
-        if run.format == 1:
-            first_release().seen()
         try:
             if ending := await ending_if_unreadable(run, claimed.thread_metadata):
                 await writer().write(Record(Lease(run, lambda: None), ending))

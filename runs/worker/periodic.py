@@ -27,7 +27,6 @@ from runs.lifecycle.orphans import finish_orphans
 from runs.limits import tenants
 from runs.models import Run, Worker
 from runs.streaming import log
-from runs.streaming.first_release import first_release
 from runs.streaming.hub import Topic, hub
 from runs.streaming.poll import poll_for_listeners
 from runs.tracing import history, ledger
@@ -152,7 +151,6 @@ class PeriodicTasks:
             PeriodicTask("Purging model calls", 60, partial(in_batches, ledger.purge)),
             PeriodicTask("Purging deleted runs", 60, partial(in_batches, history.purge)),
             PeriodicTask("Purging tenants' counts", 60, partial(in_batches, tenants.purge)),
-            PeriodicTask("Looking for old workers", tick * 5, first_release().look_for_workers),
             PeriodicTask("Expiring the cache", 600, partial(in_batches, sweep_cache)),
             PeriodicTask("Forgetting dead workers", 600, partial(db, forget_dead_workers)),
         ]

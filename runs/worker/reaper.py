@@ -107,7 +107,7 @@ def _is_overdue(workers: list[Worker], now: datetime) -> Q:
     """A node that holds the GIL keeps its own process from noticing the run's timeout."""
     overdue = Q(pk__in=[])
     for seconds, some in group_by(workers, lambda worker: worker.run_timeout_seconds).items():
-        if seconds is not None and seconds < now.timestamp():
+        if seconds < now.timestamp():
             deadline = now - timedelta(seconds=seconds + _SECONDS_TO_END_BY_ITSELF)
             overdue |= Q(worker__in=[worker.name for worker in some], started_at__lt=deadline)
     return overdue

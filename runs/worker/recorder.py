@@ -28,7 +28,6 @@ from checkpoints.tables import Place
 from runs.lifecycle.claim import Claimed
 from runs.lifecycle.fence import Lease
 from runs.lifecycle.finish import Ending, Record
-from runs.streaming.first_release import first_release
 from runs.streaming.frames import encode, on_one_line
 from threads.fenced_saver import FencedSaver
 from threads.state_copies import Copier
@@ -171,7 +170,7 @@ class Recorder:
         values = (ending.summary and ending.summary.values) or b""
         # With a key, a row's values are opened only when they are used, which a blob's cannot be.
         is_copied = len(values) >= _LARGE_SUMMARY and not project_keyring().is_on
-        return Record(self.lease, ending, self._copy("values", values) if is_copied else None)
+        return Record(self.lease, ending, self._copier.copy("values", values) if is_copied else None)
 
     def saw_values(self, values: Any, encoded: bytes | None = None) -> None:
         self.has_values, self.values, self.encoded_values = True, values, encoded
@@ -185,14 +184,11 @@ class Recorder:
         copy = None
         if len(data) >= _LARGE_EVENT and name.removeprefix("v2/").startswith(_WHOLE_STATE):
             mode, is_nested, _ = name.partition("|")
-            copy = self._copy(mode + is_nested, data := on_one_line(data))
+            copy = self._copier.copy(mode + is_nested, data := on_one_line(data))
         self._last = record = Record(self.lease, encode(name, data), copy)
         if not may_wait:
             record.linger = 0
         writer().post(record)
-
-    def _copy(self, series: str, data: bytes) -> Wanted | None:
-        return None if first_release().may_be_running else self._copier.copy(series, data)
 
     @cached_property
     def _copier(self) -> Copier:
