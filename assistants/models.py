@@ -13,7 +13,10 @@ from agentseek.core.config.project import project
 from agentseek.core.db.bridge import atomic
 from agentseek.core.db.fields import ExactJSONField
 from agentseek.core.db.metadata_field import MetadataField
-from agentseek.core.db.sealed_fields import customer_of_row, sealed_changes
+from agentseek.core.db.sealed_fields import (
+    customer_of_row,
+    update_row,
+)
 from agentseek.core.encryption.sealing import NO_SECRET
 from agentseek.core.encryption.waiting import for_customer
 from agentseek.core.errors import ConfigError, Conflict, NotFound
@@ -133,8 +136,8 @@ class AssistantQuerySet(models.QuerySet["Assistant"]):
             with atomic():
                 # A description is readable anyway, and there may be no key for a default assistant.
                 customer = None if "config" in declared else NO_SECRET.id
-                changes = sealed_changes(Assistant, assistant.pk, {"declared": declared}, customer)
-                self.filter(pk=assistant.pk).update(**changes)
+                with for_customer(customer):
+                    update_row(Assistant(pk=assistant.pk), declared=declared)
         return assistant
 
 

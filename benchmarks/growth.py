@@ -25,7 +25,7 @@ from runs.worker.reaper import Reaper
 from runs.streaming import log
 
 def sweep():
-    Reaper().reap(), log.expire(200), list(Run.objects.orphaned()[:100])
+    Reaper().reap(), expire_logs(200), list(Run.objects.orphaned()[:100])
     list(Run.objects.claimable().values_list("pk")[:100])
 
 print(f"sweep {statistics.median(timeit.repeat(sweep, number=1, repeat=30)) * 1000:.1f} ms")

@@ -53,7 +53,7 @@ class Value:
     link: "_Link | None" = None
 
 
-class Wanted(NamedTuple):
+class NewBlob(NamedTuple):
     """A value that a row is about to refer to, and the one that it probably resembles."""
 
     codec: Codec
@@ -84,7 +84,7 @@ def _new_id() -> int:
         return _last_id
 
 
-def store(alias: str, wanted: Sequence[Wanted]) -> None:
+def store(alias: str, wanted: Sequence[NewBlob]) -> None:
     """Make each value's `blob_id` name a blob that lasts at least until this transaction ends."""
     pairs = ((x.thread_id, v) for x in wanted for v in (x.value, x.previous))
     held = _hold(

@@ -5,7 +5,6 @@ import os
 import pkgutil
 import threading
 import weakref
-from functools import cache
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -27,10 +26,11 @@ from agentseek.core.config.options import options
 from agentseek.core.db.bridge import Bridge, bridge
 from agentseek.core.db.migrate import migration_lock
 from agentseek.core.db.urls import database_settings, sqlite_settings
-from agentseek.core.db.writer import Operation, Writer, writer
+from agentseek.core.db.writer import Writer, writer
 from agentseek.core.encryption.keyring import Keyring
 from agentseek.core.encryption.project import own_keyrings
 from agentseek.core.errors import ConfigError
+from agentseek.core.lifetime import per_runtime
 from checkpoints import migrations
 from checkpoints.apps import CheckpointsConfig
 from checkpoints.recent import Recent
@@ -72,23 +72,17 @@ class OwnDatabase(Database):
         try:
             writing.submit(_create_tables, alias).result()
         except BaseException:
-            self._disconnect()
+            self.close()
             raise
 
     def close(self) -> None:
         with self._closing:
             if not self.is_closed:
                 self.is_closed = True
-                try:
-                    self.writer.write_sync(Operation())
-                finally:
-                    self._disconnect()
-
-    def _disconnect(self) -> None:
-        self.writer.close()
-        if self.bridge is not self.writer.bridge:
-            self.bridge.close()
-        self._forget()
+                self.writer.close()
+                if self.bridge is not self.writer.bridge:
+                    self.bridge.close()
+                self._forget()
 
 
 def open_database(source: str | os.PathLike[str], keyring: Keyring | None = None) -> Database:
@@ -139,7 +133,7 @@ def _is_in_project() -> bool:
     )
 
 
-@cache
+@per_runtime
 def _project_database() -> Database:
     if apps.apps_ready and not apps.is_installed(CheckpointsConfig.name):
         bridge().call(_create_tables, options().database)

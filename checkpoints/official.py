@@ -171,9 +171,7 @@ class _Together(Fence):
         return fences
 
     def wait(self, writer: Writer) -> None:
-        flush = Operation()
-        flush.fence = self
-        writer.write_sync(flush)
+        writer.write_sync(Operation().behind(self))
 
 
 @contextmanager

@@ -22,7 +22,7 @@ from agentseek.core.db.sql import insert
 from agentseek.core.db.writer import Operation, group_by
 from agentseek.core.encoding import column_text, dumps, searchable
 from checkpoints import blobs, transcripts
-from checkpoints.blobs import Value, Wanted
+from checkpoints.blobs import NewBlob, Value
 from checkpoints.codec import Codec
 from checkpoints.metadata import full_metadata, is_plain, run_of, split_readable
 from checkpoints.recent import Recent
@@ -68,10 +68,9 @@ class _NewWrite(NamedTuple):
         return (*self.key, self.task_path, self.channel, value.kind, data, value.blob_id)
 
 
-class Save(Operation):
+class Save(Operation[Any]):
     """A checkpoint, or one task's writes. One class, so that a batch shares its statements."""
 
-    stage = 10
     is_step = True
     # With the values that are stored already.
     whole_size = 0
@@ -80,7 +79,7 @@ class Save(Operation):
         self._codec, self._recent = codec, recent
         self._checkpoint: _NewCheckpoint | None = None
         self._writes: list[_NewWrite] = []
-        self._large: list[Wanted] = []
+        self._large: list[NewBlob] = []
         self._additions: list[Addition] = []
 
     def of_checkpoint(
@@ -166,7 +165,7 @@ class Save(Operation):
         value = next((x for x in known if (x.kind, x.data) == (value.kind, value.data)), value)
         closest = min(known, key=lambda x: abs(len(x.data) - len(value.data)), default=None)
         name = column_text(channel)
-        self._large.append(Wanted(self._codec, place.thread_id, name, value, closest, is_first))
+        self._large.append(NewBlob(self._codec, place.thread_id, name, value, closest, is_first))
         return value
 
     @classmethod

@@ -3,7 +3,6 @@
 import copy
 import dataclasses
 from collections import deque
-from functools import cache
 from typing import Any
 
 import ormsgpack
@@ -16,6 +15,7 @@ from agentseek.core.compat.parts import NotInstalled
 from agentseek.core.config.file import Serde
 from agentseek.core.config.project import project
 from agentseek.core.encoding import SURROGATE
+from agentseek.core.lifetime import per_runtime
 
 _INT = ("builtins", "int")
 
@@ -70,7 +70,7 @@ def serde_for(config: Serde, **extra: Any) -> JsonPlusSerializer:
     return TolerantSerializer(pickle_fallback=config.pickle_fallback, **lists, **extra)
 
 
-@cache
+@per_runtime
 def project_serde() -> JsonPlusSerializer:
     try:
         return serde_for(project().checkpointer.serde)

@@ -1,5 +1,4 @@
 from importlib import import_module
-from typing import Any
 
 from django.apps import AppConfig
 
@@ -24,13 +23,11 @@ class RunsConfig(AppConfig):
         import_module("runs.webhooks.models")
 
     def ready(self) -> None:
-        # It listens for copies of threads.
+        # These need the models.
+        from runs.lifecycle import leftovers
+        from runs.storage import order
+
+        # This module listens for copies of threads.
         import_module("runs.deploys.records")
-        rows_deleting.connect(_clear_leftovers)
-
-
-def _clear_leftovers(keys: dict[str, set[Any]], **_: Any) -> None:
-    # Imported here, so that a host's other commands need not load the whole server.
-    from runs.lifecycle import leftovers
-
-    leftovers.clear(keys)
+        rows_deleting.connect(leftovers.clear)
+        order.register()

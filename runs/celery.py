@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from typing import Any
 from uuid import UUID
 
@@ -10,13 +10,14 @@ from celery import Celery, Task
 
 from agentseek.core.config.options import options
 from agentseek.core.config.redis_url import RedisUrl
+from agentseek.core.lifetime import per_runtime
 
 logger = logging.getLogger("agentseek.worker")
 
 TASK = "agentseek.execute_run"
 
 
-@cache
+@per_runtime
 def celery_app() -> Celery:
     # No Django fix-up: Celery's operating-system thread touches no database.
     app = Celery("agentseek", set_as_current=False, fixups=[])

@@ -19,8 +19,7 @@ from agentseek.core.config.options import options
 from agentseek.core.config.project import project
 from agentseek.core.db import sql
 from agentseek.core.db.bridge import atomic, db
-from agentseek.core.encryption.errors import CannotOpen
-from agentseek.core.encryption.waiting import KeyNotLoaded
+from agentseek.core.db.sealed_fields import unless_unreadable
 from agentseek.core.labels import UNKNOWN_MAKER, label
 from assistants.models import Assistant, default_assistant_id
 from runs.crons.models import Cron
@@ -105,7 +104,7 @@ def _settle_crons_and_assistants() -> None:
 def _unless_anothers(makers: dict[UUID, dict[str, str]]) -> dict[UUID, dict[str, str]]:
     """Anyone may have been the first to run a shared assistant, and its `owner` says otherwise."""
     for assistant in Assistant.objects.filter(pk__in=makers).only("metadata"):
-        with suppress(CannotOpen):
+        with unless_unreadable():
             owner = assistant.metadata.get(OWNER)
             if isinstance(owner, str) and label(owner) != makers[assistant.pk]["made_by"]:
                 makers[assistant.pk] = _made_by(None)
@@ -128,13 +127,10 @@ def _makers(first_runs: Mapping[UUID, UUID | None]) -> dict[UUID, dict[str, str]
 
 
 def _maker_of(run: Run) -> dict[str, str]:
-    try:
+    with unless_unreadable():
         return _made_by(run.started_by, run.tenant)
-    except KeyNotLoaded:
-        raise
-    except CannotOpen:
-        # It may have a maker, so it is not shared. Only a priority handler gives other tenants.
-        return {"made_by": "" if project().priority else run.tenant, "tenant": run.tenant}
+    # The run may have a maker, so it is not shared. Only a priority handler gives other tenants.
+    return {"made_by": "" if project().priority else run.tenant, "tenant": run.tenant}
 
 
 def _made_by(identity: str | None, tenant: str = "") -> dict[str, str]:

@@ -1,6 +1,6 @@
 from datetime import datetime, timedelta
 from functools import cached_property
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 from uuid import UUID
 
 from django.db import models
@@ -8,6 +8,7 @@ from django.db.models import Exists, OuterRef, Q
 from django.db.models.functions import Now
 from django.utils import timezone
 
+from agentseek.core.auth.access import SERVER, Caller
 from agentseek.core.compat.cascades import announce, announce_and_cascade
 from agentseek.core.config.options import options
 from agentseek.core.config.project import project
@@ -20,7 +21,12 @@ from agentseek.core.secrets import masked_options
 from assistants.models import Assistant
 from runs.spec import RunSpec
 from runs.usage import Usage
+from runs.values import Answers, EarlierAttempt, Failure, GraphRecord, Secrets
 from threads.models import Thread, ThreadQuerySet, ThreadStatus
+
+if TYPE_CHECKING:
+    T = TypeVar("T")
+    Column = models.Field[T, T]
 
 # How long the log of a run that is not resumable outlives it, or its last reader.
 BRIEF_LOG = timedelta(seconds=30)
@@ -37,7 +43,22 @@ class RunStatus(models.TextChoices):
 
 ACTIVE = ("pending", "running")
 FAILED = (RunStatus.ERROR, RunStatus.TIMEOUT)
+# Pending, with no other run of its thread ahead of it. Asked for pending runs, Postgres would
+# expect few, and read a whole backlog by status.
 _IS_NEXT = Q(is_head=True) & ~Q(status="running")
+
+
+def may_be_claimed(by_this_process: bool = False) -> Q:
+    """Whether a run may be claimed, once it is due.
+
+    In a rolling deploy, a run of a new graph waits for a process that has that graph.
+    """
+    graphs = Q(graph_id__in=list(project().graphs)) if by_this_process else Q()
+    return _IS_NEXT & _may_be_tried() & graphs
+
+
+def _may_be_tried() -> Q:
+    return Q(cancel_requested_at=None, failures__lt=options().run_max_attempts)
 
 
 class RunQuerySet(models.QuerySet["Run"]):
@@ -60,28 +81,20 @@ class RunQuerySet(models.QuerySet["Run"]):
         """Running or about to, unlike a run that has been put off."""
         return self.active().filter(run_at__lte=timezone.now())
 
-    def next_in_line(self) -> Self:
-        """Pending, with no other run of its thread ahead of it."""
-        # Asked for pending runs, Postgres would expect few, and read a whole backlog by status.
-        return self.filter(_IS_NEXT)
-
-    def claimable(self, now: datetime | Now | None = None) -> Self:
-        due = self.next_in_line().filter(run_at__lte=now or timezone.now())
-        return due.filter(
-            cancel_requested_at=None, failures__lt=options().run_max_attempts
-        ).order_by("run_at")
+    def claimable(self, now: datetime | Now | None = None, by_this_process: bool = False) -> Self:
+        due = self.filter(run_at__lte=now or timezone.now()).order_by("run_at")
+        return due.filter(may_be_claimed(by_this_process))
 
     def orphaned(self) -> Self:
         """Started, held by no worker, and not to be tried again: cancelled, or out of attempts."""
-        is_over = Q(cancel_requested_at__isnull=False) | Q(failures__gte=options().run_max_attempts)
-        return self.filter(is_over, status="pending", is_head=True, attempt__gt=0)
+        return self.filter(~_may_be_tried(), status="pending", is_head=True, attempt__gt=0)
 
     def light(self) -> Self:
         return self.defer("kwargs", "secrets")
 
 
 def paused_threads() -> ThreadQuerySet:
-    """Those at an interrupt or a breakpoint. A run that is put off does not keep an answer out."""
+    """The threads at an interrupt or a breakpoint. A run that is put off keeps no answer out."""
     return Thread.objects.kept().filter(
         ~Exists(Run.objects.due().filter(thread=OuterRef("pk"))),
         status__in=(ThreadStatus.INTERRUPTED, ThreadStatus.BUSY),
@@ -96,19 +109,18 @@ class Run(models.Model):
     # A run that has ended outlives its assistant.
     assistant = models.ForeignKey(Assistant, announce, "runs", db_constraint=False, db_index=False)
     graph_id = models.CharField(max_length=255)
-    # Whose share and budget it counts against. Empty without `auth`.
+    # Whose share and budget the run counts against. Empty without `auth`.
     tenant = models.TextField(blank=True, default="", db_default="")
-    # Its thread's, from -5 (first) to 5.
+    # The thread's priority, from -5 (first) to 5.
     priority = models.SmallIntegerField(default=0, db_default=0)
     status = models.CharField(max_length=16, choices=RunStatus, default=RunStatus.PENDING)
     metadata = MetadataField(default=dict, blank=True)
     kwargs = ExactJSONField(default=dict)
     multitask_strategy = models.CharField(max_length=16, default="enqueue")
     # The caller and any credentials. Only the graph sees them, and only until the run ends.
-    secrets = ExactJSONField(null=True)
-    # For a resume: what was open when it was sent. See `runs.lifecycle.answers`.
-    answers = ExactJSONField(null=True, is_secret=False)
-    # Whether its creator waits for the result, which is then sent along with the news of its end.
+    secrets: "Column[Secrets | None]" = ExactJSONField(null=True, kind=Secrets)
+    answers: "Column[Answers | None]" = ExactJSONField(null=True, kind=Answers, is_secret=False)
+    # Whether the creator waits for the result, which is then sent along with the news of its end.
     is_awaited = models.BooleanField(default=False)
 
     run_at = models.DateTimeField(default=timezone.now)
@@ -121,30 +133,29 @@ class Run(models.Model):
     # a process with it, itself included. See `runs.lifecycle.retry_policy`.
     group_size = models.IntegerField(db_default=0, default=0)
     worker = models.CharField(max_length=255, blank=True)
-    # Each attempt before the last: its number, its worker, its times and how it ended.
-    earlier_attempts = ExactJSONField(null=True, is_secret=False)
+    earlier_attempts: "Column[list[EarlierAttempt] | None]" = ExactJSONField(
+        null=True, kind=EarlierAttempt, is_secret=False
+    )
     cancel_requested_at = models.DateTimeField(null=True, blank=True)
     cancel_reason = models.CharField(max_length=64, blank=True)
 
-    # Its event `n` is its thread's event `seq_base + n + 1`.
+    # The run's event `n` is its thread's event `seq_base + n + 1`.
     seq_base = models.PositiveBigIntegerField(default=0)
-    # As of the end of its last attempt.
+    # As of the end of the last attempt.
     event_count = models.PositiveBigIntegerField(default=0)
     log_expires_at = models.DateTimeField(null=True, blank=True)
 
-    # `error`, `message`, `traceback` and `node`. Clients are shown the first two.
-    failure = ExactJSONField(null=True)
+    failure: "Column[Failure | None]" = ExactJSONField(null=True, kind=Failure)
     # For a stateless run: its retry, whose own row may be deleted first.
     retried_as = models.UUIDField(null=True, blank=True)
-    # Whether it succeeded only as far as an interrupt or a breakpoint.
+    # Whether the run succeeded only as far as an interrupt or a breakpoint.
     has_paused = models.BooleanField(default=False)
     # The thread's newest checkpoint when the run ended.
     checkpoint_id = models.CharField(max_length=64, blank=True)
-    # A hash of the graph that its last attempt ran.
+    # A hash of the graph that the last attempt ran.
     graph_version = models.CharField(max_length=16, blank=True, default="", db_default="")
-    # If it left work to do: hashes of that graph's parts, and of the questions that it asked.
-    # See `runs.deploys`.
-    left_by = ExactJSONField(null=True)
+    # Null unless the run left its thread with work to do.
+    left_by: "Column[GraphRecord | None]" = ExactJSONField(null=True, kind=GraphRecord)
     # The fields of `Usage`, over all its attempts so far. Null until it has called a model.
     usage = models.JSONField(null=True, blank=True)
 
@@ -213,8 +224,17 @@ class Run(models.Model):
         return RunSpec.from_kwargs(self.kwargs)
 
     @property
+    def caller(self) -> Caller:
+        """Whoever started the run. Once it has ended, that is forgotten."""
+        return self.secrets.caller if self.secrets else SERVER
+
+    @property
+    def credentials(self) -> dict[str, Any]:
+        return self.secrets.credentials if self.secrets else {}
+
+    @property
     def started_by(self) -> str | None:
-        """Its user's identity. In a run that has no user, a client may set `user_id` itself."""
+        """The user's identity. In a run that has no user, a client may set `user_id` itself."""
         return None if "user_id" in self.spec.context else self.spec.configurable.get("user_id")
 
     @property
@@ -223,7 +243,7 @@ class Run(models.Model):
 
     @property
     def error(self) -> dict[str, str] | None:
-        return self.failure and {name: self.failure[name] for name in ("error", "message")}
+        return self.failure.shown if self.failure else None
 
     @property
     def spent(self) -> Usage:
@@ -243,7 +263,7 @@ class Run(models.Model):
         )
 
     def count_outcomes(self, outcome: str) -> int:
-        return sum(past["outcome"] == outcome for past in self.earlier_attempts or ())
+        return sum(past.outcome == outcome for past in self.earlier_attempts or ())
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -275,7 +295,7 @@ class Event(models.Model):
     count = models.PositiveIntegerField()
     last_seq = models.PositiveBigIntegerField()
     data = SealedBinaryField()
-    # The size of its events, if some of their data is elsewhere. See `runs.streaming.copies`.
+    # The size of the events, if some of their data is elsewhere. See `runs.streaming.copies`.
     whole_size = models.PositiveBigIntegerField(null=True, blank=True)
     sealed_for = "run_id"
 
@@ -302,6 +322,7 @@ class WorkerQuerySet(models.QuerySet["Worker"]):
                 self.create(
                     name=name,
                     slots=options().n_workers,
+                    graphs=list(project().graphs),
                     run_timeout_seconds=options().run_timeout_seconds,
                     expires_at=expires_at,
                 )
@@ -314,10 +335,11 @@ class Worker(models.Model):
     slots = models.PositiveIntegerField()
     started_at = models.DateTimeField(default=timezone.now)
     expires_at = models.DateTimeField()
+    graphs = models.JSONField(default=list)
     run_timeout_seconds = models.FloatField()
-    # Its process is known to have ended, so its runs need not wait for the lease to run out.
+    # The process is known to have ended, so its runs need not wait for the lease to run out.
     is_dead = models.BooleanField(db_default=False, default=False)
-    # How many runs it held when it was lost, and how many of those were suspects.
+    # How many runs the worker held when it was lost, and how many of those were suspects.
     runs_at_loss = models.JSONField(null=True, blank=True)
 
     objects = WorkerQuerySet.as_manager()

@@ -121,8 +121,7 @@ def _keep_only_failures(ids: Sequence[UUID], now: datetime) -> set[UUID]:
             interrupts={},
             preview="",
         )
-        Run.objects.filter(thread_id__in=failed).update(log_expires_at=None)
-        leftovers.delete_states(failed)
+        leftovers.empty_threads(failed)
         for model in (SavedResult, FinishedTask):
             model.objects.filter(thread_id__in=failed).delete()
         scrub_on_commit()

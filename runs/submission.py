@@ -27,6 +27,7 @@ from runs.limits.priority import NO_GROUP, ThreadPriority, ask_for_priority, pri
 from runs.models import ACTIVE, Run, RunQuerySet
 from runs.schemas import RunCreate
 from runs.spec import CHECKPOINT_KEYS, RunSpec
+from runs.values import Secrets
 from runs.webhooks.policy import check_url
 from threads import service as threads
 from threads.models import Thread, missing_thread
@@ -58,7 +59,7 @@ class Submission:
     key: RequestKey | None = None
     # That run, if `authorize` has found it already.
     repeats: Run | None = None
-    # The thread's, or the one that it is to get. None until `prioritize`, and without a handler.
+    # The thread's priority, or the one that it is to get. None without a priority handler.
     priority: ThreadPriority | None = None
     # For a run without a user that follows up on another: that one's.
     inherited_tenant: str = ""
@@ -102,7 +103,7 @@ class Submission:
         return self
 
     def read_priority(self) -> dict[str, Any] | None:
-        """Synchronous. Takes the thread's priority, or else returns what the handler is told."""
+        """Synchronous. Takes the thread's priority, or else returns what the handler is given."""
         threads = Thread.objects.light().kept().filter(self.thread_filter, pk=self.thread_id)
         if (thread := threads.first() or self.new_thread) is None:
             raise missing_thread(self.thread_id)
@@ -187,8 +188,7 @@ class Submission:
         }
         taken = taken if any(taken.values()) else {}
         spec = replace(self.spec, config=config, context=context, from_assistant=taken)
-        secrets = caller.stored() | ({"configurable": credentials} if credentials else {})
-        secrets |= {"trace_context": caller.trace_context} if caller.trace_context else {}
+        secrets = Secrets(caller, credentials, dict(caller.trace_context))
         run = Run(
             run_id=self.run_id,
             thread_id=self.thread_id,
@@ -199,7 +199,7 @@ class Submission:
             metadata=assistant.metadata | self.metadata | ids | cron,
             kwargs=spec.as_kwargs(),
             multitask_strategy=self.body.multitask_strategy,
-            secrets=secrets or None,
+            secrets=secrets if secrets.stored() else None,
             is_awaited=self.is_awaited,
         )
         return run, {"configurable": context}

@@ -45,12 +45,10 @@ class EditFence(Fence):
         ]
 
 
-class Saves(Operation):
+class SaveEdit(Operation[None]):
     """A checkpoint and its writes, in one commit."""
 
-    stage = Save.stage
-
-    def __init__(self, saves: list[Any]) -> None:
+    def __init__(self, saves: list[Save]) -> None:
         self.saves, self.size = saves, sum(save.size for save in saves)
 
     @classmethod
@@ -66,9 +64,9 @@ class EditSaver(FencedSaver):
     def __init__(self, thread: Thread) -> None:
         super().__init__(EditFence(thread))
         self._customer = customer_of_row(thread)
-        self._held: list[Operation] = []
+        self._held: list[Save] = []
         # Lists, since copies of the saver must share them.
-        self._commits: list[Saves] = []
+        self._commits: list[SaveEdit] = []
         self._first_read: list[CheckpointTuple | None] = []
 
     @property
@@ -80,8 +78,8 @@ class EditSaver(FencedSaver):
     def has_saved(self) -> bool:
         return bool(self._commits)
 
-    def take_held(self) -> list[Any]:
-        """For a caller that commits them itself."""
+    def take_held(self) -> list[Save]:
+        """The writes that are held back, for a caller that commits them itself."""
         held = self._held.copy()
         self._held.clear()
         return held
@@ -94,7 +92,7 @@ class EditSaver(FencedSaver):
 
     async def flush(self) -> None:
         if self._held:
-            saves = Saves(self.take_held())
+            saves = SaveEdit(self.take_held())
             await writer().write(self._fenced(saves))
             self._commits.append(saves)
 

@@ -1,7 +1,7 @@
 """A saver that writes only while it has the right to."""
 
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
@@ -16,6 +16,8 @@ from agentseek.core.db.writer import Fence, Operation, writer
 from checkpoints.operations import Save
 from checkpoints.saver import DjangoSaver
 from checkpoints.serde import project_serde
+
+Op = TypeVar("Op", bound=Operation[Any])
 
 
 class FencedSaver(DjangoSaver):
@@ -105,7 +107,7 @@ class FencedSaver(DjangoSaver):
         checkpoint: Checkpoint,
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
-    ) -> Operation:
+    ) -> Save:
         configurable = config["configurable"]
         self.written.add(configurable.get("checkpoint_ns", ""))
         if self.private:
@@ -113,7 +115,7 @@ class FencedSaver(DjangoSaver):
             config = {**config, "configurable": shown}
         return self._fenced(self._checkpoint_operation(config, checkpoint, metadata, new_versions))
 
-    def _fenced(self, operation: Operation) -> Operation:
+    def _fenced(self, operation: Op) -> Op:
         if self.fence.error is not None:
             raise self.fence.error
         if isinstance(operation, Save):

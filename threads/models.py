@@ -17,7 +17,7 @@ from agentseek.core.db.fields import ExactJSONField, SearchableJSONField, holds
 from agentseek.core.db.indexes import ContainmentIndex
 from agentseek.core.db.metadata_field import MetadataField
 from agentseek.core.db.packing import unpack
-from agentseek.core.db.sealed_fields import SealedTextField
+from agentseek.core.db.sealed_fields import ReadableCopy, SealedTextField
 from agentseek.core.encryption.errors import SealedSearch
 from agentseek.core.encryption.project import project_keyring
 from agentseek.core.errors import NotFound
@@ -38,6 +38,12 @@ class ThreadStatus(models.TextChoices):
 class TtlStrategy(models.TextChoices):
     DELETE = "delete"
     KEEP_LATEST = "keep_latest"
+
+
+class SearchableValuesField(ReadableCopy, SearchableJSONField):
+    def deconstruct(self) -> Any:
+        name, _, args, kwargs = super().deconstruct()
+        return name, "agentseek.core.db.fields.SearchableJSONField", args, kwargs
 
 
 class ThreadQuerySet(models.QuerySet["Thread"]):
@@ -120,7 +126,7 @@ class Thread(Made):
 
     # A summary of the newest checkpoint, so that listing threads loads no graph.
     packed_values = ValuesField(null=True)
-    searchable_values = SearchableJSONField(null=True, blank=True)
+    searchable_values = SearchableValuesField(null=True, blank=True)
     interrupts = ExactJSONField(default=dict)
     error = ExactJSONField(null=True)
     preview = SealedTextField(blank=True)

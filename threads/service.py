@@ -13,10 +13,9 @@ from agentseek.core.auth.access import Caller
 from agentseek.core.config.options import options
 from agentseek.core.db.bridge import atomic, db
 from agentseek.core.db.packing import pack, unpack
-from agentseek.core.db.sealed_fields import customer_of_row, set_customer
+from agentseek.core.db.sealed_fields import seal_like
 from agentseek.core.encoding import describe_error, dumps
 from agentseek.core.encryption.errors import CannotOpen
-from agentseek.core.encryption.project import project_keyring
 from agentseek.core.errors import Conflict
 from agentseek.core.http.responses import ordering
 from agentseek.core.http.schemas import stamped_metadata
@@ -149,14 +148,12 @@ def _copy(source_id: UUID, made: Thread) -> bool:
             setattr(made, name, getattr(source, name))
         # The values may have come from a blob, and so not be compressed.
         made.packed_values = made.packed_values and pack(unpack(made.packed_values))
-        if project_keyring().seals:
-            made.searchable_values = None
         made.status = made.resting_status = source.resting_status
         made.preview, made.copied_from = source.preview, source.pk
         if made.made_by in ("", source.made_by):
             # An operator's copy is still its user's conversation, and goes when they are erased.
             made.made_by, made.tenant = source.made_by, source.tenant
-        set_customer(made, customer_of_row(source))
+        seal_like(made, source)
         made.set_baseline()
         made.save(force_insert=True)
         maintenance.copy_thread(options().database, str(source_id), str(made.pk))

@@ -14,7 +14,7 @@ from agentseek.core.config.options import options
 from agentseek.core.db.packing import as_packed
 from agentseek.core.db.sealed_fields import SealedBinaryField
 from checkpoints import blobs
-from checkpoints.blobs import BlobGone, Value, Wanted
+from checkpoints.blobs import BlobGone, NewBlob, Value
 from checkpoints.codec import Codec
 from checkpoints.recent import Recent
 from checkpoints.tables import Place
@@ -33,14 +33,14 @@ def codec(customer: bytes | None = None) -> Codec:
 
 
 class Copier:
-    """One attempt's. A copy's `kind` is its run's id, by which it is kept as long as that log."""
+    """Makes one attempt's copies. A copy's `kind` is its run's id, so it lasts as that log does."""
 
     def __init__(self, thread_id: UUID, run_id: UUID, customer: bytes | None) -> None:
         self._place, self._kind = Place(key_of(thread_id), "", ""), run_id.hex
         self._codec = codec(customer)
-        self._last: dict[str, Wanted] = {}
+        self._last: dict[str, NewBlob] = {}
 
-    def copy(self, series: str, data: bytes) -> Wanted:
+    def copy(self, series: str, data: bytes) -> NewBlob:
         """For `blobs.store`. Copies of one series resemble each other."""
         if last := self._last.get(series):
             if last.value.data == data:
@@ -52,7 +52,7 @@ class Copier:
             previous = seen and Value(seen.value.kind, seen.value.data, seen.value.blob_id)  # type: ignore[assignment]
         value = Value(self._kind, data)
         _recent.note(self._place, series, value)
-        self._last[series] = Wanted(self._codec, self._place.thread_id, series, value, previous)
+        self._last[series] = NewBlob(self._codec, self._place.thread_id, series, value, previous)
         return self._last[series]
 
 

@@ -5,15 +5,14 @@ from datetime import datetime
 from typing import Any, Self
 
 import orjson
-from django.db.models import Case, F, Value, When
+from django.db.models import Case, F, Q, Value, When
 from django.utils import timezone
 from langchain_core.messages import BaseMessage
 from langgraph.types import StateSnapshot
 
 from agentseek.core.db.packing import pack
-from agentseek.core.db.sealed_fields import customer_of_row, sealed_changes
+from agentseek.core.db.sealed_fields import update_row
 from agentseek.core.encoding import column_text, dumps, jsonable, searchable
-from agentseek.core.encryption.project import project_keyring
 from threads.messages import text_of
 from threads.models import Thread, ThreadStatus
 from threads.snapshots import interrupts_json
@@ -51,12 +50,11 @@ class Summary:
     def columns(self, now: datetime, stored_as: bytes | None = None) -> dict[str, Any]:
         """The thread's fields that it sets, other than `status`. See `threads.state_copies`."""
         is_small = self.values is not None and len(self.values) <= _SEARCHABLE_BYTES
-        is_searchable = is_small and not project_keyring().seals
         return {
             "resting_status": str(self.status),
             "packed_values": stored_as or (self.values and pack(self.values)),
             "searchable_values": searchable(orjson.Fragment(self.values or b""))
-            if is_searchable
+            if is_small
             else None,
             "interrupts": self.interrupts,
             "error": self.error,
@@ -65,17 +63,18 @@ class Summary:
         }
 
     def save(self, thread: Thread) -> bool:
-        """Store it outside a run, unless the state has changed since the thread was read."""
+        """Store the summary outside a run, unless the state has changed since it was read."""
         now, revision = timezone.now(), thread.revision
         busy = When(status=ThreadStatus.BUSY, then=F("status"))
-        changed = Thread.objects.filter(pk=thread.pk, revision=revision).update(
-            **sealed_changes(Thread, thread.pk, self.columns(now), customer_of_row(thread)),
+        return update_row(
+            thread,
+            Q(revision=revision),
+            **self.columns(now),
             status=Case(busy, default=Value(str(self.status))),
             updated_at=now,
             expires_at=Case(When(ttl_minutes=None, then=None), default=Value(now)),
             revision=revision + 1,
         )
-        return changed == 1
 
 
 def preview_of(values: Any) -> str:

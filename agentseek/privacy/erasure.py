@@ -10,7 +10,7 @@ from django.db.models import Q
 from agentseek.core.config.options import options
 from agentseek.core.config.project import project
 from agentseek.core.db.bridge import atomic
-from agentseek.core.db.sealed_fields import own_customer, sealed_changes
+from agentseek.core.db.sealed_fields import for_the_servers_words, update_row
 from agentseek.core.labels import label
 from agentseek.privacy.belongings import Belongings, in_batches
 from agentseek.store.models import items
@@ -18,7 +18,6 @@ from assistants.models import Assistant
 from runs.crons.models import Cron
 from runs.lifecycle import deletion
 from runs.limits import tenants
-from runs.models import Run
 from runs.tracing import ledger
 from runs.webhooks.models import Delivery
 from threads.models import Thread
@@ -75,13 +74,13 @@ def _spare_the_users_of(assistant: Assistant) -> None:
     if assistant.graph_id in project().graphs:
         default = Assistant.objects.add_default(assistant.graph_id)
         _pause(assistant.crons.all(), "Its assistant was erased.", assistant=default)
-        Run.objects.active().filter(assistant=assistant).update(assistant=default)
+        deletion.hand_runs_over(assistant, default)
 
 
 def _pause(crons: Iterable[Cron], reason: str, **changes: object) -> None:
     for cron in crons:
-        why = sealed_changes(Cron, cron.pk, {"last_error": reason}, own_customer(cron))
-        Cron.objects.filter(pk=cron.pk).update(enabled=False, next_run_date=None, **why, **changes)
+        row = for_the_servers_words(cron)
+        update_row(row, enabled=False, next_run_date=None, last_error=reason, **changes)
 
 
 def _paced(batches: Iterable[T]) -> Iterator[T]:

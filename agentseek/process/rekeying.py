@@ -19,26 +19,29 @@ from agentseek.core.config.options import options
 from agentseek.core.config.project import project
 from agentseek.core.db.bridge import atomic
 from agentseek.core.db.metadata_field import MetadataField
-from agentseek.core.db.sealed_fields import SealedField, Unopened, own_customer, sealed_changes
+from agentseek.core.db.sealed_fields import (
+    ReadableCopy,
+    SealedField,
+    Unopened,
+    own_customer,
+    update_row,
+)
 from agentseek.core.encryption.errors import CannotOpen, ContextNeeded
 from agentseek.core.encryption.project import project_keyring
 from agentseek.core.encryption.sealing import key_id_of, name_of
 from agentseek.core.encryption.waiting import for_customer
 from agentseek.host.router import is_ours
 from agentseek.store.cache import keyed_entry
-from agentseek.store.models import CacheEntry, Item
+from agentseek.store.models import CacheEntry
 from assistants.models import Assistant, default_assistant_id
 from checkpoints.resealing import resealed, sealed_columns
 from runs.idempotency.keys import keyed_use
 from runs.idempotency.models import UsedKey
 from runs.once.digests import keyed_result, keyed_task
 from runs.once.models import FinishedTask, SavedResult
-from threads.models import Thread
 from threads.state_copies import Reference, ValuesField
 
 _ROWS, _BYTES = 200, 8 * 1024 * 1024
-# The readable copies that searches use, and what each holds when there is a key.
-_COPIES: dict[Any, dict[str, Any]] = {Thread: {"searchable_values": None}, Item: {"comparable": {}}}
 # The models that hold digests, each with what gives a row's in their keyed form.
 _DIGESTS: dict[Any, Callable[[Any], dict[str, Any]]] = {
     CacheEntry: keyed_entry,
@@ -82,7 +85,9 @@ class Table:
 
     def changes(self, row: Any) -> dict[str, Any]:
         keyed = _DIGESTS[self.meta.model](row) if self.meta.model in _DIGESTS else {}
-        wanted = _COPIES.get(self.meta.model, {}) | keyed
+        wanted = {
+            x.name: x.when_sealed for x in self.meta.fields if isinstance(x, ReadableCopy)
+        } | keyed
         changes = {name: value for name, value in wanted.items() if getattr(row, name) != value}
         for one in self.fields:
             stored, owner = row.__dict__[one.attname], one.owner_of(row)
@@ -146,7 +151,7 @@ def count_rows() -> int:
 
 
 def rekey(progress: Callable[[int], object]) -> Findings:
-    """One pass. `progress` is told of each batch of rows."""
+    """One pass. `progress` gets the size of each batch of rows."""
     findings = Findings()
     for table in tables():
         for page in table.pages():
@@ -174,9 +179,7 @@ def reset_default_assistants(lost: str) -> int:
             if "metadata" in emptied:
                 emptied["metadata"] = {"created_by": "system"}
             if emptied:
-                count += table.rows.filter(pk=row.pk).update(
-                    **sealed_changes(Assistant, row.pk, emptied)
-                )
+                count += update_row(Assistant(pk=row.pk), **emptied)
     return count
 
 

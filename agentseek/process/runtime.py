@@ -1,20 +1,29 @@
-"""The one object that a process builds at its start. It owns all that runs in the background."""
+"""The one object that a process builds at its start. It owns all that the process keeps open."""
 
 import asyncio
+import threading
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
+from agentseek.core import lifetime
 from agentseek.core.auth.access import project_auth
 from agentseek.core.config.custom_app import custom_lifespan
 from agentseek.core.config.options import options
+from agentseek.core.db.bridge import bridge
+from agentseek.core.db.writer import writer
 from agentseek.core.http.loopback import Loopback
+from agentseek.process.startup import prepare
 from agentseek.web.application import from_inside
 from runs import makers
 from runs.lifecycle.dispatch import celery_dispatcher
+from runs.lifecycle.enqueue import enqueue_writer
+from runs.streaming.hub import hub
 from runs.tracing.otel_setup import exporting
 from runs.worker.executor import Executor
 from runs.worker.link import SupervisorLink
 from runs.worker.periodic import PeriodicTasks
+
+_CLOSING_SECONDS = 2
 
 
 class Runtime:
@@ -27,6 +36,21 @@ class Runtime:
         self.loopback.install()
         self.executor: Executor | None = None
         self.is_running = False
+
+    def open(self, migrates: bool) -> None:
+        """Synchronous. Raises ConfigError with the cause if the project cannot be served."""
+        # This reads the project and its keys.
+        prepare(migrates)
+        # Now, or two operating-system threads might each make one. They close in reverse order.
+        for resource in (hub, bridge, writer, enqueue_writer):
+            resource()
+
+    def close(self) -> None:
+        """With nothing left to answer: commit what is queued, disconnect, forget the keys."""
+        closing = threading.Thread(target=lifetime.close_all, name="agentseek-close", daemon=True)
+        closing.start()
+        # A writer waits out an outage, which a process that is stopping cannot.
+        closing.join(_CLOSING_SECONDS)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -43,7 +67,7 @@ class Runtime:
                 # Imported here, so that an embedded server does not load Redis's libraries.
                 from runs.streaming.relay import Relay
 
-                # It connects now, since a process's first dispatch would otherwise be slow.
+                # The dispatcher connects now, or the first dispatch would be slow.
                 celery_dispatcher()
                 await stack.enter_async_context(Relay(url, not self._serves).running())
             # Entered before the executor, and filled after it, so that it is left last.

@@ -21,7 +21,7 @@ from agentseek.core.config.project import is_standalone, project
 from agentseek.core.errors import ConfigError
 from agentseek.gateways.ui.routes import prepare_ui
 from agentseek.process.runtime import Runtime
-from agentseek.process.startup import prepare, tune_interpreter
+from agentseek.process.startup import tune_interpreter
 from agentseek.process.wrapper import RUNTIME_KEY, Wrapper
 from agentseek.web.front import Front
 from agentseek.web.routes import api_prefix
@@ -44,7 +44,7 @@ def serve(
     default_host = "127.0.0.1" if options().dev else os.environ.get("HOST") or "0.0.0.0"
     listener = _bind(host or default_host, _port() if port is None else port)
     runtime = Runtime(serves=True)
-    prepare(migrates)
+    runtime.open(migrates)
     prepare_ui()
     if on_loaded:
         on_loaded()
@@ -64,6 +64,7 @@ def serve(
             logger.info("Other machines need an API key. Make one with the command `createkey`.")
     tune_interpreter()
     server.run()
+    runtime.close()
     lives[0].result()
 
 

@@ -26,7 +26,7 @@ from agentseek.core.config.options import options
 from agentseek.core.config.project import is_standalone, project
 from agentseek.core.errors import ConfigError
 from agentseek.process.runtime import Runtime
-from agentseek.process.startup import prepare, tune_interpreter
+from agentseek.process.startup import tune_interpreter
 from runs.celery import celery_app, register_task
 from runs.worker.event_loop import GraphLoop
 from runs.worker.executor import Executor
@@ -50,7 +50,7 @@ def work(migrates: bool, processes: int | None) -> None:
     loop = GraphLoop()
     asyncio.set_event_loop(loop)
     runtime = Runtime(serves=False, supervisor=supervisor)
-    prepare(migrates)
+    runtime.open(migrates)
     threading.Thread(target=loop.run_forever, name="agentseek-graphs", daemon=True).start()
     started: Future[Executor] = Future()
     is_stopping, was_asked_to_stop = asyncio.Event(), threading.Event()
@@ -72,6 +72,7 @@ def work(migrates: bool, processes: int | None) -> None:
     finally:
         stop()
         life.result()
+        runtime.close()
 
 
 def _become_supervisor(processes: int) -> NoReturn:

@@ -14,7 +14,6 @@ from agentseek.core.errors import ConfigError, RequestError
 from agentseek.core.http.responses import for_django
 from agentseek.gateways.ui.routes import prepare_ui
 from agentseek.process.runtime import Runtime
-from agentseek.process.startup import prepare
 from agentseek.web.application import custom_routes, from_outside
 from agentseek.web.routes import api_prefix, find_route, refuse
 
@@ -55,6 +54,7 @@ class Wrapper:
                 await self._life.has_begun()
             else:
                 await self._life.end()
+                await asyncio.to_thread(self._life.runtime.close)
             return message
 
         try:
@@ -118,7 +118,7 @@ class _Life:
 
     async def _live(self) -> None:
         try:
-            await asyncio.to_thread(prepare, False)
+            await asyncio.to_thread(self.runtime.open, False)
             await asyncio.to_thread(prepare_ui)
             async with self.runtime.running():
                 self._end_before_daphne_does()
@@ -142,3 +142,4 @@ class _Life:
                 return Deferred.fromFuture(asyncio.ensure_future(self.end()))
 
             reactor.addSystemEventTrigger("before", "shutdown", drain)
+            reactor.addSystemEventTrigger("after", "shutdown", self.runtime.close)

@@ -14,6 +14,7 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.backends.signals import connection_created
 from django.dispatch import receiver
 
+from agentseek.core.db.sealed_fields import ReadableCopy
 from agentseek.core.encoding import MAX_DEPTH
 from agentseek.store.errors import Refused
 
@@ -93,7 +94,7 @@ def _number(value: Any) -> Decimal | None:
     return Decimal(str(value)) if is_numeral or isinstance(value, int | float) else None
 
 
-class ComparableField(models.JSONField):
+class ComparableField(ReadableCopy, models.JSONField):
     """Holds the result of `comparable`, to filter on with `meets`."""
 
 

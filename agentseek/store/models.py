@@ -18,10 +18,9 @@ from agentseek.core.auth.sign_in_limits import SignInAttempts  # noqa: F401 (and
 from agentseek.core.config.options import options
 from agentseek.core.db.bridge import atomic
 from agentseek.core.db.fields import ExactJSONField
+from agentseek.core.db.sealed_fields import unless_unreadable
 from agentseek.core.encoding import jsonable
-from agentseek.core.encryption.errors import CannotOpen
-from agentseek.core.encryption.models import KeyRecord  # noqa: F401 (this app has its table)
-from agentseek.core.encryption.waiting import KeyNotLoaded
+from agentseek.core.encryption import digests  # noqa: F401 (their tables)
 from agentseek.core.labels import label
 from agentseek.store.filters import ComparableField
 from agentseek.store.namespaces import (
@@ -182,12 +181,9 @@ class Item(models.Model):
 
     def readable_value(self) -> Any:
         """None if it cannot be decrypted."""
-        try:
+        with unless_unreadable():
             return self.value
-        except KeyNotLoaded:
-            raise
-        except CannotOpen:
-            return None
+        return None
 
 
 class EmbeddingModel(models.Model):

@@ -16,7 +16,6 @@ from pydantic_core import to_jsonable_python
 from agentseek.core.compat.store import takes_any_value
 from agentseek.core.db.bridge import atomic
 from agentseek.core.encoding import column_text
-from agentseek.core.encryption.project import project_keyring
 from agentseek.store.access import Access
 from agentseek.store.embedder import Embedder
 from agentseek.store.errors import Refused
@@ -95,7 +94,7 @@ def plan_write(op: PutOp, access: Access, embedder: Embedder | None) -> Write:
         ttl=ttl,
         expires_at=None if ttl is None else now + ttl,
         path=to_path(op.namespace),
-        comparable={} if project_keyring().seals else searchable,
+        comparable=searchable,
         index_fields=list(op.index) if isinstance(op.index, list | tuple) else None,
         indexed_with=NEVER_INDEXED if op.index is False else NOT_YET_INDEXED,
         **access.marks,

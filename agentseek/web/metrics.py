@@ -55,7 +55,7 @@ def measure() -> Figures:
         queue_age_seconds=(now - (queue["oldest"] or now)).total_seconds(),
         runs=dict.fromkeys(RunStatus.values, 0) | dict(by_status),
         run_retries=(retried["attempts"] or 0) - retried["runs"],
-        open_streams=len(hub.listeners()),
+        open_streams=len(hub().listeners()),
         live_workers=Worker.objects.live().count(),
     )
 

@@ -7,15 +7,18 @@ from contextlib import suppress
 from copy import deepcopy
 from datetime import datetime, timedelta
 
+from django.db.models import Q
 from django.utils import timezone
 
 from agentseek.core.auth.access import Caller
 from agentseek.core.db.bridge import atomic, db
 from agentseek.core.db.failures import is_transient
-from agentseek.core.db.sealed_fields import own_customer, sealed_changes
+from agentseek.core.db.sealed_fields import (
+    for_the_servers_words,
+    update_row,
+)
 from agentseek.core.encoding import column_text
 from agentseek.core.encryption.errors import CannotOpen
-from agentseek.core.encryption.sealing import NO_SECRET
 from agentseek.core.errors import RequestError
 from agentseek.core.secrets import also_known, cleared
 from runs.crons.models import Cron, missing_cron
@@ -53,7 +56,7 @@ async def submission_for(caller: Caller, cron: Cron) -> Submission:
 
 
 async def fire(cron: Cron) -> None:
-    """Start its run or record why not. Either way it moves on to its first time after now."""
+    """Start the cron's run or record why not. Either way the cron moves on to its next time."""
     now = timezone.now()
     upcoming: datetime | None = now + _A_MOMENT
     try:
@@ -69,14 +72,14 @@ async def fire(cron: Cron) -> None:
     except RequestError as error:
         problem, cause = column_text(str(error)), None
         # Not with the customer's key if the error is that it is not to be had.
-        customer = None if isinstance(error, CannotOpen) else own_customer(cron)
+        is_customers = not isinstance(error, CannotOpen)
     except Exception as error:
         if is_transient(error):
             raise
         problem, cause = f"It failed with {type(error).__name__}. See the log.", error
-        customer = None
+        is_customers = False
     with suppress(_Overtaken), also_known(*_settings_of(cron)):
-        await db(_advance, cron, upcoming, customer, last_error=cleared(problem))
+        await db(_advance, cron, upcoming, is_customers, last_error=cleared(problem))
         logger.warning("Cron %s started no run: %r", cron.pk, problem, exc_info=cause)
 
 
@@ -97,7 +100,7 @@ async def fire_now(cron: Cron) -> Run:
 
 
 def _settings_of(cron: Cron) -> list[object]:
-    """Nothing if they cannot be decrypted, and then no error can quote them."""
+    """Nothing if the settings cannot be decrypted, and then no error can quote them."""
     with suppress(CannotOpen):
         return [cron.secrets, cron.payload]
     return []
@@ -116,12 +119,11 @@ def _start(cron: Cron, submission: Submission, upcoming: datetime | None) -> Non
 
 
 def _advance(
-    cron: Cron, upcoming: datetime | None, customer: bytes | None = None, **outcome: object
+    cron: Cron, upcoming: datetime | None, is_customers: bool = False, **outcome: object
 ) -> None:
-    as_read = Cron.objects.filter(
-        pk=cron.pk, next_run_date=cron.next_run_date, updated_at=cron.updated_at
-    )
-    outcome = sealed_changes(Cron, cron.pk, outcome, customer or NO_SECRET.id)
+    as_read = Q(next_run_date=cron.next_run_date, updated_at=cron.updated_at)
+    row = for_the_servers_words(cron if is_customers else Cron(pk=cron.pk))
+    outcome |= {"next_run_date": upcoming, "last_fired_at": timezone.now()}
     with atomic():
-        if not as_read.update(next_run_date=upcoming, last_fired_at=timezone.now(), **outcome):
+        if not update_row(row, as_read, **outcome):
             raise _Overtaken

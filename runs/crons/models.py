@@ -17,6 +17,7 @@ from agentseek.core.errors import NotFound
 from agentseek.core.secrets import masked_options, split_credentials, unmasked_settings
 from assistants.models import Assistant, mirrored
 from runs.crons.schedule import next_firing
+from runs.values import Failure
 from threads.models import Thread
 
 
@@ -68,7 +69,7 @@ class Cron(Made):
     # Why the last firing started no run.
     last_error = SealedTextField(blank=True)
     # The `failure` of the last of its runs that ended. A stateless run itself is soon deleted.
-    last_failure = ExactJSONField(null=True)
+    last_failure = ExactJSONField(null=True, kind=Failure)
 
     created_at = models.DateTimeField(default=now)
     updated_at = models.DateTimeField(default=now)

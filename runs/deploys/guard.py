@@ -6,7 +6,7 @@ differs in both is asking something else. One that differs only in the value may
 
 import asyncio
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from agentseek.core.compat.interrupts import Verdict, current_guard
 from agentseek.core.db.bridge import db
@@ -15,26 +15,20 @@ from assistants.graphs import Graph
 from runs.deploys.code import code_hash, has_changed
 from runs.deploys.records import left_by
 from runs.deploys.versions import version_of
-from runs.lifecycle.finish import Ending
+from runs.ending import Ending
 from runs.models import Run, RunStatus
 from runs.results import failed
+from runs.values import Asked, Failure, GraphRecord
 
-_CHANGED = {
-    "error": "QuestionChanged",
-    "message": "The graph's code has changed, and now asks another question than the one that was"
-    " answered. That answer was not applied. The thread waits on the new question.",
-}
-
-
-class Asked(NamedTuple):
-    value: str
-    code: str
-    # Set once a question of its task has changed, so that no answer to an old id can reach it.
-    own_id: str | None
+_CHANGED = Failure(
+    "QuestionChanged",
+    "The graph's code has changed, and now asks another question than the one that was answered."
+    " That answer was not applied. The thread waits on the new question.",
+)
 
 
 class AnswerGuard:
-    """For one attempt. What it notes on the run is saved with the run's ending."""
+    """Watches the questions of one attempt."""
 
     def __init__(self, run: Run) -> None:
         self._run = run
@@ -42,18 +36,20 @@ class AnswerGuard:
         self._questions: dict[str, dict[str, Asked]] = {}
         self._loading, self._is_loaded = asyncio.Lock(), False
         self._has_dropped = False
+        self._version = ""
+        self._record: GraphRecord | None = None
 
     def begin(self, graph: Graph) -> None:
         """In the asyncio task that is about to run the graph."""
         version = version_of(graph)
-        self._run.graph_version = version.whole
-        self._run.left_by = {"state": version.state, "nodes": version.nodes, "questions": {}}
+        self._version, self._record = version.whole, GraphRecord(version.state, version.nodes, {})
         current_guard.set(self)
 
     async def load(self) -> None:
         async with self._loading:
             if not self._is_loaded:
-                self._questions, self._is_loaded = await db(self._earlier_questions), True
+                earlier = await db(left_by, self._run.thread_id)
+                self._questions, self._is_loaded = earlier.questions if earlier else {}, True
 
     def review(self, task: tuple[str, ...], index: int, value: Any, node: Any) -> Verdict:
         asked = self._questions.setdefault(key := fingerprint(task)[:16], {})
@@ -68,21 +64,20 @@ class AnswerGuard:
             needs_id = is_another or any(one.own_id for one in asked.values())
             own_id = fingerprint([self._run.pk, key, index])[:32] if needs_id else None
         asked[str(index)] = now._replace(own_id=own_id)
-        self._run.left_by["questions"][key] = dict(asked)
+        if self._record:
+            self._record.questions[key] = dict(asked)
         return Verdict(is_another, own_id)
 
     def answers_dropped(self) -> None:
         self._has_dropped = True
 
-    def told(self, ending: Ending) -> Ending:
+    def with_record(self, ending: Ending) -> Ending:
+        return replace(ending, graph_version=self._version, left_by=self._record)
+
+    def failed_if_unanswered(self, ending: Ending) -> Ending:
         """A run whose answer was not applied has not succeeded. Its thread stays paused."""
         if not (self._has_dropped and ending.status == RunStatus.SUCCESS):
             return ending
-        return replace(ending, status=RunStatus.ERROR, failure=_CHANGED, result=failed(_CHANGED))
-
-    def _earlier_questions(self) -> dict[str, dict[str, Asked]]:
-        questions = (left_by(self._run.thread_id) or {}).get("questions", {})
-        return {
-            task: {index: Asked(*one) for index, one in asked.items()}
-            for task, asked in questions.items()
-        }
+        return replace(
+            ending, status=RunStatus.ERROR, failure=_CHANGED, result=failed(_CHANGED.shown)
+        )

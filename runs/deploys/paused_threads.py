@@ -60,14 +60,16 @@ async def findings(thread: Thread) -> list[Finding]:
     # One that the first release paused has no record.
     pausing = acting_runs(thread.pk).filter(graph_id=thread.graph_id)
     then = await db(lambda: next((run.left_by for run in pausing.only("left_by")[:1]), None))
-    if then := then or (thread.copied_from and await db(left_by, thread.pk)):
+    if then is None and thread.copied_from:
+        then = await db(left_by, thread.pk)
+    if then:
         now = version_of(graph)
-        known = then["nodes"].keys() & state.next
-        nodes = {name for name in known if has_changed(then["nodes"][name], now.nodes[name])}
+        known = then.nodes.keys() & state.next
+        nodes = {name for name in known if has_changed(then.nodes[name], now.nodes[name])}
         if nodes:
             asks = any(task.interrupts for task in state.tasks if task.name in nodes)
             found.append(Finding(f"the code of {', '.join(sorted(nodes))} has changed", asks))
-        if then["state"] != now.state:
+        if then.state != now.state:
             found.append(Finding("its graph's state schema has changed", is_serious=False))
     return found
 

@@ -1,4 +1,4 @@
-"""Every change of a run's status. No other package makes one.
+"""Every change of a run's row. Only its `usage` is written elsewhere, along with its spans.
 
 `transitions` has the table of the changes that exist, and names the module that makes each.
 

@@ -3,9 +3,6 @@
 Otherwise a second click on "approve" would also approve the next question.
 """
 
-from dataclasses import asdict, dataclass
-from typing import Any, Self
-
 from langgraph.types import StateSnapshot
 
 from agentseek.core.config.options import options
@@ -17,6 +14,7 @@ from checkpoints.questions import Questions
 from checkpoints.serde import project_serde
 from runs.models import Run
 from runs.spec import is_by_id
+from runs.values import Answers
 from threads.models import Thread, ThreadStatus
 
 MOVED_ON = (
@@ -29,66 +27,54 @@ class UnknownInterruptError(Exception):
     """The run's answer came too late, or has no node to go to. The thread is left as it was."""
 
 
-@dataclass(frozen=True)
-class Answers:
-    # The interrupts that it answers. None are open at a breakpoint, or after a state update.
-    ids: list[str]
-    # The thread's newest checkpoint when it was sent.
-    head: str | None
-    # The last checkpoint of another branch of the history, if the questions wait there.
-    branch: str | None = None
+def answers_sent_now(thread: Thread, run: Run) -> Answers | None:
+    """Synchronous, with the thread locked. Refuses a resume that is stale already."""
+    resume = run.spec.resume
+    if resume is None:
+        return None
+    alias, thread_id = options().database, str(thread.pk)
+    head = maintenance.head_id(alias, thread_id)
+    branch = _branch_named(run, head)
+    # From the saved writes: the run that asked may not have ended yet.
+    asked = Questions(alias, project_serde(), thread_id, branch or head)
+    waiting = asked.waiting
+    ids = list(resume) if is_by_id(resume) else waiting
+    if spent := [one for one in asked.spent if one in ids or not ids]:
+        raise Conflict(
+            f"Interrupt {', '.join(spent)} has been answered, and its node has finished. To go"
+            " on after the later failure, start a run with no input."
+        )
+    if is_by_id(resume) and not ids:
+        raise Conflict("An empty object answers no interrupt. Send {interrupt id: {}} instead.")
+    if unknown := [one for one in ids if one not in waiting]:
+        raise Conflict(_not_waiting(unknown, waiting))
+    if len(ids) > 1 and not is_by_id(resume):
+        raise Conflict(f"Several interrupts are waiting. Answer by id: {', '.join(waiting)}.")
+    if branch and len(ids) < len(waiting):
+        # There LangGraph would run the answered nodes again with each later answer.
+        raise Conflict(f"On an older branch, answer all at once: {', '.join(waiting)}.")
+    would_stop_others = run.multitask_strategy in ("interrupt", "rollback")
+    is_busy = thread.status == ThreadStatus.BUSY
+    is_over = branch or thread.status == ThreadStatus.IDLE
+    if not ids and (is_over or (is_busy and would_stop_others)):
+        raise Conflict(_not_waiting([], []))
+    if is_busy:
+        _refuse_a_second_answer(thread, ids)
+    return Answers(ids, head, branch)
 
-    @classmethod
-    def sent_now(cls, thread: Thread, run: Run) -> Self | None:
-        """Synchronous, with the thread locked. Refuses a resume that is stale already."""
-        resume = run.spec.resume
-        if resume is None:
-            return None
-        alias, thread_id = options().database, str(thread.pk)
-        head = maintenance.head_id(alias, thread_id)
-        branch = _branch_named(run, head)
-        # From the saved writes: the run that asked may not have ended yet.
-        asked = Questions(alias, project_serde(), thread_id, branch or head)
-        waiting = asked.waiting
-        ids = list(resume) if is_by_id(resume) else waiting
-        if spent := [one for one in asked.spent if one in ids or not ids]:
-            raise Conflict(
-                f"Interrupt {', '.join(spent)} has been answered, and its node has finished. To go"
-                " on after the later failure, start a run with no input."
-            )
-        if is_by_id(resume) and not ids:
-            raise Conflict("An empty object answers no interrupt. Send {interrupt id: {}} instead.")
-        if unknown := [one for one in ids if one not in waiting]:
-            raise Conflict(_not_waiting(unknown, waiting))
-        if len(ids) > 1 and not is_by_id(resume):
-            raise Conflict(f"Several interrupts are waiting. Answer by id: {', '.join(waiting)}.")
-        if branch and len(ids) < len(waiting):
-            # There LangGraph would run the answered nodes again with each later answer.
-            raise Conflict(f"On an older branch, answer all at once: {', '.join(waiting)}.")
-        would_stop_others = run.multitask_strategy in ("interrupt", "rollback")
-        is_busy = thread.status == ThreadStatus.BUSY
-        is_over = branch or thread.status == ThreadStatus.IDLE
-        if not ids and (is_over or (is_busy and would_stop_others)):
-            raise Conflict(_not_waiting([], []))
-        if is_busy:
-            _refuse_a_second_answer(thread, ids)
-        return cls(ids, head, branch)
 
-    def check(self, state: StateSnapshot, unanswerable: set[str]) -> None:
-        """When the run's turn has come. `state` is the newest of the thread, or of the branch."""
-        if lost := unanswerable & set(self.ids):
-            raise UnknownInterruptError(
-                f"The node that raised interrupt {min(lost)} is no longer in the graph."
-            )
-        waiting = [one.id for one in state.interrupts]
-        if late := [one for one in self.ids if one not in waiting]:
-            raise UnknownInterruptError(_not_waiting(late, waiting))
-        is_unmoved = state.config["configurable"].get("checkpoint_id") == self.head
-        if not self.ids and (waiting or not state.next or not is_unmoved):
-            raise UnknownInterruptError("No interrupt was waiting when this answer was sent.")
-
-    def stored(self) -> dict[str, Any]:
-        return asdict(self)
+def check_answers(answers: Answers, state: StateSnapshot, unanswerable: set[str]) -> None:
+    """When the run's turn has come. `state` is the newest of the thread, or of the branch."""
+    if lost := unanswerable & set(answers.ids):
+        raise UnknownInterruptError(
+            f"The node that raised interrupt {min(lost)} is no longer in the graph."
+        )
+    waiting = [one.id for one in state.interrupts]
+    if late := [one for one in answers.ids if one not in waiting]:
+        raise UnknownInterruptError(_not_waiting(late, waiting))
+    is_unmoved = state.config["configurable"].get("checkpoint_id") == answers.head
+    if not answers.ids and (waiting or not state.next or not is_unmoved):
+        raise UnknownInterruptError("No interrupt was waiting when this answer was sent.")
 
 
 def _branch_named(run: Run, head: str | None) -> str | None:
@@ -118,7 +104,7 @@ def _checkpoints_named(run: Run) -> dict[str, str]:
 def _refuse_a_second_answer(thread: Thread, ids: list[str]) -> None:
     others = thread.runs.active().filter(answers__isnull=False, cancel_requested_at=None)
     for run_id, answers in others.values_list("pk", "answers"):
-        if taken := sorted(set(ids) & set(answers["ids"])):
+        if answers and (taken := sorted(set(ids) & set(answers.ids))):
             raise Conflict(f"Run {run_id} is already answering interrupt {', '.join(taken)}.")
 
 

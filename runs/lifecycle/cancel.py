@@ -13,7 +13,8 @@ from agentseek.core.db import dialects
 from agentseek.core.db.bridge import atomic, on_commit
 from checkpoints import maintenance
 from checkpoints.serde import project_serde
-from runs.lifecycle.finish import Ending, advance_queues, finish_pending, last_batch
+from runs.ending import Ending
+from runs.lifecycle.finish import advance_queues, finish_pending
 from runs.models import Run, RunQuerySet, RunStatus
 from runs.streaming import log
 from runs.streaming.hub import Notification, Topic, hub
@@ -21,7 +22,7 @@ from threads.models import Thread
 
 
 def cancel(runs: RunQuerySet, action: str, reason: str = "requested") -> list[Run]:
-    """Stop those of the runs that are pending or running, and return them.
+    """Stop the runs that are pending or running, and return them.
 
     A run that has started ends a moment later, once its progress has been saved.
     """
@@ -42,7 +43,7 @@ def _interrupt(runs: Sequence[Run], reason: str) -> None:
     if untouched := [Ending(run, RunStatus.INTERRUPTED) for run in runs if not run.attempt]:
         finish_pending(options().database, untouched)
         _restore_graphs([ending.run for ending in untouched])
-    on_commit(partial(hub.emit, Topic.RUNS_STOPPED, [run.pk for run in runs if run.attempt]))
+    on_commit(partial(hub().emit, Topic.RUNS_STOPPED, [run.pk for run in runs if run.attempt]))
 
 
 def _roll_back(runs: Sequence[Run]) -> None:
@@ -50,7 +51,7 @@ def _roll_back(runs: Sequence[Run]) -> None:
     alias = options().database
     # Those who follow the thread must still hear that the run has ended.
     batches = {
-        run.pk: last_batch(Ending(run, RunStatus.INTERRUPTED), log.count_logged(run))
+        run.pk: Ending(run, RunStatus.INTERRUPTED).last_batch(log.count_logged(run))
         for run in runs
         if run.is_head
     }
@@ -62,12 +63,12 @@ def _roll_back(runs: Sequence[Run]) -> None:
             changes[run.thread_id]["event_seq"] = batches[run.pk].last_seq
         if run.spec.temporary:
             changes[run.thread_id]["discard_at"] = timezone.now()
-    advance_queues(alias, changes)
+    advance_queues(alias, changes, runs)
     notifications = [
         Notification(run.thread_id, run.pk, batches.get(run.pk), has_ended=True) for run in runs
     ]
-    on_commit(partial(hub.publish, notifications))
-    on_commit(partial(hub.emit, Topic.RUNS_STOPPED, [run.pk for run in runs if run.attempt]))
+    on_commit(partial(hub().publish, notifications))
+    on_commit(partial(hub().emit, Topic.RUNS_STOPPED, [run.pk for run in runs if run.attempt]))
 
 
 def erase(runs: Collection[Run]) -> None:

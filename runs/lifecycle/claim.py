@@ -18,11 +18,11 @@ from runs.models import Run
 
 class Claimed(NamedTuple):
     run: Run
-    # Its thread has no checkpoint yet, which spares the graph its first read.
+    # The run's thread has no checkpoint yet, which spares the graph its first read.
     is_first: bool
     thread_metadata: dict[str, Any]
     has_own_limits: bool
-    # Its thread's newest checkpoint, if that came along, which spares the same read.
+    # The thread's newest checkpoint, if that came along, which spares the same read.
     checkpoint: CheckpointRow | None
 
     @classmethod
@@ -38,11 +38,8 @@ class Claimed(NamedTuple):
         )
 
 
-class Claim(Operation):
-    """Its result is `Claimed`, or None if the run is taken, or is not one for this worker now."""
-
-    # Last, and skipping locked rows, so that it waits for nothing but other claims' commits.
-    stage = 90
+class Claim(Operation[Claimed | None]):
+    """The result is None if the run is taken, or is not one for this worker now."""
 
     def __init__(
         self, run_id: UUID, capped_tenant: str | None, worker: str, is_suspect: bool = False

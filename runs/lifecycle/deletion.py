@@ -72,3 +72,8 @@ def delete_assistant(
         for some in threads or ():
             delete_threads(some.last_run_by(assistant_id))
         assistant.delete()
+
+
+def hand_runs_over(assistant: Assistant, heir: Assistant) -> None:
+    """So that the assistant's pending and running runs outlast its deletion."""
+    Run.objects.active().filter(assistant=assistant).update(assistant=heir)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from datetime import timedelta
-from functools import cache, partial
+from functools import partial
 from typing import Any, Self
 from uuid import UUID
 
@@ -13,20 +13,21 @@ from agentseek.core.config.options import options
 from agentseek.core.db import sql
 from agentseek.core.db.bridge import Bridge, atomic
 from agentseek.core.db.pipeline import Rows
-from agentseek.core.db.sealed_fields import own_customer, sealed_changes, set_customer
+from agentseek.core.db.sealed_fields import own_customer, set_customer
 from agentseek.core.db.writer import Operation, Writer
 from agentseek.core.encoding import column_text, dumps
 from agentseek.core.errors import Conflict, RequestError
+from agentseek.core.lifetime import resource
 from assistants.graphs import check_graph_id
 from assistants.models import Assistant, graph_of_default
 from checkpoints import maintenance
 from checkpoints.models import Checkpoint
 from runs.lifecycle import statements
-from runs.lifecycle.answers import Answers
+from runs.lifecycle.answers import answers_sent_now
 from runs.lifecycle.cancel import cancel
 from runs.lifecycle.dispatch import dispatch_on_commit
 from runs.lifecycle.repeats import unless_repeated
-from runs.limits.admission import Admission, counting_refusals, takes_turns
+from runs.limits.admission import Admission, counting_refusals, locks_its_creates
 from runs.limits.models import Tenant
 from runs.limits.priority import NO_GROUP, ThreadPriority, ask_for_priority
 from runs.models import Run
@@ -36,14 +37,16 @@ from threads.models import Thread, ThreadStatus, missing_thread
 from threads.state import missing_checkpoint
 
 
-class Enqueue(Operation):
+class Enqueue(Operation[Run]):
     """The requests of one moment share their statements and their commit."""
 
     def __init__(self, submission: Submission) -> None:
         self.submission = submission
         self.size = len(dumps([submission.spec.input, submission.spec.command]))
-        # Whatever it may have to wait for, so that all that wait for the same are set aside.
-        self._owner = submission.tenant if takes_turns(submission.tenant) else submission.thread_id
+        # The lock that the create may wait for, so that all that wait for it are set aside.
+        self._owner = (
+            submission.tenant if locks_its_creates(submission.tenant) else submission.thread_id
+        )
 
     @property
     def owner(self) -> UUID | str:
@@ -59,7 +62,7 @@ class Enqueue(Operation):
                 operation.error = outcome
 
 
-@cache
+@resource
 def enqueue_writer() -> Writer:
     """Creates have a writer apart from the graphs', since they lock assistants before threads."""
     return Writer(Bridge(options().database, width=1, name="enqueue"))
@@ -145,8 +148,13 @@ def find_assistants(wanted: Sequence[tuple[UUID, Q]]) -> list[Assistant]:
     ]
 
 
+def note_retry(thread: Thread, retry: Run) -> bool:
+    """Point a stateless run at its retry. False if it has been retried before."""
+    return bool(thread.runs.filter(retried_as=None).update(retried_as=retry.pk))
+
+
 def refuse_a_stateless_thread(thread_id: UUID) -> None:
-    """It is deleted when its run ends, with whatever else was put on it."""
+    """Such a thread is deleted when its run ends, with whatever else was put on it."""
     first = Run.objects.filter(thread_id=thread_id).only("kwargs").order_by("created_at").first()
     if first is not None and first.spec.temporary:
         advice = 'Start that run with on_completion="keep", or use a thread of your own.'
@@ -177,8 +185,7 @@ def _place(
         refuse_a_stateless_thread(thread.pk)
     if is_busy and run.multitask_strategy == "reject":
         raise Conflict("The thread already has a pending or running run.")
-    if answers := Answers.sent_now(thread, run):
-        run.answers = answers.stored()
+    run.answers = answers = answers_sent_now(thread, run)
     is_answer = bool(answers and answers.ids)
     admission.check(run.tenant, is_answer)
     if is_busy and run.multitask_strategy in ("interrupt", "rollback"):
@@ -200,8 +207,7 @@ def _place(
     kept = own_customer(thread)
     set_customer(run, customer := kept or submission.caller.customer)
     if (metadata, config, customer) != (thread.metadata, thread.config, kept):
-        new = {"metadata": metadata, "config": config}
-        changes |= sealed_changes(Thread, thread.pk, new, customer)
+        changes |= {"metadata": metadata, "config": config}
     if submission.priority and thread.run_priority is None:
         changes |= submission.priority._asdict()
         if submission.priority.fairness_group != NO_GROUP:
@@ -212,7 +218,8 @@ def _place(
 def _save(placed: dict[UUID, tuple[Run, dict[str, Any]]]) -> None:
     alias, runs = options().database, [run for run, _ in placed.values()]
     sql.insert_objects(alias, runs)
-    sql.update(alias, Thread, {thread_id: changes for thread_id, (_, changes) in placed.items()})
+    changes = {run.thread_id: of_thread for run, of_thread in placed.values()}
+    sql.update(alias, Thread, changes, sealed_like={run.thread_id: run for run in runs})
     for run in runs:
         if run.is_head and run.run_at == run.created_at:
             dispatch_on_commit(run.pk)

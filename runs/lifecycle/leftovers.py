@@ -25,8 +25,8 @@ from threads.models import Thread
 from threads.state_copies import key_of
 
 
-def clear(keys: Mapping[str, set[UUID]]) -> None:
-    """Before the rows with these keys are deleted. It takes its locks in the package's order."""
+def clear(keys: Mapping[str, set[UUID]], **_: object) -> None:
+    """Before the rows with these keys are deleted. Locks are taken in the package's order."""
     assistants, threads, runs = (keys[x._meta.label] for x in (Assistant, Thread, Run))
     for some in chunks(sorted(assistants)):
         _clear_assistants(some)
@@ -39,7 +39,13 @@ def clear(keys: Mapping[str, set[UUID]]) -> None:
         scrub_on_commit()
 
 
-def delete_states(thread_ids: Collection[UUID]) -> None:
+def empty_threads(thread_ids: Collection[UUID]) -> None:
+    """The threads and their runs stay, without their states and their logs."""
+    Run.objects.filter(thread_id__in=thread_ids).update(log_expires_at=None)
+    _delete_states(thread_ids)
+
+
+def _delete_states(thread_ids: Collection[UUID]) -> None:
     """The threads' checkpoints and logs, and the copies of the state that those refer to."""
     Event.objects.filter(thread_id__in=thread_ids).delete()
     keys = [key for thread_id in thread_ids for key in (str(thread_id), key_of(thread_id))]
@@ -52,7 +58,7 @@ def _clear_assistants(ids: Sequence[UUID]) -> None:
 
 
 def _clear_threads(ids: Sequence[UUID], known_runs: set[UUID]) -> set[UUID]:
-    """Returns the ids of their runs."""
+    """Returns the ids of the threads' runs."""
     threads, runs = Thread.objects.filter(pk__in=ids), Run.objects.filter(thread_id__in=ids)
     threads.lock()
     is_head = dict(runs.values_list("pk", "is_head"))
@@ -63,14 +69,14 @@ def _clear_threads(ids: Sequence[UUID], known_runs: set[UUID]) -> set[UUID]:
     # A stateless run's webhook is tried for hours after the server has discarded its thread.
     undiscarded = threads.filter(Q(discard_at=None) | Q(discard_at__gt=timezone.now()))
     Delivery.objects.filter(thread_id__in=undiscarded.values("pk")).delete()
-    delete_states(ids)
-    on_commit(partial(hub.emit, Topic.RUNS_STOPPED, [key for key in is_head if is_head[key]]))
-    on_commit(partial(hub.publish, [Notification(thread_id) for thread_id in ids]))
+    _delete_states(ids)
+    on_commit(partial(hub().emit, Topic.RUNS_STOPPED, [key for key in is_head if is_head[key]]))
+    on_commit(partial(hub().publish, [Notification(thread_id) for thread_id in ids]))
     return set(is_head)
 
 
 def _clear_runs(ids: Sequence[UUID]) -> None:
-    """Their threads stay. So do an ended run's checkpoints, which are its thread's history."""
+    """The runs' threads stay. So do an ended run's checkpoints, which are its thread's history."""
     runs = Run.objects.filter(pk__in=ids)
     thread_ids = Thread.objects.filter(pk__in=runs.values("thread_id")).lock()
     if runs.active().exists():

@@ -3,15 +3,15 @@
 import asyncio
 import logging
 
-from agentseek.core.auth.access import Caller
 from agentseek.core.config.options import options
 from agentseek.core.db.bridge import atomic, db
-from agentseek.core.encoding import describe_error
-from runs.lifecycle.finish import Ending, finish_pending
+from runs.ending import Ending
+from runs.lifecycle.finish import finish_pending
 from runs.lifecycle.retry_policy import TIMED_OUT, WORKER_LOST, RunTimeout
 from runs.lifecycle.stopped_chat import keep_chat
 from runs.lifecycle.unreadable import ending_if_unreadable
 from runs.models import Run, RunQuerySet, RunStatus, Worker
+from runs.values import Failure
 from threads.models import Thread
 from threads.state import read_state
 from threads.summary import Summary
@@ -20,7 +20,7 @@ logger = logging.getLogger("agentseek.recovery")
 
 
 async def finish_orphans(runs: RunQuerySet) -> None:
-    """End those that were cancelled while no worker held them, or that keep killing theirs."""
+    """End the runs that were cancelled while no worker held them, or that keep killing theirs."""
     await asyncio.gather(*map(_finish_orphan, await db(lambda: list(runs.orphaned()[:100]))))
 
 
@@ -33,25 +33,26 @@ async def _finish_orphan(run: Run) -> None:
         cause = "The run may be what kills it, for example by using up its memory."
         deaths = max(run.count_outcomes(WORKER_LOST), run.failures)
         message = f"The worker died {deaths} times during this run. {cause}"
-        failure, status = {"error": "WorkerLost", "message": message}, RunStatus.ERROR
+        failure, status = Failure("WorkerLost", message), RunStatus.ERROR
     elif run.cancel_reason == TIMED_OUT:
         worker = Worker.objects.filter(name=run.worker).values_list(
             "run_timeout_seconds", flat=True
         )
         seconds = await db(worker.first) or options().run_timeout_seconds
-        failure, status = describe_error(RunTimeout(seconds)), RunStatus.TIMEOUT
+        failure, status = Failure.of(RunTimeout(seconds)), RunStatus.TIMEOUT
     thread = await db(Thread.objects.light().filter(pk=run.thread_id).first)
     if thread is None:
         return
     thread.metadata["graph_id"] = run.graph_id
     # In a task of its own, so that whatever a factory raises stays there.
-    reading = read_state(Caller.restore(run.secrets or {}), thread)
+    reading = read_state(run.caller, thread)
     [state] = await asyncio.gather(reading, return_exceptions=True)
     if isinstance(state, BaseException):
         logger.error("The state of thread %s cannot be read: %r", run.thread_id, state)
         await db(_save, Ending(run, status, None, failure, is_unreadable=bool(failure)))
     else:
-        await db(_save, await keep_chat(Ending(run, status, Summary.of(state, failure), failure)))
+        summary = Summary.of(state, failure.shown if failure else None)
+        await db(_save, await keep_chat(Ending(run, status, summary, failure)))
 
 
 def _save(ending: Ending) -> None:

@@ -10,17 +10,17 @@ from agentseek.core.db.bridge import atomic
 from agentseek.core.db.writer import Operation
 from runs.lifecycle.dispatch import dispatch_on_commit
 from runs.lifecycle.fence import Lease
-from runs.lifecycle.retry_policy import TIMED_OUT, Company, judge
+from runs.lifecycle.retry_policy import TIMED_OUT, WorkerLoad, judge
 from runs.lifecycle.transitions import next_status
 from runs.models import Run, RunStatus
 from runs.streaming import log
+from runs.values import EarlierAttempt
 from threads.models import Thread
 
 
-class Requeue(Operation):
+class Requeue(Operation[None]):
     """The worker that holds the run gives it back."""
 
-    stage = 30
     fence: Lease
 
     def __init__(self, lease: Lease, reason: str) -> None:
@@ -33,7 +33,7 @@ class Requeue(Operation):
 
 
 def requeue_lost(
-    tokens: Sequence[tuple[UUID, int]], reason: str, company: Company | None = None
+    tokens: Sequence[tuple[UUID, int]], reason: str, load: WorkerLoad | None = None
 ) -> list[Run]:
     """Requeue the runs that are still in these attempts. Whoever held them can write no more."""
     taken = []
@@ -44,17 +44,16 @@ def requeue_lost(
             threads = Thread.objects.filter(pk__in=held.values("thread_id"))
             is_locked = threads.select_for_update(no_key=True, skip_locked=True).values("pk")[:1]
             if is_locked and (run := held.select_for_update(no_key=True).first()):
-                _requeue(run, reason, company)
+                _requeue(run, reason, load)
                 taken.append(run)
     return taken
 
 
-def _requeue(run: Run, reason: str, company: Company | None = None) -> None:
-    now, verdict = timezone.now(), judge(run, reason, company)
+def _requeue(run: Run, reason: str, load: WorkerLoad | None = None) -> None:
+    now, verdict = timezone.now(), judge(run, reason, load)
     # Such a run is then an orphan, and is ended as one.
     stop = {"cancel_requested_at": now, "cancel_reason": reason} if reason == TIMED_OUT else {}
-    attempt = {"attempt": run.attempt, "worker": run.worker, "outcome": reason}
-    attempt |= {"started_at": run.updated_at.isoformat(), "ended_at": now.isoformat()}
+    attempt = EarlierAttempt(run.attempt, run.worker, reason, run.updated_at, now)
     Run.objects.filter(pk=run.pk).update(
         status=next_status(run, RunStatus.PENDING),
         **verdict._asdict(),

@@ -23,7 +23,7 @@ class RunTimeout(Exception):
         super().__init__(f"The run took longer than RUN_TIMEOUT_SECONDS ({seconds:g}).")
 
 
-class Company(NamedTuple):
+class WorkerLoad(NamedTuple):
     """What a worker held when it was lost."""
 
     runs: int
@@ -41,14 +41,14 @@ def may_retry_after_database_error(run: Run) -> bool:
     return run.count_outcomes(DATABASE_FAILED) < options().run_max_attempts
 
 
-def judge(run: Run, reason: str, company: Company | None) -> Verdict:
+def judge(run: Run, reason: str, load: WorkerLoad | None) -> Verdict:
     limit = options().run_max_attempts
-    if reason != WORKER_LOST or company is None:
+    if reason != WORKER_LOST or load is None:
         is_too_often = reason == DATABASE_FAILED and not may_retry_after_database_error(run)
         return Verdict(run.failures + is_too_often, run.group_size)
     deaths = run.count_outcomes(WORKER_LOST) + 1
     # A process without a supervisor cannot keep suspects apart from the other runs.
-    together = company.suspects if run.group_size else company.runs
+    together = load.suspects if run.group_size else load.runs
     return Verdict(
         failures=min(run.failures + 1, limit if together <= 1 else limit - 1),
         group_size=max(math.ceil(together / _GROUPS), 1) if deaths >= min(2, limit) else 0,

@@ -19,14 +19,14 @@ from agentseek.core.config.project import project
 from agentseek.core.db.sql import as_uuid
 from runs.lifecycle import statements
 from runs.limits.models import Tenant
-from runs.models import Run, RunQuerySet
+from runs.models import Run
 
 _BEFORE_ALL = -6
 
 
 class Choice(NamedTuple):
     run_id: UUID
-    # Its tenant, if the claim has to count that tenant's runs first.
+    # The run's tenant, if the claim has to count that tenant's runs first.
     capped_tenant: str | None
 
 
@@ -34,12 +34,12 @@ class _Waiting(NamedTuple):
     tenant: str
     oldest_run: UUID
     running: int
-    # How many more it may start. None if it has no cap.
+    # How many more runs the tenant may start. None if it has no cap.
     room: int | None
 
 
 class Scheduler:
-    """One worker's."""
+    """Remembers, for one worker, whose turn it is."""
 
     def __init__(self) -> None:
         self._last_served: defaultdict[int, str] = defaultdict(str)
@@ -48,8 +48,8 @@ class Scheduler:
         self._skipped: list[UUID] = []
 
     def waiting_suspects(self) -> list[tuple[Choice, int]]:
-        """Those whose tenants have room, each with the size of its group, the smallest first."""
-        suspects = _takeable(timezone.now()).filter(
+        """The suspects whose tenants have room, each with its group's size, smallest first."""
+        suspects = Run.objects.claimable(by_this_process=True).filter(
             status="pending", attempt__gt=0, group_size__gt=0
         )
         rows = suspects.order_by("group_size", "run_at").values_list("pk", "tenant", "group_size")
@@ -93,7 +93,7 @@ class Scheduler:
             running, place, taken = heapq.heappop(turns)
             tenant = waiting[place]
             if taken == 1:
-                theirs = _takeable(now).filter(
+                theirs = Run.objects.claimable(now, by_this_process=True).filter(
                     priority=priority, tenant=tenant.tenant, group_size=0
                 )
                 others = theirs.exclude(pk__in=[tenant.oldest_run, *self._skipped]).values_list(
@@ -113,7 +113,7 @@ class Scheduler:
     def _waiting_tenants(
         self, priority: int, room: int, started: Counter[str], now: datetime
     ) -> list[_Waiting]:
-        """From the one whose turn it is, until there is one with no run going for each slot.
+        """From the tenant whose turn it is, until each slot has a tenant with no run going.
 
         So the work depends on how many runs are going, and not on how many are waiting.
         """
@@ -133,8 +133,3 @@ class Scheduler:
                 break
             size *= 8
         return list(found.values())
-
-
-def _takeable(now: datetime) -> RunQuerySet:
-    """In a rolling deploy, a run of a new graph waits for a worker that has it."""
-    return Run.objects.claimable(now).filter(graph_id__in=list(project().graphs))

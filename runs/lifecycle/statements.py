@@ -16,11 +16,12 @@ from agentseek.core.config.options import options
 from agentseek.core.config.project import project
 from agentseek.core.db import sql
 from agentseek.core.db.pipeline import OnRows, Rows, current_pipeline, pipelined
+from agentseek.core.lifetime import per_runtime
 from assistants.models import Assistant
 from checkpoints.models import Checkpoint
 from checkpoints.reader import newest_row
 from runs.limits.models import Tenant
-from runs.models import Run
+from runs.models import Run, may_be_claimed
 from threads.models import Thread
 
 THREAD_FIELDS = (
@@ -36,7 +37,7 @@ _ACTIVE = f"{_OF_THREAD} AND r.ended_at IS NULL"
 
 
 def keep_assistants(alias: str, ids: Collection[UUID]) -> None:
-    """Keep them from being deleted until the commit. Others may do the same meanwhile."""
+    """Keep the assistants from being deleted until the commit. Others may do the same meanwhile."""
     statement = f"""SELECT 1 FROM {_ASSISTANTS}
         WHERE assistant_id IN ({sql.marks(ids)}) {sql.locking(alias, "FOR KEY SHARE")}"""
     sql.defer(alias, statement, _hex(ids))
@@ -49,7 +50,7 @@ def read_assistants(alias: str, ids: Collection[UUID]) -> list[Assistant]:
 
 
 def lock_threads(alias: str, ids: Collection[UUID], then: OnRows) -> None:
-    """`then` gets their `THREAD_FIELDS`."""
+    """`then` gets the threads' `THREAD_FIELDS`."""
     statement = f"""SELECT {sql.columns(Thread, THREAD_FIELDS)} FROM {_THREADS}
         WHERE thread_id IN ({sql.marks(ids)}) AND discard_at IS NULL
         ORDER BY thread_id {sql.locking(alias, "FOR NO KEY UPDATE")}"""
@@ -68,8 +69,8 @@ def following_indexes(alias: str) -> AbstractContextManager[None]:
 
 
 def next_priority(alias: str, after: int, now: datetime) -> Rows:
-    """The best one of which a run is waiting, or no row."""
-    runs, parameters = _takeable(alias, now)
+    """The best priority that a waiting run has, or no row."""
+    runs, parameters = _due_runs(alias, now)
     statement = f"SELECT priority {runs} AND priority > {after:d} ORDER BY priority LIMIT 1"
     return sql.execute(alias, statement, parameters)
 
@@ -77,12 +78,12 @@ def next_priority(alias: str, after: int, now: datetime) -> Rows:
 def waiting_tenants(
     alias: str, priority: int, after: str, most: int, now: datetime, skipped: Collection[UUID]
 ) -> Rows:
-    """Those that come after a name, and then from the first again, which may repeat one.
+    """The tenants that come after a name, and then from the first again, which may repeat one.
 
     Each has its place, its name, its oldest run, how many it has going, whether it is suspended,
     and its own cap. The query jumps from tenant to tenant in an index, and reads no run between.
     """
-    runs, parameters = _takeable(alias, now)
+    runs, parameters = _due_runs(alias, now)
     runs += f" AND priority = {priority:d}" + " AND run_id <> %s" * len(skipped)
     parameters += _hex(skipped)
     first = "ORDER BY r.priority, r.tenant, r.run_at LIMIT 1"
@@ -111,12 +112,12 @@ def claim(
     now: datetime,
     then: OnRows,
 ) -> None:
-    """`then` gets each run, and what `Claimed` says of it.
+    """`then` gets each run, and what `Claimed` says of that run.
 
     The run of a tenant with a cap is claimed only if this `counts`. The caller must then hold that
     tenant's lock, and give one id.
     """
-    graphs, usual_cap = project().graphs, project().agentseek.limits.concurrent_runs
+    usual_cap = project().agentseek.limits.concurrent_runs
     own = f"FROM {_TENANTS} WHERE name = c.tenant"
     cap = f"""COALESCE((SELECT CASE WHEN is_suspended THEN 0 ELSE concurrent_runs END {own}),
         {usual_cap or "NULL"})"""
@@ -127,9 +128,7 @@ def claim(
             worker = %s, updated_at = %s, started_at = COALESCE(started_at, %s)
         WHERE run_id IN (
             SELECT run_id FROM {_RUNS} c WHERE run_id IN ({sql.marks(ids)})
-                AND CASE WHEN status = 'pending' THEN is_head END
-                AND cancel_requested_at IS NULL AND failures < {options().run_max_attempts:d}
-                AND graph_id IN ({sql.marks(graphs)}) AND (group_size > 0) = %s
+                AND CASE WHEN {_may_be_claimed()} THEN true END AND (group_size > 0) = %s
                 AND {has_room if counts else f"{cap} IS NULL"}
             {sql.locking(alias, "FOR NO KEY UPDATE SKIP LOCKED")})
         RETURNING {sql.columns(Run)},
@@ -143,11 +142,11 @@ def claim(
         statement = f"""WITH claimed AS ({statement}) SELECT * FROM claimed LEFT JOIN LATERAL (
             {newest_row("claimed.thread_id::text")}) AS newest ON claimed.attempt = 1"""
     moment = connections[alias].ops.adapt_datetimefield_value(now)
-    sql.defer(alias, statement, [worker, moment, moment, *_hex(ids), *graphs, suspects], then)
+    sql.defer(alias, statement, [worker, moment, moment, *_hex(ids), suspects], then)
 
 
 def lock_runs(alias: str, ids: Collection[UUID]) -> Rows:
-    """With their threads. Each row has a run's id, attempt, status and time of cancelling."""
+    """Lock runs and their threads. A row has a run's id, attempt, status and time of cancelling."""
     return sql.execute(alias, _locking_runs(alias, ids), _hex(ids))
 
 
@@ -169,11 +168,13 @@ def expect_runs_unchanged(alias: str, known: Mapping[tuple[UUID, int], bool]) ->
     return pipeline is not None
 
 
-def update_threads(alias: str, changes: Mapping[UUID, Mapping[str, Any]]) -> None:
+def update_threads(
+    alias: str, changes: Mapping[UUID, Mapping[str, Any]], sealed_like: Mapping[UUID, Run]
+) -> None:
     """`revision` is added to. `status` counts only for a thread with no active run."""
     status = f"""CASE WHEN EXISTS (SELECT 1 {_ACTIVE}) THEN 'busy'
         ELSE COALESCE({{}}, resting_status) END"""
-    sql.update(alias, Thread, changes, status=status, revision="revision + {}")
+    sql.update(alias, Thread, changes, sealed_like, status=status, revision="revision + {}")
 
 
 def promote_heads(alias: str, thread_ids: Collection[UUID], now: datetime, then: OnRows) -> None:
@@ -196,13 +197,15 @@ def _locking_runs(alias: str, ids: Collection[UUID]) -> str:
         ORDER BY t.thread_id {sql.locking(alias, "FOR NO KEY UPDATE OF t, r")}"""
 
 
-def _takeable(alias: str, now: datetime) -> tuple[str, list[Any]]:
-    """As `RunQuerySet.claimable`, without suspects and the runs of graphs that we lack."""
-    graphs = project().graphs
-    runs = f"""FROM {_RUNS} r WHERE is_head AND NOT (status = 'running')
-        AND run_at <= %s AND graph_id IN ({sql.marks(graphs)}) AND group_size = 0
-        AND cancel_requested_at IS NULL AND failures < {options().run_max_attempts:d}"""
-    return runs, [connections[alias].ops.adapt_datetimefield_value(now), *graphs]
+@per_runtime
+def _may_be_claimed() -> str:
+    return sql.condition(options().database, Run, may_be_claimed(by_this_process=True))
+
+
+def _due_runs(alias: str, now: datetime) -> tuple[str, list[Any]]:
+    """Without suspects, which are claimed in groups."""
+    runs = f"FROM {_RUNS} r WHERE {_may_be_claimed()} AND run_at <= %s AND group_size = 0"
+    return runs, [connections[alias].ops.adapt_datetimefield_value(now)]
 
 
 def _count_running(tenant: str) -> str:

@@ -7,12 +7,11 @@ from dataclasses import replace
 from langchain_core.messages import AIMessage, BaseMessage
 from langgraph.types import StateSnapshot
 
-from agentseek.core.auth.access import Caller
 from agentseek.core.compat.updates import end_step, finished_writes
 from agentseek.core.config.project import project
 from agentseek.core.db.bridge import db
 from checkpoints.maintenance import STOP_KEY
-from runs.lifecycle.finish import Ending
+from runs.ending import Ending
 from runs.lifecycle.open_calls import MESSAGES, STOPPED, Closing, chat_of
 from runs.models import RunStatus
 from runs.streaming.messages import Message, MessageReader
@@ -47,7 +46,7 @@ async def _kept(ending: Ending) -> Ending:
     # A newer run has pointed the thread at its own graph and settings already.
     thread.metadata |= {"graph_id": run.graph_id, "assistant_id": str(run.assistant_id)}
     thread.config = {"configurable": run.spec.context}
-    saver, caller = EditSaver(thread), Caller.restore(run.secrets or {})
+    saver, caller = EditSaver(thread), run.caller
     async with thread_graph(caller, thread, "threads.update", saver) as graph:
         saver.graph, state = graph, await exact_state(graph, at(run.thread_id))
         stored = state.values.get(MESSAGES) if isinstance(state.values, dict) else None
@@ -58,7 +57,7 @@ async def _kept(ending: Ending) -> Ending:
         added = await closing.missing(graph, state)
         added += _replies(streamed, state, [*chat, *added])
         # A subgraph's question that this run has answered must not be left open.
-        has_answered = any(x.id in (run.answers or {}).get("ids", ()) for x in state.interrupts)
+        has_answered = run.answers and any(x.id in run.answers.ids for x in state.interrupts)
         if not (added or MESSAGES in dict(finished) or has_answered):
             return ending
         writes = [*finished, *closing.writes(graph, state, added)]

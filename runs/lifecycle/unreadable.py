@@ -5,14 +5,14 @@ from functools import partial
 from typing import Any
 
 from agentseek.core.db.sealed_fields import own_customer, set_customer
-from agentseek.core.encoding import describe_error
 from agentseek.core.encryption.errors import CannotOpen, ContextNeeded
 from agentseek.core.encryption.project import project_keyring
 from agentseek.core.encryption.sealing import NO_SECRET
 from agentseek.core.encryption.waiting import with_keys
-from runs.lifecycle.finish import Ending
+from runs.ending import Ending
 from runs.models import Run, RunStatus
 from runs.spec import RunSpec
+from runs.values import Failure
 from threads.models import Thread
 
 logger = logging.getLogger("agentseek.runs")
@@ -30,7 +30,7 @@ async def ending_if_unreadable(run: Run, thread_metadata: Any = None) -> Ending 
         run.spec = RunSpec()
         # Its own key may be the one that is missing.
         set_customer(run, NO_SECRET.id)
-        return Ending(run, RunStatus.ERROR, None, describe_error(error))
+        return Ending(run, RunStatus.ERROR, None, Failure.of(error))
     return None
 
 

@@ -88,12 +88,12 @@ class Admission:
         if name not in self._locked:
             lock_name(options().database, f"create {name}")
             self._locked.add(name)
-            if not takes_turns(name):
+            if not locks_its_creates(name):
                 _locked_before.add(name)
 
 
-def takes_turns(tenant: str) -> bool:
-    """Whether its creates are likely to wait for one another."""
+def locks_its_creates(tenant: str) -> bool:
+    """Whether the tenant's creates are likely to wait for one another."""
     usual = project().agentseek.limits
     return bool(usual.queued_runs or usual.runs_per_minute) or tenant in _locked_before
 

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Awaitable, Callable
-from functools import cache
 from typing import Annotated, Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -13,6 +12,7 @@ from agentseek.core.config.imports import import_object
 from agentseek.core.config.project import project
 from agentseek.core.db.thread_pools import auth_threads
 from agentseek.core.errors import HandlerFailed, RequestError, first_problem
+from agentseek.core.lifetime import per_runtime
 from agentseek.core.users import User
 from threads.models import Thread
 
@@ -42,7 +42,7 @@ class _Returned(BaseModel):
     fairness_group: Annotated[str, Field(max_length=256, pattern=r"^[^\x00]*$")] | None = None
 
 
-@cache
+@per_runtime
 def priority_handler() -> Callable[[Any], Awaitable[Any]] | None:
     config = project()
     if config.priority is None:

@@ -50,10 +50,9 @@ def purge(limit: int) -> int:
     return 0
 
 
-class CountRefusal(Operation):
-    """It goes through the writer, since the refused request's own transaction is rolled back."""
+class CountRefusal(Operation[None]):
+    """The writer counts a refusal, since the refused request's transaction is rolled back."""
 
-    stage = 80
     linger = 0.25
 
     def __init__(self, tenant: str, reason: str) -> None:

@@ -6,11 +6,11 @@ from django.db import migrations, models
 class RemoveFieldQuickly(migrations.RemoveField):
     """SQLite would rewrite every row, so there the column stays unused. It has a default."""
 
-    def database_forwards(self, app_label: str, schema_editor: Any, *states: Any) -> None:  # type: ignore[override]
+    def database_forwards(self, app_label: str, schema_editor: Any, *states: Any) -> None:
         if schema_editor.connection.vendor != "sqlite":
             super().database_forwards(app_label, schema_editor, *states)
 
-    def database_backwards(self, app_label: str, schema_editor: Any, *states: Any) -> None:  # type: ignore[override]
+    def database_backwards(self, app_label: str, schema_editor: Any, *states: Any) -> None:
         if schema_editor.connection.vendor != "sqlite":
             super().database_backwards(app_label, schema_editor, *states)
 
@@ -21,7 +21,9 @@ class Migration(migrations.Migration):
     ]
 
     operations = [
-        migrations.RemoveField(model_name="worker", name="graphs"),
+        migrations.AlterField(
+            model_name="worker", name="graphs", field=models.JSONField(default=list)
+        ),
         migrations.AlterField(
             model_name="worker",
             name="run_timeout_seconds",

@@ -163,9 +163,7 @@ class Calls:
             self._is_loaded = True
 
 
-class SaveFinishedTask(Operation):
-    stage = 9
-
+class SaveFinishedTask(Operation[None]):
     def __init__(self, row: FinishedTask) -> None:
         self.row = row
 

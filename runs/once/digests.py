@@ -9,7 +9,7 @@ from typing import Any, Self
 from uuid import UUID
 
 from agentseek.core.db.bridge import atomic, bridge
-from agentseek.core.db.sealed_fields import own_customer, set_customer
+from agentseek.core.db.sealed_fields import seal_like
 from agentseek.core.encryption.digests import keyed, new_secret
 from agentseek.core.encryption.project import project_keyring
 from runs.once.models import CallKey, FinishedTask, SavedResult
@@ -57,6 +57,6 @@ def _secret_of(thread_id: UUID) -> bytes | None:
             locked = Thread.objects.select_for_update(no_key=True).only("config")
             if (thread := locked.filter(pk=thread_id).first()) and not (row := own.first()):
                 row = CallKey(thread=thread, secret=new_secret())
-                set_customer(row, own_customer(thread))
+                seal_like(row, thread)
                 row.save(force_insert=True)
     return bytes(row.secret) if row else None

@@ -12,7 +12,7 @@ from django.db.models.functions import Substr
 
 from agentseek.core.config.options import options
 from agentseek.core.db.packing import as_packed, pack, unpack
-from agentseek.core.db.sealed_fields import customer_of_row, sealed_changes
+from agentseek.core.db.sealed_fields import update_row
 from checkpoints import blobs
 from checkpoints.tables import blob_rows
 from runs.models import Run
@@ -24,7 +24,7 @@ from threads.state_copies import Reference, key_of
 _MARK = b"\0"
 
 
-def short_text(text: bytes, copy: blobs.Wanted) -> bytes:
+def short_text(text: bytes, copy: blobs.NewBlob) -> bytes:
     """The event's text for the log, once its data has been stored."""
     return b"%b%b%d" % (text[: -len(copy.value.data)], _MARK, copy.value.blob_id)
 
@@ -58,9 +58,7 @@ def erase_unused(thread_ids: Collection[UUID]) -> None:
         if _in_summary(thread_id):
             # It may be that of a run that is being withdrawn.
             thread = Thread.objects.only("packed_values", "config").get(pk=thread_id)
-            values = {"packed_values": pack(unpack(thread.packed_values))}
-            changes = sealed_changes(Thread, thread_id, values, customer_of_row(thread))
-            Thread.objects.filter(pk=thread_id).update(**changes)
+            update_row(thread, packed_values=pack(unpack(thread.packed_values)))
         bases = blobs.lock_all(alias, key_of(thread_id))
         blobs.collect(alias, state_copies.codec(), key_of(thread_id), bases, _used(thread_id))
 

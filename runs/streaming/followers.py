@@ -27,7 +27,7 @@ class Followers:
         self._listening_since = time.monotonic()
 
     def hear(self, process: str, threads: Iterable[bytes], is_all: bool) -> set[bytes]:
-        """Returns those new to it of which it may just have missed something."""
+        """Returns the process's new threads whose latest notifications it may have missed."""
         known, named = self._threads.setdefault(process, set()), set(threads)
         missed = {x for x in named - known if any(x in period for period in self._lately)}
         if is_all:

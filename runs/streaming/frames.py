@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 from uuid import UUID
 
 from agentseek.core.db.packing import pack, unpack
-from agentseek.core.db.sealed_fields import customer_of_row
+from agentseek.core.db.sealed_fields import seal_for
 from agentseek.core.encryption.project import project_keyring
+from agentseek.core.encryption.waiting import with_keys
 
 if TYPE_CHECKING:
     from runs.models import Run
 
 # What sealed bytes are for. The first is as the field `Event.data` names it.
-_EVENTS, RESULT = "event.data", "result"
+_EVENTS, _RESULT = "event.data", "result"
 
 # The last event of each run that has a log. Readers act on it, and no client is sent it.
 END = "__end__"
@@ -94,13 +95,22 @@ class Batch(NamedTuple):
     def frames(self) -> list[Frame]:
         ids = range(self.first_id, self.first_id + self.size)
         seqs = range(self.first_seq, self.last_seq + 1)
-        packed = project_keyring().open(str(self.run_id), _EVENTS, self.data)
-        return list(map(Frame, ids, seqs, unpack(packed).split(SEPARATOR)))
+        texts = _opened(self.run_id, _EVENTS, self.data).split(SEPARATOR)
+        return list(map(Frame, ids, seqs, texts))
+
+    async def frames_from(self, position: int) -> list[Frame]:
+        """On an event loop, where a key may have to be waited for."""
+        return (await with_keys(self.frames))[max(position, 0) :]
 
 
-def seal_for(run: "Run", purpose: str, packed: bytes) -> bytes:
-    """For the log, and for a notification, which may pass through Redis."""
-    keyring = project_keyring()
-    if not keyring.seals:
-        return packed
-    return keyring.seal(str(run.pk), purpose, packed, customer_of_row(run))
+def stored_result(run: "Run", result: bytes) -> bytes:
+    """For a notification, which may pass through Redis."""
+    return seal_for(run, _RESULT, pack(result))
+
+
+async def opened_result(run_id: UUID, stored: bytes) -> bytes:
+    return await with_keys(lambda: _opened(run_id, _RESULT, stored))
+
+
+def _opened(run_id: UUID, purpose: str, stored: bytes) -> bytes:
+    return unpack(project_keyring().open(str(run_id), purpose, stored))

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from uuid import UUID
 
 from agentseek.core.db.writer import group_by
+from agentseek.core.lifetime import per_runtime
 from runs.streaming.frames import Batch
 
 # A reader that falls further behind than this goes back to the log instead.
@@ -32,7 +33,7 @@ class Topic(Enum):
     # Nothing.
     WEBHOOK_DUE = auto()
     SIGNAL_DUE = auto()
-    # The id of its thread.
+    # The id of the listener's thread.
     LISTENER_ADDED = auto()
 
 
@@ -74,10 +75,10 @@ class Listener:
         self._notifications: deque[Notification] = deque()
         self._bytes = 0
         self._arrived = asyncio.Event()
-        hub.add(self)
+        hub().add(self)
 
     def close(self) -> None:
-        hub.discard(self)
+        hub().discard(self)
 
     def deliver(self, notification: Notification) -> None:
         if self._bytes > _BACKLOG_BYTES:
@@ -166,4 +167,6 @@ def _deliver_each(pairs: list[tuple[Listener, Notification]]) -> None:
         listener.deliver(notification)
 
 
-hub = Hub()
+@per_runtime
+def hub() -> Hub:
+    return Hub()

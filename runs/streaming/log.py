@@ -1,18 +1,15 @@
 """The event log's rows. All of this is synchronous."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from datetime import datetime
 from typing import Any
 from uuid import UUID
 
 from django.db.models import Case, OuterRef, QuerySet, Subquery, When
 from django.db.models.functions import Coalesce, Length
-from django.utils import timezone
 
 from agentseek.core.db import sql
-from agentseek.core.db.bridge import atomic
 from checkpoints.reader import retry_if_deleted
-from runs.models import Event, Run, RunQuerySet
+from runs.models import Event, Run
 from runs.streaming import copies
 from runs.streaming.frames import Batch, Frame
 
@@ -106,20 +103,3 @@ def delete(runs: Sequence[tuple[UUID, UUID]]) -> None:
     """The logs of these (thread, run) pairs."""
     thread_ids, run_ids = {thread for thread, _ in runs}, {run for _, run in runs}
     Event.objects.filter(thread_id__in=thread_ids, run_id__in=run_ids).delete()
-
-
-def expired(now: datetime) -> RunQuerySet:
-    return Run.objects.filter(log_expires_at__lte=now).order_by("log_expires_at")
-
-
-def expire(limit: int) -> int:
-    """Delete up to this many logs whose time is up, and say how many."""
-    due = expired(timezone.now())
-    if not due.exists():
-        return 0
-    with atomic():
-        runs = list(due.select_for_update(skip_locked=True).values_list("thread_id", "pk")[:limit])
-        delete(runs)
-        Run.objects.filter(pk__in=[run for _, run in runs]).update(log_expires_at=None)
-        copies.trim({thread_id for thread_id, _ in runs})
-    return len(runs)

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
-from functools import partial
 from typing import TypeVar
 from uuid import UUID
 
@@ -10,13 +9,10 @@ from django.db import Error
 
 from agentseek.core.db.bridge import db
 from agentseek.core.db.failures import is_transient
-from agentseek.core.db.packing import unpack
-from agentseek.core.encryption.project import project_keyring
-from agentseek.core.encryption.waiting import with_keys
 from agentseek.core.errors import Gone
 from runs.models import ACTIVE, Run
 from runs.streaming import log
-from runs.streaming.frames import END, RESULT, Batch, Frame
+from runs.streaming.frames import END, Batch, Frame, opened_result
 from runs.streaming.hub import Listener, Notification
 from threads.models import Thread
 
@@ -41,7 +37,7 @@ class RunReader(Listener):
         """The run's events from this id on, with no gap and no repeat, until the run has ended."""
         self.next_id = next_id
         async for batch in self._batches():
-            frames = (await with_keys(batch.frames))[max(next_id - batch.first_id, 0) :]
+            frames = await batch.frames_from(next_id - batch.first_id)
             if frames:
                 self.next_id = next_id = frames[-1].id + 1
             has_ended = bool(frames) and frames[-1].name == END
@@ -56,15 +52,11 @@ class RunReader(Listener):
         while True:
             notification = self._ending or await self.next()
             if notification.has_ended:
-                return notification.result and await self._opened(notification.result)
+                return notification.result and await opened_result(self.run_id, notification.result)
             if notification.batch is None:
                 statuses = Run.objects.filter(pk=self.run_id).values_list("status", flat=True)
                 if await _retrying(statuses.first) not in ACTIVE:
                     return None
-
-    async def _opened(self, result: bytes) -> bytes:
-        opening = partial(project_keyring().open, str(self.run_id), RESULT, result)
-        return unpack(await with_keys(opening))
 
     async def _batches(self) -> AsyncIterator[Batch]:
         while True:
@@ -145,7 +137,7 @@ class ThreadReader(Listener):
     async def _unseen(self, batch: Batch) -> tuple[UUID, list[Frame]]:
         seen = self.seq or 0
         self.seq = max(seen, batch.last_seq)
-        return batch.run_id, (await with_keys(batch.frames))[max(seen + 1 - batch.first_seq, 0) :]
+        return batch.run_id, await batch.frames_from(seen + 1 - batch.first_seq)
 
     def _read(self) -> tuple[int | None, list[Batch]]:
         revisions = Thread.objects.filter(pk=self.thread_id).values_list("revision", flat=True)

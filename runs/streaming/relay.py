@@ -24,7 +24,7 @@ from runs.streaming.hub import Notification, Topic, hub
 
 logger = logging.getLogger("agentseek.relay")
 
-# The pub/sub groups: for notifications, for the threads that processes follow, and for stopped runs.
+# The pub/sub groups: for notifications, for the threads that are followed, and for stopped runs.
 # Beside these, each process has a group of its own.
 _EVERYONE, _FOLLOWING, _STOPPED = "everyone", "following", "stopped"
 _BACKLOG = 2000
@@ -57,9 +57,9 @@ class Relay:
         self._spawn("repeating", self._repeat)
         try:
             with (
-                hub.subscribed(Topic.PUBLISHED, self._send_notifications),
-                hub.subscribed(Topic.RUNS_STOPPED, self._send_stopped),
-                hub.subscribed(Topic.LISTENER_ADDED, self._follow_soon),
+                hub().subscribed(Topic.PUBLISHED, self._send_notifications),
+                hub().subscribed(Topic.RUNS_STOPPED, self._send_stopped),
+                hub().subscribed(Topic.LISTENER_ADDED, self._follow_soon),
             ):
                 yield
         finally:
@@ -76,7 +76,7 @@ class Relay:
 
     def _receive_stopped(self, items: list[bytes]) -> None:
         run_ids = [UUID(bytes=item) for item in items]
-        hub.emit(Topic.RUNS_STOPPED, run_ids, skip=self._send_stopped)
+        hub().emit(Topic.RUNS_STOPPED, run_ids, skip=self._send_stopped)
 
     def _follow_soon(self, thread_ids: Sequence[UUID]) -> None:
         if new := [x.bytes for x in thread_ids if x.bytes not in self._announced]:
@@ -100,7 +100,7 @@ class Relay:
         while True:
             await asyncio.sleep(REPEAT_SECONDS)
             before, self._announced = self._announced, set()
-            self._announced |= {listener.thread_id.bytes for listener in hub.listeners()}
+            self._announced |= {listener.thread_id.bytes for listener in hub().listeners()}
             if before or self._announced:
                 self._post(_FOLLOWING, [[self._origin.hex(), list(self._announced), True]])
             if self._followers:
@@ -165,7 +165,7 @@ class Relay:
 
 
 def _receive_notifications(items: list[Any]) -> None:
-    hub.deliver(map(_from_wire, items))
+    hub().deliver(map(_from_wire, items))
 
 
 def _to_wire(notification: Notification) -> list[Any]:

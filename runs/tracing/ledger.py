@@ -12,8 +12,7 @@ from django.db.models import Model, QuerySet, Sum, Value
 from django.utils import timezone
 
 from agentseek.core.db.bridge import atomic
-from agentseek.core.encryption.errors import CannotOpen
-from agentseek.core.encryption.waiting import KeyNotLoaded
+from agentseek.core.db.sealed_fields import unless_unreadable
 from agentseek.core.labels import label
 from runs.models import Run
 from runs.tracing import metrics
@@ -131,13 +130,10 @@ def purge(limit: int) -> int:
 
 
 def _user_of(run: Run) -> str | None:
-    try:
-        return (run.secrets or {}).get("user", {}).get("identity")
-    except KeyNotLoaded:
-        raise
-    except CannotOpen:
-        # Somebody else's bad row must not stop an erasure.
-        return None
+    # Somebody else's bad row must not stop an erasure.
+    with unless_unreadable():
+        return run.caller.user.identity if run.caller.user else None
+    return None
 
 
 def erase_user(identity: str) -> None:

@@ -9,8 +9,10 @@ from typing import Any
 
 from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily, Metric
 
+from agentseek.core.config.options import options
 from agentseek.core.db import sql
-from runs.models import ACTIVE, Run, RunStatus
+from runs.ending import Ending
+from runs.models import ACTIVE, RunStatus
 from runs.tracing.models import MetricCounter, RunOutcome
 
 _BUCKETS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900, 3600)
@@ -34,15 +36,14 @@ _COUNTERS = {
 Increments = defaultdict[tuple[str, str, str], float]
 
 
-def record_outcomes(alias: str, endings: Iterable[tuple[Run, str]], now: datetime) -> None:
-    """In the transaction that ends these runs with these statuses."""
+def record_outcomes(endings: Iterable[Ending], now: datetime) -> None:
     rows = []
-    for run, status in endings:
+    for run, status in ((ending.run, ending.status) for ending in endings):
         start = run.started_at
         waited = start and max((start - run.run_at).total_seconds(), 0)
         rows.append((run.graph_id, status, waited, start and max((now - start).total_seconds(), 0)))
     columns = "graph_id", "status", "wait_seconds", "run_seconds"
-    sql.insert(alias, RunOutcome._meta.db_table, columns, rows)
+    sql.insert(options().database, RunOutcome._meta.db_table, columns, rows)
 
 
 def increments(

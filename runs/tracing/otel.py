@@ -29,7 +29,7 @@ class AttemptExporter:
 
     def __init__(self, run: Run, handler: TraceHandler) -> None:
         self._tracer = trace.get_tracer("agentseek")
-        headers = (run.secrets or {}).get("trace_context", {})
+        headers = run.secrets.trace_context if run.secrets else {}
         self._root = self._tracer.start_span(
             f"invoke_agent {run.graph_id}",
             TraceContextTextMapPropagator().extract(headers),

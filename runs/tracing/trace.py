@@ -11,7 +11,7 @@ from uuid import UUID, uuid4
 from django.db.models import Sum
 
 from agentseek.core.db import sql
-from agentseek.core.db.sealed_fields import customer_of_row, sealed_changes
+from agentseek.core.db.sealed_fields import seal_for
 from agentseek.core.db.writer import Fence, Operation, writer
 from runs.models import Run
 from runs.tracing.models import ModelCall, TracePage
@@ -41,7 +41,7 @@ def room_for_spans(run: Run) -> int:
 
 
 class Trace:
-    """Make it on the event loop. Any operating-system thread may call it."""
+    """Needs a running event loop to be made. Any operating-system thread may then call it."""
 
     def __init__(self, run: Run, fence: Fence, user: str) -> None:
         self.run, self.user, self._fence = run, user, fence
@@ -61,7 +61,7 @@ class Trace:
         self._not_summed: list[Call] = []
 
     def usage(self) -> Usage:
-        """The run's so far, with that of its earlier attempts. A budget is checked against this."""
+        """The run's usage so far, over all its attempts. A budget is checked against this."""
         with self._pricing:
             while self._not_summed:
                 self._usage += self._not_summed.pop().usage
@@ -133,8 +133,7 @@ class Trace:
         return Changes(rows, self.usage() if has_new_calls else None)
 
     def _stored(self, spans: list[Span]) -> bytes:
-        page, customer = {"data": pack_spans(spans)}, customer_of_row(self.run)
-        return bytes(sealed_changes(TracePage, self.run.pk, page, customer)["data"])
+        return seal_for(self.run, TracePage.data.field.purpose, pack_spans(spans))
 
     @property
     def _last_page(self) -> int:
@@ -176,10 +175,9 @@ class Changes:
     usage: Usage | None
 
 
-class SaveTrace(Operation):
+class SaveTrace(Operation[None]):
     """Whatever has changed by the time of the commit. Only a long silence forces a commit."""
 
-    stage = 15
     linger = 5.0
 
     def __init__(self, trace: Trace) -> None:
@@ -198,10 +196,9 @@ class SaveTrace(Operation):
         sql.update(alias, Run, {key: {"usage": usage.as_row()} for key, usage in totals.items()})
 
 
-class SaveCall(Operation):
-    """It has no fence: the money is spent even if the run has been deleted, or taken over."""
+class SaveCall(Operation[None]):
+    """A model call has no fence: the money is spent even if the run is deleted or taken over."""
 
-    stage = 16
     linger = 1.0
     waits_out_outages = True
 

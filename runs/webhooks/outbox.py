@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from datetime import datetime, timedelta
 from functools import partial
 from typing import Any
@@ -17,9 +17,10 @@ from agentseek.core.auth.access import Caller
 from agentseek.core.config.project import project
 from agentseek.core.db.bridge import atomic, bridge, db, on_commit
 from agentseek.core.db.packing import pack, unpack
-from agentseek.core.db.sealed_fields import customer_of_row, set_customer
+from agentseek.core.db.sealed_fields import seal_like
 from agentseek.core.encoding import column_text, dumps
 from agentseek.core.errors import Invalid
+from runs.ending import Ending
 from runs.models import Run
 from runs.streaming.hub import Topic, hub
 from runs.webhooks import attempts
@@ -33,22 +34,24 @@ _KEPT = timedelta(days=7)
 _WORTH_RETRYING = (408, 425, 429)
 
 
-def record(
-    run: Run, status: str, values: bytes | None, error: dict[str, Any] | None, now: datetime
-) -> None:
-    """Inside the transaction that ends the run. `values` is JSON."""
-    if project().http.disable_webhooks:
-        return
+def record_webhooks(endings: Iterable[Ending], now: datetime) -> None:
+    for ending in endings:
+        if ending.run.spec.webhook and not project().http.disable_webhooks:
+            _record(ending, now)
+
+
+def _record(ending: Ending, now: datetime) -> None:
+    run, values = ending.run, ending.summary.values if ending.summary else None
     url = parse_url(run.spec.webhook or "")
     secrets: dict[str, Any] = {"url": run.spec.webhook}
-    caller = Caller.restore(run.secrets or {})
+    caller = run.caller
     if url.is_relative_url:
         secrets["caller"] = caller.stored()
     shown = run.as_json()
     payload = shown | {
-        "status": str(status),
+        "status": str(ending.status),
         "kwargs": shown["kwargs"] | {"webhook": str(url.copy_with(userinfo=b""))},
-        "error": error,
+        "error": ending.error,
         "updated_at": now,
         "ended_at": now,
         "run_started_at": run.started_at,
@@ -64,13 +67,13 @@ def record(
         secrets=secrets,
         payload=pack(dumps(_allowed(payload))),
     )
-    set_customer(delivery, customer_of_row(run))
+    seal_like(delivery, run)
     delivery.save(force_insert=True)
-    on_commit(partial(hub.emit, Topic.WEBHOOK_DUE))
+    on_commit(partial(hub().emit, Topic.WEBHOOK_DUE))
 
 
 def claim(in_hand: Collection[Delivery]) -> list[Delivery]:
-    """Take those that are due. No receiver gets all the places, however slow it is."""
+    """Take the deliveries that are due. No receiver gets all the places, however slow it is."""
     load = Counter(delivery.receiver for delivery in in_hand)
     due = Delivery.objects.webhooks().due().exclude(pk__in=[delivery.pk for delivery in in_hand])
     chosen: list[UUID] = []

@@ -15,6 +15,7 @@ from agentseek.core.compat.signals import Receiver, receivers_of
 from agentseek.core.config.options import options
 from agentseek.core.db.bridge import bridge, on_commit
 from agentseek.core.db.thread_pools import NodeThreads
+from runs.ending import Ending
 from runs.models import Run
 from runs.signals import run_ended, run_paused
 from runs.streaming.hub import Topic, hub
@@ -28,22 +29,21 @@ _SIGNALS = {SignalName.RUN_PAUSED.value: run_paused, SignalName.RUN_ENDED.value:
 _UNCLAIMED = timedelta(minutes=5)
 _MOMENT = timedelta(microseconds=1)
 
-# One, so that a receiver needs no locks.
+# One operating-system thread, so that a receiver needs no locks.
 _sender = NodeThreads(1, thread_name_prefix="agentseek-signals")
 
 
-def record(endings: Sequence[tuple[Run, bool]], now: datetime) -> None:
-    """Inside the transaction that ends the runs. Each comes with whether it has paused."""
+def record_signals(endings: Sequence[Ending], now: datetime) -> None:
     deliveries = [
         Delivery(
-            run_id=run.pk,
-            thread_id=run.thread_id,
-            is_stateless=run.spec.temporary,
+            run_id=ending.run.pk,
+            thread_id=ending.run.thread_id,
+            is_stateless=ending.run.spec.temporary,
             signal=signal,
             receiver=name,
         )
-        for run, has_paused in sorted(endings, key=lambda ending: ending[0].created_at)
-        for signal in [SignalName.RUN_PAUSED if has_paused else SignalName.RUN_ENDED]
+        for ending in sorted(endings, key=lambda ending: ending.run.created_at)
+        for signal in [SignalName.RUN_PAUSED if ending.has_paused else SignalName.RUN_ENDED]
         for name in _connected(signal)
     ]
     if not deliveries:
@@ -56,7 +56,7 @@ def record(endings: Sequence[tuple[Run, bool]], now: datetime) -> None:
     for number, delivery in enumerate(deliveries, 1):
         delivery.created_at = latest + number * _MOMENT
     Delivery.objects.bulk_create(deliveries)
-    on_commit(partial(hub.emit, Topic.SIGNAL_DUE))
+    on_commit(partial(hub().emit, Topic.SIGNAL_DUE))
 
 
 def claim(in_hand: Collection[Delivery]) -> list[Delivery]:
@@ -96,7 +96,7 @@ def deliver_all_due() -> Future[None]:
 
 
 def _send(delivery: Delivery) -> None:
-    """It records the outcome itself, so a call that outlasts the server's stop is not repeated."""
+    """The outcome is recorded here, so a call that outlasts the server's stop is not repeated."""
     receivers = _connected(delivery.signal).get(delivery.receiver)
     if not receivers:
         attempts.fail(delivery, "No receiver of this name is connected.")

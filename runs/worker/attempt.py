@@ -4,13 +4,12 @@ import asyncio
 import logging
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
 from django.utils import timezone
 from langgraph.channels import UntrackedValue
 from langgraph.types import StateSnapshot
 
-from agentseek.core.auth.access import Caller, run_caller
+from agentseek.core.auth.access import run_caller
 from agentseek.core.compat.langsmith import clear_traced_errors
 from agentseek.core.compat.pregel import GraphDrained, control_arguments, nodes_that_raised
 from agentseek.core.compat.tasks import Tasks
@@ -22,8 +21,8 @@ from agentseek.core.db.bridge import waits_out_outages
 from agentseek.core.db.failures import is_transient
 from agentseek.core.db.sealed_fields import own_customer
 from agentseek.core.db.thread_pools import own_connections, own_threads
-from agentseek.core.db.writer import FenceLost, Operation, writer
-from agentseek.core.encoding import describe_error, dumps
+from agentseek.core.db.writer import FenceLost, writer
+from agentseek.core.encoding import dumps
 from agentseek.core.encryption.waiting import current_customer
 from agentseek.core.halting import Halt, Halted, Reach
 from agentseek.core.logs import log_context
@@ -32,10 +31,10 @@ from assistants.graphs import Graph, fit_context, open_graph
 from checkpoints.saver import DjangoSaver
 from checkpoints.serde import project_serde
 from runs.deploys.guard import AnswerGuard
+from runs.ending import Ending
 from runs.lifecycle.answers import UnknownInterruptError
 from runs.lifecycle.claim import Claimed
 from runs.lifecycle.fence import Lease
-from runs.lifecycle.finish import Ending, Record
 from runs.lifecycle.requeue import Requeue
 from runs.lifecycle.retry_policy import (
     DATABASE_FAILED,
@@ -49,13 +48,17 @@ from runs.limits.budget import Budget, refresh
 from runs.models import RunStatus
 from runs.once.naming import CallNames
 from runs.results import failed, output_of, unsaved_outputs
+from runs.storage.events import Record
+from runs.storage.recorder import Recorder
+from runs.storage.rewinds import Rewind
+from runs.storage.saver import RunSaver
 from runs.streaming.modes import stream_modes
 from runs.streaming.protocol import stream_protocol
 from runs.tracing.attempts import Tracing
-from runs.worker.config import credentials, graph_config, private_settings, with_recursion_limit
+from runs.values import Failure
+from runs.worker.config import graph_config, private_settings, with_recursion_limit
 from runs.worker.langsmith import feedback_urls, traced
-from runs.worker.recorder import Recorder, RunSaver
-from runs.worker.start import Rewind, starting_point
+from runs.worker.start import starting_point
 from threads.state import at, exact_state, state_of
 from threads.summary import Summary, preview_of
 
@@ -71,7 +74,7 @@ class Attempt:
     def __init__(self, claimed: Claimed) -> None:
         run, thread_metadata = claimed.run, claimed.thread_metadata
         self.run, self.has_own_limits = run, claimed.has_own_limits
-        self.caller = replace(Caller.restore(run.secrets or {}), customer=own_customer(run))
+        self.caller = replace(run.caller, customer=own_customer(run))
         metadata, private = open_thread_metadata(run, thread_metadata), private_settings(run)
         self.config = graph_config(run, self.caller, metadata, private)
         self.halt = Halt()
@@ -93,13 +96,17 @@ class Attempt:
     async def execute(self) -> None:
         run = self.run
         log_context.set({"run_id": str(run.pk), "thread_id": str(run.thread_id)})
-        set_known(run.secrets, run.kwargs, self.config["metadata"])
+        set_known(run.secrets and run.secrets.stored(), run.kwargs, self.config["metadata"])
         run_caller.set(replace(self.caller, given_tenant=self.run.tenant))
         current_customer.set(self.caller.customer)
         waits_out_outages.set(True)
         self._recorder.emit("metadata", dumps({"run_id": run.pk, "attempt": run.attempt}))
         try:
-            await writer().write(await self._conclusion(await self._supervise()))
+            conclusion = await self._conclusion(await self._supervise())
+            if isinstance(conclusion, Ending):
+                await writer().write(self._recorder.ending(self._guard.with_record(conclusion)))
+            else:
+                await writer().write(conclusion)
         except FenceLost:
             logger.info("The run is no longer this worker's: it was deleted, or taken over")
         except Exception as error:
@@ -109,7 +116,7 @@ class Attempt:
     async def _end_after_refusal(self, error: Exception) -> None:
         self.lease = self.lease.after_error()
         self._tracing.trace.save_again(self.lease)
-        ending = await self._ending(RunStatus.ERROR, error)
+        ending = self._guard.with_record(await self._ending(RunStatus.ERROR, error))
         try:
             await writer().write(Record(self.lease, ending))
         except FenceLost:
@@ -141,7 +148,7 @@ class Attempt:
 
     async def _drive(self) -> Summary | BaseException | None:
         run, spec = self.run, self.run.spec
-        context = spec.context | credentials(run)
+        context = spec.context | run.credentials
         opening = open_graph(run.graph_id, "threads.create_run", self.config, self._saver, context)
         try:
             await self._tracing.start()
@@ -196,19 +203,17 @@ class Attempt:
             checkpoint_id=progress.checkpoint_id,
         )
 
-    async def _conclusion(self, outcome: Summary | BaseException | None) -> Operation:
+    async def _conclusion(self, outcome: Summary | BaseException | None) -> Ending | Requeue:
         run, lease = self.run, self.lease
         self._tracing.stop(outcome)
         if lease.error is not None:
             raise lease.error
         self._recorder.release_questions()
         if isinstance(outcome, Summary):
-            return self._recorder.ending(
-                Ending(run, RunStatus.SUCCESS, outcome, result=outcome.values)
-            )
+            return Ending(run, RunStatus.SUCCESS, outcome, result=outcome.values)
         if isinstance(outcome, UnknownInterruptError):
-            failure = describe_error(outcome)
-            return Record(lease, Ending(run, RunStatus.ERROR, None, failure, failed(failure)))
+            failure = Failure.of(outcome)
+            return Ending(run, RunStatus.ERROR, None, failure, failed(failure.shown))
         if isinstance(outcome, GraphDrained) and not lease.is_cancelled:
             if self.budget.exceeded:
                 return await self._conclusion(self.budget.exceeded)
@@ -220,10 +225,9 @@ class Attempt:
         await self._save_unfinished_tasks()
         if outcome is None or isinstance(outcome, GraphDrained):
             status = RunStatus.SUCCESS if outcome is None else RunStatus.INTERRUPTED
-            ending = await keep_chat(self._guard.told(await self._ending(status)))
-            return self._recorder.ending(ending)
+            return await keep_chat(self._guard.failed_if_unanswered(await self._ending(status)))
         status = RunStatus.TIMEOUT if isinstance(outcome, RunTimeout) else RunStatus.ERROR
-        return self._recorder.ending(await self._ending(status, outcome))
+        return await self._ending(status, outcome)
 
     async def _save_unfinished_tasks(self) -> None:
         for writes in self._tasks.unsaved():
@@ -234,11 +238,11 @@ class Attempt:
 
     async def _ending(self, status: str, error: BaseException | None = None) -> Ending:
         """With the thread's summary read from its checkpoints."""
-        run, shown = self.run, None if error is None else describe_error(error)
-        failure: dict[str, Any] | None = None
-        if error is not None and shown:
+        run, failure, shown = self.run, None, None
+        if error is not None:
             logger.error("The run failed", exc_info=error)
-            failure = shown | {"traceback": cleared_traceback(error)}
+            failure = Failure.of(error, cleared_traceback(error))
+            shown = failure.shown
         ending = Ending(run, status, None, failure, failed(shown) if shown else None)
         saver = DjangoSaver(serde=project_serde())
         try:
@@ -253,9 +257,10 @@ class Attempt:
             return replace(ending, is_unreadable=error is not None)
         if failure and error:
             failed_tasks = [task.name for task in state.tasks if task.error]
-            failure["node"] = " / ".join(nodes_that_raised(error) or failed_tasks[:1]) or None
+            node = " / ".join(nodes_that_raised(error) or failed_tasks[:1])
+            failure = replace(failure, node=node or None)
         result = ending.result or dumps(output)
-        return replace(ending, summary=summary, result=result, unsaved=unsaved)
+        return replace(ending, summary=summary, failure=failure, result=result, unsaved=unsaved)
 
     async def _state(self, graph: Graph, error: BaseException | None) -> StateSnapshot:
         """An input or an update that the graph refuses is undone, or it would fail later runs."""

@@ -20,15 +20,10 @@ _ABOUT_THE_SERVER = {
 }
 
 
-def credentials(run: Run) -> dict[str, Any]:
-    """The part of the run's context that was kept out of its `kwargs`."""
-    return (run.secrets or {}).get("configurable", {})
-
-
 def private_settings(run: Run) -> list[str]:
-    """The names of those that must reach no metadata, since clients are shown that."""
+    """The names of the settings that must reach no metadata, which clients are shown."""
     texts = {name: value for name, value in run.spec.context.items() if isinstance(value, str)}
-    return [*credentials(run), *names_with_masks(texts)]
+    return [*run.credentials, *names_with_masks(texts)]
 
 
 def graph_config(
@@ -41,7 +36,7 @@ def graph_config(
         "__after_seconds__": round((run.run_at - run.created_at).total_seconds()),
         "__request_start_time_ms__": int(run.created_at.timestamp() * 1000),
     }
-    configurable = credentials(run) | config["configurable"] | request | caller.configurable()
+    configurable = run.credentials | config["configurable"] | request | caller.configurable()
     url = os.environ.get("LANGGRAPH_API_URL")
     return {
         "run_name": run.graph_id,

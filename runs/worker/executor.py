@@ -27,10 +27,10 @@ from agentseek.core.halting import Reach
 from agentseek.core.timers import until_next_tick
 from runs.lifecycle.claim import Claim, Claimed
 from runs.lifecycle.fence import Lease
-from runs.lifecycle.finish import Record
 from runs.lifecycle.scheduling import Choice, Scheduler
 from runs.lifecycle.unreadable import ending_if_unreadable
 from runs.limits.budget import refresh
+from runs.storage.events import Record
 from runs.streaming.hub import Topic, hub
 from runs.worker.attempt import Attempt
 from runs.worker.heartbeat import Heartbeat
@@ -92,8 +92,8 @@ class Executor:
         self._has_backlog = True
         reporting = self._supervisor and start_loop("Reporting to the supervisor", self._report)
         with (
-            hub.subscribed(Topic.RUNS_READY, self._offer_soon),
-            hub.subscribed(Topic.RUNS_STOPPED, self._check_runs),
+            hub().subscribed(Topic.RUNS_READY, self._offer_soon),
+            hub().subscribed(Topic.RUNS_STOPPED, self._check_runs),
         ):
             try:
                 yield
@@ -120,7 +120,7 @@ class Executor:
         self._fill_soon()
 
     async def tick(self) -> None:
-        """It asks the database nothing unless there are suspects, or runs that call models."""
+        """A tick makes no query unless there are suspects, or runs that call models."""
         if self._suspects:
             await self.poll()
         await refresh([x.budget for x in self._attempts.values() if x.budget.is_watched])
@@ -177,7 +177,7 @@ class Executor:
         return claims + [Claim(*choice, self.name) for choice in ids.values()]
 
     def _next_suspects(self, room: int) -> list[Choice]:
-        """As many as may be in one group. A supervised worker leaves them to spare processes."""
+        """As many suspects as one group may have. A supervised worker leaves them to spares."""
         if self._supervisor and not self._supervisor.is_spare:
             return []
         # A poll that overlapped a claim still lists the claimed run.

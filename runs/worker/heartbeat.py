@@ -24,7 +24,7 @@ logger = logging.getLogger("agentseek.worker")
 
 
 class Heartbeat:
-    """It also compares the runs that the worker holds with what the database says of them."""
+    """Each beat also compares the worker's runs with what the database says of them."""
 
     def __init__(
         self, name: str, leases: Callable[[], list[Lease]], held: Collection[UUID], renews: bool

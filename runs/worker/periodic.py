@@ -23,18 +23,18 @@ from runs import retention
 from runs.crons import firing
 from runs.crons.models import Cron
 from runs.idempotency.keys import expire_keys
+from runs.lifecycle.logs import expire_logs
 from runs.lifecycle.orphans import finish_orphans
 from runs.limits import tenants
 from runs.models import Run, Worker
-from runs.streaming import log
 from runs.streaming.hub import Topic, hub
-from runs.streaming.poll import poll_for_listeners
 from runs.tracing import history, ledger
 from runs.webhooks import outbox, receivers
 from runs.webhooks.models import Delivery
 from runs.webhooks.sender import Sender
 from runs.worker.due import DueWork
 from runs.worker.executor import Executor
+from runs.worker.poll import poll_for_listeners
 from runs.worker.reaper import Reaper, forget_dead_workers, lapsed_runs
 
 logger = logging.getLogger("agentseek.sweeper")
@@ -73,8 +73,8 @@ class PeriodicTask:
 class RowPoller(PeriodicTask, Generic[T]):
     """Handles each row that is due in a task of its own, so that a slow one delays no other.
 
-    `take` is synchronous. It is told which rows are being handled, skips those, and limits their
-    number.
+    `take` is synchronous. It is given the rows that are being handled, skips those, and limits
+    their number.
     """
 
     def __init__(
@@ -112,7 +112,7 @@ class RowPoller(PeriodicTask, Generic[T]):
 
 
 class PeriodicTasks:
-    """Make it on the event loop. Raises ConfigError if the `webhooks` block cannot be obeyed."""
+    """Needs a running event loop. Raises ConfigError if the `webhooks` block cannot be obeyed."""
 
     def __init__(self, executor: Executor | None, loopback: Loopback) -> None:
         tick, config = options().tick_seconds, project()
@@ -177,8 +177,8 @@ class PeriodicTasks:
         started = [start_loop(task.name, task.repeat) for task in self._tasks]
         try:
             with (
-                hub.subscribed(Topic.WEBHOOK_DUE, self._wake_webhooks),
-                hub.subscribed(Topic.SIGNAL_DUE, self._signals.wake),
+                hub().subscribed(Topic.WEBHOOK_DUE, self._wake_webhooks),
+                hub().subscribed(Topic.SIGNAL_DUE, self._signals.wake),
             ):
                 yield
         finally:
@@ -197,7 +197,7 @@ async def in_batches(sweep: Callable[[int], int]) -> None:
 
 
 async def _expire_logs() -> None:
-    await in_batches(log.expire)
+    await in_batches(expire_logs)
     await in_batches(retention.discard_threads)
 
 

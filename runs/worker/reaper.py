@@ -16,7 +16,7 @@ from agentseek.core.config.project import data_folder, project
 from agentseek.core.db.bridge import atomic
 from agentseek.core.db.writer import group_by
 from runs.lifecycle.requeue import requeue_lost
-from runs.lifecycle.retry_policy import TIMED_OUT, WORKER_LOST, Company
+from runs.lifecycle.retry_policy import TIMED_OUT, WORKER_LOST, WorkerLoad
 from runs.models import Run, RunQuerySet, RunStatus, Worker
 
 logger = logging.getLogger("agentseek.recovery")
@@ -52,14 +52,14 @@ class Reaper:
             found.values_list("pk", "attempt", "worker", "is_lapsed", "cancel_requested_at")
         )
         confirmed = self._confirmed([(run_id, attempt) for run_id, attempt, *_ in rows])
-        companies: dict[str, Company] = {}
+        loads: dict[str, WorkerLoad] = {}
         for run_id, attempt, worker, has_lapsed, cancelled_at in rows:
             if worker not in dead and (run_id, attempt) not in confirmed:
                 continue
-            if has_lapsed and worker not in companies:
-                companies[worker] = _company_at_loss(worker)
+            if has_lapsed and worker not in loads:
+                loads[worker] = _load_at_loss(worker)
             reason = WORKER_LOST if has_lapsed or cancelled_at else TIMED_OUT
-            for run in requeue_lost([(run_id, attempt)], reason, companies.get(worker)):
+            for run in requeue_lost([(run_id, attempt)], reason, loads.get(worker)):
                 logger.warning("Worker %s lost run %s of thread %s", worker, run.pk, run.thread_id)
         for name in dead - {worker for _, _, worker, *_ in rows}:
             Worker.objects.filter(name=name).delete()
@@ -67,7 +67,7 @@ class Reaper:
                 lock_file(name).unlink(missing_ok=True)
 
     def _confirmed(self, tokens: list[Token]) -> set[Token]:
-        """Those that have looked lost for long enough, while the database was in reach."""
+        """The attempts that have looked lost for long enough, while the database was in reach."""
         if tokens:
             # A write, which waits or fails as the worker's renewal would have.
             forget_dead_workers()
@@ -97,7 +97,7 @@ def _running() -> RunQuerySet:
 
 
 def _is_dead(worker: Worker) -> bool:
-    """Its supervisor has said so, or it was embedded in this folder and its lock is free."""
+    """The worker's supervisor has said so, or it was embedded here and its lock is free."""
     if worker.is_dead or not options().embedded:
         return worker.is_dead
     return lock_file(worker.name).exists() and _is_free(lock_file(worker.name))
@@ -113,14 +113,14 @@ def _is_overdue(workers: list[Worker], now: datetime) -> Q:
     return overdue
 
 
-def _company_at_loss(name: str) -> Company:
-    """The first reaper to get here counts them, before any has been requeued."""
+def _load_at_loss(name: str) -> WorkerLoad:
+    """The first reaper to get here counts the worker's runs, before any has been requeued."""
     sizes = list(_running().filter(worker=name).values_list("group_size", flat=True))
     counted = [len(sizes), sum(size > 0 for size in sizes)]
     worker = Worker.objects.filter(name=name)
     with atomic():
         worker.filter(runs_at_loss__isnull=True).update(runs_at_loss=counted)
-    return Company(*worker.values_list("runs_at_loss", flat=True).first() or counted)
+    return WorkerLoad(*worker.values_list("runs_at_loss", flat=True).first() or counted)
 
 
 def _is_free(file: Path) -> bool:

@@ -9,59 +9,24 @@ from langgraph.types import Command, StateSnapshot
 
 from agentseek.core.config.options import options
 from agentseek.core.db.bridge import db
-from agentseek.core.db.writer import Operation, writer
+from agentseek.core.db.writer import writer
 from assistants.graphs import Graph
 from checkpoints import maintenance
-from checkpoints.questions import Questions
-from checkpoints.serde import project_serde
-from runs.lifecycle.answers import MOVED_ON, Answers, UnknownInterruptError
+from runs.lifecycle.answers import MOVED_ON, UnknownInterruptError, check_answers
 from runs.lifecycle.fence import Lease
 from runs.models import Run
 from runs.spec import CHECKPOINT_KEYS, is_by_id
-from runs.worker.recorder import RunSaver
+from runs.storage.rewinds import Kept, Reopen, Rewind
+from runs.storage.saver import RunSaver
 from runs.worker.unfinished_chat import close_open_calls, undo_stop
 from threads.schemas import CheckpointRef, as_command
 from threads.state import at, state_of, unanswerable
-
-_UNDONE, _ANSWERED, _UNDER_WAY = "undone", "answered", "under way"
 
 
 @dataclass(frozen=True)
 class Start:
     given: Any
     config: RunnableConfig
-
-
-class Rewind(Operation):
-    """Undo what an earlier attempt left that would be applied again. Its result says what stays."""
-
-    stage = 5
-    fence: Lease
-
-    def __init__(self, lease: Lease, wholly: bool = False) -> None:
-        self.fence, self.wholly = lease, wholly
-
-    @classmethod
-    def apply(cls, alias: str, batch: list["Rewind"]) -> None:
-        for operation in batch:
-            operation.result = (_undo if operation.wholly else _rewind)(alias, operation.fence.run)
-
-
-class Reopen(Operation):
-    """Take back what earlier runs answered to the questions that this one answers."""
-
-    stage = 6
-    fence: Lease
-
-    def __init__(self, lease: Lease) -> None:
-        self.fence = lease
-
-    @classmethod
-    def apply(cls, alias: str, batch: list["Reopen"]) -> None:
-        for run in (operation.fence.run for operation in batch):
-            answers = Answers(**run.answers)
-            questions = Questions(alias, project_serde(), str(run.thread_id), answers.branch)
-            questions.reopen(answers.ids, str(run.pk))
 
 
 async def starting_point(
@@ -71,29 +36,28 @@ async def starting_point(
     run = lease.run
     command = run.spec.command
     given = as_command(command) if command else run.spec.input
-    progress = await writer().write(Rewind(lease)) if run.attempt > 1 else _UNDONE
-    if progress == _UNDONE and run.spec.has_input:
+    kept = await writer().write(Rewind(lease)) if run.attempt > 1 else Kept.NOTHING
+    if kept == Kept.NOTHING and run.spec.has_input:
         return Start(given, await close_open_calls(run, graph, saver, config))
-    if progress == _UNDONE and run.spec.goes_on and not run.spec.checkpoint_id:
+    if kept == Kept.NOTHING and run.spec.goes_on and not run.spec.checkpoint_id:
         await undo_stop(lease, graph, saver)
-    if progress == _UNDONE and not run.answers and run.attempt == 1:
+    if kept == Kept.NOTHING and not run.answers and run.attempt == 1:
         return Start(given, config)
     state = await state_of(graph, at(run.thread_id), subgraphs=True)
     before, after = run.spec.interrupt_before, run.spec.interrupt_after
     if await _is_at_breakpoint(run, graph, graph, state, before, after):
         return None
-    if progress == _UNDER_WAY:
+    if kept == Kept.STEPS:
         place = {k: v for k, v in config["configurable"].items() if k not in CHECKPOINT_KEYS}
         return Start(None, {**config, "configurable": place})
-    if progress == _ANSWERED and isinstance(given, Command) and not is_by_id(given.resume):
+    if kept == Kept.ANSWER and isinstance(given, Command) and not is_by_id(given.resume):
         # An answer with no id would go to the next question too.
         given = replace(given, resume=None) if given.update or given.goto else None
-    elif progress == _UNDONE and run.answers:
-        answers = Answers(**run.answers)
+    elif kept == Kept.NOTHING and (answers := run.answers):
         if answers.branch:
             state = await _end_of_branch(run, graph, answers.branch)
-        answers.check(state, await unanswerable(saver, state))
-    if run.answers and run.answers["ids"]:
+        check_answers(answers, state, await unanswerable(saver, state))
+    if run.answers and run.answers.ids:
         await writer().write(Reopen(lease))
     return Start(given, config)
 
@@ -103,23 +67,6 @@ async def _end_of_branch(run: Run, graph: Graph, checkpoint_id: str) -> StateSna
         raise UnknownInterruptError(MOVED_ON)
     place = at(run.thread_id, CheckpointRef(checkpoint_id=checkpoint_id))
     return await state_of(graph, place, subgraphs=True)
-
-
-def _undo(alias: str, run: Run) -> str:
-    maintenance.delete_for_runs(alias, project_serde(), [str(run.pk)], str(run.thread_id))
-    return _UNDONE
-
-
-def _rewind(alias: str, run: Run) -> str:
-    thread_id, run_id = str(run.thread_id), str(run.pk)
-    if maintenance.owns_root_checkpoint(alias, thread_id, run_id):
-        maintenance.forget_used_answer(alias, thread_id, run_id)
-        return _UNDER_WAY
-    is_time_travel = run.spec.checkpoint_id and not run.answers
-    if is_time_travel or run.spec.has_input:
-        return _undo(alias, run)
-    # Its finished tasks, and its steps inside subgraphs, need not be repeated.
-    return _ANSWERED if maintenance.rewind_unfinished(alias, thread_id, run_id) else _UNDONE
 
 
 async def _is_at_breakpoint(

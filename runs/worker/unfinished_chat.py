@@ -9,18 +9,16 @@ from langgraph.channels import LastValue
 from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
-from agentseek.core.auth.access import Caller
 from agentseek.core.compat.checkpoint import SENDS, is_triggered
 from agentseek.core.compat.updates import as_new_input, end_step, finished_writes
 from agentseek.core.db.failures import is_transient
-from agentseek.core.db.writer import Operation, writer
+from agentseek.core.db.writer import writer
 from assistants.graphs import Graph
-from checkpoints import maintenance
-from checkpoints.serde import project_serde
 from runs.lifecycle.fence import Lease
 from runs.lifecycle.open_calls import MESSAGES, Closing, as_messages, chat_of, open_calls
 from runs.models import Run
-from runs.worker.recorder import RunSaver
+from runs.storage.rewinds import UndoStop
+from runs.storage.saver import RunSaver
 from threads.schemas import CheckpointRef
 from threads.state import at, refresh_summary, state_of
 from threads.stopped_edits import edits_since_stop
@@ -29,22 +27,6 @@ logger = logging.getLogger("agentseek.runs")
 
 # How far back from a chat's end its open calls are looked for, before the whole chat is read.
 _TAIL = 256
-
-
-class UndoStop(Operation):
-    """Its result says whether there was anything to undo."""
-
-    stage = 7
-    fence: Lease
-
-    def __init__(self, lease: Lease) -> None:
-        self.fence = lease
-
-    @classmethod
-    def apply(cls, alias: str, batch: list["UndoStop"]) -> None:
-        for operation in batch:
-            thread_id = str(operation.fence.run.thread_id)
-            operation.result = maintenance.undo_stop(alias, project_serde(), thread_id)
 
 
 async def undo_stop(lease: Lease, graph: Graph, saver: RunSaver) -> None:
@@ -56,7 +38,7 @@ async def undo_stop(lease: Lease, graph: Graph, saver: RunSaver) -> None:
     if not edits.supersteps:
         if await writer().write(UndoStop(lease)):
             saver.forget_head()
-            await refresh_summary(Caller.restore(run.secrets or {}), run.thread_id)
+            await refresh_summary(run.caller, run.thread_id)
     elif not _has_next(head):
         place = at(run.thread_id, CheckpointRef(checkpoint_id=edits.checkpoint_id))
         # It may have been pruned.
@@ -106,7 +88,7 @@ def _may_have_open_calls(saved: CheckpointTuple) -> bool:
 
 
 async def _close(run: Run, graph: Graph, saver: RunSaver, saved: CheckpointTuple) -> str | None:
-    """The id of the checkpoint that it has added, if one was needed."""
+    """The id of the checkpoint that was added, if one was needed."""
     state = await state_of(graph, at(run.thread_id))
     is_head = state.config["configurable"]["checkpoint_id"] == saved.checkpoint["id"]
     if not is_head:

@@ -9,7 +9,8 @@ import redis
 from langchain_core.language_models import GenericFakeChatModel
 
 from agentseek.core.db.writer import Operation, Writer
-from runs.lifecycle.finish import Ending, Record
+from runs.ending import Ending
+from runs.storage.events import Record
 from runs.streaming.followers import REPEAT_SECONDS, Followers
 from runs.streaming.frames import encode
 from tests.runs.faults.victim import Victim

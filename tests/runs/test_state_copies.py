@@ -11,8 +11,8 @@ from langchain_core.messages import AIMessage
 from langgraph.graph import START, MessagesState, StateGraph
 
 from checkpoints.models import Blob
+from runs.lifecycle.logs import expire_logs
 from runs.models import Event, Run
-from runs.streaming import log
 from threads import state_copies
 
 
@@ -38,7 +38,7 @@ class Chat:
 
     def expire(self, runs):
         Run.objects.filter(pk__in=runs).update(log_expires_at=timezone.now() - timedelta(hours=1))
-        log.expire(100)
+        expire_logs(100)
         self.live = {run: text for run, text in self.live.items() if run not in runs}
 
     def assert_whole(self):

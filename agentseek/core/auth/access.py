@@ -1,18 +1,16 @@
 """Who is asking, and what the project's `langgraph_sdk.Auth` handlers let them do."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Any
 from uuid import UUID
 
 from django.db.models import Q
 from langgraph_sdk import Auth
-from starlette.exceptions import HTTPException as StarletteHTTPException
 
 from agentseek.core.auth.makers import maker_needed
+from agentseek.core.auth.refusals import refusals
 from agentseek.core.compat.sdk import access_handler, authenticate_handler
 from agentseek.core.config.imports import import_object
 from agentseek.core.config.project import project
@@ -23,13 +21,14 @@ from agentseek.core.encryption.project import project_keyring
 from agentseek.core.encryption.waiting import for_customer
 from agentseek.core.errors import Forbidden, RequestError
 from agentseek.core.labels import UNKNOWN_MAKER, label
+from agentseek.core.lifetime import per_runtime
 from agentseek.core.users import User
 
 _NOTHING = Q(pk__in=[])
 _OF_A_RUN = ("create_run", "read")
 
 
-@cache
+@per_runtime
 def project_auth() -> Auth | None:
     config = project()
     if config.auth.path is None:
@@ -175,21 +174,6 @@ class Caller:
 SERVER = Caller()
 # Inside a run: whoever started it.
 run_caller: ContextVar[Caller] = ContextVar("run_caller", default=SERVER)
-
-
-@contextmanager
-def refusals(assertion_status: int) -> Iterator[None]:
-    """Turn the ways in which a project's handler says no into our error."""
-    try:
-        yield
-    except (Auth.exceptions.HTTPException, StarletteHTTPException) as error:
-        refusal = RequestError(str(error.detail), dict(error.headers or {}))
-        refusal.status = error.status_code
-        raise refusal from None
-    except AssertionError as error:
-        refusal = RequestError(str(error) or "Not allowed.")
-        refusal.status = assertion_status
-        raise refusal from None
 
 
 def _as_filter(verdict: Any) -> Q:

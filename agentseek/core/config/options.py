@@ -3,7 +3,6 @@
 import json
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -24,6 +23,7 @@ from pydantic import ValidationError as PydanticError
 from agentseek.core.config.redis_url import RedisUrl
 from agentseek.core.encryption.keyring import parse_key
 from agentseek.core.errors import ConfigError
+from agentseek.core.lifetime import per_runtime
 
 _MOST_STORED = 200 * 1024 * 1024
 
@@ -96,6 +96,6 @@ def parse_options(given: Any, sources: Mapping[str, str] | None = None) -> Optio
         raise ConfigError(f"{(sources or {}).get(name, name)}: {problem}{shown}") from None
 
 
-@cache
+@per_runtime
 def options() -> Options:
     return parse_options(getattr(settings, "AGENTSEEK", {}))

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from functools import cache, partial
+from functools import partial
 from typing import Any, ParamSpec, TypeVar
 
 from django.db import Error, OperationalError, connections
@@ -23,6 +23,7 @@ from agentseek.core.config.options import options
 from agentseek.core.db.dialects import time_limits
 from agentseek.core.db.failures import is_blocked, is_hang, is_lock_timeout, is_transient
 from agentseek.core.encryption.waiting import KeyNeeds, KeyNotLoaded, loaded, mark_shared_thread
+from agentseek.core.lifetime import resource
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -46,9 +47,9 @@ class Bridge:
     """Runs synchronous database work, never on the caller's connection or in its transaction."""
 
     def __init__(self, alias: str, width: int, name: str = "db") -> None:
-        self.alias = alias
-        self._width = width
-        self._executor = ThreadPoolExecutor(width, thread_name_prefix=f"agentseek-{name}")
+        self.alias, self._width = alias, width
+        self._new_executor = partial(ThreadPoolExecutor, width, f"agentseek-{name}")
+        self._executor = self._new_executor()
         self._pid: int | None = None
 
     async def run(self, work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
@@ -95,12 +96,12 @@ class Bridge:
         pid = os.getpid()
         self._pid = self._pid or pid
         if pid != self._pid:
-            # Its operating-system threads did not come along, so the work would wait for ever.
+            # The bridge's operating-system threads did not come along, so the work would hang.
             raise RuntimeError("This process was forked after AgentSeek had opened its database.")
         return self._executor.submit(self._guarded, lambda: work(*args, **kwargs))
 
     def close(self) -> None:
-        """Finish the queued work, then close each operating-system thread's connection."""
+        """Finish the queued work, then close the connections. Later work opens new ones."""
         if self._pid is None:
             return
         everyone = threading.Barrier(self._width)
@@ -109,9 +110,10 @@ class Bridge:
             everyone.wait()
             connections[self.alias].close()
 
+        closing, self._executor = self._executor, self._new_executor()
         for _ in range(self._width):
-            self._executor.submit(disconnect)
-        self._executor.shutdown()
+            closing.submit(disconnect)
+        closing.shutdown()
 
     def _try(self, work: Callable[[], T]) -> Future[T]:
         submitted_at = time.monotonic()
@@ -168,7 +170,7 @@ def _give_own_settings(connection: Any) -> None:
 
 @receiver(connection_created)
 def _watch_connection(connection: Any, **_: Any) -> None:
-    """Only a bridge's own. The project's connections, and those of migrations, are left alone."""
+    """Watches only a bridge's connections. The project's and a migration's are left alone."""
     if connection.vendor == "postgresql" and is_on_a_bridge():
         # Imported here, so that a server on SQLite does not load psycopg.
         from agentseek.core.compat.psycopg import watch_for_silence
@@ -227,12 +229,12 @@ def atomic(alias: str | None = None) -> Iterator[None]:
 
 
 def on_commit(work: Callable[[], Any]) -> None:
-    """Run it once the project database's current transaction has committed."""
+    """Run the work once the project database's current transaction has committed."""
     # Django names a hook that fails by its __qualname__, which a partial lacks.
     django_transaction.on_commit(lambda: work(), options().database, robust=True)
 
 
-@cache
+@resource
 def bridge() -> Bridge:
     """The bridge to the project's database."""
     return Bridge(options().database, width=6)

@@ -1,8 +1,9 @@
 """Columns and lookups that mean the same on SQLite and on Postgres."""
 
 import json
+from dataclasses import asdict
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from django.db import models
 from django.db.backends.base.base import BaseDatabaseWrapper
@@ -19,24 +20,42 @@ else:
     _BinaryField = models.BinaryField
 
 
+class Stored:
+    """A dataclass that an `ExactJSONField` may hold."""
+
+    def stored(self: Any) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def restore(cls, stored: dict[str, Any]) -> Self:
+        return cls(**stored)
+
+
 class ExactJSONField(SealedField, _BinaryField):
     """JSON kept as bytes, so NUL, NaN, huge numbers and key order survive. Not searchable.
 
     With `is_secret=False` it is never sealed, and must hold nothing that a user or a graph said.
     Nor is `{}`, so that a query can ask for it, unless `seals_empty` is set.
+
+    With a `kind`, the value is an object of that class, or a list of them.
     """
 
     def __init__(
-        self, *args: Any, is_secret: bool = True, seals_empty: bool = False, **kwargs: Any
+        self,
+        *args: Any,
+        kind: type[Stored] | None = None,
+        is_secret: bool = True,
+        seals_empty: bool = False,
+        **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
-        self.is_secret, self.seals_empty = is_secret, seals_empty
+        self.kind, self.is_secret, self.seals_empty = kind, is_secret, seals_empty
 
     def to_bytes(self, value: Any) -> bytes:
-        return pack(json.dumps(value, separators=(",", ":")).encode())
+        return pack(self._as_json(value).encode())
 
     def from_bytes(self, data: bytes) -> Any:
-        return json.loads(unpack(data))
+        return self._from_json(unpack(data))
 
     def needs_sealing(self, value: Any) -> bool:
         is_exempt = not self.is_secret or (value == {} and not self.seals_empty)
@@ -49,10 +68,19 @@ class ExactJSONField(SealedField, _BinaryField):
         return self.default() if self.has_default() else None
 
     def to_python(self, value: Any) -> Any:
-        return json.loads(value) if isinstance(value, str) else value
+        return self._from_json(value) if isinstance(value, str) else value
 
     def value_to_string(self, obj: models.Model) -> str:
-        return json.dumps(self.value_from_object(obj))
+        return self._as_json(self.value_from_object(obj))
+
+    def _as_json(self, value: Any) -> str:
+        return json.dumps(value, separators=(",", ":"), default=self.kind and self.kind.stored)
+
+    def _from_json(self, text: str | bytes) -> Any:
+        value, kind = json.loads(text), self.kind
+        if kind is None or value is None:
+            return value
+        return list(map(kind.restore, value)) if isinstance(value, list) else kind.restore(value)
 
 
 class SearchableJSONField(models.JSONField):

@@ -26,7 +26,7 @@ _TYPES |= dict.fromkeys((bytes, Binary), "bytea")
 
 
 class Plans:
-    """Those of one connection."""
+    """The prepared statements of one connection."""
 
     def __init__(self, connection: Any) -> None:
         self._is_on = _has_own_session(connection)
@@ -64,7 +64,7 @@ class Plans:
 
 
 def _has_own_session(connection: Any) -> bool:
-    """Whether it lasts from one transaction to the next, and nobody else prepares in it."""
+    """Whether the session outlasts a transaction, and nobody else prepares statements in it."""
     driver = connection.connection
     if connection.pool or driver.prepare_threshold is not None or not is_on_a_bridge():
         return False

@@ -1,30 +1,42 @@
 """Columns that are encrypted when the project has a key, each value bound to its row.
 
 A value is opened when its attribute is first read, so a row with one bad value can still be listed
-and deleted. `values()` gives it unopened. `save()` and `bulk_create()` seal for the row, and
-`update()` does so with `sealed_changes`. Without that it still seals, but for no row.
+and deleted. `values()` gives it unopened. `save()`, `bulk_create()`, `update_row` and
+`sql.update` seal for the row. A queryset's `update()` knows no row, so it refuses such a value.
 """
 
 import json
 from base64 import b64decode, b64encode
-from collections.abc import Mapping
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from django.db import models
+from django.db.models import Q
 from django.db.models.query_utils import DeferredAttribute
+from django.db.models.signals import pre_save
+from django.dispatch import receiver
 
+from agentseek.core.encryption.errors import CannotOpen
 from agentseek.core.encryption.project import project_keyring
-from agentseek.core.encryption.sealing import NO_OWNER, customer_of, is_well_formed, key_id_of
-from agentseek.core.encryption.waiting import current_customer
+from agentseek.core.encryption.sealing import NO_SECRET, customer_of, is_well_formed, key_id_of
+from agentseek.core.encryption.waiting import KeyNotLoaded, current_customer
 
 if TYPE_CHECKING:
     _Field = models.Field[Any, Any]
 else:
     _Field = object
 
+M = TypeVar("M", bound=models.Model)
+
 _CUSTOMER = "_customer_key_id"
 _PREFIX = "sealed:"
+
+
+class UnboundWrite(TypeError):
+    def __init__(self, field: str) -> None:
+        super().__init__(f"{field} is encrypted for its row, so write it with that row's save().")
 
 
 class Unopened:
@@ -96,7 +108,7 @@ class SealedField(_Field):
         return self.from_bytes(project_keyring().open(owner, self.purpose, stored.ciphertext))
 
     def is_up_to_date(self, stored: Any, owner: str) -> bool:
-        """Whether `rekey` can leave it alone."""
+        """Whether `rekey` can leave the value alone."""
         if isinstance(stored, Unopened):
             return project_keyring().is_newest(key_id_of(stored.ciphertext))
         return not self.needs_sealing(stored)
@@ -111,7 +123,8 @@ class SealedField(_Field):
         return self.seal(value, self.owner_of(row), customer_of_row(row))
 
     def get_db_prep_save(self, value: Any, connection: Any) -> Any:
-        value = self.seal(value, NO_OWNER, current_customer.get())
+        if project_keyring().seals and self.needs_sealing(value):
+            raise UnboundWrite(self.purpose)
         if isinstance(value, Sealed):
             return self.as_column(value)
         return super().get_db_prep_save(value, connection)
@@ -173,8 +186,20 @@ class SealedJSONField(SealedField, models.JSONField):
         return from_text(value) or value
 
 
+class ReadableCopy(_Field):
+    """A mixin for a copy of a sealed column that searches use. With a key, it is stored empty."""
+
+    @property
+    def when_sealed(self) -> Any:
+        return None if self.null else {}
+
+    def get_db_prep_save(self, value: Any, connection: Any) -> Any:
+        value = self.when_sealed if project_keyring().seals else value
+        return super().get_db_prep_save(value, connection)
+
+
 def found_sealed(stored: bytes) -> Sealed:
-    """It may be opened on an event loop, so its key is fetched while its query is waited for."""
+    """A value may be opened on an event loop, so its key is fetched along with its query."""
     project_keyring().prefetch(key_id_of(stored))
     return Sealed(stored)
 
@@ -184,7 +209,7 @@ def as_text(sealed: bytes) -> str:
 
 
 def from_text(text: Any) -> Sealed | None:
-    """None unless it is what `as_text` gives. Without a key, anyone may store such a text."""
+    """None unless the text is what `as_text` gives. Without a key, anyone may store one."""
     if not (isinstance(text, str) and text.startswith(_PREFIX) and project_keyring().is_on):
         return None
     try:
@@ -204,17 +229,50 @@ def own_customer(row: models.Model) -> bytes | None:
 
 
 def set_customer(row: models.Model, customer: bytes | None) -> None:
-    """Without saving. It holds for the values that are written from now on."""
+    """Without saving. The customer holds for the values that are written from now on."""
     row.__dict__[_CUSTOMER] = customer
 
 
-def sealed_changes(
-    model: type[models.Model], pk: Any, changes: Mapping[str, Any], customer: bytes | None = None
-) -> dict[str, Any]:
-    """New values for one row, in the form for `update()`."""
-    sealed = dict(changes)
-    if project_keyring().seals:
-        for name, value in changes.items():
-            if isinstance(field := model._meta.get_field(name), SealedField):
-                sealed[name] = field.seal(value, str(pk), customer)
-    return sealed
+def seal_like(row: models.Model, other: models.Model) -> None:
+    """Give the row the other row's customer."""
+    set_customer(row, customer_of_row(other))
+
+
+def for_the_servers_words(row: M) -> M:
+    """For a text such as that a key is not to be had, which is saved even if there is no key."""
+    set_customer(row, own_customer(row) or NO_SECRET.id)
+    return row
+
+
+def seal_for(row: models.Model, purpose: str, data: bytes) -> bytes:
+    """Bytes that belong to the row, but are kept or sent elsewhere."""
+    return project_keyring().seal(str(row.pk), purpose, data, customer_of_row(row))
+
+
+def update_row(row: models.Model, where: Q | None = None, /, **changes: Any) -> bool:
+    """Write these columns of the row, if it meets `where`. The object is left as it is."""
+    for name, value in changes.items():
+        if isinstance(field := row._meta.get_field(name), SealedField):
+            changes[name] = field.seal(value, field.owner_of(row), customer_of_row(row))
+    return bool(type(row)._base_manager.filter(where or Q(), pk=row.pk).update(**changes))
+
+
+@contextmanager
+def unless_unreadable() -> Iterator[None]:
+    """In `db(...)`: skip the block if a value does not open. A slow key is still waited for."""
+    try:
+        yield
+    except KeyNotLoaded:
+        raise
+    except CannotOpen:
+        pass
+
+
+@receiver(pre_save)
+def _seal_a_fixture(instance: models.Model, raw: bool, **_: Any) -> None:
+    """`loaddata` reads a row's attributes, and calls no field's `pre_save`."""
+    for field in instance._meta.concrete_fields if raw else ():
+        if isinstance(field, SealedField) and project_keyring().seals:
+            stored = field.pre_save(instance, add=True)
+            if isinstance(stored, Unopened):
+                instance.__dict__[field.attname] = models.Value(stored, field)

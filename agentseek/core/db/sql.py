@@ -8,9 +8,11 @@ from typing import Any, TypeVar
 from uuid import UUID
 
 from django.db import connections
-from django.db.models import Model, QuerySet
+from django.db.models import Model, Q, QuerySet
+from django.db.models.sql import Query
 
 from agentseek.core.db.pipeline import OnRows, Rows, can_pipeline, current_pipeline, pipeline_of
+from agentseek.core.db.sealed_fields import SealedField, customer_of_row
 
 M = TypeVar("M", bound=Model)
 Names = tuple[str, ...] | None
@@ -114,16 +116,25 @@ def copy_rows(rows: QuerySet[Any], **changes: Any) -> None:
 
 
 def update(
-    alias: str, model: type[Model], changes: Mapping[Any, Mapping[str, Any]], **formulas: str
+    alias: str,
+    model: type[Model],
+    changes: Mapping[Any, Mapping[str, Any]],
+    sealed_like: Mapping[Any, Model] | None = None,
+    **formulas: str,
 ) -> None:
     """Give each row, named by its primary key, its own new values: a statement for each shape.
 
+    A secret value needs `sealed_like`, which has for each key a row with the same customer.
     A formula is SQL for a field's new value, in which `{}` stands for the one in `changes`.
     """
     connection, key = connections[alias], model._meta.pk
     by_shape: defaultdict[tuple[str, ...], list[list[Any]]] = defaultdict(list)
     for pk, values in changes.items():
-        by_shape[tuple(values)].append([pk, *values.values()])
+        row = [pk, *values.values()]
+        for place, field in enumerate(map(model._meta.get_field, values), 1):
+            if sealed_like and isinstance(field, SealedField):
+                row[place] = field.seal(row[place], str(pk), customer_of_row(sealed_like[pk]))
+        by_shape[tuple(values)].append(row)
     for names, rows in by_shape.items():
         fields = [key, *map(model._meta.get_field, names)]
         statement = _updating(model, names, alias, **formulas)
@@ -136,6 +147,14 @@ def update(
 @cache
 def columns(model: type[Model], only: Names = None) -> str:
     return ", ".join(f'"{field.column}"' for field in _fields(model, only))
+
+
+def condition(alias: str, model: type[Model], rule: Q) -> str:
+    """The rule as SQL, with its values in the text, where a prepared plan can see them."""
+    query, connection = Query(model, alias_cols=False), connections[alias]
+    text, values = query.build_where(rule).as_sql(query.get_compiler(alias), connection)
+    quoted = map(connection.schema_editor().quote_value, values)
+    return (text % tuple(quoted)).replace("%", "%%")
 
 
 def locking(alias: str, clause: str) -> str:

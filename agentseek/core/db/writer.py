@@ -10,12 +10,12 @@ import logging
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from concurrent.futures import Future
-from functools import cache
-from typing import Any, ClassVar, Self, TypeVar
+from contextlib import suppress
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
-from django.db import DatabaseError, connections
+from django.db import DatabaseError, Error, connections
 
 from agentseek.core.config.options import options
 from agentseek.core.db.batching import BatchTimer
@@ -23,11 +23,13 @@ from agentseek.core.db.bridge import RETRY_SECONDS, Bridge, recover_from
 from agentseek.core.db.dialects import time_limits
 from agentseek.core.db.failures import is_blocked, is_hang, is_transient
 from agentseek.core.db.pipeline import pipelined
+from agentseek.core.lifetime import resource
 
 logger = logging.getLogger("agentseek.writer")
 
 K = TypeVar("K")
 V = TypeVar("V")
+R = TypeVar("R")
 
 _LARGE_BYTES, _BATCH_BYTES = 512 * 1024, 2 * 1024 * 1024
 # How long the shared batch waits for a lock, and how long an owner that was set aside.
@@ -42,7 +44,7 @@ class FenceLost(Exception):
 class Fence:
     """The right to write, checked inside the transaction of each operation that carries it.
 
-    Once one of its operations has failed, so do all the later ones: they may depend on it.
+    Once one of a fence's operations has failed, so do all the later ones: they may depend on it.
     """
 
     waits_out_outages: ClassVar[bool] = False
@@ -50,12 +52,12 @@ class Fence:
 
     @classmethod
     def still_held(cls, fences: list[Self]) -> Collection[Self]:
-        """Those that hold, locked so that they go on holding until the commit."""
+        """The fences that hold, locked so that they go on holding until the commit."""
         raise NotImplementedError
 
     @classmethod
     def assert_held(cls, fences: list[Self]) -> bool:
-        """Lock them all, or else make the transaction fail, without waiting to hear which.
+        """Lock all the fences, or else make the transaction fail, without waiting to hear which.
 
         That spares a round trip. False means that it cannot be done, so `still_held` is asked.
         """
@@ -66,22 +68,21 @@ class Fence:
         self.error = error
 
 
-class Operation:
-    """Something to write. The operations of one class in a batch are applied together.
+class Operation(Generic[R]):
+    """Something to write, with a result of type R.
 
-    A batch is applied again if its connection is lost, perhaps after it did commit.
+    The operations of one class in a batch are applied together. A batch is applied again if its
+    connection is lost, perhaps after it did commit.
     """
 
-    # Within a transaction, classes are applied in the order of their stages.
-    stage: ClassVar[int] = 0
-    # How long it may wait for company, if nobody waits for it.
+    # How long the operation may wait for others to share its commit, if nobody waits for it.
     linger: float = 0.03
-    # Whether whoever waits for it may be back at once with more, as a graph is after a step.
+    # Whether the operation's sender may be back at once with more, as a graph is after a step.
     is_step: ClassVar[bool] = False
-    # About how many bytes it sends to the database.
+    # About how many bytes the operation sends to the database.
     size = 0
     fence: Fence | None = None
-    result: Any = None
+    result: R = None  # type: ignore[assignment]
     error: BaseException | None = None
     waiter: "asyncio.Future[Any] | Future[Any] | None" = None
 
@@ -100,7 +101,7 @@ class Operation:
 
     @classmethod
     def apply(cls, alias: str, batch: list[Self]) -> None:
-        """Write them, in the order given. The base class writes nothing, and so is a flush."""
+        """Write the batch, in its order. The base class writes nothing, and so is a flush."""
 
     @classmethod
     def committed(cls, batch: list[Self]) -> None:
@@ -108,7 +109,10 @@ class Operation:
 
 
 class Writer:
-    """It takes one of the bridge's threads."""
+    """Commits operations on one operating-system thread of the bridge that it is given."""
+
+    # The order of the classes in a transaction, from `runs.storage.order`. Any other goes first.
+    order: ClassVar[Sequence[type[Operation]]] = ()
 
     def __init__(self, bridge: Bridge) -> None:
         self.bridge = bridge
@@ -124,7 +128,7 @@ class Writer:
         self._blocked = Bridge(bridge.alias, width=2, name="writer-blocked")
 
     def post(self, operation: Operation) -> None:
-        """Queue it and return. A failure is told only to its fence."""
+        """Queue the operation and return. Only its fence hears of a failure."""
         with self._changed:
             if self._aside and operation.owner in self._aside:
                 self._aside[operation.owner].append(operation)
@@ -138,20 +142,24 @@ class Writer:
             elif self._timer.due < due:
                 self._changed.notify()
 
-    def write(self, operation: Operation) -> "asyncio.Future[Any]":
-        """Queue it now. The future gives its result once it and all before it are committed."""
+    def write(self, operation: Operation[R]) -> "asyncio.Future[R]":
+        """Queue the operation now. Its result comes once it and all before it are committed."""
         operation.waiter = future = asyncio.get_running_loop().create_future()
         self.post(operation)
         return future
 
-    def write_sync(self, operation: Operation) -> Any:
-        future: Future[Any] = Future()
+    def write_sync(self, operation: Operation[R]) -> R:
+        future: Future[R] = Future()
         operation.waiter = future
         self.post(operation)
         return future.result()
 
     def close(self) -> None:
-        """Close its connections. Nothing may be queued."""
+        """Commit what is queued, and close the connections."""
+        if self._is_scheduled:
+            # The operations that fail with this one tell their own senders.
+            with suppress(Error):
+                self.write_sync(Operation())
         for each in (self._large, self._blocked, self.bridge):
             each.close()
 
@@ -181,7 +189,7 @@ class Writer:
             _release(done)
 
     def _set_aside(self, owner: Hashable, taken: list[Operation]) -> None:
-        """With `_changed` held. `taken` are those of its operations that have left the queue."""
+        """With `_changed` held. `taken` are the owner's operations that have left the queue."""
         if owner not in self._aside:
             self._aside[owner] = taken + [x for x in self._queue if x.owner == owner]
             self._queue = [x for x in self._queue if x.owner != owner]
@@ -268,10 +276,13 @@ class Writer:
                 if operation.fence is not None and operation.error is None:
                     operation.error = operation.fence.error
             allowed = group_by((x for x in batch if x.error is None), lambda x: x.__class__)
-            kinds = sorted(allowed.items(), key=lambda item: item[0].stage)
+            kinds = sorted(allowed.items(), key=lambda item: self._place_of(item[0]))
             for kind, operations in kinds:
                 kind.apply(self.bridge.alias, operations)
         return kinds
+
+    def _place_of(self, kind: type[Operation]) -> int:
+        return self.order.index(kind) if kind in self.order else -1
 
     def _find_blocked(self, batch: list[Operation], lock_milliseconds: int) -> list[Operation]:
         """Commit the owners half by half, until only those are left that have to wait."""
@@ -340,7 +351,7 @@ def _resolve(pairs: list[tuple[Any, Operation]]) -> None:
             waiter.set_exception(operation.error)
 
 
-@cache
+@resource
 def writer() -> Writer:
     """The writer of the project's database."""
     return Writer(Bridge(options().database, width=1, name="writer"))

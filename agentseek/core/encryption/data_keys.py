@@ -69,6 +69,9 @@ class DataKeyring(Keyring):
         self._unreplaced: dict[bytes, str] = {}
         self._lock = threading.Lock()
 
+    def close(self) -> None:
+        self._handlers.close()
+
     def is_newest(self, key_id: bytes | None) -> bool:
         is_stand_in = self._needs_context and super().is_newest(key_id)
         return key_id is not None and (is_data_key(key_id) or key_id == NO_SECRET.id or is_stand_in)

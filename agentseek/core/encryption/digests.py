@@ -7,12 +7,14 @@ a sealed value like any other, so a change of keys changes no digest.
 import hmac
 import os
 from functools import partial
-from typing import TypeVar
+from typing import Self, TypeVar, cast
 from uuid import UUID
 
+from django.db import models
+
 from agentseek.core.db.bridge import atomic, on_commit
+from agentseek.core.db.sealed_fields import SealedBinaryField
 from agentseek.core.encryption.errors import ContextNeeded
-from agentseek.core.encryption.models import DigestKey
 from agentseek.core.encryption.project import project_keyring
 
 # Hexadecimal text, or an id that was made from a hash.
@@ -20,6 +22,26 @@ Digest = TypeVar("Digest", str, UUID)
 
 # A keyed text starts with the first, which is no hexadecimal digit. An id ends with the second.
 _TEXT_MARK, _ID_MARK = "k", b"keyd"
+
+
+class DigestKey(models.Model):
+    """The secret that keys the project's digests. There is at most one row."""
+
+    id = models.PositiveSmallIntegerField(primary_key=True, default=1)
+    secret = SealedBinaryField()
+
+    class Meta:
+        app_label = "agentseek_store"
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return "The key of digests"
+
+    @classmethod
+    def of(cls, secret: bytes) -> Self:
+        """Sealed for no customer, whichever request needs it first."""
+        field = cast(SealedBinaryField, cls._meta.get_field("secret"))
+        return cls(secret=field.seal(secret, "1", None))
 
 
 def new_secret() -> bytes:

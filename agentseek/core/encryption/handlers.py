@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 
 from starlette.authentication import UnauthenticatedUser
 
+from agentseek.core.auth.refusals import refusals
 from agentseek.core.compat.encryption import ENCRYPTION, Encryption, EncryptionContext, handlers_of
 from agentseek.core.compat.parts import NotInstalled
 from agentseek.core.config.file import Config
@@ -40,7 +41,7 @@ _USUAL_PLACES = (("thread", "metadata"), ("assistant", "context"), ("thread", "v
 
 
 class Handlers:
-    """They run on an event loop of their own, since an async client belongs to one loop."""
+    """The handlers get an event loop of their own, since an async client belongs to one loop."""
 
     def __init__(self, config: Config, sealed_names: Collection[str]) -> None:
         self._names_to_try = (_DATA_KEY, *sorted(sealed_names), *_USUAL_NAMES)
@@ -63,6 +64,9 @@ class Handlers:
         self.reads_metadata = "encrypt.json" in self._given
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, name="agentseek-keys", daemon=True).start()
+
+    def close(self) -> None:
+        self._loop.call_soon_threadsafe(self._loop.stop)
 
     def submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
         """The coroutines of this class must be run through it."""
@@ -148,9 +152,6 @@ class Handlers:
         return encrypted
 
     async def _call(self, name: str, *arguments: Any) -> Any:
-        # Imported here, since that module in turn asks the keyring.
-        from agentseek.core.auth.access import refusals
-
         handler: Callable[..., Any] = self._given[name]
         try:
             async with asyncio.timeout(_SECONDS):

@@ -61,6 +61,9 @@ class Keyring:
             return stored
         return self._opening_key(key_id).open(owner, purpose, bytes(stored))
 
+    def close(self) -> None:
+        """Stop fetching keys."""
+
     def is_newest(self, key_id: bytes | None) -> bool:
         """Whether `rekey` leaves a value with this key alone."""
         return self.current is not None and key_id == self.current.id

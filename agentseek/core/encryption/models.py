@@ -1,9 +1,5 @@
-from typing import Self, cast
-
 from django.db import models
 from django.utils import timezone
-
-from agentseek.core.db.sealed_fields import SealedBinaryField
 
 
 class KeyRecord(models.Model):
@@ -28,23 +24,3 @@ class KeyRecord(models.Model):
 
     def __str__(self) -> str:
         return bytes(self.id)[1:].hex()
-
-
-class DigestKey(models.Model):
-    """The secret that keys the project's digests. There is at most one row."""
-
-    id = models.PositiveSmallIntegerField(primary_key=True, default=1)
-    secret = SealedBinaryField()
-
-    class Meta:
-        app_label = "agentseek_store"
-        default_permissions = ()
-
-    def __str__(self) -> str:
-        return "The key of digests"
-
-    @classmethod
-    def of(cls, secret: bytes) -> Self:
-        """Sealed for no customer, whichever request needs it first."""
-        field = cast(SealedBinaryField, cls._meta.get_field("secret"))
-        return cls(secret=field.seal(secret, "1", None))

@@ -1,19 +1,18 @@
 """The keyring of this process's project, and those of savers that have a database of their own."""
 
-from functools import cache
-
 from django.apps import apps
 
 from agentseek.core.config.options import options
 from agentseek.core.config.project import has_project, project
 from agentseek.core.encryption.keyring import READABLE_NAMES, Keyring
 from agentseek.core.errors import ConfigError
+from agentseek.core.lifetime import resource
 
 # By the alias of the saver's database.
 own_keyrings: dict[str, Keyring] = {}
 
 
-@cache
+@resource
 def project_keyring() -> Keyring:
     given = options()
     key, fallbacks = given.langgraph_aes_key, given.langgraph_aes_fallback_keys

@@ -2,9 +2,9 @@
 
 from agentseek.core.config.project import project
 from agentseek.core.db.bridge import atomic
-from agentseek.core.encryption.digests import projects_secret
+from agentseek.core.encryption.digests import DigestKey, projects_secret
 from agentseek.core.encryption.errors import CannotOpen
-from agentseek.core.encryption.models import DigestKey, KeyRecord
+from agentseek.core.encryption.models import KeyRecord
 from agentseek.core.encryption.project import project_keyring
 from agentseek.core.encryption.sealing import is_data_key, key_id_of, name_of
 from agentseek.core.errors import ConfigError

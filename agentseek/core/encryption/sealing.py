@@ -17,7 +17,7 @@ from agentseek.core.encryption.errors import CannotOpen
 _CONFIGURED, _DATA_KEY = b"\2", b"\3"
 _ID_BYTES = {_CONFIGURED[0]: 5, _DATA_KEY[0]: 13}
 _NONCE_BYTES, _TAG_BYTES = 12, 16
-# The owner of a value whose writer could not name its row.
+# The owner of the values that format 2 stored without naming their rows.
 NO_OWNER = ""
 
 

@@ -138,7 +138,8 @@ from agentseek.core.auth.access import SERVER
 from agentseek.process.startup import prepare
 from runs.lifecycle.enqueue import enqueue
 from runs.submission import Submission
-from runs.lifecycle.finish import Ending, finish_pending
+from runs.ending import Ending
+from runs.lifecycle.finish import finish_pending
 from runs.lifecycle.claim import Claim
 from runs.models import Run
 from runs.schemas import RunCreate

@@ -3,11 +3,11 @@
 from itertools import count
 from uuid import UUID
 
-from django.utils import timezone
 from langchain_core.utils.iter import batch_iterate
 
 from agentseek.core.db.bridge import db
-from runs.models import ACTIVE, BRIEF_LOG, Run
+from runs.lifecycle.logs import extend_logs
+from runs.models import ACTIVE, Run
 from runs.streaming.hub import Listener, hub
 from runs.streaming.log import newest_seq
 from threads.models import Thread
@@ -19,7 +19,7 @@ _ticks = count()
 
 
 async def poll_for_listeners() -> None:
-    listeners, tick = hub.listeners(), next(_ticks)
+    listeners, tick = hub().listeners(), next(_ticks)
     turns = min(len(listeners) // _AT_ONCE + 1, _MAX_TURNS)
     quiet = [x for x in listeners if not x.has_heard and (x.thread_id.int + tick) % turns == 0]
     for listener in listeners:
@@ -47,7 +47,7 @@ def _behind(listeners: list[Listener]) -> list[Listener]:
     for ids in batch_iterate(
         _CHUNK, {x.run_id for x in listeners if x.run_id and x.run_id not in logged}
     ):
-        _keep_logs(ids)
+        extend_logs(ids)
 
     def is_behind(listener: Listener) -> bool:
         if listener.run_id:
@@ -66,9 +66,3 @@ def _positions(thread_ids: list[UUID]) -> dict[UUID, tuple[int, int]]:
         key: (seq, revision)
         for key, seq, revision in threads.values_list("pk", "newest", "revision")
     }
-
-
-def _keep_logs(run_ids: list[UUID]) -> None:
-    """A slow client is still reading these logs, although their runs have ended."""
-    soon, later = timezone.now() + BRIEF_LOG / 2, timezone.now() + BRIEF_LOG
-    Run.objects.filter(pk__in=run_ids, log_expires_at__lt=soon).update(log_expires_at=later)

@@ -1,9 +1,7 @@
-"""What a running graph writes: its checkpoints and its events, in one order, behind one lease."""
+"""The saver of a running graph. Its writes and its events share one order and one lease."""
 
-import asyncio
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -16,28 +14,14 @@ from langgraph.checkpoint.serde.types import ERROR
 from agentseek.core.compat.checkpoint import SENDS, without_unfinished_output
 from agentseek.core.compat.pregel import allow_subgraphs_without_checkpoints
 from agentseek.core.compat.tasks import Writes
-from agentseek.core.config.sizes import check_size
-from agentseek.core.db.sealed_fields import customer_of_row, own_customer
-from agentseek.core.db.writer import Operation, writer
+from agentseek.core.db.sealed_fields import own_customer
 from agentseek.core.encoding import printed
-from agentseek.core.encryption.project import project_keyring
 from agentseek.core.secrets import cleared
-from checkpoints.blobs import Wanted
 from checkpoints.operations import Save
 from checkpoints.tables import Place
 from runs.lifecycle.claim import Claimed
 from runs.lifecycle.fence import Lease
-from runs.lifecycle.finish import Ending, Record
-from runs.streaming.frames import encode, on_one_line
 from threads.fenced_saver import FencedSaver
-from threads.state_copies import Copier
-
-_WHOLE_STATE = ("values", "tasks", "checkpoints", "debug")
-_OF_STATE = ("metadata", "updates", *_WHOLE_STATE)
-# From these sizes on, they are stored as differences. Such a summary costs each read a query.
-_LARGE_EVENT, _LARGE_SUMMARY = 8 * 1024, 64 * 1024
-_UNSAVED_BYTES = 4 * 1024 * 1024
-
 
 allow_subgraphs_without_checkpoints()
 
@@ -73,7 +57,7 @@ class RunSaver(FencedSaver):
         return self._peeked[0][1]
 
     def post_writes(self, writes: Writes) -> None:
-        """The server's own, from any operating-system thread."""
+        """Queue writes that the server adds, from any operating-system thread."""
         place, task_id, values = writes
         # A subgraph may have a thread of its own, in a saver of its own.
         if place["thread_id"] == self.thread_id:
@@ -130,67 +114,3 @@ def _stored_error(error: Any) -> Any:
     """LangGraph's serializer keeps an error as its `repr`, so a cleared one reads back alike."""
     text = error if isinstance(error, str) else printed(error, repr)
     return error if (shown := cleared(text)) == text else shown
-
-
-class Recorder:
-    """The sink of a run's events."""
-
-    def __init__(self, lease: Lease) -> None:
-        self.lease = lease
-        self.has_values = False
-        self.values: Any = None
-        self.encoded_values: bytes | None = None
-        self._held: list[tuple[str, bytes]] = []
-        self._unsaved_bytes = 0
-        self._last: Record | None = None
-
-    def emit(self, name: str, data: bytes, may_wait: bool = False) -> None:
-        check_size("An event", len(data))
-        self._unsaved_bytes += len(data)
-        if may_wait and self._last and self._last.add(name, data):
-            return
-        # Progress is read as it comes. A state's events mostly precede a commit.
-        self._log(name, data, may_wait or name.removeprefix("v2/").startswith(_OF_STATE))
-
-    async def emit_question(self, name: str, data: bytes, is_root: bool) -> None:
-        # An answer is checked against the root graph's saved writes, so those must come first.
-        check_size("An event", len(data))
-        self._held.append((name, data))
-        if is_root and self.lease.run.spec.saves_each_step:
-            # LangGraph has only scheduled the task that saves them.
-            await asyncio.sleep(0)
-            self.release_questions()
-
-    def release_questions(self) -> None:
-        held, self._held = self._held, []
-        for name, data in held:
-            self._log(name, data, may_wait=True)
-
-    def ending(self, ending: Ending) -> Record:
-        values = (ending.summary and ending.summary.values) or b""
-        # With a key, a row's values are opened only when they are used, which a blob's cannot be.
-        is_copied = len(values) >= _LARGE_SUMMARY and not project_keyring().is_on
-        return Record(self.lease, ending, self._copier.copy("values", values) if is_copied else None)
-
-    def saw_values(self, values: Any, encoded: bytes | None = None) -> None:
-        self.has_values, self.values, self.encoded_values = True, values, encoded
-
-    async def keep_pace(self) -> None:
-        if self._unsaved_bytes > _UNSAVED_BYTES:
-            self._unsaved_bytes = 0
-            await writer().write(Operation().behind(self.lease))
-
-    def _log(self, name: str, data: bytes, may_wait: bool) -> None:
-        copy = None
-        if len(data) >= _LARGE_EVENT and name.removeprefix("v2/").startswith(_WHOLE_STATE):
-            mode, is_nested, _ = name.partition("|")
-            copy = self._copier.copy(mode + is_nested, data := on_one_line(data))
-        self._last = record = Record(self.lease, encode(name, data), copy)
-        if not may_wait:
-            record.linger = 0
-        writer().post(record)
-
-    @cached_property
-    def _copier(self) -> Copier:
-        run = self.lease.run
-        return Copier(run.thread_id, run.pk, customer_of_row(run))

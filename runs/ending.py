@@ -1,0 +1,60 @@
+"""How a run ended. `runs.lifecycle.finish` saves it, and hands it to the features that ask."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from agentseek.core.encoding import dumps
+from checkpoints.operations import Save
+from runs.models import Run, RunStatus
+from runs.streaming.frames import END, Batch, encode, now_in_milliseconds, stored_result
+from runs.streaming.hub import Notification
+from runs.values import Failure, GraphRecord
+from threads.models import ThreadStatus
+from threads.summary import Summary
+
+
+@dataclass(frozen=True)
+class Ending:
+    run: Run
+    status: str
+    # None leaves the thread's summary as it was.
+    summary: Summary | None = None
+    failure: Failure | None = None
+    # The JSON that `wait` answers with, if it is at hand.
+    result: bytes | None = None
+    # The run failed, and has no summary because its graph cannot even read the state.
+    is_unreadable: bool = False
+    # The outputs that no checkpoint holds. They are kept in the log's last event, and go with it.
+    unsaved: dict[str, Any] | None = None
+    # A last checkpoint with its writes, which is saved only if the run does end so.
+    saves: Sequence[Save] = ()
+    # The graph that the last attempt ran, if it got as far as that.
+    graph_version: str = ""
+    left_by: GraphRecord | None = None
+
+    @property
+    def error(self) -> dict[str, str] | None:
+        return self.failure.shown if self.failure else None
+
+    @property
+    def has_paused(self) -> bool:
+        """A run fails and yet pauses if a deploy has changed the question that it answered."""
+        is_waiting = self.summary is not None and self.summary.status == ThreadStatus.INTERRUPTED
+        return is_waiting and self.status in (RunStatus.SUCCESS, RunStatus.ERROR)
+
+    def last_events(self) -> list[bytes]:
+        end = {"run_id": self.run.pk, "graph_id": self.run.graph_id, "status": self.status}
+        end |= {"has_paused": self.has_paused, "error": self.error}
+        end |= {"timestamp": now_in_milliseconds()}
+        end |= {"unsaved": self.unsaved} if self.unsaved else {}
+        error = [encode("error", dumps(self.error))] if self.error else []
+        return [*error, encode(END, dumps(end))]
+
+    def last_batch(self, first_id: int) -> Batch:
+        return Batch.of(self.run, first_id, self.last_events())
+
+    def notification(self, batch: Batch | None) -> Notification:
+        run = self.run
+        result = stored_result(run, self.result) if self.result and run.is_awaited else None
+        return Notification(run.thread_id, run.pk, batch, has_ended=True, result=result)
