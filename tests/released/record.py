@@ -1,10 +1,12 @@
 """Writes the dumps in this folder, which `test_opening.py` opens. Never write an old one again.
 
-python -m tests.released.record format-1 6dddc90    # with the code of that commit
-python -m tests.released.record oldest-libraries    # with the checkout, in .ci/oldest.txt's venv
+python -m tests.released.record format-2 8990a44        # with the code of that commit
+python -m tests.released.record format-2-keyed 8990a44  # the same, with an encryption key
+python -m tests.released.record oldest-libraries        # the checkout, in .ci/oldest.txt's venv
 """
 
 import gzip
+import json
 import socket
 import sqlite3
 import subprocess
@@ -14,7 +16,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from tests.support.releases import source_of
-from tests.support.server import Deployment
+from tests.support.server import PROJECTS, Deployment
 from tests.support.services import Postgres, new_database, postgres_bin
 
 HERE = Path(__file__).parent
@@ -23,6 +25,40 @@ THREADS = {
     for number, name in enumerate(("chat", "two_nodes_ask", "deep", "one_node_asks_twice", "later"))
 }
 TURNS = [f"turn {number} " + "long " * 300 for number in range(3)]
+# The dumps that are older than this graph have no such thread.
+PAYING_THREAD = "00000000-0000-0000-0000-000000000010"
+_PAYING = """
+from pathlib import Path
+
+from langgraph.graph import START, StateGraph
+from langgraph.types import interrupt
+
+from agentseek import once
+
+
+@once
+def charge(amount):
+    Path(__file__).with_name("charged").touch()
+    return {"receipt": f"paid {amount} euros"}
+
+
+def pay(state):
+    return charge(state["amount"]) | {"shipped": interrupt("Ship it?")}
+
+
+graph = StateGraph(dict).add_node(pay).add_edge(START, "pay").compile()
+"""
+
+
+def project_of(name):
+    """The arguments of a `Deployment` that writes or opens the dump of this name."""
+    graphs = json.loads((PROJECTS / "main/langgraph.json").read_text())["graphs"]
+    return {
+        "project": "main",
+        "config": {"graphs": graphs | {"paying": "./paying.py:graph"}},
+        "files": {"paying.py": _PAYING},
+        "LANGGRAPH_AES_KEY": "k" * 32 if name.endswith("-keyed") else "",
+    }
 
 
 def fill(client):
@@ -38,6 +74,8 @@ def fill(client):
     assistant = client.assistants.create("shaped", name="Loud", context={"mark": "!"})
     client.assistants.update(assistant["assistant_id"], context={"mark": "!!"})
     client.crons.create("steps", schedule="0 0 1 1 *", input={"log": []})
+    client.threads.create(thread_id=PAYING_THREAD)
+    client.runs.wait(PAYING_THREAD, "paying", input={"amount": 12})
 
 
 def record(name, commit=None):
@@ -47,7 +85,8 @@ def record(name, commit=None):
             code = {"PYTHONPATH": source_of(commit, Path(scratch, "code"))} if commit else {}
             for kind, url in (("sqlite", ""), ("postgres", new_database(postgres.url))):
                 folder = Path(scratch, kind)
-                with Deployment(folder, "main", forks=False, DATABASE_URL=url, **code) as project:
+                arguments = project_of(name) | code
+                with Deployment(folder, forks=False, DATABASE_URL=url, **arguments) as project:
                     fill(project.start().client())
                     project.server.stop()
                 dump = dump_postgres(url) if url else dump_sqlite(folder / ".agentseek/db.sqlite3")
