@@ -5,8 +5,9 @@ the database still: the transaction that builds on a value checks that.
 """
 
 import threading
-from collections import OrderedDict
 from typing import Any, NamedTuple
+
+from cachetools import FIFOCache
 
 from checkpoints.blobs import Value
 from checkpoints.tables import Place
@@ -24,12 +25,14 @@ class Recent:
     """For each channel of a namespace: its value in a checkpoint, and the last write to it."""
 
     def __init__(self) -> None:
-        self._entries: OrderedDict[tuple[str, str, str, bool], Seen] = OrderedDict()
-        self._bytes = 0
+        self._entries: FIFOCache[tuple[str, str, str, bool], Seen] = FIFOCache(
+            _BUDGET_BYTES, getsizeof=lambda seen: len(seen.value.data)
+        )
         self._lock = threading.Lock()
 
     def get(self, place: Place, channel: str, is_write: bool = False) -> Seen | None:
-        return self._entries.get((place.thread_id, place.namespace, channel, is_write))
+        with self._lock:
+            return self._entries.get((place.thread_id, place.namespace, channel, is_write))
 
     def values(self, place: Place, channel: str) -> list[Value]:
         entries = (self.get(place, channel), self.get(place, channel, is_write=True))
@@ -40,10 +43,7 @@ class Recent:
     ) -> None:
         key = (place.thread_id, place.namespace, channel, is_write)
         with self._lock:
-            if old := self._entries.get(key):
-                self._bytes -= len(old.value.data)
-            self._entries[key] = Seen(value, place.checkpoint_id, version)
-            self._entries.move_to_end(key)
-            self._bytes += len(value.data)
-            while self._bytes > _BUDGET_BYTES:
-                self._bytes -= len(self._entries.popitem(last=False)[1].value.data)
+            # The channel's earlier value goes even if the new one is too large to keep.
+            self._entries.pop(key, None)
+            if len(value.data) <= _BUDGET_BYTES:
+                self._entries[key] = Seen(value, place.checkpoint_id, version)

@@ -215,7 +215,6 @@ def _close_database():
 
 
 def _forget_project():
-    from agentseek.core.auth import authentication
     from agentseek.core.config import custom_app, project
     from agentseek.gateways import inputs
 
@@ -228,7 +227,6 @@ def _forget_project():
         sys.modules.pop(name, None)
     clear_url_caches()
     project.use_project(None)
-    authentication._known_users.clear()
     custom_app.lifespan_state.clear()
     inputs._fixed_schemas.clear()
 

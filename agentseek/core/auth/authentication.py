@@ -4,9 +4,9 @@ import inspect
 import json
 import logging
 import re
-import time
+import threading
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, MutableMapping
 from contextlib import suppress
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -14,6 +14,7 @@ from functools import cache
 from typing import Any
 
 from asgiref.sync import sync_to_async
+from cachetools import TTLCache
 from starlette.datastructures import Headers
 from starlette.requests import Request
 from starlette.types import Message, Scope
@@ -49,11 +50,11 @@ _PARAMETERS = {
 }
 _STUDIO_USER = User({"identity": "langgraph-studio-user", "permissions": ["authenticated"]})
 _NEVER_BY_WILDCARD = ("x-tenant-id",)
-_known_users: dict[tuple[str | None, ...], tuple[float, User]] = {}
+_known_users_lock = threading.Lock()
 
 
 async def identify(scope: Scope, body: bytes, path_params: Mapping[str, Any]) -> Caller:
-    """For an HTTP request or a WebSocket. Raises RequestError if it may not come in."""
+    """For an HTTP request or a WebSocket. Raises RequestError if the caller may not come in."""
     caller = scope.get(CALLER_KEY)
     if caller is None:
         caller = await _find_caller(scope, body, path_params)
@@ -80,15 +81,20 @@ async def _find_caller(scope: Scope, body: bytes, path_params: Mapping[str, Any]
         return Caller(_STUDIO_USER, passed_on, is_studio=True, trace_context=traced)
     kept = config.auth.cache
     key = tuple(map(headers.get, kept.cache_keys)) if kept else ()
-    expiry, user = _known_users.get(key, (0, None))
-    if user is None or expiry < time.monotonic():
+    known = _known_users(kept.max_size, kept.ttl_seconds) if kept and any(key) else {}
+    with _known_users_lock:
+        user = known.get(key)
+    if user is None:
         user = await _authenticate(scope, body, path_params)
-        if kept and any(key):
-            _known_users.pop(key, None)
-            _known_users[key] = time.monotonic() + kept.ttl_seconds, user
-            if len(_known_users) > kept.max_size:
-                del _known_users[next(iter(_known_users))]
+        with _known_users_lock:
+            known[key] = user
     return Caller(user, passed_on, trace_context=traced)
+
+
+@cache
+def _known_users(max_size: int, ttl_seconds: float) -> MutableMapping[object, User]:
+    """What `authenticate` returned, by the values of the headers that `auth.cache` names."""
+    return TTLCache(max_size, ttl_seconds)
 
 
 def _is_trusted(scope: Scope) -> bool:
@@ -112,12 +118,12 @@ async def identify_again(scope: Scope, body: bytes, path_params: Mapping[str, An
 
 
 def has_credentials(caller: Caller) -> bool:
-    """Whether `identify_again` may refuse it later: it is a user, or has come with an API key."""
+    """Whether the caller is a user or has an API key, which `identify_again` may refuse later."""
     return caller.user is not None or bool(caller.given_tenant)
 
 
 def trusts_studio() -> bool:
-    """Anyone can send its header, and we cannot check a LangSmith key. So only in development."""
+    """Only in development: anyone can send Studio's header, and we cannot check its key."""
     return options().dev and not project().auth.disable_studio_auth
 
 
