@@ -1,104 +1,54 @@
 """AgentSeek's public names. Every other module of the distribution is private."""
 
+import ast
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+# `as` tells a type checker that the name is exported.
 if TYPE_CHECKING:
-    from agentseek.console import register as register_admin
-    from agentseek.core.config.file import apply_env, load_config
-    from agentseek.core.errors import Conflict, Gone, Invalid, LimitExceeded, NotFound, Suspended
-    from agentseek.host import APPS
-    from agentseek.host.owners import user_namespace
-    from agentseek.host.python_api import (
-        cancel_run,
-        delete_thread,
-        erase_user,
-        resume_run,
-        set_limits,
-        start_run,
-        suspend_tenant,
-    )
-    from agentseek.host.router import DatabaseRouter
-    from agentseek.host.sessions import session_auth
-    from agentseek.process.launch import run_server, wrap_asgi
-    from checkpoints.saver import DjangoSaver
-    from runs.models import Run
-    from runs.once.calls import once
-    from runs.once.errors import OnceError
-    from runs.once.naming import idempotency_key
-    from runs.signals import run_ended, run_paused
-    from threads.models import Thread
+    from agentseek.console import register_admin as register_admin
+    from agentseek.core.config.file import apply_env as apply_env
+    from agentseek.core.config.file import load_config as load_config
+    from agentseek.core.errors import Conflict as Conflict
+    from agentseek.core.errors import Gone as Gone
+    from agentseek.core.errors import Invalid as Invalid
+    from agentseek.core.errors import LimitExceeded as LimitExceeded
+    from agentseek.core.errors import NotFound as NotFound
+    from agentseek.core.errors import Suspended as Suspended
+    from agentseek.host import APPS as APPS
+    from agentseek.host.owners import user_namespace as user_namespace
+    from agentseek.host.python_api import cancel_run as cancel_run
+    from agentseek.host.python_api import delete_thread as delete_thread
+    from agentseek.host.python_api import erase_user as erase_user
+    from agentseek.host.python_api import resume_run as resume_run
+    from agentseek.host.python_api import set_limits as set_limits
+    from agentseek.host.python_api import start_run as start_run
+    from agentseek.host.python_api import suspend_tenant as suspend_tenant
+    from agentseek.host.router import DatabaseRouter as DatabaseRouter
+    from agentseek.host.sessions import session_auth as session_auth
+    from agentseek.process.launch import run_server as run_server
+    from agentseek.process.launch import wrap_asgi as wrap_asgi
+    from checkpoints.saver import DjangoSaver as DjangoSaver
+    from runs.models import Run as Run
+    from runs.once.calls import once as once
+    from runs.once.errors import OnceError as OnceError
+    from runs.once.naming import idempotency_key as idempotency_key
+    from runs.signals import run_ended as run_ended
+    from runs.signals import run_paused as run_paused
+    from threads.models import Thread as Thread
+else:
+    # Each name above is imported on first use: most need Django to be set up, and some set it up.
+    _HOMES = {
+        alias.name: node.module
+        for node in ast.walk(ast.parse(Path(__file__).read_bytes()))
+        if isinstance(node, ast.ImportFrom)
+        for alias in node.names
+        if alias.asname
+    }
+    __all__ = sorted(_HOMES)
 
-# Imported on first use: most of them need Django to be set up, and some set it up themselves.
-_HOMES = {
-    "APPS": "agentseek.host",
-    "Conflict": "agentseek.core.errors",
-    "DatabaseRouter": "agentseek.host.router",
-    "DjangoSaver": "checkpoints.saver",
-    "Gone": "agentseek.core.errors",
-    "Invalid": "agentseek.core.errors",
-    "LimitExceeded": "agentseek.core.errors",
-    "NotFound": "agentseek.core.errors",
-    "OnceError": "runs.once.errors",
-    "Run": "runs.models",
-    "Suspended": "agentseek.core.errors",
-    "Thread": "threads.models",
-    "apply_env": "agentseek.core.config.file",
-    "cancel_run": "agentseek.host.python_api",
-    "delete_thread": "agentseek.host.python_api",
-    "erase_user": "agentseek.host.python_api",
-    "idempotency_key": "runs.once.naming",
-    "load_config": "agentseek.core.config.file",
-    "once": "runs.once.calls",
-    "register_admin": "agentseek.console:register",
-    "resume_run": "agentseek.host.python_api",
-    "run_ended": "runs.signals",
-    "run_paused": "runs.signals",
-    "run_server": "agentseek.process.launch",
-    "session_auth": "agentseek.host.sessions",
-    "set_limits": "agentseek.host.python_api",
-    "start_run": "agentseek.host.python_api",
-    "suspend_tenant": "agentseek.host.python_api",
-    "user_namespace": "agentseek.host.owners",
-    "wrap_asgi": "agentseek.process.launch",
-}
-
-__all__ = [
-    "APPS",
-    "Conflict",
-    "DatabaseRouter",
-    "DjangoSaver",
-    "Gone",
-    "Invalid",
-    "LimitExceeded",
-    "NotFound",
-    "OnceError",
-    "Run",
-    "Suspended",
-    "Thread",
-    "apply_env",
-    "cancel_run",
-    "delete_thread",
-    "erase_user",
-    "idempotency_key",
-    "load_config",
-    "once",
-    "register_admin",
-    "resume_run",
-    "run_ended",
-    "run_paused",
-    "run_server",
-    "session_auth",
-    "set_limits",
-    "start_run",
-    "suspend_tenant",
-    "user_namespace",
-    "wrap_asgi",
-]
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'agentseek' has no attribute {name!r}")
-    module, _, own_name = _HOMES[name].partition(":")
-    return getattr(import_module(module), own_name or name)
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'agentseek' has no attribute {name!r}")
+        return getattr(import_module(_HOMES[name]), name)

@@ -1,5 +1,5 @@
 from django.contrib import admin
 
-from agentseek.console import register
+from agentseek.console import register_admin
 
-register(admin.site)
+register_admin(admin.site)

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from django.contrib.admin import AdminSite
 
-__all__ = ["register"]
+__all__ = ["register_admin"]
 
 
-def register(site: "AdminSite") -> None:
+def register_admin(site: "AdminSite") -> None:
     """Add the pages to a custom `AdminSite`. The default site has them already."""
     # Here, so that this package can be imported before the models are loaded.
     from agentseek.console.registry import PAGES

@@ -9,7 +9,7 @@ from django.contrib.auth.admin import GroupAdmin, UserAdmin
 from django.contrib.auth.models import Group, User
 from django.http import HttpRequest, HttpResponse
 
-from agentseek.console import register
+from agentseek.console import register_admin
 from agentseek.console.overview import Overview
 from agentseek.console.registry import PAGES
 from agentseek.console.sign_in import browsers
@@ -24,7 +24,7 @@ class StandaloneSite(admin.AdminSite):
 
     def __init__(self) -> None:
         super().__init__()
-        register(self)
+        register_admin(self)
         self.register(User, UserAdmin)
         self.register(Group, GroupAdmin)
 
