@@ -119,6 +119,7 @@ def test_an_encrypted_thread_is_as_small_and_shows_no_text(source):
         stored = [row[0] for row in in_transaction(saver, execute, sql) if row[0]]
 
     assert whole < 2.3 * half
+    assert stored
     assert all(x.startswith(b"+gcm\0") and b"attack at dawn" not in x for x in stored)
     with DjangoSaver(source, serde) as reopened:
         assert chat(reopened).get_state(on("t")).values["messages"][-1].content == noise("turn 47")

@@ -44,9 +44,11 @@ def test_whatever_a_graph_keeps_in_messages_can_be_shown():
         item = random_json(chance)
         [turn], _ = split_state({"messages": [item]})
         assert all(isinstance(x, str) for x in (turn.role, turn.text, turn.data))
-        assert all(call.arguments() for call in turn.calls)
         assert all(html for _, html in turn.attachments)
         assert turn.tokens is None
+        call = {"id": "1", "name": "tool", "args": item}
+        [turn], _ = split_state({"messages": [{"type": "ai", "content": "", "tool_calls": [call]}]})
+        assert turn.calls[0].arguments()
 
 
 def test_an_untouched_edit_gives_back_the_hidden_values():
@@ -75,6 +77,7 @@ def test_no_two_nodes_of_a_drawing_overlap():
         drawing = lay_out({"nodes": [{"id": name} for name in names], "edges": edges})
 
         assert len(drawing["edges"]) == len(edges)
+        assert len(drawing["boxes"]) == len(names)
         assert all(0 <= x.left <= drawing["width"] - x.width for x in drawing["boxes"])
         for one, other in combinations(drawing["boxes"], 2):
             assert one.row != other.row or abs(one.x - other.x) > (one.width + other.width) / 2

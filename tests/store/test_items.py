@@ -135,8 +135,8 @@ def test_concurrent_batches_on_the_same_items_leave_one_vector_for_each(store):
 
     contend()
 
-    assert store.count("item") == store.count("embedding") > 0
-    assert all(item.score is not None for item in store.search((), query="turn"))
+    scored = [item for item in store.search((), query="turn") if item.score is not None]
+    assert store.count("item") == store.count("embedding") == len(scored) > 0
 
 
 @pytest.mark.parametrize("value", ["text", 5, [["a", 1]], [1, 2]])

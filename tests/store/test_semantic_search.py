@@ -14,6 +14,7 @@ from tests.store.project import index_config
 
 HERE = ("notes",)
 WORDS = [f"word{n}" for n in range(300)]
+MAY_BE_MISSED = 100
 
 
 @pytest.fixture(params=["sqlite", "postgres", "pgvector"])
@@ -34,11 +35,16 @@ def scores(store, query, **more):
     return [(item.key, item.score and round(item.score, 4)) for item in found]
 
 
-def assert_ranks_as_in_memory(store, puts, searches):
+def in_memory(puts):
     model = InMemoryStore(index={"embed": by_words, "dims": 16, "fields": ["text", "tags[*]"]})
     for put in puts:
         # It fails on a batch in which a text occurs twice.
         model.batch([put])
+    return model
+
+
+def assert_ranks_as_in_memory(store, puts, searches):
+    model = in_memory(puts)
     for op, ours in zip(searches, store.batch(searches), strict=True):
         theirs = model.batch([op])[0]
         assert theirs
@@ -100,7 +106,15 @@ def test_a_large_store_uses_the_index_and_still_fills_every_page(open_store):
         SearchOp(("away",), {"n": {"$gte": 50}}, query="home", offset=10),
         SearchOp(("home", "7"), query="away"),
     ]
-    assert_ranks_as_in_memory(store, puts, searches)
+    model = in_memory(puts)
+    for op, page in zip(searches, store.batch(searches), strict=True):
+        [exact] = model.batch([op._replace(offset=0, limit=len(puts))])
+        # The index is approximate: it may miss good items, so that slightly worse ones move up.
+        near = {x.key: x.score for x in exact[op.offset : op.offset + op.limit + MAY_BE_MISSED]}
+        found = {x.key: x.score for x in page}
+        assert len(found) == min(op.limit, len(near)) > 0, op
+        assert found == pytest.approx({key: near.get(key) for key in found}, abs=1e-5), op
+        assert [*found.values()] == sorted(found.values(), reverse=True), op
     assert [count_index_scans(searches[n]) for n in (0, -1)] == [1, 0]
 
 
