@@ -12,7 +12,7 @@ from agentseek.core.config.project import project
 from agentseek.core.db.bridge import atomic
 from agentseek.core.db.sealed_fields import own_customer, sealed_changes
 from agentseek.core.labels import label
-from agentseek.privacy.belongings import Belongings, in_batches
+from agentseek.privacy.belongings import BATCH, Belongings, in_batches
 from agentseek.store.models import items
 from assistants.models import Assistant
 from runs.crons.models import Cron
@@ -50,7 +50,7 @@ def erase(found: Belongings) -> None:
         with atomic():
             Cron.objects.filter(some).delete()
     for some in _paced(in_batches(found.store_items)):
-        items().filter(some).erase_all()
+        items().filter(some).order_by("pk").erase(limit=BATCH)
     for some in _paced(in_batches(found.shared_items)):
         with atomic():
             marks = items().filter(some).values_list("pk", "made_by", "tenant")

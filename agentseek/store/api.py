@@ -1,7 +1,7 @@
 """The `/store` routes."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Any
 
 from django.http import HttpResponse, HttpResponseBase
@@ -25,9 +25,8 @@ _AROUND_ITEMS = b'{"items":[%b]}'
 @router.put("/store/items", response={204: None})
 async def put_item(request: Request, body: schemas.StorePut) -> HttpResponse:
     """Store an item, or replace the one that has its namespace and key."""
-    store, asked = await _authorized(request, "put", dict(body))
-    ttl = NOT_PROVIDED if asked["ttl"] is None else asked["ttl"]
-    with _labels_checked():
+    async with _authorized(request, "put", dict(body)) as (store, asked):
+        ttl = NOT_PROVIDED if asked["ttl"] is None else asked["ttl"]
         await store.aput(asked["namespace"], asked["key"], asked["value"], asked["index"], ttl=ttl)
     return no_content()
 
@@ -39,8 +38,7 @@ async def get_item(
     """Get an item, or null. `namespace` is its labels, joined by periods."""
     labels = tuple(namespace.split(".")) if namespace else ()
     fields = {"namespace": labels, "key": key, "refresh_ttl": refresh_ttl}
-    store, asked = await _authorized(request, "get", fields)
-    with _labels_checked():
+    async with _authorized(request, "get", fields) as (store, asked):
         item = await store.aget(**asked)
     return reply(item and item.dict())
 
@@ -48,8 +46,7 @@ async def get_item(
 @router.delete("/store/items", response={204: None})
 async def delete_item(request: Request, body: schemas.StoreDelete) -> HttpResponse:
     """Delete an item, if it exists."""
-    store, asked = await _authorized(request, "delete", dict(body))
-    with _labels_checked():
+    async with _authorized(request, "delete", dict(body)) as (store, asked):
         await store.adelete(**asked)
     return no_content()
 
@@ -59,17 +56,9 @@ async def search_items(request: Request, body: schemas.StoreSearch) -> HttpRespo
     """Search at and below a namespace: the most similar to `query` first, or else the newest."""
     fields = dict(body)
     fields["namespace"] = fields.pop("namespace_prefix")
-    store, asked = await _authorized(request, "search", fields)
-    namespace = asked.pop("namespace")
-    if asked["query"] and store.embedder:
-        return await _most_similar(store, namespace, asked)
-
-    async def read(offset: int, wanted: int) -> list[dict[str, Any]]:
-        piece: dict[str, Any] = asked | {"offset": asked["offset"] + offset, "limit": wanted}
-        with _labels_checked():
-            return [item.dict() for item in await store.asearch(namespace, **piece)]
-
-    return await reply_list(read, asked["limit"], around=_AROUND_ITEMS)
+    async with _authorized(request, "search", fields) as (store, asked):
+        search = _most_similar if asked["query"] and store.embedder else _newest
+        return await search(store, asked.pop("namespace"), asked)
 
 
 @router.post("/store/namespaces", response=schemas.StoreNamespaces)
@@ -77,14 +66,20 @@ async def list_namespaces(request: Request, body: schemas.StoreListNamespaces) -
     """List the namespaces that hold items. In `prefix` and `suffix`, `*` stands for any label."""
     fields = dict(body)
     fields["namespace"] = fields.pop("prefix")
-    store, asked = await _authorized(request, "list_namespaces", fields)
-    prefix, user = asked.pop("namespace"), request.auth.user
-    # A handler that scopes by identity would let this one user list everybody's namespaces.
-    if user and user.identity == WILDCARD and WILDCARD in prefix:
-        raise Forbidden("A user whose identity is * may not list namespaces with a wildcard.")
-    with _labels_checked():
-        found = await store.alist_namespaces(prefix=prefix, **asked)
-    return reply({"namespaces": found})
+    async with _authorized(request, "list_namespaces", fields) as (store, asked):
+        prefix, user = asked.pop("namespace"), request.auth.user
+        # A handler that scopes by identity would let this one user list everybody's namespaces.
+        if user and user.identity == WILDCARD and WILDCARD in prefix:
+            raise Forbidden("A user whose identity is * may not list namespaces with a wildcard.")
+        return reply({"namespaces": await store.alist_namespaces(prefix=prefix, **asked)})
+
+
+async def _newest(store: DjangoStore, prefix: Namespace, asked: dict[str, Any]) -> HttpResponseBase:
+    async def read(offset: int, wanted: int) -> list[dict[str, Any]]:
+        piece: dict[str, Any] = asked | {"offset": asked["offset"] + offset, "limit": wanted}
+        return [item.dict() for item in await store.asearch(prefix, **piece)]
+
+    return await reply_list(read, asked["limit"], around=_AROUND_ITEMS)
 
 
 async def _most_similar(
@@ -93,8 +88,7 @@ async def _most_similar(
     """Ranked once, or the model would be paid to embed the query for each piece of the list."""
     if asked["refresh_ttl"] is None:
         asked["refresh_ttl"] = store.ttl_config["refresh_on_read"]
-    with _labels_checked():
-        ranking = await store.arank(SearchOp(namespace, **asked))
+    ranking = await store.arank(SearchOp(namespace, **asked))
 
     async def read(offset: int, wanted: int) -> list[dict[str, Any] | None]:
         return [item.dict() if item else None for item in await db(ranking.read, offset, wanted)]
@@ -102,9 +96,10 @@ async def _most_similar(
     return await reply_list(read, len(ranking.scores), around=_AROUND_ITEMS)
 
 
+@asynccontextmanager
 async def _authorized(
     request: Request, action: str, fields: dict[str, Any]
-) -> tuple[DjangoStore, dict[str, Any]]:
+) -> AsyncIterator[tuple[DjangoStore, dict[str, Any]]]:
     """The store as far as the caller reaches, and the fields as the auth handler leaves them."""
     value = dict(fields)
     if await request.auth.authorize("store", action, value):
@@ -116,12 +111,7 @@ async def _authorized(
         raise TypeError('An auth handler must leave a tuple of labels in value["namespace"].')
     asked = {name: value[name] for name in fields} | {"namespace": tuple(value["namespace"] or ())}
     access = Access(request.auth, request.auth.reaches_only_own("store", action))
-    return project_store().using(lambda: access), asked
-
-
-@contextmanager
-def _labels_checked() -> Iterator[None]:
     try:
-        yield
+        yield project_store().using(lambda: access), asked
     except InvalidNamespaceError as error:
         raise Invalid(str(error)) from None

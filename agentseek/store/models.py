@@ -97,14 +97,14 @@ class ItemQuerySet(models.QuerySet["Item"]):
                 yield jsonable(row.public() | {"expires_at": row.expires_at})
 
     def refresh(self) -> None:
-        """Start their time to live again. A locked row is being renewed or replaced already."""
+        """Restart these items' time to live. A locked row is being renewed or replaced already."""
         with atomic(self.db):
             free = self.select_for_update(skip_locked=True).values("pk")
             renewed = Value(timezone.now()) + F("ttl")
             Item.objects.using(self.db).filter(pk__in=free).update(expires_at=renewed)
 
     def erase(self, limit: int = BATCH, skip_locked: bool = False) -> int:
-        """Delete up to `limit` of them, with their vectors, and say how many."""
+        """Delete up to `limit` of these items, with their vectors, and say how many."""
         with atomic(self.db):
             # The lock keeps a concurrent put from adding vectors to an item that is going.
             locked = self.select_for_update(skip_locked=skip_locked)
@@ -112,13 +112,6 @@ class ItemQuerySet(models.QuerySet["Item"]):
             for some in batch_iterate(BATCH, ids):
                 Item.objects.using(self.db).filter(pk__in=some).only("pk").delete()
         return len(ids)
-
-    def erase_all(self) -> int:
-        """Delete them all, with their vectors, a batch at a time, and say how many."""
-        count = 0
-        while erased := self.order_by("pk").erase():
-            count += erased
-        return count
 
 
 class Item(models.Model):

@@ -1,4 +1,4 @@
-"""Getting and searching items, and listing namespaces. None of it sees an expired item.
+"""Getting and searching items, and listing namespaces. No read sees an expired item.
 
 `reach` is the items that the caller may see.
 """
@@ -23,7 +23,7 @@ from agentseek.store.namespaces import (
     path_after,
     to_path,
 )
-from agentseek.store.vectors import Pgvector, Query, best_score
+from agentseek.store.vectors import Query, best_score
 
 # Up to this many items, comparing them all is no slower than a scan of the index.
 _EXACT_UP_TO = 2000
@@ -58,32 +58,24 @@ def get(reach: ItemQuerySet, op: base.GetOp) -> base.Item | None:
     return base.Item(**rows[0].public()) if rows else None
 
 
-def search(
-    reach: ItemQuerySet,
-    op: base.SearchOp,
-    conditions: list[Condition],
-    query: Query | None,
-    pgvector: Pgvector | None,
-) -> list[base.SearchItem]:
-    scope, page = _scope_and_page(reach, op, conditions)
+def scope_of(reach: ItemQuerySet, op: base.SearchOp, conditions: list[Condition]) -> ItemQuerySet:
+    """The items that are under a search's prefix and pass its filter."""
+    scope = _readable(reach).under(op.namespace_prefix)
+    return scope.filter(comparable__meets=conditions) if conditions else scope
+
+
+def search(scope: ItemQuerySet, op: base.SearchOp, query: Query | None) -> list[base.SearchItem]:
     if query is None:
-        rows = list(scope.order_by(*_NEWEST_FIRST)[page])
+        rows = list(scope.order_by(*_NEWEST_FIRST)[op.offset : op.offset + op.limit])
     else:
-        rows = _most_similar(scope, page, query, pgvector)
+        rows = _most_similar(scope, op, query)
     if op.refresh_ttl:
         _refresh(rows)
     return [base.SearchItem(**row.public(), score=getattr(row, "score", None)) for row in rows]
 
 
-def rank(
-    reach: ItemQuerySet,
-    op: base.SearchOp,
-    conditions: list[Condition],
-    query: Query,
-    pgvector: Pgvector | None,
-) -> Ranking:
-    scope, page = _scope_and_page(reach, op, conditions)
-    rows = _most_similar(scope.only("pk"), page, query, pgvector)
+def rank(scope: ItemQuerySet, op: base.SearchOp, query: Query) -> Ranking:
+    rows = _most_similar(scope.only("pk"), op, query)
     return Ranking(scope, [(row.pk, getattr(row, "score", None)) for row in rows], op.refresh_ttl)
 
 
@@ -95,29 +87,19 @@ def _readable(reach: ItemQuerySet) -> ItemQuerySet:
     return reach.live().defer("comparable", "namespace")
 
 
-def _scope_and_page(
-    reach: ItemQuerySet, op: base.SearchOp, conditions: list[Condition]
-) -> tuple[ItemQuerySet, slice]:
-    scope = _readable(reach).under(op.namespace_prefix)
-    if conditions:
-        scope = scope.filter(comparable__meets=conditions)
-    return scope, slice(op.offset, op.offset + op.limit)
-
-
 def _refresh(rows: list[Item]) -> None:
     for some in batch_iterate(BATCH, [row.pk for row in rows if row.ttl is not None]):
         items().filter(pk__in=some).refresh()
 
 
-def _most_similar(
-    scope: ItemQuerySet, page: slice, query: Query, pgvector: Pgvector | None
-) -> list[Item]:
-    score = best_score(query, connections[scope.db].vendor, pgvector)
+def _most_similar(scope: ItemQuerySet, op: base.SearchOp, query: Query) -> list[Item]:
+    page, pgvector = slice(op.offset, op.offset + op.limit), query.pgvector
+    score = best_score(query, connections[scope.db].vendor)
     ranked = scope.annotate(score=score).order_by(F("score").desc(nulls_last=True), *_NEWEST_FIRST)
     if pgvector and pgvector.has_index and scope[_EXACT_UP_TO:].exists():
         rows = list(ranked.filter(pk__in=pgvector.nearest(scope.db, query))[page])
         # The index knows nothing of the prefix and the filter, which may leave too few.
-        if len(rows) == page.stop - page.start:
+        if len(rows) == op.limit:
             return rows
     return list(ranked[page])
 

@@ -35,7 +35,6 @@ from agentseek.store.embedder import Embedded, Embedder, load_embedder
 from agentseek.store.errors import Refused
 from agentseek.store.filters import Condition, conditions_of
 from agentseek.store.models import BATCH, IndexSetup, items
-from agentseek.store.namespaces import Namespace
 from agentseek.store.reindexing import Reindexer
 from agentseek.store.setups import Setups
 from agentseek.store.vectors import Pgvector, Query, set_up_pgvector
@@ -75,22 +74,19 @@ class DjangoStore(BaseStore):
         return self
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
-        batch, embedded = self._batch(ops), Embedded({}, {})
+        batch, embedded = _Batch(self, ops, self._access()), Embedded({}, {})
         if self.embedder and (batch.documents or batch.queries):
             embedded = self.embedder.submit(batch.documents, batch.queries).result()
-        return bridge().call(batch.run, embedded, self.pgvector)
+        return bridge().call(batch.run, embedded)
 
     async def abatch(self, ops: Iterable[Op]) -> list[Result]:
-        batch = self._batch(ops)
-        return await bridge().run(batch.run, await self._aembed(batch), self.pgvector)
+        batch = _Batch(self, ops, self._access())
+        return await bridge().run(batch.run, await self._aembed(batch))
 
     async def arank(self, op: SearchOp) -> reads.Ranking:
         """For a search with a query, in a store with an embedder."""
-        batch = self._batch([op])
-        return await bridge().run(batch.rank, await self._aembed(batch), self.pgvector)
-
-    def _batch(self, ops: Iterable[Op]) -> "_Batch":
-        return _Batch(ops, self._access(), self.embedder, self.setups)
+        batch = _Batch(self, [op], self._access())
+        return await bridge().run(batch.rank, await self._aembed(batch))
 
     async def _aembed(self, batch: "_Batch") -> Embedded:
         if self.embedder and (batch.documents or batch.queries):
@@ -101,18 +97,16 @@ class DjangoStore(BaseStore):
 class _Batch:
     """Operations that were checked and copied before the model or the database hears of any."""
 
-    def __init__(
-        self, ops: Iterable[Op], access: Access, embedder: Embedder | None, setups: Setups | None
-    ) -> None:
+    def __init__(self, store: DjangoStore, ops: Iterable[Op], access: Access) -> None:
         self.ops, self.access = [_checked(op) for op in ops], access
-        self._setups = setups
+        self._setups, self._pgvector = store.setups, store.pgvector
         self.writes: dict[UUID, Write] = {}
         self.conditions: dict[int, list[Condition]] = {}
         for position, op in enumerate(self.ops):
             if isinstance(op, GetOp | PutOp):
                 access.check(op)
             if isinstance(op, PutOp):
-                write = plan_write(op, access, embedder)
+                write = plan_write(op, access, store.embedder)
                 self.writes[write.id] = write
             elif isinstance(op, SearchOp):
                 self.conditions[position] = conditions_of(json_copy("filter", op.filter or {}))
@@ -121,7 +115,7 @@ class _Batch:
         self.documents = {text for write in self.writes.values() for text in write.texts}
         self.queries = {op.query for op in self.ops if isinstance(op, SearchOp) and op.query}
 
-    def run(self, embedded: Embedded, pgvector: Pgvector | None) -> list[Result]:
+    def run(self, embedded: Embedded) -> list[Result]:
         results: list[Result] = [None] * len(self.ops)
         reach, setup = self.access.reach(), self._setup()
         for position, op in enumerate(self.ops):
@@ -129,22 +123,20 @@ class _Batch:
                 results[position] = reads.get(reach, op)
             elif isinstance(op, SearchOp):
                 vector = embedded.queries.get(op.query or "")
-                query = Query(vector, setup.model_id) if vector and setup else None
-                conditions = self.conditions[position]
-                results[position] = reads.search(reach, op, conditions, query, pgvector)
+                query = Query(vector, setup.model_id, self._pgvector) if vector and setup else None
+                scope = reads.scope_of(reach, op, self.conditions[position])
+                results[position] = reads.search(scope, op, query)
             elif isinstance(op, ListNamespacesOp):
                 results[position] = reads.list_namespaces(reach, op)
         if self.writes:
             apply_writes(self.writes.values(), self.access, embedded.documents, setup)
         return results
 
-    def rank(self, embedded: Embedded, pgvector: Pgvector | None) -> reads.Ranking:
+    def rank(self, embedded: Embedded) -> reads.Ranking:
         """For a batch that is one search, with a query."""
-        (op,), (vector,) = self.ops, embedded.queries.values()
-        query = Query(vector, cast(IndexSetup, self._setup()).model_id)
-        return reads.rank(
-            self.access.reach(), cast(SearchOp, op), self.conditions[0], query, pgvector
-        )
+        op, (vector,) = cast(SearchOp, self.ops[0]), embedded.queries.values()
+        query = Query(vector, cast(IndexSetup, self._setup()).model_id, self._pgvector)
+        return reads.rank(reads.scope_of(self.access.reach(), op, self.conditions[0]), op, query)
 
     def _setup(self) -> IndexSetup | None:
         return self._setups.current() if self._setups and (self.writes or self.queries) else None
@@ -206,11 +198,3 @@ def project_reindexer() -> Reindexer | None:
 def sweep_expired(limit: int = BATCH) -> int:
     """Delete up to `limit` expired items, and say how many. Many processes may do so at once."""
     return items().expired().erase(limit, skip_locked=True)
-
-
-def delete_namespace(prefix: Namespace) -> int:
-    """Delete every item at or below the prefix, on the caller's connection, and say how many."""
-    if not prefix:
-        raise Refused("An empty prefix would delete the whole store.")
-    _checked(SearchOp(prefix))
-    return items().under(prefix).erase_all()

@@ -36,10 +36,11 @@ _MAX_INDEXED, _MAX_INDEXED_HALF, _MAX_DIMS = 2000, 4000, 16000
 
 @dataclass(frozen=True)
 class Query:
-    """A search's text as a vector, and the id of the model that made it."""
+    """A search's text as a vector, the id of the model that made it, and pgvector if in use."""
 
     vector: Vector
     model: str
+    pgvector: "Pgvector | None"
 
 
 class VectorField(models.Field):
@@ -103,11 +104,11 @@ class Pgvector:
         return {id for (id,) in rows}
 
 
-def best_score(query: Query, vendor: str, pgvector: Pgvector | None) -> RawSQL:
+def best_score(query: Query, vendor: str) -> RawSQL:
     """An item's highest similarity to the query, or null if it has no vector of that model."""
     if vendor == "sqlite":
         product = "agentseek_dot(vector, %s)"
-    elif pgvector:
+    elif pgvector := query.pgvector:
         cast = f"::{pgvector.schema}.vector"
         product = f"{pgvector.schema}.inner_product(vector{cast}, %s::real[]{cast})"
     else:

@@ -8,7 +8,8 @@ from django.db import transaction
 from langgraph.store.base import PutOp
 from langgraph.store.memory import InMemoryStore
 
-from agentseek.store.store import delete_namespace, project_store
+from agentseek.store.models import items
+from agentseek.store.store import project_store
 from tests.store.project import index_config
 
 
@@ -98,19 +99,17 @@ def test_deleting_a_namespace_takes_all_below_it_and_spares_its_neighbours(store
     for label in ("ann", "anna", "Ann"):
         store.put((label,), label, {})
 
-    assert delete_namespace(("ann",)) == 601
+    assert items().under(("ann",)).erase(limit=1000) == 601
 
     assert keys(store) == ["Ann", "anna"]
     assert store.count("embedding") == 2
-    with pytest.raises(ValueError, match="whole store"):
-        delete_namespace(())
 
 
 def test_deleting_a_namespace_is_part_of_the_callers_transaction(store):
     store.put(("ann",), "k", {})
 
     with transaction.atomic():
-        assert delete_namespace(("ann",)) == 1
+        assert items().under(("ann",)).erase() == 1
         transaction.set_rollback(True)
 
     assert keys(store) == ["k"]
