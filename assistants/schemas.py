@@ -75,34 +75,6 @@ class AssistantFilter(Body):
     name: Name | None = None
 
 
-AssistantField = Literal[
-    "assistant_id",
-    "graph_id",
-    "name",
-    "description",
-    "config",
-    "context",
-    "metadata",
-    "version",
-    "created_at",
-    "updated_at",
-]
-
-
-class AssistantSearch(AssistantFilter, Page):
-    sort_by: Literal["assistant_id", "graph_id", "name", "created_at", "updated_at"] | None = None
-    sort_order: SortOrder | None = None
-    select: list[AssistantField] | None = None
-
-
-class VersionSearch(Page):
-    metadata: Metadata = {}
-
-
-class VersionChoice(Body):
-    version: int | None = Field(None, ge=1, le=MAX_OFFSET)
-
-
 class VersionOut(BaseModel):
     assistant_id: UUID
     graph_id: str
@@ -117,3 +89,20 @@ class VersionOut(BaseModel):
 
 class AssistantOut(VersionOut):
     updated_at: datetime
+
+
+AssistantField = Literal[*AssistantOut.model_fields]  # type: ignore[valid-type]
+
+
+class AssistantSearch(AssistantFilter, Page):
+    sort_by: Literal["assistant_id", "graph_id", "name", "created_at", "updated_at"] | None = None
+    sort_order: SortOrder | None = None
+    select: list[AssistantField] | None = None
+
+
+class VersionSearch(Page):
+    metadata: Metadata = {}
+
+
+class VersionChoice(Body):
+    version: int | None = Field(None, ge=1, le=MAX_OFFSET)

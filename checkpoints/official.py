@@ -104,12 +104,11 @@ class OfficialDatabase:
         try:
             for count, place in enumerate(places, 1):
                 for operation in self._operations(place, thread_id, codec, recent):
-                    operation.fence = fence
-                    writer.post(operation)
+                    writer.post(operation.behind(fence))
                 if count % _CHECKPOINTS_PER_COMMIT == 0:
-                    fence.wait(writer)
+                    writer.write_sync(Operation().behind(fence))
         finally:
-            fence.wait(writer)
+            writer.write_sync(Operation().behind(fence))
 
     def _operations(
         self, place: Place, thread_id: str, codec: Codec, recent: Recent
@@ -169,11 +168,6 @@ class _Together(Fence):
     @classmethod
     def still_held(cls, fences: list[Self]) -> list[Self]:
         return fences
-
-    def wait(self, writer: Writer) -> None:
-        flush = Operation()
-        flush.fence = self
-        writer.write_sync(flush)
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.types import Interrupt, PregelTask, StateSnapshot
 
 from agentseek.core.compat.pregel import response_schema
-from agentseek.core.encoding import printed
+from agentseek.core.secrets import printed
 
 EMPTY = StateSnapshot({}, (), {"configurable": {}}, None, None, None, (), ())
 

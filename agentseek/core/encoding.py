@@ -20,7 +20,7 @@ from langgraph.types import Send
 
 from agentseek.core.compat.pydantic import is_v1_model
 from agentseek.core.errors import Invalid
-from agentseek.core.secrets import cleared
+from agentseek.core.secrets import cleared, printed
 
 MAX_DEPTH = 100
 SURROGATE = re.compile("[\ud800-\udfff]")
@@ -110,15 +110,6 @@ def causes_of(error: BaseException) -> list[BaseException]:
 
 def is_beyond_floats(number: int) -> bool:
     return abs(number) > sys.float_info.max
-
-
-def printed(value: Any, show: Callable[[Any], str] = str) -> str:
-    """The value as text, or its type's name if it has no text of its own or fails to give it."""
-    # A bare repr could show a client's key or connection string.
-    if type(value).__str__ is not object.__str__:
-        with suppress(Exception):
-            return show(value)
-    return f"<{type(value).__name__}>"
 
 
 def _depth(value: Any) -> int:

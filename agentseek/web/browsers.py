@@ -28,16 +28,9 @@ _EXPOSED = (
 class BrowserGuard:
     def __init__(self, app: ASGIApp) -> None:
         cors = project().http.cors or _default_cors()
-        self._cors = PrivateNetworkCORS(
-            app,
-            allow_origins=cors.allow_origins,
-            allow_origin_regex=cors.allow_origin_regex,
-            allow_methods=cors.allow_methods,
-            allow_headers=cors.allow_headers,
-            allow_credentials=cors.allow_credentials,
-            expose_headers=list(dict.fromkeys([*cors.expose_headers, *_EXPOSED])),
-            max_age=cors.max_age,
-        )
+        given = {name: getattr(cors, name) for name in Cors.model_fields}
+        given["expose_headers"] = list(dict.fromkeys([*cors.expose_headers, *_EXPOSED]))
+        self._cors = PrivateNetworkCORS(app, **given)
         self._app, self._allows_cookies = app, cors.allow_credentials
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

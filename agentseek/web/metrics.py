@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from django.db.models import Count, Min, Sum
 from django.utils import timezone
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 
 from agentseek.core.config.project import project
@@ -13,8 +13,6 @@ from runs.models import Run, RunStatus, Worker
 from runs.streaming.hub import hub
 from runs.tracing import ledger
 from runs.tracing.metrics import families
-
-CONTENT_TYPE = CONTENT_TYPE_PLAIN_0_0_4
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from django.db import Error as DatabaseError
 from django.http import HttpRequest, HttpResponse
 from langsmith.utils import tracing_is_enabled
 from ninja import Router
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from agentseek.core.compat.pregel import TOOLS_STREAM_MODE
 from agentseek.core.config.project import project
@@ -73,4 +74,4 @@ async def get_metrics(
     figures = await db(metrics.measure)
     if format == "json":
         return reply(figures)
-    return HttpResponse(await db(metrics.as_prometheus, figures), metrics.CONTENT_TYPE)
+    return HttpResponse(await db(metrics.as_prometheus, figures), CONTENT_TYPE_PLAIN_0_0_4)

@@ -19,9 +19,8 @@ from agentseek.core.compat.tasks import Writes
 from agentseek.core.config.sizes import check_size
 from agentseek.core.db.sealed_fields import customer_of_row, own_customer
 from agentseek.core.db.writer import Operation, writer
-from agentseek.core.encoding import printed
 from agentseek.core.encryption.project import project_keyring
-from agentseek.core.secrets import cleared
+from agentseek.core.secrets import cleared, printed
 from checkpoints.blobs import Wanted
 from checkpoints.operations import Save
 from checkpoints.tables import Place

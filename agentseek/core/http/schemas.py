@@ -71,7 +71,3 @@ class Body(BaseModel):
 class Page(Body):
     limit: Limit = 10
     offset: Offset = 0
-
-
-class Detail(BaseModel):
-    detail: str

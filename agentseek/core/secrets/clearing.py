@@ -1,6 +1,8 @@
 """Removing known credentials, and unmistakable tokens, from text and from errors."""
 
 import traceback
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 from agentseek.core.secrets.known import known_spans
@@ -55,7 +57,7 @@ def _stand_in(error: BaseException, made: dict[int, BaseException]) -> BaseExcep
         copy = type(kind.__name__, (BaseExceptionGroup,), names)(cleared(error.message), inner)
     else:
         base = Exception if isinstance(error, Exception) else BaseException
-        copy = type(kind.__name__, (base,), names)(cleared(_message_of(error)))
+        copy = type(kind.__name__, (base,), names)(cleared(printed(error)))
     made[id(error)] = copy
     copy.__cause__ = error.__cause__ and _stand_in(error.__cause__, made)
     copy.__context__ = error.__context__ and _stand_in(error.__context__, made)
@@ -65,8 +67,10 @@ def _stand_in(error: BaseException, made: dict[int, BaseException]) -> BaseExcep
     return copy.with_traceback(error.__traceback__)
 
 
-def _message_of(error: BaseException) -> str:
-    try:
-        return str(error)
-    except Exception:
-        return f"<{type(error).__name__}>"
+def printed(value: Any, show: Callable[[Any], str] = str) -> str:
+    """The value as text, or its type's name if it has no text of its own or fails to give it."""
+    # A bare repr could show a client's key or connection string.
+    if type(value).__str__ is not object.__str__:
+        with suppress(Exception):
+            return show(value)
+    return f"<{type(value).__name__}>"
