@@ -21,7 +21,7 @@ logger = logging.getLogger("agentseek.graphs")
 @dataclass
 class Factory:
     build: Callable[..., Any]
-    # For each parameter that it takes: its name, if it has to be passed by name, and what it gets.
+    # For each parameter of `build`: its name, if it has to be passed by name, and what it gets.
     parameters: tuple[tuple[str | None, str], ...]
     # An async factory runs on the event loop. So does a synchronous one that has asked for it.
     needs_the_loop: bool
@@ -37,7 +37,7 @@ class Factory:
         return any(what == "runtime" for _, what in self.parameters)
 
     async def call(self, config: RunnableConfig, runtime: Any, stack: AsyncExitStack) -> Any:
-        """If it gives a context manager, the stack leaves that."""
+        """If the factory gives a context manager, the stack leaves that."""
         given = {"config": config, "runtime": runtime}
         args = [given[what] for name, what in self.parameters if name is None]
         kwargs = {name: given[what] for name, what in self.parameters if name is not None}
@@ -80,7 +80,7 @@ async def _build_in_thread(build: Callable[[], Any], stack: AsyncExitStack) -> A
         return any(manager.__exit__(*error) for manager in entered)
 
     async def close(*error: Any) -> bool:
-        # If we were cancelled while it was being entered, it is left once that has ended.
+        # If we were cancelled while the manager was being entered, it is left afterwards.
         leaving = pool.submit(context.run, leave, *error)
         pool.shutdown(wait=False)
         return bool(entered) and await asyncio.shield(asyncio.wrap_future(leaving))
@@ -88,7 +88,7 @@ async def _build_in_thread(build: Callable[[], Any], stack: AsyncExitStack) -> A
     before, entering = copy_context(), pool.submit(context.run, enter)
     stack.push_async_exit(close)
     made = await asyncio.wrap_future(entering)
-    # What it has set, such as a tracing context, is meant for the graph.
+    # What the factory has set, such as a tracing context, is meant for the graph.
     for variable, value in context.items():
         if variable not in before or before[variable] is not value:
             variable.set(value)

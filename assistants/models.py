@@ -44,7 +44,7 @@ class Definition(models.Model):
     version = models.PositiveIntegerField(default=1)
     created_at = models.DateTimeField(default=timezone.now)
 
-    # False if it was read for a caller who sees it only because it is a graph's default assistant.
+    # False for a row whose caller sees it only because it is a graph's default assistant.
     shows_settings = True
 
     class Meta:
@@ -65,7 +65,7 @@ class AssistantQuerySet(models.QuerySet["Assistant"]):
             raise NotFound(f"There is no assistant {assistant_id}.") from None
 
     def seen_through(self, allowed: models.Q) -> Self:
-        """Those that pass an auth filter, and the graphs' default ones, which anyone may run."""
+        """The assistants that pass an auth filter, and the default ones, which anyone may run."""
         if not allowed:
             return self
         passes = models.Case(models.When(allowed, then=True), default=False)
@@ -162,7 +162,7 @@ class Assistant(Definition, Made):
 
     @property
     def customer(self) -> bytes | None:
-        """Whose data key seals it. Everybody runs a default assistant, so that is nobody's."""
+        """Whose data key seals the row. Everybody runs a default assistant, so it is nobody's."""
         customer = customer_of_row(self)
         return None if customer and graph_of_default(self.pk) else customer
 

@@ -72,7 +72,7 @@ class OfficialDatabase:
 
     @contextmanager
     def snapshot(self) -> Iterator[None]:
-        """Reads inside it see one moment, though the source may be in use."""
+        """Reads inside the block see one moment, though the source may be in use."""
         self._connection.rollback()
         if self._dialect is _SQLITE:
             self._connection.execute("BEGIN")
@@ -163,7 +163,7 @@ class _Decrypting(SerializerProtocol):
 
 
 class _Together(Fence):
-    """It is never lost. It tells of the first failure, and stops the operations after it."""
+    """A fence that is never lost. It tells of the first failure, and stops later operations."""
 
     @classmethod
     def still_held(cls, fences: list[Self]) -> list[Self]:
@@ -201,7 +201,7 @@ def open_official(
                 connection.set_authorizer(_skip_pragmas)
                 saver = SqliteSaver(connection, serde=serde)
                 opened = OfficialDatabase(saver, connection, _SQLITE)
-                # On this connection it changes nothing, but it notes which columns there are.
+                # Here `setup` changes nothing, but it notes which columns there are.
                 saver.setup()
         except (sqlite3.Error, psycopg.Error) as error:
             cause = str(error).splitlines()[0]

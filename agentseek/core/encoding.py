@@ -85,7 +85,7 @@ def parse_body(body: bytes) -> Any:
 
 
 def describe_error(error: BaseException) -> dict[str, str]:
-    """Its type's name and its message, without credentials."""
+    """The name of the error's type, and its message, without credentials."""
     described = _error_json(error)
     return described | {"message": cleared(described["message"])}
 
@@ -178,7 +178,7 @@ def _json_form(value: Any) -> Any:
 
 
 def _model_json(model: Any) -> Any:
-    """As `model_dump_json` has it. A field that Pydantic cannot write does not spoil the others."""
+    """The model as `model_dump_json` gives it. A field that cannot be written spoils no other."""
     serializer = type(model).__pydantic_serializer__
     dump = partial(serializer.to_python, model, mode="json", fallback=jsonable, warnings=False)
     with suppress(Exception):

@@ -24,7 +24,7 @@ def check_host(**_: Any) -> list[CheckMessage]:
 
 
 def setting_faults() -> list[CheckMessage]:
-    """With one of these, the API cannot even be imported."""
+    """The faults with which the API cannot even be imported."""
     try:
         project()
     except ConfigError as error:

@@ -117,7 +117,7 @@ def set_limits(tenant: "AbstractBaseUser | str", **limits: float | None) -> None
 
 
 def suspend_tenant(tenant: "AbstractBaseUser | str", suspended: bool = True) -> None:
-    """Refuse its new runs and hold its waiting ones, or with `suspended=False` let them go on."""
+    """Refuse a tenant's new runs and hold its waiting ones. `suspended=False` lets them go on."""
     tenants.set_suspended(_tenant_name(tenant), suspended)
 
 

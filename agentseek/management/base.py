@@ -40,7 +40,7 @@ def require_migrated() -> None:
 
 
 class DataCommand(BaseCommand):
-    """It works on what is stored, also while servers run, and applies no migrations."""
+    """A command that works on stored data, also while servers run, and applies no migrations."""
 
     requires_system_checks: list[str] = []
 
@@ -59,7 +59,7 @@ class ProcessCommand(BaseCommand):
     requires_system_checks: list[str] = []
 
     def add_arguments(self, parser: CommandParser) -> None:
-        # `agentseek.process.cli` has taken it already. It is declared for the help.
+        # `agentseek.process.cli` has taken --config already. It is declared for the help.
         parser.add_argument(
             "--config", help="the project's langgraph.json (default: ./langgraph.json)"
         )

@@ -29,15 +29,15 @@ BATCH = 100
 class Belongings:
     """The ids of each kind of row, oldest first."""
 
-    # Their names, which stand in the ledger, in the limits and on webhooks.
+    # The owners' names, which stand in the ledger, in the limits and on webhooks.
     users: list[str]
     tenants: list[str]
     threads: list[UUID]
     assistants: list[UUID]
     crons: list[UUID]
     store_items: list[UUID]
-    # With its namespace, each other item that they put or whose namespace names them. Others may
-    # rely on these.
+    # With its namespace, each other item that the owners put or whose namespace names them.
+    # Other users may rely on these items.
     shared_items: dict[UUID, str]
 
     @classmethod
@@ -50,7 +50,7 @@ class Belongings:
             tenants=[name] if is_own_tenant(name) else [],
             threads=[own],
             assistants=[own],
-            # A cron that they took over holds their input and their credentials.
+            # A cron that the user took over holds their input and their credentials.
             crons=[own | Q(user_id=name)],
             own_items=_items_of(identity),
             other_items=[items().filter(made_by=name), items().naming(identity)],
@@ -58,7 +58,7 @@ class Belongings:
 
     @classmethod
     def of_tenant(cls, tenant: str) -> Self:
-        """With all that is its members' own."""
+        """The tenant's rows, with all that is its members' own."""
         _prepare(tenant, "tenant")
         name = label(tenant)
         members = members_of(name)
@@ -118,7 +118,7 @@ def in_batches(ids: Iterable[UUID]) -> Iterator[Q]:
 
 def _prepare(name: str, kind: str) -> None:
     if not name:
-        # It would stand for all that the server itself has made.
+        # An empty name would stand for all that the server itself has made.
         raise Invalid(f"The {kind}'s name is empty.")
     makers.settle_all()
     ledger.add_up()
@@ -130,7 +130,7 @@ def _oldest_first(rows: QuerySet[Any], filters: list[Q]) -> list[UUID]:
 
 
 def _items_of(identity: str) -> set[UUID]:
-    """Their own, and what the server or another user's run put in their home."""
+    """The user's own items, and what the server or another user's run put in the user's home."""
     return {*_ids(items().owned_by(identity)), *_ids(items().under(home_of(identity)))}
 
 

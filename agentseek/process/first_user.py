@@ -28,7 +28,7 @@ def greet_first_user() -> str:
 
 
 def _command(*arguments: str) -> str:
-    """As it must be typed here. A virtual environment need not be active to be in use."""
+    """The command as it must be typed here. A virtual environment may be in use but not active."""
     found = shutil.which("agentseek-api")
     is_ours = found and Path(found).parent == Path(sys.executable).parent
     program = ["agentseek-api"] if is_ours else [sys.executable, "-m", "agentseek"]

@@ -55,7 +55,7 @@ class Child:
             self.process = subprocess.Popen(
                 command, env=os.environ | {VARIABLE: link}, pass_fds=[other_end.fileno()]
             )
-        # Its worker's name. None until it has started.
+        # The name of the process's worker. None until the process has started.
         self.name: str | None = None
         self.spares_wanted = 0
         self.heard_at = time.monotonic()
@@ -156,7 +156,7 @@ class Supervisor:
             return
         # A terminal's Ctrl-C has reached the children too, and a second would end them at once.
         is_gentle = number == signal.SIGHUP or (number == signal.SIGINT and not self._is_stopping)
-        # After SIGHUP they stop, and are started again.
+        # After SIGHUP the children stop, and are started again.
         self._is_stopping |= number != signal.SIGHUP
         for child in self._children:
             child.send_signal(signal.SIGTERM if is_gentle else number)
@@ -194,7 +194,7 @@ class Supervisor:
         if self._is_stopping:
             self._status |= status != 0 and child.name is not None
         elif child.name is None and not self._has_started:
-            # It has said why. The project or its settings are wrong, and trying again is no use.
+            # The child has said why: the project or its settings are wrong. A retry is no use.
             self._status = 1
             self._pass_on(signal.SIGTERM)
         elif child.name is None:

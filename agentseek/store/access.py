@@ -52,7 +52,7 @@ class Access:
             raise _refusal(action, f"The label after `{USERS}` must be your identity")
 
     def erase(self, ids: Sequence[UUID]) -> None:
-        """Call it in a transaction, which a refusal rolls back."""
+        """Delete the items. Needs a transaction, which a refusal rolls back."""
         chosen = items().filter(pk__in=ids).order_by("pk")
         (chosen.owned_by(self.identity) if self.only_own else chosen).erase()
         if self.only_own and chosen.live().exists():
@@ -81,7 +81,7 @@ class Access:
 
 
 def ambient_access(otherwise: Caller = SERVER) -> Access:
-    """That of the run whose code is calling. A plain `Thread` has lost the run's context."""
+    """The access of the run whose code is calling. A plain `Thread` has lost the run's context."""
     if (caller := run_caller.get()) is not SERVER:
         return Access(caller)
     # A worker that outlives runs, such as LangMem's, restores the config of the run that it serves.

@@ -43,7 +43,7 @@ class Embedder:
     def __init__(self, model: Embeddings, index: StoreIndex) -> None:
         self.model, self.name = model, index.embed
         self.dims, self.fields = index.dims, index.fields or ["$"]
-        # Once it has answered, `probe` is its vector for PROBE, or None if it refuses that text.
+        # Once the model has answered, `probe` is its vector for PROBE, or None if it refuses that.
         self.has_answered = False
         self.probe: Vector | None = None
         self._probing = asyncio.Lock()

@@ -99,7 +99,7 @@ class ComparableField(models.JSONField):
 
 @ComparableField.register_lookup
 class Meets(models.Lookup):
-    """`comparable__meets=conditions`: all of them hold."""
+    """`comparable__meets=conditions`: all the conditions hold."""
 
     lookup_name = "meets"
     prepare_rhs = False

@@ -123,16 +123,16 @@ class Item(models.Model):
     updated_at = models.DateTimeField()
     ttl = models.DurationField("time to live", null=True, blank=True)
     expires_at = models.DateTimeField(null=True, blank=True)
-    # Who put it. Empty if that was no user, and null for an item from before this was recorded.
+    # Who put the item. Empty if that was no user, and null from before makers were recorded.
     made_by = models.CharField(max_length=255, null=True, blank=True)  # noqa: DJ001
     tenant = models.CharField(max_length=255, null=True, blank=True)  # noqa: DJ001
-    # A user put it through the API, and no auth handler was there to approve of the namespace.
+    # A user put the item through the API, and no auth handler approved of the namespace.
     is_unchecked = models.BooleanField(default=False, db_default=False)
     # The put's own `index`, if it named fields.
     index_fields = ExactJSONField(null=True, is_secret=False, editable=False)
     # The id of an `IndexSetup`, NEVER_INDEXED or NOT_YET_INDEXED. Null for an earlier item.
     indexed_with = models.CharField(max_length=16, null=True, editable=False)  # noqa: DJ001
-    # If embedding it in the background has failed: how often, and when to try again.
+    # If embedding the item in the background has failed: how often, and when to try again.
     refusals = models.PositiveSmallIntegerField(null=True, editable=False)
     retry_at = models.DateTimeField(null=True, editable=False)
     # The namespace and the value again, in the forms that searches use.
@@ -174,7 +174,7 @@ class Item(models.Model):
         }
 
     def readable_value(self) -> Any:
-        """None if it cannot be decrypted."""
+        """The value, or None if it cannot be decrypted."""
         try:
             return self.value
         except KeyNotLoaded:
@@ -189,7 +189,7 @@ class EmbeddingModel(models.Model):
     id = models.CharField(primary_key=True, max_length=16)
     name = models.TextField(help_text="As `store.index.embed` has it.")
     dims = models.PositiveIntegerField()
-    # Its vector for a fixed sentence, unless it would not give one.
+    # The model's vector for a fixed sentence, unless it would not give one.
     probe = models.JSONField(null=True)
     first_used_at = models.DateTimeField(db_default=Now())
 
@@ -206,7 +206,7 @@ class IndexSetup(models.Model):
     id = models.CharField(primary_key=True, max_length=16)
     model = models.ForeignKey(EmbeddingModel, models.PROTECT, related_name="+")
     first_used_at = models.DateTimeField(db_default=Now())
-    # Each process that has this setup keeps putting it off.
+    # Each process that has this setup keeps putting this time off.
     used_until = models.DateTimeField(null=True)
     # The lease of the one process that embeds items in the background.
     holder = models.UUIDField(null=True)
@@ -223,7 +223,7 @@ class EarlierVectors(models.Model):
     """One row, in a database that had vectors before their model was recorded."""
 
     is_checked = models.BooleanField(default=False)
-    # The setup that turned out to reproduce them.
+    # The setup that turned out to reproduce the earlier vectors.
     setup = models.ForeignKey(IndexSetup, models.PROTECT, null=True, related_name="+")
 
     class Meta:

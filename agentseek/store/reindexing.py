@@ -46,12 +46,12 @@ _LONGEST_RETRY = timedelta(days=1)
 @dataclass(frozen=True)
 class _Job:
     item: Item
-    # None if its value cannot be decrypted.
+    # None if the item's value cannot be decrypted.
     texts: set[str] | None
 
 
 class Reindexer:
-    """Every process has one, and calls `work` every few ticks. One of them holds the lease."""
+    """Every process calls its reindexer's `work` every few ticks. One of them holds the lease."""
 
     def __init__(self, embedder: Embedder, setups: Setups) -> None:
         self._embedder, self._setups, self._id = embedder, setups, uuid4()
@@ -168,7 +168,7 @@ def _stale(setup: IndexSetup) -> ItemQuerySet:
 
 
 def _unchanged(rows: Sequence[Item]) -> ItemQuerySet:
-    """Locks those that no put has replaced since they were read. A put embeds for itself."""
+    """Locks the items that no put has replaced since they were read. A put embeds for itself."""
     locked = items().filter(pk__in=[row.pk for row in rows]).order_by("pk").select_for_update()
     read_at = {row.pk: row.updated_at for row in rows}
     same = [id for id, at in locked.values_list("pk", "updated_at") if at == read_at[id]]
@@ -176,7 +176,7 @@ def _unchanged(rows: Sequence[Item]) -> ItemQuerySet:
 
 
 def _save(setup: IndexSetup, jobs: Sequence[_Job], vectors: Mapping[str, Vector] | None) -> None:
-    """With no vectors, the provider has refused them."""
+    """With no vectors, the provider has refused the jobs' texts."""
     with atomic():
         ids = set(_unchanged([job.item for job in jobs]).values_list("pk", flat=True))
         embedded = {}

@@ -13,7 +13,7 @@ from agentseek.core.http.schemas import MAX_OFFSET, Body, Offset
 def _check_returnable(value: dict[str, Any]) -> dict[str, Any]:
     try:
         text = json.dumps(value, allow_nan=False, ensure_ascii=False).encode()
-        # The SDKs read it with orjson, which also refuses an integer beyond a float's range.
+        # The SDKs read the value with orjson, which also refuses an integer beyond a float's range.
         orjson.loads(text)
     except ValueError:
         kinds = "NaN, infinity, an integer beyond a float's range or half a surrogate pair"

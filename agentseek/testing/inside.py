@@ -25,7 +25,7 @@ T = TypeVar("T")
 
 
 def inside_the_test(work: Callable[[], Awaitable[T]]) -> T:
-    """When it returns, nothing of ours is still using the database."""
+    """When this function returns, nothing of ours is still using the database."""
     loop = _event_loop()
     with shared_connections(options().database):
         prepare_store()

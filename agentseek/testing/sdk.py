@@ -28,7 +28,7 @@ _LAST_SECONDS = 10
 def client(
     user: "AbstractBaseUser | None" = None, headers: Mapping[str, str] | None = None
 ) -> SyncLangGraphClient:
-    """It is signed in as `user`. Without one, the project's auth reads `headers`.
+    """A client that is signed in as `user`. Without one, the project's auth reads `headers`.
 
     A call that waits or streams executes what is queued. Any other leaves that to `run_queued`.
     """

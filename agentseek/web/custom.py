@@ -21,7 +21,7 @@ class CustomRoutes:
         self._is_auth_first = http.middleware_order == "auth_first"
         self._reserved: set[str | None] = {"/ok"}
         if not http.disable_meta:
-            # FastAPI adds these two by itself. Ours describe its routes too.
+            # FastAPI adds these two pages by itself. Our own two describe its routes too.
             self._reserved |= {getattr(app, name, None) for name in ("openapi_url", "docs_url")}
         self._own_routes, app.router.middleware_stack = app.router.middleware_stack, self._route
 

@@ -10,7 +10,7 @@ from agentseek.web.application import custom_routes, from_outside
 from agentseek.web.proxies import Proxies
 from agentseek.web.routes import api_prefix
 
-# Each takes an operating-system thread and a database connection of its own.
+# Each request of the admin takes an operating-system thread and a database connection of its own.
 _ADMIN_REQUESTS = 8
 
 

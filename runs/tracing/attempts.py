@@ -31,7 +31,7 @@ class Tracing:
             self.trace.exporter = AttemptExporter(self.trace.run, self.handler)
 
     def stop(self, outcome: object) -> None:
-        """Before the attempt's last write, so that the trace is committed with it."""
+        """Call before the attempt's last write, so that the trace is committed with it."""
         self.handler.cut_off()
         self.trace.close()
         if self.trace.exporter:

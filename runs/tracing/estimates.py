@@ -31,7 +31,7 @@ def tokens_in(messages: Iterable[BaseMessage]) -> int:
 
 
 def text_tokens(message: BaseMessage) -> int:
-    """Of the text alone, without the reasoning."""
+    """The tokens of the message's text alone, without the reasoning."""
     return _count([message.text])
 
 

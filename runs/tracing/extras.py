@@ -28,7 +28,7 @@ def with_extras(
     if "gemini" in report.model:
         extras |= _of_gemini(report, reply, images)
     elif "output_image" not in report.extras:
-        # Another model drew them, and its tokens are not in the usage.
+        # Another model drew the images, and its tokens are not in the usage.
         extras["image_generation"] = images
     lifetimes = set()
     details = part(reply.usage, "input_token_details")

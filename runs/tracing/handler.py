@@ -39,7 +39,7 @@ class Guard(Protocol):
     """A budget."""
 
     def before_model_call(self) -> None:
-        """What it raises is raised by that call, which is not made."""
+        """What this method raises is raised by the model call, which is not made."""
 
     def after_model_call(self, model: str) -> None: ...
 
@@ -50,9 +50,9 @@ class _Runnable:
 
     name: str
     start: float
-    # The task of LangGraph's in which it runs.
+    # The task of LangGraph's in which the runnable runs.
     namespace: str | None
-    # Its own span, or else the nearest one around it.
+    # The runnable's own span, or else the nearest one around it.
     span: Span | None
     has_own_span: bool = False
 
@@ -263,7 +263,7 @@ class TraceHandler(BaseCallbackHandler):
             if reply:
                 return meter.finished(reply)
             if self._wrappers.is_wrapper(run_id):
-                # Its chunks are those of the calls inside it, which count their own.
+                # A wrapper's chunks are those of the calls inside it, which count their own.
                 return Report()
             return meter.unfinished(error, was_stopped=ending_of(error)[0] != "error")
         except Exception:
@@ -275,7 +275,7 @@ class TraceHandler(BaseCallbackHandler):
         return self._running.get(parent_run_id) or self._nodes.get(_namespace(metadata))
 
 
-# LangChain adds it to everything that runs in this context. Passed in the run's config, it would
+# LangChain adds this handler to all that runs in the context. Passed in the run's config, it would
 # displace the graph's own callbacks, and be displaced by those that a node gives to a call.
 current_handler: ContextVar[TraceHandler | None] = ContextVar("trace_handler", default=None)
 register_configure_hook(current_handler, True, TraceHandler)

@@ -17,7 +17,7 @@ _DURATION = F("ended_at") - F("started_at")
 
 
 def remember(runs: RunQuerySet) -> None:
-    """In the transaction that deletes them. One that has not ended counts as cancelled."""
+    """Note the runs in the transaction that deletes them. An unended run counts as cancelled."""
     recent = runs.filter(created_at__gte=timezone.now() - PERIOD)
     DeletedRun.objects.bulk_create(
         DeletedRun(
@@ -30,7 +30,7 @@ def remember(runs: RunQuerySet) -> None:
 
 
 def counts_by_hour(since: datetime) -> tuple[Counter[tuple[datetime, str]], int]:
-    """By the hour of their creation and their status, and how many of them all are deleted."""
+    """The runs by their hour of creation and their status, and how many are deleted in all."""
 
     def counted(rows: QuerySet[Any], is_deleted: bool) -> QuerySet[Any]:
         hourly = rows.filter(created_at__gte=since).annotate(
@@ -51,7 +51,7 @@ def counts_by_hour(since: datetime) -> tuple[Counter[tuple[datetime, str]], int]
 
 
 def durations(since: datetime, limit: int) -> list[timedelta]:
-    """Those of the newest runs that succeeded."""
+    """The durations of the newest runs that succeeded."""
     found: list[tuple[datetime, timedelta | None]] = []
     for rows in (Run.objects.annotate(duration=_DURATION), DeletedRun.objects.all()):
         succeeded = rows.filter(status=RunStatus.SUCCESS, created_at__gte=since)

@@ -15,7 +15,7 @@ from runs.tracing.replies import Reply, Report, part, report_of
 
 
 class Meter:
-    """It only keeps what is streamed, and reads that if the reply fails to come or to say."""
+    """Keeps what a call streams, and reads that only if the reply or its usage fails to come."""
 
     def __init__(
         self, model: str, prompt: Sequence[BaseMessage] | str, parameters: Mapping[str, Any]

@@ -124,7 +124,7 @@ class MonthlyUsage(Counts):
 
 
 class ErasedRun(models.Model):
-    """It was going on when its user was erased. Its last calls must not bring the name back."""
+    """A run that was going when its user was erased. Its last calls must not restore the name."""
 
     run_id = models.UUIDField(primary_key=True)
     erased_at = models.DateTimeField()
@@ -141,7 +141,7 @@ class RunOutcome(models.Model):
 
     graph_id = models.TextField()
     status = models.CharField(max_length=16)
-    # Both are null for a run that never started.
+    # Both times are null for a run that never started.
     wait_seconds = models.FloatField(null=True)
     run_seconds = models.FloatField(null=True)
 

@@ -25,7 +25,7 @@ _PROVIDERS = {
 
 
 class AttemptExporter:
-    """Make it in the task that runs the graph. It only queues spans, and never waits."""
+    """Queues an attempt's spans, and never waits. Make it in the task that runs the graph."""
 
     def __init__(self, run: Run, handler: TraceHandler) -> None:
         self._tracer = trace.get_tracer("agentseek")

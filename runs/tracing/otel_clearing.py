@@ -11,7 +11,7 @@ class ClearingProcessor(BatchSpanProcessor):
     """Not an exporter, which runs apart from the span's run, and so does not know its values."""
 
     def on_end(self, span: ReadableSpan) -> None:
-        # Ours have been cleared as they were made.
+        # Our own spans have been cleared as they were made.
         is_ours = span.instrumentation_scope and span.instrumentation_scope.name == "agentseek"
         super().on_end(span if is_ours else _cleared_span(span))
 

@@ -18,7 +18,7 @@ _FLUSH_SECONDS = 2
 
 
 def has_provider() -> bool:
-    """The project's own, or the one from `exporting`. Without one, nothing of it is imported."""
+    """Whether the project or `exporting` has set a provider. This imports no OpenTelemetry."""
     trace = sys.modules.get("opentelemetry.trace")
     return trace is not None and not isinstance(
         trace.get_tracer_provider(), trace.ProxyTracerProvider | trace.NoOpTracerProvider

@@ -14,7 +14,7 @@ from runs.usage import NANO
 
 logger = logging.getLogger("agentseek.tracing")
 
-# These run a model on one's own machine, so a host's price for the same model does not apply.
+# These providers run a model locally, so a host's price for the same model does not apply.
 _LOCAL_PROVIDERS = ("ollama", "llamacpp", "huggingface", "vllm")
 _DEARER_TIERS = ("priority", "fast", "ultrafast")
 # Each kind of token, and the wider kind that includes it. A kind comes after the wider one.

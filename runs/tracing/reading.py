@@ -18,7 +18,7 @@ def trace_of(run: Run) -> dict[str, Any]:
 
 
 def _as_json(span: dict[str, Any], attempt: int, is_live: bool) -> dict[str, Any]:
-    # Its worker died, so nobody saw it end.
+    # The span's worker died, so nobody saw the span end.
     is_lost = span["status"] == "running" and not is_live
     return {
         "span_id": f"{attempt}-{span['number']}",

@@ -67,7 +67,7 @@ def decision_as_result(decision: Any) -> LLMResult:
 
 
 def report_of(reply: Reply, parameters: Mapping[str, Any]) -> Report:
-    """It has no tokens if the reply does not say. `parameters` are those of the request."""
+    """The report has no tokens if the reply does not say. `parameters` are the request's."""
     usage, metadata = reply.usage, reply.metadata
     read = part(usage, "input_token_details") or part(usage, "prompt_tokens_details")
     written = part(usage, "output_token_details") or part(usage, "completion_tokens_details")
@@ -116,7 +116,7 @@ def part(whole: Mapping[str, Any], name: str) -> Mapping[str, Any]:
 
 
 def count(counts: Mapping[str, Any], *names: str) -> int:
-    """The first of these that has a believable value, or else 0."""
+    """The count under the first name that has a believable value, or else 0."""
     for name in names:
         value = counts.get(name)
         if isinstance(value, int | float) and 0 < value <= _MOST_TOKENS:

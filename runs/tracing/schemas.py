@@ -29,7 +29,7 @@ class UsageSearch(Body):
 
 
 class UsageRow(UsageOut):
-    """It has those of the first six fields that `group_by` names."""
+    """Of the first six fields, a row has the ones that `group_by` names."""
 
     tenant: str | None = None
     user: str | None = None

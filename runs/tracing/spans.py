@@ -37,7 +37,7 @@ class Call:
 
     @property
     def usage(self) -> Usage:
-        """It is priced when first asked for, which is mostly by the writer and so off the loop."""
+        """The call is priced when first asked, mostly by the writer and so off the loop."""
         if (report := self.report) is None:
             return Usage(calls=1, unknown_calls=1)
         if self._usage is None:
@@ -60,12 +60,12 @@ class Span:
     kind: Kind
     name: str
     parent: "Span | None"
-    # The step of the root graph in which it ran.
+    # The step of the root graph in which the span ran.
     step: int | None
     # Seconds since 1970.
     start: float
     call: Call | None = None
-    # Its place among its attempt's spans. None if the run had no room for it.
+    # The span's place among its attempt's spans. None if the run had no room for it.
     number: int | None = None
     end: float | None = None
     status: Status = "running"
@@ -83,7 +83,7 @@ def pack_spans(spans: Sequence[Span]) -> bytes:
 
 
 def unpack_spans(data: bytes) -> list[dict[str, Any]]:
-    """Each has the keys of `_STORED`. Its times are in microseconds."""
+    """Each span has the keys of `_STORED`. Its times are in microseconds."""
     return [dict(zip(_STORED, row, strict=False)) for row in orjson.loads(unpack(data))]
 
 

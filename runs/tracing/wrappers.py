@@ -25,7 +25,7 @@ class _OpenCall:
     meter: Meter
     caller: "_OpenCall | None"
     is_wrapper: bool = False
-    # What the calls inside it have spent, at any depth, and the text of each one's reply.
+    # What the calls inside this one have spent, at any depth, and the text of each one's reply.
     inner: list[tuple[Report, str]] = field(default_factory=list)
 
 

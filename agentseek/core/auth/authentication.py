@@ -142,7 +142,7 @@ def chosen_headers(scope: Scope, patterns: HeaderPatterns) -> dict[str, str]:
     )
 
     def is_chosen(name: str) -> bool:
-        # With an underscore it could stand in for one of the server's own keys.
+        # A name with an underscore could stand in for one of the server's own keys.
         is_plain = not (is_credential(name) or name in _NEVER_BY_WILDCARD or "_" in name)
         is_included = name in includes or (is_plain and any(fnmatchcase(name, x) for x in includes))
         return is_included and not any(fnmatchcase(name, x) for x in excludes)

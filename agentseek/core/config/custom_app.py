@@ -11,7 +11,7 @@ from agentseek.core.config.imports import import_object
 from agentseek.core.config.project import project
 from agentseek.core.secrets import cleared_traceback
 
-# What its lifespan yielded. Each request gets a copy, as `request.state`.
+# What the app's lifespan yielded. Each request gets a copy, as `request.state`.
 lifespan_state: dict[str, Any] = {}
 
 

@@ -38,7 +38,7 @@ VARIABLES = (
 )
 # The licensed server's names for its database. In an env file they may be the project's own.
 DATABASE_URIS = ("POSTGRES_URI_CUSTOM", "DATABASE_URI")
-# It lists those that `env` has set. A child process inherits them, and could not tell otherwise.
+# Lists the DATABASE_URIS that `env` has set, which a child process could not otherwise tell.
 FROM_ENV_FILE = "AGENTSEEK_FROM_ENV_FILE"
 _BUILD_KEYS = {
     *("$schema", "python_version", "node_version", "api_version", "base_image", "image_distro"),

@@ -98,12 +98,12 @@ def _is_importable_as(parts: tuple[str, ...], root: Path) -> bool:
 
 
 def _is_relative(file: Path) -> bool:
-    """Whether it imports relatively, which a top-level module cannot."""
+    """Whether the file imports relatively, which a top-level module cannot."""
     return any(isinstance(node, ast.ImportFrom) and node.level for node in _nodes(file))
 
 
 def _name_by_path(file: Path, folder: Path) -> str:
-    """Its name below a package that stands for the project's folder. Makes its parents."""
+    """The file's name below a package that stands for the project's folder. Makes the parents."""
     name, place = _FALLBACK_PACKAGE, folder
     for part in Path(relpath(file, folder)).parts:
         if name not in sys.modules:

@@ -13,7 +13,7 @@ from agentseek.core.config.file import DATABASE_URIS, FROM_ENV_FILE, Config, Cor
 from agentseek.core.db.local import holds_users_data
 from agentseek.core.errors import ConfigError, first_problem
 
-# Each with the variable of ours that it stands for. Of two for the same, the first wins.
+# Each licensed variable, and the variable of ours that it stands for. Of two, the first wins.
 _EQUIVALENTS = {
     **dict.fromkeys(DATABASE_URIS, "DATABASE_URL"),
     "REDIS_URI_CUSTOM": "REDIS_URL",
@@ -61,7 +61,7 @@ def refuse_two_databases(config: Config, name: str, local: Path) -> None:
 
 
 def with_http_variables(config: Config) -> Config:
-    """Two of them stand for keys of `http`. A key that the project has set wins."""
+    """Two licensed variables stand for keys of `http`. A key that the project has set wins."""
     if not config.agentseek.licensed_variables:
         return config
     changes: dict[str, object] = {}
@@ -106,5 +106,5 @@ def _value(name: str) -> str:
 def _translated(name: str, value: str) -> str:
     if name == "REDIS_KEY_PREFIX":
         return f"{value.rstrip(':')}:agentseek"
-    # It counts the first attempt too, and a run always gets that one.
+    # BG_JOB_MAX_RETRIES counts the first attempt too, and a run always gets that one.
     return "1" if (name, value) == ("BG_JOB_MAX_RETRIES", "0") else value

@@ -20,7 +20,7 @@ from typing import Any
 
 
 class SourceFinder(MetaPathFinder, Loader):
-    """It also keeps the names under which such a package was imported when it did not win."""
+    """Finds the project's own packages, also by the names they had while a copy hid them."""
 
     def __init__(self) -> None:
         self.roots: dict[str, Path] = {}

@@ -12,10 +12,10 @@ from agentseek.core.http.responses import LiveResponse, page_headers, page_of, r
 from agentseek.core.http.schemas import Page
 
 M = TypeVar("M", bound=Model)
-# Given how many it has been asked for so far, and how many more are wanted.
+# Reads a list's next items, given how many were asked for so far and how many more are wanted.
 ReadMore = Callable[[int, int], Awaitable[Sequence[Any]]]
 
-# This many are read at first. After that, their size tells how many more fit.
+# `_FIRST` items are read at first. After that, their size tells how many more fit.
 _FIRST, _MOST, _BYTES_AT_ONCE = 20, 100, 8 * 1024 * 1024
 
 

@@ -17,14 +17,14 @@ from agentseek.core.secrets.spellings import Spellings
 
 # A shorter value would also be found in text that has nothing to do with it.
 _SHORTEST = 8
-# These are named like credentials, and hold paths, which a traceback needs.
+# These variables are named like credentials, and hold paths, which a traceback needs.
 _PATHS = ("PWD", "OLDPWD", "GOOGLE_APPLICATION_CREDENTIALS")
 # A cookie header, or a list of keys, holds several credentials.
 _PART = re.compile(r"[^\s,;:=\"']+")
 
 
 class _Known:
-    """Its settings are read only when first needed, so a run that reports nothing pays nothing."""
+    """The credentials in some settings. Found late, so a run that reports nothing pays nothing."""
 
     def __init__(self, settings: object) -> None:
         self._settings = settings

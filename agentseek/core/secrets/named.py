@@ -43,7 +43,7 @@ _STRING = re.compile(r""""[^"\n]*"|'[^'\n]*'""")
 _CODE = re.compile(r"\w\(|\w[ \t]+[\w/~.-]")
 _BRACKET = re.compile(r"[][{}]")
 _TEXT_IN_BLOCK = re.compile(r""":[ \t]*+[\\"']*+(?!null|None)[\d_-]*+[A-Za-z]""")
-# These have a place in a URL or a command, in which no name is needed, or a short one will do.
+# Credentials with a place in a URL or a command, where no name is needed or a short one will do.
 _BY_PLACE = tuple(
     map(
         re.compile,
@@ -68,7 +68,7 @@ def address_spans(text: str) -> Iterator[Span]:
 
 
 def named_spans(text: str) -> Iterator[Span]:
-    """Each ends before anything that could be a command, since an approver must see that."""
+    """Each span ends before anything that could be a command, since an approver must see that."""
     for start, end in _values(text):
         is_quoted = text[start - 1] in "\"'" and text.startswith(text[start - 1], end)
         is_one_word = is_quoted and not re.search(r"\s", text[start:end])

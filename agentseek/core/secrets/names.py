@@ -12,23 +12,23 @@ _SERVICES = (
     "(openai|anthropic|gemini|google|azure|aws|github|gitlab|slack|stripe|tavily|hf|huggingface"
     "|discord|telegram|notion|jira)"
 )
-# These count anywhere in a name, as in `api_key_openai`, even when run together with other words.
+# Words that count anywhere in a name, as in `api_key_openai`, even when run together with others.
 _ANYWHERE = re.compile(
     r"secret(?!ar|e|ion|ive)|pass ?(word(?!less)|wd|phrase|code)|credential(?!ing)|authorization"
     r"|\b(bearer|jwt|cookies?)\b|(api|access|auth|refresh|bot) ?tokens?\b"
     r"|(api|access|private|service|auth|license|signing|encryption|master|ssh) ?key(?!word|board)"
     rf"|\b(token|key)s? (for )?{_SERVICES}\b|\b{_SERVICES} ?(tokens|keys?|pat)$"
 )
-# These count only at its end: `token_counter` and `key_points` are settings.
+# Words that count only at a name's end: `token_counter` and `key_points` are settings.
 _AT_THE_END = re.compile(
     r"(token|cookies?|pwd|bearer|jwt|sessionkey|basic auth|(db|smtp|user) ?pass| key)$"
 )
-# Last words that say only which of several it is, or in what form.
+# Last words that say only which of several credentials is meant, or in what form.
 _QUALIFIERS = re.compile(
     r"( ?\d| (v\d|value|string|str|text|hash|header|b64|base64|json|pem|data|raw|old|new"
     "|confirm|confirmation|prod|production|staging|dev|test|live))+$"
 )
-# Last words that make it a fact about a credential, or the name of an error or a file.
+# Last words that make a name a fact about a credential, or the name of an error or a file.
 _ABOUT_ONE = re.compile(
     " (policy|type|kind|name|label|hint|prompt|field|file|path|dir|env|var|length|limit|count|usage"
     "|budget|ttl|timeout|expiry|at|status|mode|method|scheme|scopes?|algorithm|issuer|audience"
@@ -86,7 +86,7 @@ def split_credentials(settings: Mapping[str, Any]) -> tuple[dict[str, Any], dict
 
 
 def _is_some_key(name: str) -> bool:
-    """Whether only its last word, `key`, speaks for a credential."""
+    """Whether only the name's last word, `key`, speaks for a credential."""
     words, config = _words(name[-_LONGEST_NAME:]), chosen_project()
     if config and any(_ends_with(words, hidden) for hidden in config.agentseek.hidden_names):
         return False

@@ -1,7 +1,7 @@
 """Masking the credentials that stay in stored settings, for whoever is shown those.
 
-They stay because a name cannot tell `maps_key` from `customer_key`, and an answer or a retry that
-lacked a part of a setting would do something else than its run.
+The credentials stay because a name cannot tell `maps_key` from `customer_key`, and an answer or
+a retry that lacked a part of a setting would do something else than its run.
 """
 
 import json

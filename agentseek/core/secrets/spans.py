@@ -8,7 +8,7 @@ Span = tuple[int, int]
 
 
 def merged(spans: Iterable[Span]) -> list[Span]:
-    """In order, with those that overlap or touch made one."""
+    """The spans in order. Spans that overlap or touch become one."""
     result: list[Span] = []
     for start, end in sorted(spans):
         if result and start <= result[-1][1]:

@@ -62,7 +62,7 @@ class Spellings:
 
 
 def shared_length(one: Sequence[str], other: Sequence[str]) -> int:
-    """Of the start that both have."""
+    """The length of the start that both sequences share."""
     return sum(takewhile(bool, map(str.__eq__, one, other)))
 
 
