@@ -77,7 +77,7 @@ def server(database, services_for, tmp_path_factory):
 
 @pytest.fixture
 def user(server):
-    items().erase_all()
+    items().delete()
     clients = []
 
     def sign_in(identity):
