@@ -266,7 +266,7 @@ def test_a_users_items_are_exported_and_erased_with_their_vectors(user):
     shown = user("ann").store.get_item(["ann"], "k")
 
     assert list(items().owned_by("ann").exported()) == [shown | {"expires_at": None}]
-    assert items().owned_by("ann").erase_all() == 1
+    assert items().owned_by("ann").erase() == 1
     assert [x.item.made_by for x in Embedding.objects.all()] == ["bob"]
 
 
