@@ -72,7 +72,7 @@ class OfficialDatabase:
 
     @contextmanager
     def snapshot(self) -> Iterator[None]:
-        """Reads inside it see one moment, though the source may be in use."""
+        """Reads inside the block see one moment, though the source may be in use."""
         self._connection.rollback()
         if self._dialect is _SQLITE:
             self._connection.execute("BEGIN")
@@ -104,12 +104,11 @@ class OfficialDatabase:
         try:
             for count, place in enumerate(places, 1):
                 for operation in self._operations(place, thread_id, codec, recent):
-                    operation.fence = fence
-                    writer.post(operation)
+                    writer.post(operation.behind(fence))
                 if count % _CHECKPOINTS_PER_COMMIT == 0:
-                    fence.wait(writer)
+                    writer.write_sync(Operation().behind(fence))
         finally:
-            fence.wait(writer)
+            writer.write_sync(Operation().behind(fence))
 
     def _operations(
         self, place: Place, thread_id: str, codec: Codec, recent: Recent
@@ -164,14 +163,11 @@ class _Decrypting(SerializerProtocol):
 
 
 class _Together(Fence):
-    """It is never lost. It tells of the first failure, and stops the operations after it."""
+    """A fence that is never lost. It tells of the first failure, and stops later operations."""
 
     @classmethod
     def still_held(cls, fences: list[Self]) -> list[Self]:
         return fences
-
-    def wait(self, writer: Writer) -> None:
-        writer.write_sync(Operation().behind(self))
 
 
 @contextmanager
@@ -205,7 +201,7 @@ def open_official(
                 connection.set_authorizer(_skip_pragmas)
                 saver = SqliteSaver(connection, serde=serde)
                 opened = OfficialDatabase(saver, connection, _SQLITE)
-                # On this connection it changes nothing, but it notes which columns there are.
+                # Here `setup` changes nothing, but it notes which columns there are.
                 saver.setup()
         except (sqlite3.Error, psycopg.Error) as error:
             cause = str(error).splitlines()[0]

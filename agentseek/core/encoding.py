@@ -20,7 +20,7 @@ from langgraph.types import Send
 
 from agentseek.core.compat.pydantic import is_v1_model
 from agentseek.core.errors import Invalid
-from agentseek.core.secrets import cleared
+from agentseek.core.secrets import cleared, printed
 
 MAX_DEPTH = 100
 SURROGATE = re.compile("[\ud800-\udfff]")
@@ -85,7 +85,7 @@ def parse_body(body: bytes) -> Any:
 
 
 def describe_error(error: BaseException) -> dict[str, str]:
-    """Its type's name and its message, without credentials."""
+    """The name of the error's type, and its message, without credentials."""
     described = _error_json(error)
     return described | {"message": cleared(described["message"])}
 
@@ -110,15 +110,6 @@ def causes_of(error: BaseException) -> list[BaseException]:
 
 def is_beyond_floats(number: int) -> bool:
     return abs(number) > sys.float_info.max
-
-
-def printed(value: Any, show: Callable[[Any], str] = str) -> str:
-    """The value as text, or its type's name if it has no text of its own or fails to give it."""
-    # A bare repr could show a client's key or connection string.
-    if type(value).__str__ is not object.__str__:
-        with suppress(Exception):
-            return show(value)
-    return f"<{type(value).__name__}>"
 
 
 def _depth(value: Any) -> int:
@@ -187,7 +178,7 @@ def _json_form(value: Any) -> Any:
 
 
 def _model_json(model: Any) -> Any:
-    """As `model_dump_json` has it. A field that Pydantic cannot write does not spoil the others."""
+    """The model as `model_dump_json` gives it. A field that cannot be written spoils no other."""
     serializer = type(model).__pydantic_serializer__
     dump = partial(serializer.to_python, model, mode="json", fallback=jsonable, warnings=False)
     with suppress(Exception):

@@ -96,14 +96,14 @@ class ItemQuerySet(models.QuerySet["Item"]):
                 yield jsonable(row.public() | {"expires_at": row.expires_at})
 
     def refresh(self) -> None:
-        """Start their time to live again. A locked row is being renewed or replaced already."""
+        """Restart these items' time to live. A locked row is being renewed or replaced already."""
         with atomic(self.db):
             free = self.select_for_update(skip_locked=True).values("pk")
             renewed = Value(timezone.now()) + F("ttl")
             Item.objects.using(self.db).filter(pk__in=free).update(expires_at=renewed)
 
     def erase(self, limit: int = BATCH, skip_locked: bool = False) -> int:
-        """Delete up to `limit` of them, with their vectors, and say how many."""
+        """Delete up to `limit` of these items, with their vectors, and say how many."""
         with atomic(self.db):
             # The lock keeps a concurrent put from adding vectors to an item that is going.
             locked = self.select_for_update(skip_locked=skip_locked)
@@ -111,13 +111,6 @@ class ItemQuerySet(models.QuerySet["Item"]):
             for some in batch_iterate(BATCH, ids):
                 Item.objects.using(self.db).filter(pk__in=some).only("pk").delete()
         return len(ids)
-
-    def erase_all(self) -> int:
-        """Delete them all, with their vectors, a batch at a time, and say how many."""
-        count = 0
-        while erased := self.order_by("pk").erase():
-            count += erased
-        return count
 
 
 class Item(models.Model):
@@ -129,16 +122,16 @@ class Item(models.Model):
     updated_at = models.DateTimeField()
     ttl = models.DurationField("time to live", null=True, blank=True)
     expires_at = models.DateTimeField(null=True, blank=True)
-    # Who put it. Empty if that was no user, and null for an item from before this was recorded.
+    # Who put the item. Empty if that was no user, and null from before makers were recorded.
     made_by = models.CharField(max_length=255, null=True, blank=True)  # noqa: DJ001
     tenant = models.CharField(max_length=255, null=True, blank=True)  # noqa: DJ001
-    # A user put it through the API, and no auth handler was there to approve of the namespace.
+    # A user put the item through the API, and no auth handler approved of the namespace.
     is_unchecked = models.BooleanField(default=False, db_default=False)
     # The put's own `index`, if it named fields.
     index_fields = ExactJSONField(null=True, is_secret=False, editable=False)
     # The id of an `IndexSetup`, NEVER_INDEXED or NOT_YET_INDEXED. Null for an earlier item.
     indexed_with = models.CharField(max_length=16, null=True, editable=False)  # noqa: DJ001
-    # If embedding it in the background has failed: how often, and when to try again.
+    # If embedding the item in the background has failed: how often, and when to try again.
     refusals = models.PositiveSmallIntegerField(null=True, editable=False)
     retry_at = models.DateTimeField(null=True, editable=False)
     # The namespace and the value again, in the forms that searches use.
@@ -180,7 +173,7 @@ class Item(models.Model):
         }
 
     def readable_value(self) -> Any:
-        """None if it cannot be decrypted."""
+        """The value, or None if it cannot be decrypted."""
         with unless_unreadable():
             return self.value
         return None
@@ -192,7 +185,7 @@ class EmbeddingModel(models.Model):
     id = models.CharField(primary_key=True, max_length=16)
     name = models.TextField(help_text="As `store.index.embed` has it.")
     dims = models.PositiveIntegerField()
-    # Its vector for a fixed sentence, unless it would not give one.
+    # The model's vector for a fixed sentence, unless it would not give one.
     probe = models.JSONField(null=True)
     first_used_at = models.DateTimeField(db_default=Now())
 
@@ -209,7 +202,7 @@ class IndexSetup(models.Model):
     id = models.CharField(primary_key=True, max_length=16)
     model = models.ForeignKey(EmbeddingModel, models.PROTECT, related_name="+")
     first_used_at = models.DateTimeField(db_default=Now())
-    # Each process that has this setup keeps putting it off.
+    # Each process that has this setup keeps putting this time off.
     used_until = models.DateTimeField(null=True)
     # The lease of the one process that embeds items in the background.
     holder = models.UUIDField(null=True)
@@ -226,7 +219,7 @@ class EarlierVectors(models.Model):
     """One row, in a database that had vectors before their model was recorded."""
 
     is_checked = models.BooleanField(default=False)
-    # The setup that turned out to reproduce them.
+    # The setup that turned out to reproduce the earlier vectors.
     setup = models.ForeignKey(IndexSetup, models.PROTECT, null=True, related_name="+")
 
     class Meta:

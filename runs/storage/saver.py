@@ -15,8 +15,7 @@ from agentseek.core.compat.checkpoint import SENDS, without_unfinished_output
 from agentseek.core.compat.pregel import allow_subgraphs_without_checkpoints
 from agentseek.core.compat.tasks import Writes
 from agentseek.core.db.sealed_fields import own_customer
-from agentseek.core.encoding import printed
-from agentseek.core.secrets import cleared
+from agentseek.core.secrets import cleared, printed
 from checkpoints.operations import Save
 from checkpoints.tables import Place
 from runs.lifecycle.claim import Claimed
