@@ -9,7 +9,6 @@ from contextlib import (
     asynccontextmanager,
 )
 from dataclasses import fields, is_dataclass
-from functools import cache, lru_cache
 from typing import Any
 
 from django.db import Error as DatabaseError
@@ -27,6 +26,7 @@ from agentseek.core.config.project import project
 from agentseek.core.db.thread_pools import factory_threads
 from agentseek.core.encoding import describe_error
 from agentseek.core.errors import Invalid, NotFound, RequestError
+from agentseek.core.lifetime import per_runtime
 from agentseek.core.secrets import also_known
 from agentseek.store.store import project_store
 from assistants.factories import Factory
@@ -43,7 +43,7 @@ class FactoryError(RequestError):
     """Outside a run, a factory gave no graph. Most often it refused a client's context."""
 
 
-@cache
+@per_runtime
 def graphs() -> dict[str, Graph | Factory]:
     """Every graph of the project. The first call imports them, and raises ConfigError."""
     return {graph_id: _load(graph_id, spec.path) for graph_id, spec in project().graphs.items()}
@@ -142,7 +142,7 @@ def _compiled(graph_id: str, graph: Graph | StateGraph[Any]) -> Graph:
     return graph
 
 
-@lru_cache
+@per_runtime
 def _warn_of_own(graph_id: str, part: str) -> None:
     logger.warning("Graph %r brings its own %s. It runs on the server's instead.", graph_id, part)
 

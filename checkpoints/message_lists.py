@@ -6,17 +6,20 @@ A checkpoint holds the whole chat, and Pydantic's work on each message is most o
 import copy
 import threading
 from collections.abc import Hashable
+from contextlib import suppress
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import ormsgpack
+from cachetools import FIFOCache
 from langchain_core.messages import BaseMessage
 from langgraph.checkpoint.serde.base import SerializerProtocol
-from langgraph.checkpoint.serde.jsonplus import EXT_PYDANTIC_V2, JsonPlusSerializer
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from checkpoints.serde import TolerantSerializer
 
-_BUDGET_BYTES = 3 * 1024 * 1024
+_BUDGET_BYTES = 6 * 1024 * 1024
 _FEW = 4
 _IMMUTABLE = frozenset((str, int, float, bool, bytes, type(None)))
 _STOCK = (JsonPlusSerializer.dumps_typed, TolerantSerializer.dumps_typed)
@@ -30,34 +33,14 @@ _ONLY_PLAIN = (
 )
 
 
-class _Cache:
-    """Of about two budgets' worth. Whatever was not asked for during the last one is dropped."""
-
-    def __init__(self) -> None:
-        self._new: dict[Hashable, Any] = {}
-        self._old: dict[Hashable, Any] = {}
-        self._bytes, self._lock = 0, threading.Lock()
-
-    def get(self, key: Hashable, size: int) -> Any:
-        if (value := self._new.get(key)) is None and (value := self._old.get(key)) is not None:
-            self.put(key, size, value)
-        return value
-
-    def put(self, key: Hashable, size: int, value: Any) -> None:
-        if size > _BUDGET_BYTES:
-            return
-        with self._lock:
-            self._bytes += size
-            if self._bytes > _BUDGET_BYTES:
-                self._old, self._new, self._bytes = self._new, {}, size
-            self._new[key] = value
-
-
 class MessageLists:
     """A message is known by its contents, since a node may change one in place."""
 
     def __init__(self) -> None:
-        self._encoded, self._decoded = _Cache(), _Cache()
+        # Unlike an LRU cache, these are read without a lock. A message is kept with its size.
+        self._encoded = FIFOCache[Hashable, Any](_BUDGET_BYTES, len)
+        self._decoded = FIFOCache[Hashable, Any](_BUDGET_BYTES, itemgetter(1))
+        self._lock = threading.Lock()
 
     def dump(self, serde: SerializerProtocol, value: Any) -> tuple[str, bytes]:
         """The same bytes as `serde.dumps_typed` gives."""
@@ -79,23 +62,36 @@ class MessageLists:
         return ormsgpack.unpackb(stored[1], ext_hook=hook, option=ormsgpack.OPT_NON_STR_KEYS)
 
     def _dump_item(self, serde: SerializerProtocol, item: Any) -> bytes:
-        """Empty if msgpack cannot hold it."""
+        """Empty if msgpack cannot hold the item."""
         key = _contents_of(item)
-        if key and (known := self._encoded.get(key, len(key[1]))):
+        if known := _find(self._encoded, key):
             return known
         kind, data = serde.dumps_typed(item)
         if key and kind == "msgpack":
-            self._encoded.put(key, len(key[1]), data)
+            self._keep(self._encoded, key, data)
         return data if kind == "msgpack" else b""
 
     def _load_item(self, serde: Any, code: int, data: bytes) -> Any:
         # With the serializer, since each has its own list of the classes that it may load.
-        if code == EXT_PYDANTIC_V2 and (known := self._decoded.get((serde, data), len(data))):
-            return _clone(known)
+        if known := _find(self._decoded, (serde, code, data)):
+            return _clone(known[0])
         value = serde.loads_typed(("msgpack", ormsgpack.packb(ormsgpack.Ext(code, data))))
         if _contents_of(value) and not value.__pydantic_private__:
-            self._decoded.put((serde, data), len(data), _clone(value))
+            self._keep(self._decoded, (serde, code, data), (_clone(value), len(data)))
         return value
+
+    def _keep(self, cache: FIFOCache[Hashable, Any], key: Hashable, value: Any) -> None:
+        # The cache refuses a value that is larger than its budget.
+        with self._lock, suppress(ValueError):
+            cache[key] = value
+
+
+def _find(cache: FIFOCache[Hashable, Any], key: Hashable) -> Any:
+    """`cache.get` looks twice, and another operating-system thread may evict in between."""
+    try:
+        return cache[key]
+    except KeyError:
+        return None
 
 
 def _is_usual(item: Any) -> bool:

@@ -15,7 +15,6 @@ if TYPE_CHECKING:
 CHECKPOINTS = "agentseek_checkpoints_checkpoint"
 WRITES = "agentseek_checkpoints_write"
 BLOBS = "agentseek_checkpoints_blob"
-TRANSCRIPTS = "agentseek_checkpoints_transcriptrow"
 
 # With the rest of a write's key, it must fit the 2,704 bytes of a Postgres index entry.
 _MAX_THREAD_ID_BYTES = 2000

@@ -3,9 +3,9 @@
 Each thing is made at its first use, since commands and a host's views have no `Runtime`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import ExitStack
-from functools import cache, wraps
+from functools import _lru_cache_wrapper, cache, wraps
 from typing import Protocol, TypeVar
 
 
@@ -19,13 +19,13 @@ C = TypeVar("C", bound=Closeable)
 _made = ExitStack()
 
 
-def per_runtime(make: Callable[[], T]) -> Callable[[], T]:
+def per_runtime(make: Callable[..., T]) -> "_lru_cache_wrapper[T]":
     """As `functools.cache`, for a value that depends on the project or on the settings."""
 
     @cache
     @wraps(make)
-    def get() -> T:
-        value = make()
+    def get(*arguments: Hashable) -> T:
+        value = make(*arguments)
         _made.callback(get.cache_clear)
         return value
 

@@ -13,6 +13,7 @@ from django.utils import timezone
 from agentseek.core.compat.sdk import route_cache
 from agentseek.core.db.bridge import atomic, db
 from agentseek.core.db.sealed_fields import own_customer
+from agentseek.core.db.sweeps import delete_some
 from agentseek.core.encryption.digests import forms_of, is_keyed
 from agentseek.core.encryption.waiting import current_customer
 from agentseek.store.models import CacheEntry, item_id
@@ -111,10 +112,7 @@ class _Source:
 def sweep_cache(limit: int) -> int:
     """Delete up to this many expired entries, and say how many."""
     expired = CacheEntry.objects.filter(expires_at__lte=timezone.now())
-    if ids := list(expired.values_list("pk", flat=True)[:limit]):
-        with atomic():
-            expired.filter(pk__in=ids).delete()
-    return len(ids)
+    return delete_some(expired, limit)
 
 
 def keyed_entry(row: CacheEntry) -> dict[str, Any]:

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Callable, Iterable
 from copy import copy
-from functools import cache
 from typing import Any, cast
 from uuid import UUID
 
@@ -29,6 +28,7 @@ from agentseek.core.encoding import SURROGATE
 from agentseek.core.encryption.errors import SealedSearch
 from agentseek.core.encryption.project import project_keyring
 from agentseek.core.http.schemas import MAX_OFFSET
+from agentseek.core.lifetime import per_runtime
 from agentseek.store import reads
 from agentseek.store.access import Access, ambient_access
 from agentseek.store.embedder import Embedded, Embedder, load_embedder
@@ -174,7 +174,7 @@ def _check_label(label: object) -> None:
         raise Refused("namespace: a label holds half a surrogate pair.")
 
 
-@cache
+@per_runtime
 def project_store() -> DjangoStore:
     """The store that `langgraph.json` describes. Getting it makes no query."""
     config = project()

@@ -3,7 +3,6 @@
 import asyncio
 import threading
 from collections.abc import Awaitable, Callable
-from functools import cache
 from typing import TypeVar
 
 from agentseek.core.compat.shared_connection import shared_connections
@@ -14,6 +13,7 @@ from agentseek.core.db.bridge import db
 from agentseek.core.db.thread_pools import PerRunThreads
 from agentseek.core.db.writer import Operation, writer
 from agentseek.core.http.loopback import Loopback
+from agentseek.core.lifetime import per_runtime
 from agentseek.process.startup import load_project
 from agentseek.store.store import prepare_store
 from agentseek.web.application import from_inside
@@ -44,7 +44,7 @@ async def _prepared(work: Callable[[], Awaitable[T]]) -> T:
         await asyncio.wrap_future(deliver_all_due())
 
 
-@cache
+@per_runtime
 def _event_loop() -> asyncio.AbstractEventLoop:
     """One for all tests, since a model's client stays bound to the loop that first used it."""
     loopback = Loopback(from_inside)

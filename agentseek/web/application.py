@@ -1,26 +1,26 @@
 """The API and the custom routes as one ASGI application, with its door for each kind of caller."""
 
 import asyncio
-from functools import cache
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from agentseek.core.auth.authentication import chosen_headers
 from agentseek.core.config.custom_app import custom_app
 from agentseek.core.config.project import project
+from agentseek.core.lifetime import per_runtime
 from agentseek.core.logs import log_context
 from agentseek.web.browsers import BrowserGuard
 from agentseek.web.custom import CustomRoutes
 from agentseek.web.routes import api_prefix, serve_routes
 
 
-@cache
+@per_runtime
 def custom_routes() -> CustomRoutes | None:
     app = custom_app()
     return CustomRoutes(app) if app else None
 
 
-@cache
+@per_runtime
 def from_outside() -> ASGIApp:
     guarded, logged = BrowserGuard(custom_routes() or serve_routes), project().http.logging_headers
 

@@ -1,5 +1,6 @@
 """Keeping web pages that were not invited from using the API: Host, Origin and CORS."""
 
+from collections.abc import Callable
 from functools import lru_cache
 
 from django.conf import settings
@@ -13,6 +14,7 @@ from agentseek.core.config.custom_app import custom_app
 from agentseek.core.config.file import Cors
 from agentseek.core.config.project import project
 from agentseek.core.errors import Forbidden, RequestError
+from agentseek.core.lifetime import per_runtime
 from agentseek.web.routes import refuse
 
 # The SDKs cannot find a run, reconnect or page without these.
@@ -36,7 +38,7 @@ class BrowserGuard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = dict(scope["headers"])
         host, origin = (headers.get(name, b"").decode("latin-1") for name in (b"host", b"origin"))
-        if not _is_our_host(host):
+        if not _host_check()(host):
             unknown = RequestError(f"The host {host!r} is not in ALLOWED_HOSTS.")
             return await refuse(unknown, scope, send)
         if not origin:
@@ -63,7 +65,8 @@ def _default_cors() -> Cors:
     return Cors(allow_origin_regex=LOOPBACK_OR_STUDIO)
 
 
-@lru_cache(maxsize=64)
-def _is_our_host(host: str) -> bool:
+@per_runtime
+def _host_check() -> Callable[[str], bool]:
     loopback = [".localhost", "127.0.0.1", "[::1]"] if settings.DEBUG else []
-    return validate_host(split_domain_port(host)[0], settings.ALLOWED_HOSTS or loopback)
+    allowed = settings.ALLOWED_HOSTS or loopback
+    return lru_cache(64)(lambda host: validate_host(split_domain_port(host)[0], allowed))

@@ -5,7 +5,6 @@ middleware, which together cost several times what a view does.
 """
 
 import inspect
-from functools import cache
 from io import BytesIO
 from typing import Any
 from urllib.parse import unquote
@@ -19,19 +18,20 @@ from starlette.types import Receive, Scope, Send
 from agentseek.core.config.options import options
 from agentseek.core.errors import NotFound, RequestError, TooLarge
 from agentseek.core.http.responses import LiveResponse, asgi_headers, for_django, reply, reply_error
+from agentseek.core.lifetime import per_runtime
 from agentseek.gateways.openai import errors as openai_errors
 from agentseek.gateways.thread_protocol.socket import serve_socket
 from runs.streaming.consumers import LiveConsumer
 
 
-@cache
+@per_runtime
 def api_prefix() -> str:
     """Where the URLconf includes the API, with no slash at the end."""
     path = unquote(reverse("agentseek:ok")).removeprefix(get_script_prefix())
     return f"/{path}".removesuffix("/ok")
 
 
-@cache
+@per_runtime
 def _resolver() -> URLResolver:
     # A worker needs the routes only if a node calls them.
     from agentseek.web.api import api_patterns

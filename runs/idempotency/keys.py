@@ -13,7 +13,7 @@ from django.utils import timezone
 from agentseek.core.auth.access import Caller
 from agentseek.core.config.options import options
 from agentseek.core.db import sql
-from agentseek.core.db.bridge import atomic
+from agentseek.core.db.sweeps import delete_some
 from agentseek.core.encoding import parse_body
 from agentseek.core.encryption.digests import forms_of, keyed, projects_secret
 from agentseek.core.encryption.waiting import current_customer
@@ -90,10 +90,7 @@ def keyed_use(row: UsedKey) -> dict[str, Any]:
 
 def expire_keys(limit: int) -> int:
     old = UsedKey.objects.filter(created_at__lt=timezone.now() - _LIFETIME)
-    if digests := list(old.values_list("pk", flat=True)[:limit]):
-        with atomic():
-            old.filter(pk__in=digests).delete()
-    return len(digests)
+    return delete_some(old, limit)
 
 
 def _hash(value: Any) -> str:

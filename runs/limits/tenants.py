@@ -11,6 +11,7 @@ from django.utils import timezone
 from agentseek.core.config.file import Limits
 from agentseek.core.config.project import project
 from agentseek.core.db.bridge import atomic
+from agentseek.core.db.sweeps import delete_some
 from agentseek.core.db.writer import Operation
 from agentseek.core.errors import Invalid
 from agentseek.core.http.schemas import validated
@@ -43,11 +44,7 @@ def purge(limit: int) -> int:
     now = timezone.now()
     creates = RecentCreate.objects.filter(at__lt=now - timedelta(minutes=2))
     refusals = RefusalCount.objects.filter(day__lt=now - _REFUSALS_KEPT)
-    for old in (creates, refusals):
-        if ids := list(old.values_list("pk", flat=True)[:limit]):
-            with atomic():
-                return old.filter(pk__in=ids).delete()[0]
-    return 0
+    return delete_some(creates, limit) or delete_some(refusals, limit)
 
 
 class CountRefusal(Operation[None]):

@@ -8,7 +8,7 @@ from django.db.models import Count, F, QuerySet, Value
 from django.db.models.functions import TruncHour
 from django.utils import timezone
 
-from agentseek.core.db.bridge import atomic
+from agentseek.core.db.sweeps import delete_some
 from runs.models import ACTIVE, Run, RunQuerySet, RunStatus
 from runs.tracing.models import DeletedRun
 
@@ -63,7 +63,4 @@ def durations(since: datetime, limit: int) -> list[timedelta]:
 def purge(limit: int) -> int:
     """Forget up to this many deleted runs that no figure counts any more, and say how many."""
     old = DeletedRun.objects.filter(created_at__lt=timezone.now() - PERIOD)
-    if ids := list(old.values_list("pk", flat=True)[:limit]):
-        with atomic():
-            DeletedRun.objects.filter(pk__in=ids).delete()
-    return len(ids)
+    return delete_some(old, limit)

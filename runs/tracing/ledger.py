@@ -13,6 +13,7 @@ from django.utils import timezone
 
 from agentseek.core.db.bridge import atomic
 from agentseek.core.db.sealed_fields import unless_unreadable
+from agentseek.core.db.sweeps import delete_some
 from agentseek.core.labels import label
 from runs.models import Run
 from runs.tracing import metrics
@@ -120,13 +121,9 @@ def add_up(waits: bool = True) -> None:
 def purge(limit: int) -> int:
     """Delete up to this many of the calls that were added up a while ago, and say how many."""
     now = timezone.now()
-    old = ModelCall.objects.filter(added_at__lt=now - _KEPT).values_list("pk", flat=True)
+    old = ModelCall.objects.filter(added_at__lt=now - _KEPT)
     erased = ErasedRun.objects.filter(erased_at__lt=now - timedelta(days=1))
-    if (ids := list(old[:limit])) or erased.exists():
-        with atomic():
-            ModelCall.objects.filter(pk__in=ids).delete()
-            erased.delete()
-    return len(ids)
+    return delete_some(old, limit) or delete_some(erased, limit)
 
 
 def _user_of(run: Run) -> str | None:

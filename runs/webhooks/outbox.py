@@ -15,9 +15,10 @@ from django.utils import timezone
 
 from agentseek.core.auth.access import Caller
 from agentseek.core.config.project import project
-from agentseek.core.db.bridge import atomic, bridge, db, on_commit
+from agentseek.core.db.bridge import bridge, db, on_commit
 from agentseek.core.db.packing import pack, unpack
 from agentseek.core.db.sealed_fields import seal_like
+from agentseek.core.db.sweeps import delete_some
 from agentseek.core.encoding import column_text, dumps
 from agentseek.core.errors import Invalid
 from runs.ending import Ending
@@ -122,10 +123,7 @@ def purge(limit: int) -> int:
         Q(is_old, status=DeliveryStatus.DELIVERED)
         | Q(is_old | is_orphan, status=DeliveryStatus.FAILED)
     )
-    if ids := list(doomed.values_list("pk", flat=True)[:limit]):
-        with atomic():
-            doomed.filter(pk__in=ids).delete()
-    return len(ids)
+    return delete_some(doomed, limit)
 
 
 def _allowed(payload: dict[str, Any]) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from agentseek.core.db.bridge import atomic
 from agentseek.core.db.packing import unpack
 from agentseek.core.db.sql import execute
 from checkpoints import blobs
-from checkpoints.tables import BLOBS, CHECKPOINTS, TRANSCRIPTS, WRITES
+from checkpoints.tables import BLOBS, CHECKPOINTS, WRITES
 
 
 def noise(seed, size=1000):
@@ -108,7 +108,7 @@ def everything_stored(saver):
         ):
             yield unpack(codec.unseal(key, value))
         for key, value in execute(
-            alias, f"SELECT thread_id, value FROM {TRANSCRIPTS} WHERE seq > 0"
+            alias, "SELECT thread_id, value FROM agentseek_checkpoints_transcriptrow WHERE seq > 0"
         ):
             yield unpack(codec.unseal(key, value))
         for thread_id, blob_id in execute(alias, f"SELECT thread_id, blob_id FROM {BLOBS}"):

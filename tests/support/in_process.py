@@ -3,8 +3,7 @@
 It listens on a loopback port from an operating-system thread of its own, so the SDKs, httpx and
 WebSockets reach it as they reach any server. A test may use the ORM beside it.
 
-The server keeps its project in process-wide state, so one project is open at a time. This is the
-only file of the tests' support that knows where that state is.
+A process has one `Runtime`, so one project is open at a time.
 """
 
 import asyncio
@@ -30,7 +29,8 @@ from django.test import override_settings
 from django.urls import clear_url_caches
 from twisted.internet import asyncioreactor
 
-from agentseek.core.config.imports import OUR_PACKAGES
+from agentseek.core import lifetime
+from agentseek.core.config.project import use_project
 from tests.support.server import Deployment, clean_environment
 
 # These modules read the project as they are imported.
@@ -122,11 +122,10 @@ class InProcess(Deployment):
     def _serve(self):
         from agentseek.gateways.ui.routes import prepare_ui
         from agentseek.process.runtime import Runtime
-        from agentseek.process.startup import prepare
 
         self.migrate()
         self.runtime = Runtime(serves=True)
-        prepare(migrates=False)
+        self.runtime.open(migrates=False)
         prepare_ui()
         listener = socket.create_server(("127.0.0.1", self.port))
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -197,38 +196,17 @@ def _project_settings(log_file):
         try:
             yield
         finally:
-            _close_database()
             _forget_project()
-
-
-def _close_database():
-    from agentseek.core.db.bridge import bridge
-    from agentseek.core.db.writer import writer
-    from runs.lifecycle.enqueue import enqueue_writer
-
-    for owner in (enqueue_writer, writer):
-        if owner.cache_info().currsize:
-            owner().close()
-    if bridge.cache_info().currsize:
-        bridge().close()
-    connections.close_all()
+            connections.close_all()
 
 
 def _forget_project():
-    from agentseek.core.config import custom_app, project
-    from agentseek.gateways import inputs
-
-    ours = [x for name, x in list(sys.modules.items()) if name.partition(".")[0] in OUR_PACKAGES]
-    for value in (value for module in ours for value in list(vars(module).values())):
-        # The hooks into libraries last as long as the process, and must not be added again.
-        if hasattr(type(value), "cache_clear") and ".compat." not in value.__module__:
-            value.cache_clear()
+    """What `Runtime.close` does, also for a project that was never served."""
+    lifetime.close_all()
     for name in _READ_AT_IMPORT:
         sys.modules.pop(name, None)
     clear_url_caches()
-    project.use_project(None)
-    custom_app.lifespan_state.clear()
-    inputs._fixed_schemas.clear()
+    use_project(None)
 
 
 @contextmanager

@@ -10,7 +10,6 @@ from collections.abc import Callable, Mapping, MutableMapping
 from contextlib import suppress
 from dataclasses import replace
 from fnmatch import fnmatchcase
-from functools import cache
 from typing import Any
 
 from asgiref.sync import sync_to_async
@@ -31,6 +30,7 @@ from agentseek.core.db.thread_pools import auth_threads
 from agentseek.core.encryption.project import project_keyring
 from agentseek.core.encryption.waiting import current_customer
 from agentseek.core.errors import RequestError, Unauthenticated
+from agentseek.core.lifetime import per_runtime
 from agentseek.core.secrets import is_credential, set_known
 from agentseek.core.users import User
 
@@ -91,7 +91,7 @@ async def _find_caller(scope: Scope, body: bytes, path_params: Mapping[str, Any]
     return Caller(user, passed_on, trace_context=traced)
 
 
-@cache
+@per_runtime
 def _known_users(max_size: int, ttl_seconds: float) -> MutableMapping[object, User]:
     """What `authenticate` returned, by the values of the headers that `auth.cache` names."""
     return TTLCache(max_size, ttl_seconds)
@@ -150,7 +150,7 @@ def chosen_headers(scope: Scope, patterns: HeaderPatterns) -> dict[str, str]:
     return {name: value for name, value in Headers(scope=scope).items() if is_chosen(name)}
 
 
-@cache
+@per_runtime
 def authenticator() -> tuple[Callable[..., Any], list[str]]:
     """The handler and the names that it takes. Raises ConfigError for one that we cannot give."""
     auth: Any = project_auth()

@@ -2,20 +2,20 @@
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
-from functools import cache
 from typing import Any
 
 from starlette.applications import Starlette
 
 from agentseek.core.config.imports import import_object
 from agentseek.core.config.project import project
+from agentseek.core.lifetime import per_runtime
 from agentseek.core.secrets import cleared_traceback
 
 # What the app's lifespan yielded. Each request gets a copy, as `request.state`.
 lifespan_state: dict[str, Any] = {}
 
 
-@cache
+@per_runtime
 def custom_app() -> Starlette | None:
     config = project()
     if config.http.app is None:
@@ -35,5 +35,6 @@ async def custom_lifespan() -> AsyncIterator[None]:
             except Exception as error:
                 report = cleared_traceback(error).rstrip()
                 raise project().error("http.app", f"its lifespan failed:\n{report}") from error
+            lifespan_state.clear()
             lifespan_state.update(state or {})
         yield
