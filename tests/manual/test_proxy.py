@@ -1,4 +1,4 @@
-"""The documented nginx configuration, and the documented rolling upgrade behind it."""
+"""The documented nginx configuration, and the documented rolling deploy behind it."""
 
 import json
 import signal
@@ -91,7 +91,7 @@ def test_the_proxy_shows_health_and_hides_metrics(proxied):
 
 # A stream may be cut before its first event. With no id we replay it from the start.
 @pytest.mark.filterwarnings("ignore:Reconnecting without a Last-Event-ID")
-def test_a_rolling_upgrade_under_load_fails_no_run_and_breaks_no_stream(deploy, services_for):
+def test_a_rolling_deploy_under_load_fails_no_run_and_breaks_no_stream(deploy, services_for):
     project = deploy("manual", **services_for("cluster")).start()
     old_server, old_worker = project.processes
     proxy, gate = Nginx(project), project.folder / "gate"
