@@ -100,9 +100,6 @@ class Blob(models.Model):
     class Meta:
         app_label = "agentseek_checkpoints"
 
-    def __str__(self) -> str:
-        return f"{self.channel} {self.blob_id}"
-
 
 class TranscriptRow(models.Model):
     """One message of a `TranscriptChannel`. The row with `seq` 0 stands for the transcript."""
@@ -128,6 +125,3 @@ class TranscriptRow(models.Model):
                 name="agentseek_transcript_key",
             )
         ]
-
-    def __str__(self) -> str:
-        return f"Entry {self.seq} of transcript {self.transcript_id}"

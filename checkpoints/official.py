@@ -20,7 +20,7 @@ from agentseek.core.db.urls import database_settings
 from agentseek.core.db.writer import Fence, Operation, Writer
 from agentseek.core.secrets import split_credentials
 from checkpoints.codec import Codec
-from checkpoints.operations import Save
+from checkpoints.operations import Put, PutWrites, Save
 from checkpoints.recent import Recent
 from checkpoints.serde import serde_for
 from checkpoints.tables import Place
@@ -120,15 +120,15 @@ class OfficialDatabase:
         if "thread_id" in metadata:
             metadata["thread_id"] = thread_id
         versions = found.checkpoint["channel_versions"]
-        yield Save(codec, recent).of_checkpoint(parent, found.checkpoint, metadata, versions)
+        yield Save(codec, recent).of_checkpoint(Put(parent, found.checkpoint, metadata, versions))
         # A saver's own answer leaves out each write's path and position, which order the writes.
         sql = f"""
             SELECT task_id, {self._task_path}, idx, channel, type, {self._dialect.value_column}
             FROM {self._dialect.writes_table}
             WHERE thread_id = ? AND checkpoint_ns = ? AND checkpoint_id = ?"""
         for task_id, path, idx, channel, kind, data in self._cursor(sql, *place).fetchall():
-            write = (idx, (channel, codec.serde.loads_typed((kind, data))))
-            yield Save(codec, recent).of_writes(target.config(), [write], task_id, path)
+            write = channel, codec.serde.loads_typed((kind, data))
+            yield Save(codec, recent).of_writes(PutWrites(target.config(), [write], task_id, path), idx)
 
     def _cursor(self, sql: str, *parameters: str) -> Any:
         options = {"row_factory": tuple_row} if self._dialect is _POSTGRES else {}

@@ -4,7 +4,7 @@ Values are serialised at once, since the graph goes on changing them. Comparing,
 encrypting wait for the writer's operating-system thread.
 """
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 import orjson
@@ -40,6 +40,24 @@ _CHECKPOINT_REST = (
 )
 _WRITE_KEY = (*_CHECKPOINT_KEY, "task_id", "idx", "run_id")
 _WRITE_REST = ("task_path", "channel", "kind", "value", "blob_id")
+
+
+class Put(NamedTuple):
+    """The arguments of a saver's `put`."""
+
+    config: RunnableConfig
+    checkpoint: Checkpoint
+    metadata: CheckpointMetadata
+    new_versions: ChannelVersions
+
+
+class PutWrites(NamedTuple):
+    """The arguments of a saver's `put_writes`."""
+
+    config: RunnableConfig
+    writes: Sequence[tuple[str, Any]]
+    task_id: str
+    task_path: str = ""
 
 
 class _NewCheckpoint(NamedTuple):
@@ -82,13 +100,8 @@ class Save(Operation[Any]):
         self._large: list[NewBlob] = []
         self._additions: list[Addition] = []
 
-    def of_checkpoint(
-        self,
-        config: RunnableConfig,
-        checkpoint: Checkpoint,
-        metadata: CheckpointMetadata,
-        new_versions: ChannelVersions,
-    ) -> Self:
+    def of_checkpoint(self, put: Put) -> Self:
+        config, checkpoint, metadata, new_versions = put
         parent = Place.of(config)
         place = parent._replace(checkpoint_id=checkpoint["id"])
         self._place, self._parent_id = place, parent.checkpoint_id
@@ -138,19 +151,14 @@ class Save(Operation[Any]):
         self.whole_size = entries + sum(len(x.data) for x in values.values())
         return self
 
-    def of_writes(
-        self,
-        config: RunnableConfig,
-        numbered: Iterable[tuple[int, tuple[str, Any]]],
-        task_id: str,
-        task_path: str,
-    ) -> Self:
+    def of_writes(self, put: PutWrites, first_position: int = 0) -> Self:
+        config, writes, task_id, task_path = put
         place = Place.of(config)
         if not place.checkpoint_id:
             raise ValueError("Writes need a checkpoint_id in the config's `configurable`.")
         task = (place.thread_id, place.scope, place.checkpoint_id, column_text(str(task_id)))
         run_id, task_path = run_of(config), column_text(task_path)
-        for position, (channel, content) in numbered:
+        for position, (channel, content) in enumerate(writes, first_position):
             value = Value(*self._codec.dump(channel, content))
             if len(value.data) >= _LARGE_WRITE:
                 value = self._as_blob(place, channel, value)

@@ -29,8 +29,9 @@ from checkpoints import maintenance, transcripts
 from checkpoints.blobs import BlobGone
 from checkpoints.codec import Codec
 from checkpoints.database import Database, borrow_database, default_database, open_database
-from checkpoints.operations import Save
+from checkpoints.operations import Put, PutWrites, Save
 from checkpoints.reader import CheckpointRow, Reader, Selection, retry_if_deleted
+from checkpoints.serde import project_serde
 from checkpoints.sizes import Stats, stats
 from checkpoints.tables import Place, thread_key
 
@@ -174,28 +175,6 @@ class DjangoSaver(BaseCheckpointSaver[str]):
 
     # Writing
 
-    def _checkpoint_operation(
-        self,
-        config: RunnableConfig,
-        checkpoint: Checkpoint,
-        metadata: CheckpointMetadata,
-        new_versions: ChannelVersions,
-    ) -> Save:
-        """`put`, serialised but not queued. Its `result` is the new checkpoint's config already."""
-        save = Save(self._codec(), self._database.recent)
-        return save.of_checkpoint(config, checkpoint, metadata, new_versions)
-
-    def _writes_operation(
-        self,
-        config: RunnableConfig,
-        writes: Sequence[tuple[str, Any]],
-        task_id: str,
-        task_path: str = "",
-    ) -> Save:
-        """`put_writes`, serialised but not queued."""
-        save = Save(self._codec(), self._database.recent)
-        return save.of_writes(config, enumerate(writes), task_id, task_path)
-
     def put(
         self,
         config: RunnableConfig,
@@ -203,8 +182,7 @@ class DjangoSaver(BaseCheckpointSaver[str]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        operation = self._checkpoint_operation(config, checkpoint, metadata, new_versions)
-        return self._open().writer.write_sync(operation)
+        return self._save(self._of_checkpoint(Put(config, checkpoint, metadata, new_versions)))
 
     async def aput(
         self,
@@ -213,8 +191,7 @@ class DjangoSaver(BaseCheckpointSaver[str]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        operation = self._checkpoint_operation(config, checkpoint, metadata, new_versions)
-        return await self._open().writer.write(operation)
+        return await self._aput(Put(config, checkpoint, metadata, new_versions))
 
     def put_writes(
         self,
@@ -223,7 +200,7 @@ class DjangoSaver(BaseCheckpointSaver[str]):
         task_id: str,
         task_path: str = "",
     ) -> None:
-        self._open().writer.write_sync(self._writes_operation(config, writes, task_id, task_path))
+        self._save(self._of_writes(PutWrites(config, writes, task_id, task_path)))
 
     async def aput_writes(
         self,
@@ -232,7 +209,23 @@ class DjangoSaver(BaseCheckpointSaver[str]):
         task_id: str,
         task_path: str = "",
     ) -> None:
-        await self._open().writer.write(self._writes_operation(config, writes, task_id, task_path))
+        await self._aput_writes(PutWrites(config, writes, task_id, task_path))
+
+    def _of_checkpoint(self, put: Put) -> Save:
+        """Serialised but not queued. Its `result` is the new checkpoint's config already."""
+        return Save(self._codec(), self._database.recent).of_checkpoint(put)
+
+    def _of_writes(self, put: PutWrites) -> Save:
+        return Save(self._codec(), self._database.recent).of_writes(put)
+
+    def _save(self, save: Save) -> Any:
+        return self._open().writer.write_sync(save)
+
+    async def _aput(self, put: Put) -> RunnableConfig:
+        return await self._open().writer.write(self._of_checkpoint(put))
+
+    async def _aput_writes(self, put: PutWrites) -> None:
+        await self._open().writer.write(self._of_writes(put))
 
     def get_next_version(self, current: str | int | None, channel: None) -> str:
         """In the official savers' form, so that an imported thread's versions still compare."""
@@ -318,6 +311,11 @@ class DjangoSaver(BaseCheckpointSaver[str]):
             result = work(self._database.alias, *args, **kwargs)
         erase_old_pages(self._database.alias)
         return result
+
+
+def project_saver() -> DjangoSaver:
+    """On the project's database, with the project's serializer."""
+    return DjangoSaver(serde=project_serde())
 
 
 def _keyring(key: Keys) -> Keyring | None:

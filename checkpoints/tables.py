@@ -1,7 +1,8 @@
 """The tables' names, and the keys and rows that several modules share."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, TypeVar
 
 from django.db.models import BooleanField, ExpressionWrapper, Q, QuerySet
@@ -114,32 +115,16 @@ def outline_writes(alias: str, thread_id: str, since: str = "") -> list[WriteOut
     return [WriteOutline._make(row) for row in rows.values_list(*WriteOutline._fields)]
 
 
-# The saver can be imported before Django is set up, and its models cannot. So these import them.
+def _rows_of(model: str) -> Callable[[str], QuerySet[Any]]:
+    """The saver can be imported before Django is set up, and its models cannot."""
+    return lambda alias: QuerySet(getattr(import_module("checkpoints.models"), model), using=alias)
 
 
-def checkpoint_rows(alias: str) -> "QuerySet[Checkpoint]":
-    """Remnants included."""
-    from checkpoints.models import Checkpoint
-
-    return QuerySet(Checkpoint, using=alias)
-
-
-def write_rows(alias: str) -> "QuerySet[Write]":
-    from checkpoints.models import Write
-
-    return QuerySet(Write, using=alias)
-
-
-def blob_rows(alias: str) -> "QuerySet[Blob]":
-    from checkpoints.models import Blob
-
-    return QuerySet(Blob, using=alias)
-
-
-def transcript_rows(alias: str) -> "QuerySet[TranscriptRow]":
-    from checkpoints.models import TranscriptRow
-
-    return QuerySet(TranscriptRow, using=alias)
+# Each takes a database's alias. The checkpoints include remnants.
+checkpoint_rows: Callable[[str], "QuerySet[Checkpoint]"] = _rows_of("Checkpoint")
+write_rows: Callable[[str], "QuerySet[Write]"] = _rows_of("Write")
+blob_rows: Callable[[str], "QuerySet[Blob]"] = _rows_of("Blob")
+transcript_rows: Callable[[str], "QuerySet[TranscriptRow]"] = _rows_of("TranscriptRow")
 
 
 def chunks(items: Iterable[T]) -> Iterator[list[T]]:

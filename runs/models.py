@@ -19,6 +19,7 @@ from agentseek.core.db.sealed_fields import SealedBinaryField
 from agentseek.core.errors import NotFound
 from agentseek.core.secrets import masked_options
 from assistants.models import Assistant
+from runs.schemas import RunOut
 from runs.spec import RunSpec
 from runs.usage import Usage
 from runs.values import Answers, EarlierAttempt, Failure, GraphRecord, Secrets
@@ -266,23 +267,13 @@ class Run(models.Model):
         return sum(past.outcome == outcome for past in self.earlier_attempts or ())
 
     def as_json(self) -> dict[str, Any]:
-        return {
-            "run_id": self.pk,
-            "thread_id": self.thread_id,
-            "assistant_id": self.assistant_id,
-            "status": self.status,
-            "metadata": self.metadata,
+        shown = {
             "kwargs": masked_options(self.kwargs),
-            "multitask_strategy": self.multitask_strategy,
             "langsmith_session_name": (self.spec.langsmith_tracer or {}).get("project_name"),
             "cancel_reason": self.cancel_reason or None,
-            "error": self.error,
-            "created_at": self.created_at,
-            "updated_at": self.updated_at,
-            "started_at": self.started_at,
-            "ended_at": self.ended_at,
             "usage": self.shown_usage,
         }
+        return {x: shown[x] if x in shown else getattr(self, x) for x in RunOut.model_fields}
 
 
 class Event(models.Model):
@@ -305,9 +296,6 @@ class Event(models.Model):
         constraints = [
             models.UniqueConstraint(fields=["thread_id", "last_seq"], name="agentseek_event_seq")
         ]
-
-    def __str__(self) -> str:
-        return f"Events {self.first_id} to {self.first_id + self.count - 1} of run {self.run_id}"
 
 
 class WorkerQuerySet(models.QuerySet["Worker"]):

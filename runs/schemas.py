@@ -14,23 +14,6 @@ from threads.schemas import CheckpointRef, CommandIn, Strategy
 Status = Literal["pending", "running", "success", "error", "timeout", "interrupted"]
 MultitaskStrategy = Literal["enqueue", "reject", "interrupt", "rollback"]
 CancelAction = Literal["interrupt", "rollback"]
-RunField = Literal[
-    "run_id",
-    "thread_id",
-    "assistant_id",
-    "status",
-    "metadata",
-    "kwargs",
-    "multitask_strategy",
-    "langsmith_session_name",
-    "cancel_reason",
-    "error",
-    "created_at",
-    "updated_at",
-    "started_at",
-    "ended_at",
-    "usage",
-]
 Breakpoints = Literal["*"] | list[Text]
 _A_CENTURY_IN_SECONDS = 100 * 366 * 86400
 
@@ -193,3 +176,6 @@ class AgentRunOut(RunOut):  # type: ignore[no-redef]
     agent_id: UUID
     input: Any
     config: dict[str, Any]
+
+
+RunField = Literal[*RunOut.model_fields]  # type: ignore[valid-type]

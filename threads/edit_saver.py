@@ -1,23 +1,18 @@
 """Saving an edit of a thread's state: all of it or nothing, and only while no run is going on."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from typing import Any, Self
 from uuid import uuid4
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.channels import BinaryOperatorAggregate, LastValue
-from langgraph.checkpoint.base import (
-    ChannelVersions,
-    Checkpoint,
-    CheckpointMetadata,
-    CheckpointTuple,
-)
+from langgraph.checkpoint.base import CheckpointTuple
 from pydantic import BaseModel, ValidationError
 
 from agentseek.core.db.sealed_fields import customer_of_row
 from agentseek.core.db.writer import Fence, Operation, writer
 from assistants.graphs import Graph
-from checkpoints.operations import Save
+from checkpoints.operations import Put, PutWrites, Save
 from threads.fenced_saver import FencedSaver
 from threads.models import Thread, ThreadStatus
 
@@ -96,39 +91,21 @@ class EditSaver(FencedSaver):
             await writer().write(self._fenced(saves))
             self._commits.append(saves)
 
-    async def aput(
-        self,
-        config: RunnableConfig,
-        checkpoint: Checkpoint,
-        metadata: CheckpointMetadata,
-        new_versions: ChannelVersions,
-    ) -> RunnableConfig:
-        if not config["configurable"].get("checkpoint_ns"):
-            _validate(self.graph, checkpoint["channel_values"], new_versions)
-        self._held.append(self._checkpoint(config, checkpoint, metadata, new_versions))
+    async def _aput(self, put: Put) -> RunnableConfig:
+        if not put.config["configurable"].get("checkpoint_ns"):
+            _validate(self.graph, put.checkpoint["channel_values"], put.new_versions)
+        self._held.append(self._of_checkpoint(put))
         return self._held[-1].result
 
-    async def aput_writes(
-        self,
-        config: RunnableConfig,
-        writes: Sequence[tuple[str, Any]],
-        task_id: str,
-        task_path: str = "",
-    ) -> None:
-        self._held.append(self._writes_operation(config, writes, task_id, task_path))
+    async def _aput_writes(self, put: PutWrites) -> None:
+        self._held.append(self._of_writes(put))
 
 
 class BranchSaver(EditSaver):
     """LangGraph takes the edit for an input, and would record it as one."""
 
-    async def aput(
-        self,
-        config: RunnableConfig,
-        checkpoint: Checkpoint,
-        metadata: CheckpointMetadata,
-        new_versions: ChannelVersions,
-    ) -> RunnableConfig:
-        return await super().aput(config, checkpoint, metadata | {"source": "update"}, new_versions)
+    async def _aput(self, put: Put) -> RunnableConfig:
+        return await super()._aput(put._replace(metadata=put.metadata | {"source": "update"}))
 
 
 def _validate(graph: Graph, values: dict[str, Any], changed: Collection[str]) -> None:

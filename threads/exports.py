@@ -4,15 +4,14 @@ from collections.abc import Iterator
 from typing import Any
 from uuid import UUID
 
-from checkpoints.saver import DjangoSaver
-from checkpoints.serde import project_serde
+from checkpoints.saver import project_saver
 from threads.snapshots import checkpoint_json
 from threads.state import at
 
 
 def checkpoints_with_writes(thread_id: UUID) -> Iterator[dict[str, Any]]:
     """Each has its writes, not its values, which would repeat the whole conversation."""
-    for saved in DjangoSaver(serde=project_serde()).list(at(thread_id)):
+    for saved in project_saver().list(at(thread_id)):
         yield {
             "checkpoint": checkpoint_json(saved.config),
             "parent_checkpoint": checkpoint_json(saved.parent_config),

@@ -1,19 +1,14 @@
 """A saver that writes only while it has the right to."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from typing import Any, TypeVar
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import (
-    ChannelVersions,
-    Checkpoint,
-    CheckpointMetadata,
-    CheckpointTuple,
-)
+from langgraph.checkpoint.base import CheckpointTuple
 
 from agentseek.core.config.sizes import check_size
 from agentseek.core.db.writer import Fence, Operation, writer
-from checkpoints.operations import Save
+from checkpoints.operations import Put, PutWrites, Save
 from checkpoints.saver import DjangoSaver
 from checkpoints.serde import project_serde
 
@@ -32,7 +27,7 @@ class FencedSaver(DjangoSaver):
         # The namespaces that may have a write in the queue. Copies of the saver share it.
         self.written: set[str] = set()
 
-    def must_wait(self, namespace: str, checkpoint: Checkpoint, source: str | None) -> bool:
+    def must_wait(self, put: Put) -> bool:
         return True
 
     async def flush(self) -> None:
@@ -43,77 +38,32 @@ class FencedSaver(DjangoSaver):
             await self.flush()
         return await super().aget_tuple(config)
 
-    async def aput(
-        self,
-        config: RunnableConfig,
-        checkpoint: Checkpoint,
-        metadata: CheckpointMetadata,
-        new_versions: ChannelVersions,
-    ) -> RunnableConfig:
-        operation = self._checkpoint(config, checkpoint, metadata, new_versions)
-        namespace = config["configurable"].get("checkpoint_ns", "")
-        if self.must_wait(namespace, checkpoint, metadata.get("source")):
-            await writer().write(operation)
+    async def _aput(self, put: Put) -> RunnableConfig:
+        save = self._of_checkpoint(put)
+        if self.must_wait(put):
+            await writer().write(save)
         else:
-            writer().post(operation)
-        return operation.result
+            writer().post(save)
+        return save.result
 
-    async def aput_writes(
-        self,
-        config: RunnableConfig,
-        writes: Sequence[tuple[str, Any]],
-        task_id: str,
-        task_path: str = "",
-    ) -> None:
-        self._queue_writes(config, writes, task_id, task_path)
+    async def _aput_writes(self, put: PutWrites) -> None:
+        self._queue_writes(put)
 
-    def _queue_writes(
-        self,
-        config: RunnableConfig,
-        writes: Sequence[tuple[str, Any]],
-        task_id: str,
-        task_path: str = "",
-    ) -> None:
-        self.written.add(config["configurable"].get("checkpoint_ns", ""))
-        writer().post(self._fenced(self._writes_operation(config, writes, task_id, task_path)))
+    def _queue_writes(self, put: PutWrites) -> None:
+        self.written.add(put.config["configurable"].get("checkpoint_ns", ""))
+        writer().post(self._fenced(self._of_writes(put)))
 
-    # A synchronous node that invokes a subgraph comes through these two.
+    def _save(self, save: Save) -> Any:
+        """A synchronous node that invokes a subgraph comes this way."""
+        return writer().write_sync(self._fenced(save))
 
-    def put(
-        self,
-        config: RunnableConfig,
-        checkpoint: Checkpoint,
-        metadata: CheckpointMetadata,
-        new_versions: ChannelVersions,
-    ) -> RunnableConfig:
-        operation = self._checkpoint(config, checkpoint, metadata, new_versions)
-        writer().write_sync(operation)
-        return operation.result
-
-    def put_writes(
-        self,
-        config: RunnableConfig,
-        writes: Sequence[tuple[str, Any]],
-        task_id: str,
-        task_path: str = "",
-    ) -> None:
-        writer().write_sync(
-            self._fenced(self._writes_operation(config, writes, task_id, task_path))
-        )
-
-    def _checkpoint(
-        self,
-        config: RunnableConfig,
-        checkpoint: Checkpoint,
-        metadata: CheckpointMetadata,
-        new_versions: ChannelVersions,
-    ) -> Save:
-        configurable = config["configurable"]
+    def _of_checkpoint(self, put: Put) -> Save:
+        configurable = put.config["configurable"]
         self.written.add(configurable.get("checkpoint_ns", ""))
         if self.private:
             shown = {name: x for name, x in configurable.items() if name not in self.private}
-            config = {**config, "configurable": shown}
-        return self._fenced(self._checkpoint_operation(config, checkpoint, metadata, new_versions))
+            put = put._replace(config={**put.config, "configurable": shown})
+        return self._fenced(super()._of_checkpoint(put))
 
     def _fenced(self, operation: Op) -> Op:
         if self.fence.error is not None:

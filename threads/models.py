@@ -22,6 +22,7 @@ from agentseek.core.encryption.errors import SealedSearch
 from agentseek.core.encryption.project import project_keyring
 from agentseek.core.errors import NotFound
 from agentseek.core.secrets import masked_settings
+from threads.schemas import ThreadOut
 from threads.state_copies import ValuesField
 
 # The metadata that each new run writes to its thread.
@@ -63,7 +64,7 @@ class ThreadQuerySet(models.QuerySet["Thread"]):
 
     def for_json(self, select: Iterable[str] | None, also: Iterable[str] = ()) -> Self:
         """With only the columns that `as_json` reads for these fields, and the times."""
-        names = {*(select or _DEFAULT_FIELDS), *also, "created_at", "updated_at"}
+        names = {*(select or ThreadOut.model_fields), *also, "created_at", "updated_at"}
         return self.only(*(column for name in names for column in _COLUMNS.get(name, [name])))
 
     def last_run_by(self, assistant_id: UUID) -> Self:
@@ -237,7 +238,7 @@ class Thread(Made):
             self.save(update_fields=["metadata", "config"])
 
     def as_json(self, select: Iterable[str] | None = None) -> dict[str, Any]:
-        return {name: self._json_field(name) for name in select or _DEFAULT_FIELDS}
+        return {name: self._json_field(name) for name in select or ThreadOut.model_fields}
 
     def _json_field(self, name: str) -> Any:
         if name == "values":
@@ -254,10 +255,6 @@ class Thread(Made):
         return getattr(self, name)
 
 
-_DEFAULT_FIELDS = (
-    *("thread_id", "status", "metadata", "config", "values", "interrupts", "error"),
-    *("created_at", "updated_at", "state_updated_at", "run_priority", "fairness_group"),
-)
 # For each field of the JSON that is not the column of its name.
 _COLUMNS = {
     "values": ["packed_values"],

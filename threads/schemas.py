@@ -19,22 +19,6 @@ from agentseek.core.http.schemas import (
 
 Status = Literal["idle", "busy", "interrupted", "error"]
 Strategy = Literal["delete", "keep_latest"]
-ThreadField = Literal[
-    "thread_id",
-    "status",
-    "metadata",
-    "config",
-    "context",
-    "values",
-    "interrupts",
-    "error",
-    "ttl",
-    "created_at",
-    "updated_at",
-    "state_updated_at",
-    "run_priority",
-    "fairness_group",
-]
 _A_CENTURY_IN_MINUTES = 100 * 366 * 24 * 60
 
 
@@ -97,15 +81,15 @@ class ThreadPatch(Body):
 
 
 class ThreadUpdate(ThreadPatch):
+    # A null `ttl` removes the thread's own.
+    keeps_null = ("ttl",)
+
     @model_validator(mode="before")
     @classmethod
-    def _drop_nulls(cls, data: Any) -> Any:
-        """A null `ttl` removes the thread's own. The Agent Protocol's state fields are refused."""
-        if not isinstance(data, dict):
-            return data
-        if data.get("values") or data.get("messages"):
+    def _refuse_the_agent_protocols_state(cls, data: Any) -> Any:
+        if isinstance(data, dict) and (data.get("values") or data.get("messages")):
             raise ValueError("change `values` and `messages` with POST /threads/{thread_id}/state")
-        return {key: x for key, x in data.items() if x is not None or key == "ttl"}
+        return data
 
 
 class ThreadCreate(ThreadPatch):
@@ -128,6 +112,24 @@ ExtractPath = Annotated[
         pattern=r"^(values|metadata|config|interrupts)(\.[^.\[\]]+|\[-?[0-9]{1,9}\])*$",
     ),
 ]
+
+
+class ThreadOut(BaseModel):
+    thread_id: UUID
+    status: Status
+    metadata: dict[str, Any]
+    config: dict[str, Any]
+    values: Any
+    interrupts: dict[str, list[dict[str, Any]]]
+    error: dict[str, str] | None
+    created_at: datetime
+    updated_at: datetime
+    state_updated_at: datetime
+    run_priority: int | None
+    fairness_group: str | None
+
+
+ThreadField = Literal[*ThreadOut.model_fields, "context", "ttl"]  # type: ignore[valid-type]
 
 
 class ThreadSearch(ThreadFilter, Page):
@@ -175,21 +177,6 @@ class HistoryQuery(Body):
     metadata: Metadata = {}
     checkpoint: CheckpointRef = CheckpointRef()
     select: list[StateField] | None = None
-
-
-class ThreadOut(BaseModel):
-    thread_id: UUID
-    status: Status
-    metadata: dict[str, Any]
-    config: dict[str, Any]
-    values: Any
-    interrupts: dict[str, list[dict[str, Any]]]
-    error: dict[str, str] | None
-    created_at: datetime
-    updated_at: datetime
-    state_updated_at: datetime
-    run_priority: int | None
-    fairness_group: str | None
 
 
 class StateOut(BaseModel):

@@ -166,17 +166,12 @@ async def _seed(caller: Caller, thread: Thread, body: ThreadCreate) -> Thread:
         values: Any = as_command(one.command.model_dump()) if one.command else one.values
         return GraphUpdate(values, one.as_node)
 
-    def take_back() -> None:
-        with atomic():
-            Thread.objects.filter(pk=thread.pk).delete()
-            maintenance.delete_threads(options().database, [str(thread.pk)])
-
     try:
         await _check_editable(caller, thread.pk)
         updates = [[as_update(one) for one in step.updates] for step in body.supersteps]
         await edit_state(caller, thread.pk, updates)
     except Exception:
-        await db(take_back)
+        await db(atomic()(Thread.objects.filter(pk=thread.pk).delete))
         raise
     return await db(Thread.objects.find, thread.pk)
 

@@ -25,8 +25,7 @@ from agentseek.core.secrets import split_credentials
 from assistants import service as assistants
 from assistants.factories import Factory
 from assistants.graphs import FactoryError, Graph, graphs, open_graph
-from checkpoints.saver import DjangoSaver
-from checkpoints.serde import project_serde
+from checkpoints.saver import DjangoSaver, project_saver
 from threads.models import Thread
 from threads.schemas import CheckpointRef, HistoryQuery
 from threads.snapshots import EMPTY
@@ -52,7 +51,7 @@ async def thread_graph(
     defaults, credentials = split_credentials(await _assistant_context(caller, thread))
     settings = thread.config.get("configurable", defaults)
     own = credentials | ids | {"thread_id": str(thread.pk)} | caller.configurable()
-    saver = saver or DjangoSaver(serde=project_serde())
+    saver = saver or project_saver()
     graph_id = thread.graph_id or ""
     async with AsyncExitStack() as stack:
         try:
@@ -98,7 +97,7 @@ async def read_history(caller: Caller, thread: Thread, query: HistoryQuery) -> l
     before = at(thread.pk, CheckpointRef(checkpoint_id=query.before)) if query.before else None
     place = at(thread.pk, query.checkpoint)
     page: dict[str, Any] = {"filter": query.metadata, "before": before, "limit": query.limit}
-    saver = DjangoSaver(serde=project_serde())
+    saver = project_saver()
     async with thread_graph(caller, thread, saver=saver) as graph:
         try:
             states = graph.aget_state_history(place, **page)
@@ -141,7 +140,7 @@ async def state_of(graph: Graph, place: RunnableConfig, subgraphs: bool = False)
 
 async def _state_without_graph(thread_id: UUID) -> StateSnapshot:
     """Enough for a summary. It lacks the values that only the graph's reducers can work out."""
-    if (saved := await DjangoSaver(serde=project_serde()).aget_tuple(at(thread_id))) is None:
+    if (saved := await project_saver().aget_tuple(at(thread_id))) is None:
         return EMPTY
     whole = saved.checkpoint["channel_values"]
     shown = [

@@ -226,9 +226,6 @@ class EarlierVectors(models.Model):
         verbose_name_plural = "earlier vectors"
         default_permissions = ()
 
-    def __str__(self) -> str:
-        return "Earlier vectors"
-
 
 class EmbeddingQuerySet(models.QuerySet["Embedding"]):
     def of(self, model: EmbeddingModel) -> Self:
@@ -244,9 +241,6 @@ class Embedding(models.Model):
 
     objects = EmbeddingQuerySet.as_manager()
 
-    def __str__(self) -> str:
-        return f"A vector of item {self.item_id}"
-
 
 class CacheEntry(models.Model):
     """A value of `langgraph_sdk.cache`."""
@@ -260,9 +254,6 @@ class CacheEntry(models.Model):
     class Meta:
         verbose_name_plural = "cache entries"
         default_permissions = ()
-
-    def __str__(self) -> str:
-        return str(self.pk)
 
 
 def items() -> ItemQuerySet:

@@ -17,6 +17,7 @@ from agentseek.core.errors import NotFound
 from agentseek.core.secrets import masked_options, split_credentials, unmasked_settings
 from assistants.models import Assistant, mirrored
 from runs.crons.schedule import next_firing
+from runs.crons.schemas import CronOut
 from runs.values import Failure
 from threads.models import Thread
 
@@ -146,15 +147,8 @@ class Cron(Made):
             "on_run_completed": self.on_run_completed or None,
             "now": now(),
         }
-        names = select or _DEFAULT_FIELDS
+        names = select or CronOut.model_fields
         return {name: special[name] if name in special else getattr(self, name) for name in names}
-
-
-_DEFAULT_FIELDS = (
-    *("cron_id", "assistant_id", "thread_id", "user_id", "schedule", "timezone", "end_time"),
-    *("enabled", "next_run_date", "payload", "metadata", "on_run_completed"),
-    *("created_at", "updated_at"),
-)
 
 
 def missing_cron(cron_id: UUID) -> NotFound:

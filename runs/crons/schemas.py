@@ -2,7 +2,7 @@ from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 from uuid import UUID
 
-from pydantic import AfterValidator, BaseModel, Field, model_validator
+from pydantic import AfterValidator, BaseModel, Field
 
 from agentseek.core.http.schemas import Body, Metadata, Name, Page, SortOrder
 from runs.crons.schedule import check_schedule, check_timezone
@@ -10,17 +10,6 @@ from runs.schemas import RunOptions
 
 SortField = Literal[
     "cron_id", "assistant_id", "thread_id", "next_run_date", "end_time", "created_at", "updated_at"
-]
-CronField = Literal[
-    SortField,
-    "user_id",
-    "schedule",
-    "timezone",
-    "enabled",
-    "payload",
-    "metadata",
-    "on_run_completed",
-    "now",
 ]
 OnRunCompleted = Literal["delete", "keep"]
 
@@ -64,14 +53,8 @@ class CronCreate(CronFields):
 
 class CronPatch(CronFields):
     schedule: Schedule | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _drop_nulls(cls, data: Any) -> Any:
-        """The SDK removes an end time by sending null."""
-        if isinstance(data, dict):
-            return {key: x for key, x in data.items() if x is not None or key == "end_time"}
-        return data
+    # The SDK removes an end time by sending null.
+    keeps_null = ("end_time",)
 
 
 class CronFilter(Body):
@@ -79,12 +62,6 @@ class CronFilter(Body):
     thread_id: UUID | None = None
     enabled: bool | None = None
     metadata: Metadata = {}
-
-
-class CronSearch(CronFilter, Page):
-    sort_by: SortField | None = None
-    sort_order: SortOrder | None = None
-    select: list[CronField] | None = None
 
 
 class CronOut(BaseModel):
@@ -102,3 +79,12 @@ class CronOut(BaseModel):
     on_run_completed: OnRunCompleted | None
     created_at: datetime
     updated_at: datetime
+
+
+CronField = Literal[*CronOut.model_fields, "now"]  # type: ignore[valid-type]
+
+
+class CronSearch(CronFilter, Page):
+    sort_by: SortField | None = None
+    sort_order: SortOrder | None = None
+    select: list[CronField] | None = None

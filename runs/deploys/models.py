@@ -10,6 +10,3 @@ class CopiedRecord(models.Model):
     thread = models.OneToOneField(Thread, models.CASCADE, primary_key=True, related_name="+")
     # As `Run.left_by`.
     left_by = SealedJSONField()
-
-    def __str__(self) -> str:
-        return f"The questions of thread {self.pk}"

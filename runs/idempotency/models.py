@@ -14,6 +14,3 @@ class UsedKey(models.Model):
 
     class Meta:
         indexes = [models.Index(fields=["created_at"], name="agentseek_used_key_created")]
-
-    def __str__(self) -> str:
-        return f"The key of run {self.run_id}"

@@ -58,9 +58,6 @@ class RecentCreate(models.Model):
         default_permissions = ()
         indexes = [models.Index(fields=["tenant", "at"], name="agentseek_recent_create")]
 
-    def __str__(self) -> str:
-        return f"A run of {self.tenant} at {self.at}"
-
 
 class RefusalCount(models.Model):
     """How often one limit has refused a tenant on one day. Days are UTC."""
@@ -75,6 +72,3 @@ class RefusalCount(models.Model):
         constraints = [
             models.UniqueConstraint(fields=["day", "tenant", "reason"], name="agentseek_refusal")
         ]
-
-    def __str__(self) -> str:
-        return f"{self.count} refusals by {self.reason}"

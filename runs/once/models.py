@@ -18,9 +18,6 @@ class SavedResult(models.Model):
     value = SealedBinaryField()
     created_at = models.DateTimeField(default=timezone.now)
 
-    def __str__(self) -> str:
-        return f"A result of {self.function}"
-
 
 class CallKey(models.Model):
     """With encryption: the secret that keys the ids and the hashes of a thread's calls."""
@@ -30,9 +27,6 @@ class CallKey(models.Model):
 
     class Meta:
         default_permissions = ()
-
-    def __str__(self) -> str:
-        return f"The key of the calls of thread {self.pk}"
 
 
 class FinishedTask(models.Model):
@@ -46,6 +40,3 @@ class FinishedTask(models.Model):
     calls = models.JSONField()
     # It is in a subgraph's later try. A replay resumes the first try, and so does its work again.
     is_in_a_retry = models.BooleanField(default=False)
-
-    def __str__(self) -> str:
-        return f"The calls of {self.namespace}"

@@ -1,14 +1,11 @@
 """The saver of a running graph. Its writes and its events share one order and one lease."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import (
-    Checkpoint,
-    CheckpointTuple,
-)
+from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.checkpoint.serde.types import ERROR
 
 from agentseek.core.compat.checkpoint import SENDS, without_unfinished_output
@@ -16,7 +13,7 @@ from agentseek.core.compat.pregel import allow_subgraphs_without_checkpoints
 from agentseek.core.compat.tasks import Writes
 from agentseek.core.db.sealed_fields import own_customer
 from agentseek.core.secrets import cleared, printed
-from checkpoints.operations import Save
+from checkpoints.operations import Put, PutWrites, Save
 from checkpoints.tables import Place
 from runs.lifecycle.claim import Claimed
 from runs.lifecycle.fence import Lease
@@ -61,7 +58,7 @@ class RunSaver(FencedSaver):
         # A subgraph may have a thread of its own, in a saver of its own.
         if place["thread_id"] == self.thread_id:
             config: RunnableConfig = {"configurable": place | {"run_id": self._run_id}}
-            self._queue_writes(config, values, task_id)
+            self._queue_writes(PutWrites(config, values, task_id))
 
     def forget_head(self) -> None:
         """After the thread's newest checkpoint has been deleted."""
@@ -80,22 +77,17 @@ class RunSaver(FencedSaver):
                 return await self._aget_row(newest)
         return await super().aget_tuple(config)
 
-    def _writes_operation(
-        self,
-        config: RunnableConfig,
-        writes: Sequence[tuple[str, Any]],
-        task_id: str,
-        task_path: str = "",
-    ) -> Save:
+    def _of_writes(self, put: PutWrites) -> Save:
         kept = [
             (channel, _stored_error(value) if channel == ERROR else value)
-            for channel, value in without_unfinished_output(writes)
+            for channel, value in without_unfinished_output(put.writes)
         ]
-        return super()._writes_operation(config, kept, task_id, task_path)
+        return super()._of_writes(put._replace(writes=kept))
 
-    def must_wait(self, namespace: str, checkpoint: Checkpoint, source: str | None) -> bool:
-        if namespace:
+    def must_wait(self, put: Put) -> bool:
+        if put.config["configurable"].get("checkpoint_ns"):
             return True
+        checkpoint, source = put.checkpoint, put.metadata.get("source")
         progress, updated = self.progress, checkpoint.get("updated_channels")
         follows_input = progress.source == "input" and not self.saves_input_first
         progress.has_finished_a_node |= source == "loop" and progress.source != "input"

@@ -20,6 +20,7 @@ from assistants.graphs import Graph
 from runs.spec import RunSpec
 from runs.streaming.errors import with_cleared_errors
 from runs.streaming.frames import now_in_milliseconds
+from threads.snapshots import checkpoint_json
 
 Namespace = tuple[str, ...]
 # A namespace, a mode, and what the graph yielded in that mode.
@@ -32,7 +33,6 @@ TOOL_EVENTS = {
     "tool-error": "on_tool_error",
 }
 TOOL_FIELDS = {"input": "input", "delta": "data", "output": "output", "message": "error"}
-_PLACE = ("thread_id", "checkpoint_ns", "checkpoint_id", "checkpoint_map")
 
 
 class Sink(Protocol):
@@ -274,5 +274,4 @@ def _hide_configs(mode: str, data: Any) -> None:
         mode, data = "checkpoints", data["payload"]
     for name in ("config", "parent_config") if mode == "checkpoints" else ():
         if config := data[name]:
-            whole = config["configurable"]
-            data[name] = {"configurable": {key: whole[key] for key in _PLACE if key in whole}}
+            data[name] = {"configurable": checkpoint_json(config)}

@@ -32,9 +32,6 @@ class TracePage(models.Model):
     class Meta:
         default_permissions = ()
 
-    def __str__(self) -> str:
-        return f"Page {self.number} of attempt {self.attempt} of run {self.run_id}"
-
 
 class Counts(models.Model):
     """The fields of `runs.usage.Usage`."""
@@ -119,9 +116,6 @@ class MonthlyUsage(Counts):
             )
         ]
 
-    def __str__(self) -> str:
-        return f"{self.dimension} {self.key} in {self.month:%Y-%m}"
-
 
 class ErasedRun(models.Model):
     """A run that was going when its user was erased. Its last calls must not restore the name."""
@@ -131,9 +125,6 @@ class ErasedRun(models.Model):
 
     class Meta:
         default_permissions = ()
-
-    def __str__(self) -> str:
-        return str(self.run_id)
 
 
 class RunOutcome(models.Model):
@@ -148,9 +139,6 @@ class RunOutcome(models.Model):
     class Meta:
         default_permissions = ()
 
-    def __str__(self) -> str:
-        return f"{self.graph_id}: {self.status}"
-
 
 class DeletedRun(models.Model):
     """What the overview's figures need of a recent run whose row is gone. It names nobody."""
@@ -164,9 +152,6 @@ class DeletedRun(models.Model):
         default_permissions = ()
         indexes = [models.Index(fields=["created_at"], name="agentseek_deleted_run_created")]
 
-    def __str__(self) -> str:
-        return f"A run of {self.created_at}: {self.status}"
-
 
 class MetricCounter(models.Model):
     """A figure of the whole deployment that only rises: a count, or a histogram's bucket or sum."""
@@ -179,6 +164,3 @@ class MetricCounter(models.Model):
 
     class Meta:
         default_permissions = ()
-
-    def __str__(self) -> str:
-        return f"{self.name} {self.graph_id} {self.part}"

@@ -28,8 +28,7 @@ from agentseek.core.halting import Halt, Halted, Reach
 from agentseek.core.logs import log_context
 from agentseek.core.secrets import cleared_traceback, set_known
 from assistants.graphs import Graph, fit_context, open_graph
-from checkpoints.saver import DjangoSaver
-from checkpoints.serde import project_serde
+from checkpoints.saver import project_saver
 from runs.deploys.guard import AnswerGuard
 from runs.ending import Ending
 from runs.lifecycle.answers import UnknownInterruptError
@@ -244,7 +243,7 @@ class Attempt:
             failure = Failure.of(error, cleared_traceback(error))
             shown = failure.shown
         ending = Ending(run, status, None, failure, failed(shown) if shown else None)
-        saver = DjangoSaver(serde=project_serde())
+        saver = project_saver()
         try:
             async with open_graph(run.graph_id, "threads.read", self.config, saver) as graph:
                 state = await self._state(graph, error)

@@ -9,6 +9,7 @@ from langgraph.types import Command
 from agentseek import DjangoSaver
 from agentseek.core.db.sql import execute
 from checkpoints import blobs, maintenance
+from checkpoints.operations import Put, PutWrites
 from checkpoints.reader import CheckpointRow, newest_row
 from tests.checkpoints.support import (
     Everything,
@@ -133,7 +134,7 @@ def test_a_save_survives_another_process_deleting_what_it_builds_on(saver, sourc
     values = {"same": noise(1, 4000), "grown": noise(2, 4000)}
     parent = put(saver, on("t"), values)
     values = values | {"grown": values["grown"] + "more"}
-    operation = saver._checkpoint_operation(parent, checkpoint_of(values), {}, {"grown": 2})
+    operation = saver._of_checkpoint(Put(parent, checkpoint_of(values), {}, {"grown": 2}))
 
     with DjangoSaver(source) as other:
         other.delete_thread("t")
@@ -144,7 +145,7 @@ def test_a_save_survives_another_process_deleting_what_it_builds_on(saver, sourc
 
 def test_a_save_survives_the_one_before_it_being_dropped(saver, source):
     values = {"text": noise(1, 4000)}
-    dropped = saver._checkpoint_operation(on("t"), checkpoint_of(values), {}, {"text": 1})
+    dropped = saver._of_checkpoint(Put(on("t"), checkpoint_of(values), {}, {"text": 1}))
 
     saver.put(dropped.result, checkpoint_of(values), {}, {})
 
@@ -152,9 +153,9 @@ def test_a_save_survives_the_one_before_it_being_dropped(saver, source):
 
 
 def test_a_batch_that_is_applied_twice_stores_nothing_twice(saver):
-    first = saver._checkpoint_operation(on("t"), checkpoint_of({"a": noise(1, 4000)}), {}, {"a": 1})
+    first = saver._of_checkpoint(Put(on("t"), checkpoint_of({"a": noise(1, 4000)}), {}, {"a": 1}))
     writes = [("a", noise(2, 4000)), ("__interrupt__", "why?")]
-    batch = [first, *(saver._writes_operation(first.result, writes, "task") for _ in range(2))]
+    batch = [first, *(saver._of_writes(PutWrites(first.result, writes, "task")) for _ in range(2))]
     in_transaction(saver, type(first).apply, batch)
     once = saver.get_stats(), saver.get_tuple(on("t"))
 

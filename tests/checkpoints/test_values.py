@@ -12,6 +12,7 @@ from pydantic import BaseModel
 
 from agentseek import DjangoSaver
 from agentseek.core.config.file import Serde
+from checkpoints.operations import Put
 from checkpoints.serde import serde_for
 from tests.checkpoints.support import checkpoint_of, noise, on, put
 from tests.support.features import needs_msgpack_allowlist
@@ -124,7 +125,7 @@ def test_the_checkpoints_of_one_listing_share_nothing_that_can_change(memory):
 
 def test_a_value_is_captured_when_it_is_handed_over(memory):
     values = {"list": [1], "bytes": bytearray(b"a")}
-    operation = copy.copy(memory)._checkpoint_operation(on("t"), checkpoint_of(values), {}, {})
+    operation = copy.copy(memory)._of_checkpoint(Put(on("t"), checkpoint_of(values), {}, {}))
     values["list"].append(2)
     values["bytes"] += b"b"
 

@@ -243,7 +243,7 @@ def test_prune_deletes_old_threads_but_none_that_is_busy_or_scheduled(site, clie
 def orders(site):
     """A host's model, for the length of one test."""
 
-    class Order(models.Model):  # noqa: DJ008
+    class Order(models.Model):
         __module__ = Thread.__module__
         thread = models.ForeignKey(Thread, models.PROTECT, db_constraint=False)
 

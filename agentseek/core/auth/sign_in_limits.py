@@ -79,6 +79,3 @@ class SignInAttempts(models.Model):
         app_label = "agentseek_store"
         default_permissions = ()
         verbose_name_plural = "sign-in attempts"
-
-    def __str__(self) -> str:
-        return self.key

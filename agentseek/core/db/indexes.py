@@ -5,6 +5,7 @@ from typing import Any
 from django.db import migrations, models
 from django.db.backends.base.schema import BaseDatabaseSchemaEditor
 from django.db.backends.ddl_references import Statement
+from django.db.migrations.operations.base import Operation
 
 
 class ContainmentIndex(models.Index):
@@ -28,48 +29,40 @@ class ContainmentIndex(models.Index):
         return f"DROP INDEX IF EXISTS {schema_editor.quote_name(self.name)}"
 
 
-class AddIndexOnline(migrations.AddIndex):
-    """On Postgres, writes go on while the index is built. The migration must not be atomic."""
+class _Online(Operation):
+    """On Postgres, the table stays in use meanwhile. The migration must not be atomic."""
 
-    def database_forwards(
-        self, app_label: str, schema_editor: Any, from_state: Any, to_state: Any
-    ) -> None:
-        model = to_state.apps.get_model(app_label, self.model_name)
+    model_name: str
+
+    def database_forwards(self, app_label: str, schema_editor: Any, *states: Any) -> None:
+        model = states[0].apps.get_model(app_label, self.model_name)
         if schema_editor.connection.vendor != "postgresql":
-            super().database_forwards(app_label, schema_editor, from_state, to_state)
+            super().database_forwards(app_label, schema_editor, *states)
         elif self.allow_migrate_model(schema_editor.connection.alias, model):
-            # A build that was cut short leaves an unusable index behind.
-            schema_editor.remove_index(model, self.index, concurrently=True)
-            schema_editor.add_index(model, self.index, concurrently=True)
+            self.on_postgres(schema_editor, model)
+
+    def on_postgres(self, schema_editor: Any, model: Any) -> None:
+        raise NotImplementedError
 
 
-class RemoveIndexOnline(migrations.RemoveIndex):
-    """On Postgres, no query waits for it. The migration must not be atomic."""
-
-    def database_forwards(
-        self, app_label: str, schema_editor: Any, from_state: Any, to_state: Any
-    ) -> None:
-        model = from_state.apps.get_model(app_label, self.model_name)
-        if schema_editor.connection.vendor != "postgresql":
-            super().database_forwards(app_label, schema_editor, from_state, to_state)
-        elif self.allow_migrate_model(schema_editor.connection.alias, model):
-            index = from_state.models[app_label, self.model_name].get_index_by_name(self.name)
-            schema_editor.remove_index(model, index, concurrently=True)
+class AddIndexOnline(_Online, migrations.AddIndex):
+    def on_postgres(self, schema_editor: Any, model: Any) -> None:
+        # A build that was cut short leaves an unusable index behind.
+        schema_editor.remove_index(model, self.index, concurrently=True)
+        schema_editor.add_index(model, self.index, concurrently=True)
 
 
-class AddCheckOnline(migrations.AddConstraint):
-    """On Postgres, writes go on while the rows are checked. The migration must not be atomic."""
+class RemoveIndexOnline(_Online, migrations.RemoveIndex):
+    def on_postgres(self, schema_editor: Any, model: Any) -> None:
+        [index] = (x for x in model._meta.indexes if x.name == self.name)
+        schema_editor.remove_index(model, index, concurrently=True)
 
-    def database_forwards(
-        self, app_label: str, schema_editor: Any, from_state: Any, to_state: Any
-    ) -> None:
-        model = to_state.apps.get_model(app_label, self.model_name)
-        if schema_editor.connection.vendor != "postgresql":
-            super().database_forwards(app_label, schema_editor, from_state, to_state)
-        elif self.allow_migrate_model(schema_editor.connection.alias, model):
-            table = f"ALTER TABLE {schema_editor.quote_name(model._meta.db_table)}"
-            name = schema_editor.quote_name(self.constraint.name)
-            schema_editor.execute(f"{table} DROP CONSTRAINT IF EXISTS {name}")
-            adding = self.constraint.create_sql(model, schema_editor)
-            schema_editor.execute(f"{adding} NOT VALID", params=None)
-            schema_editor.execute(f"{table} VALIDATE CONSTRAINT {name}")
+
+class AddCheckOnline(_Online, migrations.AddConstraint):
+    def on_postgres(self, schema_editor: Any, model: Any) -> None:
+        table = f"ALTER TABLE {schema_editor.quote_name(model._meta.db_table)}"
+        name = schema_editor.quote_name(self.constraint.name)
+        schema_editor.execute(f"{table} DROP CONSTRAINT IF EXISTS {name}")
+        adding = self.constraint.create_sql(model, schema_editor)
+        schema_editor.execute(f"{adding} NOT VALID", params=None)
+        schema_editor.execute(f"{table} VALIDATE CONSTRAINT {name}")

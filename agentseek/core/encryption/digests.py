@@ -34,9 +34,6 @@ class DigestKey(models.Model):
         app_label = "agentseek_store"
         default_permissions = ()
 
-    def __str__(self) -> str:
-        return "The key of digests"
-
     @classmethod
     def of(cls, secret: bytes) -> Self:
         """Sealed for no customer, whichever request needs it first."""

@@ -2,7 +2,7 @@
 
 import math
 from decimal import Decimal
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 from pydantic import AfterValidator, BaseModel, Field, ValidationError, model_validator
 
@@ -60,11 +60,14 @@ IfExists = Literal["raise", "do_nothing"]
 class Body(BaseModel):
     """A request body. Unknown fields are ignored, and null means the default, as SDKs expect."""
 
+    # The fields in which null is a value.
+    keeps_null: ClassVar[tuple[str, ...]] = ()
+
     @model_validator(mode="before")
     @classmethod
     def _drop_nulls(cls, data: Any) -> Any:
         if isinstance(data, dict):
-            return {key: value for key, value in data.items() if value is not None}
+            return {key: x for key, x in data.items() if x is not None or key in cls.keeps_null}
         return data
 
 
