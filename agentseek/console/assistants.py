@@ -9,13 +9,13 @@ from django.db.models import Q
 from django.http import HttpRequest, QueryDict
 from django.utils.html import format_html
 
-from agentseek.console.actions import Action, Done
-from agentseek.console.base import ConsoleAdmin
-from agentseek.console.changes import changes
-from agentseek.console.drawing import lay_out
-from agentseek.console.lists import GraphFilter, id_search, metadata_search, number_in
-from agentseek.console.markup import clip, code, tree, when
-from agentseek.console.redaction import redacted
+from agentseek.console.shared.actions import Action, Done
+from agentseek.console.shared.base import ConsoleAdmin
+from agentseek.console.shared.changes import changes
+from agentseek.console.shared.drawing import lay_out
+from agentseek.console.shared.lists import GraphFilter, id_search, metadata_search, number_in
+from agentseek.console.shared.markup import clip, code, tree, when
+from agentseek.console.shared.redaction import redacted
 from agentseek.core.auth.access import SERVER
 from agentseek.core.db.fields import same_json
 from agentseek.core.encoding import column_text

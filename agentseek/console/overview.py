@@ -15,11 +15,11 @@ from django.utils import timezone
 from django.utils.html import format_html
 from django.utils.text import capfirst
 
-from agentseek.console.approvals import Approvals, waiting_threads
-from agentseek.console.base import SinglePage, menu_entry
-from agentseek.console.lists import capped_count, count_text
-from agentseek.console.markup import NOTHING, clock, duration, short, when
-from agentseek.console.runs import run_rows
+from agentseek.console.approvals.page import Approvals, waiting_threads
+from agentseek.console.runs.page import run_rows
+from agentseek.console.shared.base import SinglePage, menu_entry
+from agentseek.console.shared.lists import capped_count, count_text
+from agentseek.console.shared.markup import NOTHING, clock, duration, short, when
 from agentseek.core.config.options import options
 from agentseek.core.db.dialects import bytes_on_disk
 from checkpoints.models import Checkpoint

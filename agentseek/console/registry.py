@@ -2,21 +2,21 @@
 
 from django.db.models import Model
 
-from agentseek.console.api_keys import ApiKeyAdmin
-from agentseek.console.approvals import Approvals, ApprovalsAdmin
+from agentseek.console.approvals.page import Approvals, ApprovalsAdmin
 from agentseek.console.assistants import AssistantAdmin
-from agentseek.console.base import Page
-from agentseek.console.checkpoints import CheckpointAdmin, WriteAdmin
-from agentseek.console.crons import CronAdmin
-from agentseek.console.deliveries import DeliveryAdmin
 from agentseek.console.overview import Overview, OverviewAdmin
 from agentseek.console.playground.page import Playground, PlaygroundAdmin
-from agentseek.console.runs import RunAdmin
+from agentseek.console.runs.crons import CronAdmin
+from agentseek.console.runs.deliveries import DeliveryAdmin
+from agentseek.console.runs.page import RunAdmin
+from agentseek.console.runs.workers import WorkerAdmin
+from agentseek.console.shared.base import Page
 from agentseek.console.store import ItemAdmin
-from agentseek.console.tenants import TenantAdmin
-from agentseek.console.threads import ThreadAdmin
-from agentseek.console.usage import UsageAdmin, UsagePage
-from agentseek.console.workers import WorkerAdmin
+from agentseek.console.threads.checkpoints import CheckpointAdmin, WriteAdmin
+from agentseek.console.threads.page import ThreadAdmin
+from agentseek.console.usage.api_keys import ApiKeyAdmin
+from agentseek.console.usage.page import UsageAdmin, UsagePage
+from agentseek.console.usage.tenants import TenantAdmin
 from agentseek.store.models import Item
 from assistants.models import Assistant
 from checkpoints.models import Checkpoint, Write

@@ -9,11 +9,11 @@ from django.db.models import Q, QuerySet, TextField
 from django.db.models.functions import Cast
 from django.http import HttpRequest, QueryDict
 
-from agentseek.console.actions import DELETE, Action, Caution, Done
-from agentseek.console.base import ConsoleAdmin
-from agentseek.console.lists import MOST_COUNTED, json_spellings, period_filter
-from agentseek.console.markup import tree, when
-from agentseek.console.redaction import redacted
+from agentseek.console.shared.actions import DELETE, Action, Caution, Done
+from agentseek.console.shared.base import ConsoleAdmin
+from agentseek.console.shared.lists import MOST_COUNTED, json_spellings, period_filter
+from agentseek.console.shared.markup import tree, when
+from agentseek.console.shared.redaction import redacted
 from agentseek.core.encryption.project import project_keyring
 from agentseek.store.models import Item, items
 

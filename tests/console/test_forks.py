@@ -10,7 +10,7 @@ from langgraph.types import Command, Send
 from pydantic import BaseModel
 from typing_extensions import TypedDict
 
-from agentseek.console.timeline import read_steps
+from agentseek.console.shared.timeline import read_steps
 from tests.console.support import RUNS, THREADS, Site, say, text_of
 from tests.support.in_process import InProcess
 

@@ -3,12 +3,12 @@
 import random
 from itertools import combinations
 
-from agentseek.console.changes import changes
-from agentseek.console.chat import split_state
-from agentseek.console.drawing import lay_out
-from agentseek.console.markup import tree
-from agentseek.console.redaction import redacted
-from agentseek.console.restoring import restored
+from agentseek.console.shared.changes import changes
+from agentseek.console.shared.chat import split_state
+from agentseek.console.shared.drawing import lay_out
+from agentseek.console.shared.markup import tree
+from agentseek.console.shared.redaction import redacted
+from agentseek.console.shared.restoring import restored
 from agentseek.core.db.fields import same_json
 
 KEYS = ("content", "type", "role", "tool_calls", "args", "text", "usage_metadata", "api_key", "id")

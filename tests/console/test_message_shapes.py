@@ -4,7 +4,7 @@ import pytest
 from django.template.loader import render_to_string
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 
-from agentseek.console.chat import split_state
+from agentseek.console.shared.chat import split_state
 from agentseek.core.encoding import jsonable
 from tests.console.support import plain
 

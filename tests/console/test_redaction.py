@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from agentseek.console.changes import channel_changes
-from agentseek.console.chat import split_state
-from agentseek.console.questions import Question
-from agentseek.console.redaction import MASK, redacted
-from agentseek.console.restoring import restored
+from agentseek.console.approvals.questions import Question
+from agentseek.console.shared.changes import channel_changes
+from agentseek.console.shared.chat import split_state
+from agentseek.console.shared.redaction import MASK, redacted
+from agentseek.console.shared.restoring import restored
 from agentseek.core.errors import Invalid
 
 

@@ -4,11 +4,11 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any
 
-from agentseek.console.chat import Turn
-from agentseek.console.markup import clipped, duration, tree
-from agentseek.console.money import cost_facts, shown_error, usage_facts
 from agentseek.console.playground.markdown import as_html
 from agentseek.console.playground.session import TURN
+from agentseek.console.shared.chat import Turn
+from agentseek.console.shared.markup import clipped, duration, tree
+from agentseek.console.shared.money import cost_facts, shown_error, usage_facts
 from agentseek.core.secrets import cleared
 from runs.models import Run
 from runs.streaming.messages import MessageReader

@@ -6,9 +6,9 @@ from typing import Any
 
 from django.http import QueryDict
 
-from agentseek.console.markup import one_line
-from agentseek.console.questions import typed_json, typed_text
-from agentseek.console.redaction import redacted
+from agentseek.console.approvals.questions import typed_json, typed_text
+from agentseek.console.shared.markup import one_line
+from agentseek.console.shared.redaction import redacted
 from agentseek.core.errors import Invalid
 from agentseek.core.secrets import MASK, is_credential
 

@@ -12,12 +12,12 @@ from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
 from django.urls import URLPattern, path, reverse
 from django.views.decorators.http import require_POST
 
-from agentseek.console.base import SinglePage, menu_entry
-from agentseek.console.lists import id_search
-from agentseek.console.markup import when
-from agentseek.console.money import sees_costs
 from agentseek.console.playground.panels import news, render_panel
 from agentseek.console.playground.session import Session, operator_of, threads_of
+from agentseek.console.shared.base import SinglePage, menu_entry
+from agentseek.console.shared.lists import id_search
+from agentseek.console.shared.markup import when
+from agentseek.console.shared.money import sees_costs
 from agentseek.core.config.options import options
 from agentseek.core.config.project import project
 from agentseek.core.encoding import column_text

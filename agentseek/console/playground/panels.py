@@ -7,14 +7,14 @@ from asgiref.sync import async_to_sync
 from django.template.loader import render_to_string
 from langgraph.constants import START
 
-from agentseek.console.chat import split_state
-from agentseek.console.drawing import lay_out
-from agentseek.console.markup import tree
+from agentseek.console.approvals.questions import is_paused, questions_of
 from agentseek.console.playground.exchanges import drafts_of, exchanges_of
 from agentseek.console.playground.session import Session
-from agentseek.console.questions import is_paused, questions_of
-from agentseek.console.reruns import RETRYABLE
-from agentseek.console.timeline import Step, read_steps
+from agentseek.console.runs.reruns import RETRYABLE
+from agentseek.console.shared.chat import split_state
+from agentseek.console.shared.drawing import lay_out
+from agentseek.console.shared.markup import tree
+from agentseek.console.shared.timeline import Step, read_steps
 from agentseek.core.config.options import options
 from agentseek.core.encoding import column_text, jsonable
 from agentseek.core.secrets import cleared

@@ -9,12 +9,12 @@ from asgiref.sync import async_to_sync
 from django.db.models import Q
 from django.http import QueryDict
 
-from agentseek.console import reruns
-from agentseek.console.lists import id_search
-from agentseek.console.markup import short
+from agentseek.console.approvals.questions import typed_json, typed_text
 from agentseek.console.playground.fields import Field, fields_of, read_fields
-from agentseek.console.questions import typed_json, typed_text
-from agentseek.console.thread_actions import THREAD_ACTIONS
+from agentseek.console.runs import reruns
+from agentseek.console.shared.lists import id_search
+from agentseek.console.shared.markup import short
+from agentseek.console.threads.actions import THREAD_ACTIONS
 from agentseek.core.auth.access import Caller
 from agentseek.core.config.project import is_standalone
 from agentseek.core.errors import Conflict, Invalid

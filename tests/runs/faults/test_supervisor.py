@@ -126,7 +126,7 @@ def test_a_run_waits_for_a_worker_that_has_its_graph(cluster):
     Victim(project, input={"steps": STEPS}).assert_whole()
     assert new.status() == "pending"
     why = project.shell(
-        "from agentseek.console.runs import why_waiting; from runs.models import Run\n"
+        "from agentseek.console.runs.page import why_waiting; from runs.models import Run\n"
         f"print(why_waiting(None, Run.objects.get(pk={new.run!r})))"
     )
     project.worker()

@@ -8,8 +8,8 @@ from django.db import transaction
 from django.utils import timezone
 
 from agentseek import Invalid, LimitExceeded, set_limits, start_run, suspend_tenant
-from agentseek.console import reruns
-from agentseek.console.runs import why_waiting
+from agentseek.console.runs import reruns
+from agentseek.console.runs.page import why_waiting
 from agentseek.core.config.file import parse_config
 from agentseek.core.errors import ConfigError
 from runs.crons.models import Cron

@@ -16,7 +16,7 @@ from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.types import Send, interrupt
 
 import agentseek
-from agentseek.console.reruns import retry
+from agentseek.console.runs.reruns import retry
 from runs.lifecycle.requeue import requeue_lost
 from runs.lifecycle.retry_policy import WORKER_LOST
 from runs.models import Run

@@ -16,17 +16,18 @@ from django.utils import timezone
 from django.utils.html import format_html
 from django.utils.text import capfirst
 
-from agentseek.console import reruns
-from agentseek.console.actions import Action, Caution, Done
-from agentseek.console.base import ConsoleAdmin, Page
-from agentseek.console.lists import (
+from agentseek.console.runs import reruns
+from agentseek.console.runs.waterfall import step_view, waterfall
+from agentseek.console.shared.actions import Action, Caution, Done
+from agentseek.console.shared.base import ConsoleAdmin, Page
+from agentseek.console.shared.lists import (
     GraphFilter,
     id_search,
     metadata_search,
     number_in,
     period_filter,
 )
-from agentseek.console.markup import (
+from agentseek.console.shared.markup import (
     NOTHING,
     badge,
     clip,
@@ -38,9 +39,8 @@ from agentseek.console.markup import (
     tree,
     when,
 )
-from agentseek.console.money import sees_costs, shown_error, usage_facts, without_amounts
-from agentseek.console.redaction import redacted_settings
-from agentseek.console.waterfall import step_view, waterfall
+from agentseek.console.shared.money import sees_costs, shown_error, usage_facts, without_amounts
+from agentseek.console.shared.redaction import redacted_settings
 from agentseek.core.errors import Conflict, RequestError
 from assistants.models import Assistant
 from runs import service

@@ -7,11 +7,11 @@ from django.db.models import Q, QuerySet
 from django.http import HttpRequest, QueryDict
 from django.utils.html import format_html
 
-from agentseek.console.actions import Action, Done
-from agentseek.console.base import ConsoleAdmin
-from agentseek.console.lists import id_search, period_filter
-from agentseek.console.markup import badge, clip, code, when
-from agentseek.console.redaction import redacted
+from agentseek.console.shared.actions import Action, Done
+from agentseek.console.shared.base import ConsoleAdmin
+from agentseek.console.shared.lists import id_search, period_filter
+from agentseek.console.shared.markup import badge, clip, code, when
+from agentseek.console.shared.redaction import redacted
 from agentseek.core.errors import Conflict
 from runs.models import Run
 from runs.webhooks.models import Delivery, DeliveryStatus, SignalName

@@ -14,8 +14,8 @@ from django.db.models import Count, QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.urls import URLPattern, path
 
-from agentseek.console.base import Page
-from agentseek.console.money import dollars, estimates_text, marked, notes_text, sees_costs
+from agentseek.console.shared.base import Page
+from agentseek.console.shared.money import dollars, estimates_text, marked, notes_text, sees_costs
 from agentseek.core.config.options import options
 from agentseek.core.config.project import project
 from agentseek.core.db.bridge import bridge

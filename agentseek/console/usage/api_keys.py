@@ -7,9 +7,9 @@ from django.contrib import admin
 from django.db.models import Q
 from django.http import HttpRequest, QueryDict
 
-from agentseek.console.actions import Action, Caution, Done
-from agentseek.console.base import ConsoleAdmin
-from agentseek.console.markup import badge, code, when
+from agentseek.console.shared.actions import Action, Caution, Done
+from agentseek.console.shared.base import ConsoleAdmin
+from agentseek.console.shared.markup import badge, code, when
 from agentseek.core.config.options import options
 from agentseek.core.config.project import project
 from agentseek.core.encoding import column_text

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from agentseek.console.attachments import attachments_of
-from agentseek.console.markup import as_text, clipped, one_line, tree
-from agentseek.console.message_shapes import standard_messages
-from agentseek.console.redaction import parsed_json, redacted, redacted_text
+from agentseek.console.shared.attachments import attachments_of
+from agentseek.console.shared.markup import as_text, clipped, one_line, tree
+from agentseek.console.shared.message_shapes import standard_messages
+from agentseek.console.shared.redaction import parsed_json, redacted, redacted_text
 from threads.messages import block_text, blocks_of, role_of, text_of
 
 _STYLED = ("user", "assistant", "system", "tool")

@@ -5,15 +5,15 @@ from typing import Any
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 
-from agentseek.console.base import SinglePage, menu_entry
-from agentseek.console.chat import split_state
-from agentseek.console.deploys import deploy_warnings
-from agentseek.console.lists import capped_count, count_text, number_in
-from agentseek.console.markup import as_text, folded, when
-from agentseek.console.questions import listed_questions
-from agentseek.console.redaction import redacted
-from agentseek.console.threads import own_metadata
-from agentseek.console.unreadable import warn_unreadable
+from agentseek.console.approvals.deploys import deploy_warnings
+from agentseek.console.approvals.questions import listed_questions
+from agentseek.console.shared.base import SinglePage, menu_entry
+from agentseek.console.shared.chat import split_state
+from agentseek.console.shared.lists import capped_count, count_text, number_in
+from agentseek.console.shared.markup import as_text, folded, when
+from agentseek.console.shared.redaction import redacted
+from agentseek.console.shared.unreadable import warn_unreadable
+from agentseek.console.threads.page import own_metadata
 from agentseek.core.encryption.errors import CannotOpen
 from runs.models import paused_threads
 from threads.models import Thread

@@ -13,15 +13,15 @@ from django.db.models import Model, ProtectedError, RestrictedError
 from django.db.models.deletion import Collector
 from django.http import QueryDict
 
-from agentseek.console import reruns
-from agentseek.console.actions import DELETE, Action, Caution, Done
-from agentseek.console.downloads import json_download
-from agentseek.console.markup import short, short_checkpoint
-from agentseek.console.money import run_without_costs, without_amounts
-from agentseek.console.questions import is_paused, questions_of, typed_json, typed_text
-from agentseek.console.redaction import redacted, redacted_settings
-from agentseek.console.restoring import has_mask, restored
-from agentseek.console.timeline import Step, id_of, place, saver
+from agentseek.console.approvals.questions import is_paused, questions_of, typed_json, typed_text
+from agentseek.console.runs import reruns
+from agentseek.console.shared.actions import DELETE, Action, Caution, Done
+from agentseek.console.shared.markup import short, short_checkpoint
+from agentseek.console.shared.money import run_without_costs, without_amounts
+from agentseek.console.shared.redaction import redacted, redacted_settings
+from agentseek.console.shared.restoring import has_mask, restored
+from agentseek.console.shared.timeline import Step, id_of, place, saver
+from agentseek.console.threads.downloads import json_download
 from agentseek.core.auth.access import SERVER
 from agentseek.core.config.options import options
 from agentseek.core.encoding import column_text, jsonable

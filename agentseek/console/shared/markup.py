@@ -10,7 +10,7 @@ from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
 from django.utils.text import capfirst
 
-from agentseek.console.redaction import redacted
+from agentseek.console.shared.redaction import redacted
 
 NOTHING = "—"
 _LONGEST_TEXT = 50_000

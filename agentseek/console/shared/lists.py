@@ -17,8 +17,8 @@ from django.db.models.lookups import Contains, Regex
 from django.http import HttpRequest
 from django.utils import timezone
 
-from agentseek.console.redaction import read_own_names
-from agentseek.console.unreadable import blank_unreadable
+from agentseek.console.shared.redaction import read_own_names
+from agentseek.console.shared.unreadable import blank_unreadable
 from agentseek.core.config.project import project
 from agentseek.core.db.metadata_field import refuse_sealed_names
 from agentseek.core.encoding import parse_body, searchable

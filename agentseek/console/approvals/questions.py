@@ -8,10 +8,10 @@ from zlib import crc32
 
 from django.http import QueryDict
 
-from agentseek.console.markup import tree
-from agentseek.console.redaction import redacted
-from agentseek.console.restoring import has_mask, restored
-from agentseek.console.tools import parameters_of
+from agentseek.console.approvals.tools import parameters_of
+from agentseek.console.shared.markup import tree
+from agentseek.console.shared.redaction import redacted
+from agentseek.console.shared.restoring import has_mask, restored
 from agentseek.core.config.options import options
 from agentseek.core.db.fields import same_json
 from agentseek.core.encoding import dumps, jsonable, parse_body

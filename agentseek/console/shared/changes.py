@@ -7,9 +7,9 @@ from difflib import SequenceMatcher
 from itertools import takewhile
 from typing import Any
 
-from agentseek.console.chat import gist
-from agentseek.console.markup import folded
-from agentseek.console.redaction import read_own_names, redacted
+from agentseek.console.shared.chat import gist
+from agentseek.console.shared.markup import folded
+from agentseek.console.shared.redaction import read_own_names, redacted
 from agentseek.core.db.fields import same_json
 from agentseek.core.encoding import dumps
 from agentseek.core.secrets import is_credential

@@ -11,11 +11,11 @@ from urllib.parse import urlencode
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.utils import timezone
 
-from agentseek.console.base import ConsoleAdmin
-from agentseek.console.lists import number_in
-from agentseek.console.markup import duration
-from agentseek.console.money import dollars, marked, sees_costs, shown_error
-from agentseek.console.timeline import id_of, place, saver
+from agentseek.console.shared.base import ConsoleAdmin
+from agentseek.console.shared.lists import number_in
+from agentseek.console.shared.markup import duration
+from agentseek.console.shared.money import dollars, marked, sees_costs, shown_error
+from agentseek.console.shared.timeline import id_of, place, saver
 from runs.models import Run, RunStatus
 from runs.tracing.reading import trace_of
 from threads.models import Thread

@@ -13,8 +13,8 @@ from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.checkpoint.serde.types import ERROR, INTERRUPT, RESUME, TASKS
 from langgraph.constants import START
 
-from agentseek.console.changes import ABSENT, Change, channel_changes
-from agentseek.console.markup import as_text, clock, duration, folded, short_checkpoint, tree
+from agentseek.console.shared.changes import ABSENT, Change, channel_changes
+from agentseek.console.shared.markup import as_text, clock, duration, folded, short_checkpoint, tree
 from agentseek.core.compat.checkpoint import is_triggered
 from checkpoints.models import Checkpoint, Write
 from checkpoints.saver import DjangoSaver

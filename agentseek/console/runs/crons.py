@@ -8,12 +8,12 @@ from django.db.models import OuterRef, Q, QuerySet, Subquery
 from django.http import HttpRequest, QueryDict
 from django.utils.html import format_html
 
-from agentseek.console.actions import Action, Done
-from agentseek.console.base import ConsoleAdmin
-from agentseek.console.lists import id_search, metadata_search
-from agentseek.console.markup import badge, clock, code, short, tree, when
-from agentseek.console.money import shown_error
-from agentseek.console.redaction import redacted_settings
+from agentseek.console.shared.actions import Action, Done
+from agentseek.console.shared.base import ConsoleAdmin
+from agentseek.console.shared.lists import id_search, metadata_search
+from agentseek.console.shared.markup import badge, clock, code, short, tree, when
+from agentseek.console.shared.money import shown_error
+from agentseek.console.shared.redaction import redacted_settings
 from agentseek.core.errors import Conflict
 from assistants.models import Assistant
 from runs.crons.firing import fire_now

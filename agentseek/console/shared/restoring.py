@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
-from agentseek.console.redaction import hidden_spans, parsed_json, redacted
+from agentseek.console.shared.redaction import hidden_spans, parsed_json, redacted
 from agentseek.core.db.fields import same_json
 from agentseek.core.encoding import dumps
 from agentseek.core.errors import Invalid

@@ -8,8 +8,8 @@ from django.db.models.functions import Now
 from django.http import HttpRequest
 from django.utils.html import format_html
 
-from agentseek.console.base import ConsoleAdmin
-from agentseek.console.markup import badge, when
+from agentseek.console.shared.base import ConsoleAdmin
+from agentseek.console.shared.markup import badge, when
 from runs.models import Run, RunStatus, Worker
 
 

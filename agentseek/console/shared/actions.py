@@ -15,13 +15,13 @@ from django.db.models import Model, QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseBase, HttpResponseRedirect, QueryDict
 from django.utils.http import url_has_allowed_host_and_scheme
 
-from agentseek.console.lists import MOST_COUNTED
-from agentseek.console.money import sees_costs
+from agentseek.console.shared.lists import MOST_COUNTED
+from agentseek.console.shared.money import sees_costs
 from agentseek.core.encoding import column_text
 from agentseek.core.errors import RequestError
 
 if TYPE_CHECKING:
-    from agentseek.console.base import ConsoleAdmin
+    from agentseek.console.shared.base import ConsoleAdmin
 
 DELETE = "delete"
 _UUID = re.compile("[0-9a-f]{32}")

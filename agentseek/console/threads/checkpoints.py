@@ -8,9 +8,9 @@ from django.http import HttpRequest
 from django.utils.html import format_html
 from langgraph.checkpoint.base import CheckpointTuple
 
-from agentseek.console.base import ConsoleAdmin
-from agentseek.console.markup import NOTHING, code, short, short_checkpoint, tree
-from agentseek.console.timeline import is_state, place, saver, steps_of
+from agentseek.console.shared.base import ConsoleAdmin
+from agentseek.console.shared.markup import NOTHING, code, short, short_checkpoint, tree
+from agentseek.console.shared.timeline import is_state, place, saver, steps_of
 from checkpoints.models import Checkpoint, Write
 from threads.models import Thread
 

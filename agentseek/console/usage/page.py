@@ -9,9 +9,9 @@ from typing import Any
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 
-from agentseek.console.base import SinglePage, menu_entry
-from agentseek.console.markup import code, short
-from agentseek.console.money import (
+from agentseek.console.shared.base import SinglePage, menu_entry
+from agentseek.console.shared.markup import code, short
+from agentseek.console.shared.money import (
     cost_text,
     dollars,
     estimates_text,

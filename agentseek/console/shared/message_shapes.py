@@ -6,7 +6,7 @@ messages keep their provider's blocks. The one shape is LangChain's.
 
 from typing import Any
 
-from agentseek.console.redaction import parsed_json
+from agentseek.console.shared.redaction import parsed_json
 from threads.messages import blocks_of, is_message, role_of
 
 _CALLS = ("tool_call", "tool_use", "function_call")

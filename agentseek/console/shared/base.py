@@ -26,9 +26,9 @@ from django.urls import URLPattern, path, reverse
 from django.utils.html import format_html
 from django.utils.text import capfirst
 
-from agentseek.console.actions import DELETE, Action, act_on_many, act_on_one, form_page
-from agentseek.console.lists import QuickList
-from agentseek.console.markup import code, short
+from agentseek.console.shared.actions import DELETE, Action, act_on_many, act_on_one, form_page
+from agentseek.console.shared.lists import QuickList
+from agentseek.console.shared.markup import code, short
 from agentseek.core.config.options import options
 from agentseek.core.encoding import column_text
 from agentseek.core.encryption.errors import CannotOpen, SealedSearch

@@ -5,7 +5,7 @@ from typing import Any
 
 from django.utils.html import format_html, format_html_join
 
-from agentseek.console.markup import clipped, tree
+from agentseek.console.shared.markup import clipped, tree
 from threads.messages import block_text, blocks_of
 
 _IMAGE = re.compile(r"data:image/(png|jpeg|gif|webp);base64,[A-Za-z0-9+/=]{1,2000000}")

@@ -3,7 +3,7 @@
 from typing import Any
 from uuid import UUID
 
-from agentseek.console.lists import id_search
+from agentseek.console.shared.lists import id_search
 from agentseek.core.auth.access import SERVER, Caller
 from agentseek.core.config.options import options
 from agentseek.core.db.bridge import atomic

@@ -6,7 +6,7 @@ from typing import Any
 from django.http import HttpRequest
 from django.template.defaultfilters import pluralize
 
-from agentseek.console.redaction import redacted
+from agentseek.console.shared.redaction import redacted
 from runs.limits.budget import MONTH_SPENT
 from runs.usage import Usage
 

@@ -10,25 +10,25 @@ from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.utils.html import format_html
 
-from agentseek.console.base import ConsoleAdmin
-from agentseek.console.chat import split_state
-from agentseek.console.deploys import deploy_warning
-from agentseek.console.lists import (
+from agentseek.console.approvals.deploys import deploy_warning
+from agentseek.console.approvals.questions import questions_of
+from agentseek.console.runs.page import retry_warning, run_rows, why_waiting
+from agentseek.console.runs.reruns import last_started, may_retry
+from agentseek.console.shared.base import ConsoleAdmin
+from agentseek.console.shared.chat import split_state
+from agentseek.console.shared.lists import (
     GraphFilter,
     id_search,
     metadata_search,
     number_in,
     period_filter,
 )
-from agentseek.console.markup import NOTHING, badge, clip, code, one_line, short, tree, when
-from agentseek.console.money import sees_costs, shown_error, usage_facts
-from agentseek.console.partial_message import arriving_message
-from agentseek.console.questions import questions_of
-from agentseek.console.redaction import parsed_json
-from agentseek.console.reruns import last_started, may_retry
-from agentseek.console.runs import retry_warning, run_rows, why_waiting
-from agentseek.console.thread_actions import THREAD_ACTIONS
-from agentseek.console.timeline import read_steps
+from agentseek.console.shared.markup import NOTHING, badge, clip, code, one_line, short, tree, when
+from agentseek.console.shared.money import sees_costs, shown_error, usage_facts
+from agentseek.console.shared.redaction import parsed_json
+from agentseek.console.shared.timeline import read_steps
+from agentseek.console.threads.actions import THREAD_ACTIONS
+from agentseek.console.threads.partial_message import arriving_message
 from agentseek.core.auth.access import SERVER
 from agentseek.core.config.options import options
 from agentseek.core.encoding import column_text, jsonable

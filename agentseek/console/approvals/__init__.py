@@ -1,0 +1,1 @@
+"""The questions that wait for a person, and the inbox that lists them."""

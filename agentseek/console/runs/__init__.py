@@ -1,0 +1,1 @@
+"""The pages of runs, and of the crons, workers and deliveries that serve runs."""

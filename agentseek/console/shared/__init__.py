@@ -1,0 +1,1 @@
+"""What the pages share: their base classes, and the ways to show a value safely."""

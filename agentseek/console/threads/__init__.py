@@ -1,0 +1,1 @@
+"""The pages of threads and of their checkpoints."""
