@@ -33,11 +33,11 @@ from runs.schemas import BatchRun, BulkCancel, CancelAction, RunField, RunOut, R
 from runs.spec import StreamMode
 from runs.streaming.readers import RunReader, expired
 from runs.submission import Submission
+from threads.messages import with_role
 
 router = Router(tags=["Runs"])
 
 STREAMS = {"responses": {200: {"description": "Events", "content": {"text/event-stream": {}}}}}
-_ROLES = {"human": "user", "ai": "assistant"}
 
 
 @router.post("/threads/{thread_id}/runs/stream", openapi_extra=STREAMS)
@@ -67,10 +67,8 @@ async def list_runs(
     status: Status | None = None,
     select: list[RunField] = Query([]),
 ) -> HttpResponseBase:
-    found, page = (
-        await service.list_runs(request.auth, thread_id, status),
-        Page(limit=limit, offset=offset),
-    )
+    found = await service.list_runs(request.auth, thread_id, status)
+    page = Page(limit=limit, offset=offset)
     return await reply_rows(found, page, lambda run: selected(run.as_json(), select))
 
 
@@ -246,22 +244,11 @@ def agent_result(
         shown = agent_run(ended) if ended else agent_run(run) | {"status": "interrupted"}
         values = values if isinstance(values, dict) else {"value": values}
         said = values.get("messages")
-        messages = {"messages": list(map(_agent_message, said))} if isinstance(said, list) else {}
+        messages = {"messages": list(map(with_role, said))} if isinstance(said, list) else {}
         yield dumps({"run": shown, "values": values, **messages})
 
     headers = {"Content-Location": run_path(run), "Location": f"/runs/{run.pk}/wait"}
     return LiveResponse(chunks(), "application/json", headers, closer(reader, cancels))
-
-
-def _agent_message(message: Any) -> dict[str, Any]:
-    if not isinstance(message, dict):
-        return {
-            "role": "user",
-            "content": message if isinstance(message, str) else json.dumps(message),
-        }
-    kind = str(message.get("type", "human"))
-    given = {name: value for name, value in message.items() if value is not None}
-    return {"role": _ROLES.get(kind, kind), "content": ""} | given
 
 
 async def _submit(request: Request, thread_id: UUID | None, body: RunRequest) -> Submission:

@@ -5,7 +5,7 @@ thread protocol's. It holds none of a model tagged `nostream`, since LangGraph d
 """
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, Self
@@ -16,27 +16,17 @@ from runs.streaming import log
 from runs.streaming.frames import Frame
 from runs.streaming.modes import INTERRUPT, Namespace
 from runs.streaming.protocol import PREFIX, WITHDRAWN
-from threads.messages import text_of
-
-_ROLES = {"assistant": "ai", "user": "human"}
-
-
-@dataclass
-class ToolCall:
-    id: str = ""
-    name: str = ""
-    # As JSON, which is incomplete while the model writes it.
-    arguments: str = ""
+from threads.messages import text_of, tool_calls_of, type_of
 
 
 @dataclass
 class Message:
-    """As far as it has been read."""
+    """A message, as far as it has been read."""
 
     id: str
     # "ai", "tool", "human" or "system".
     role: str = "ai"
-    # Of the graph whose node wrote it. The root graph's is empty.
+    # The namespace of the graph whose node wrote the message. The root graph's is empty.
     namespace: Namespace = ()
     node: str = ""
     # Equal for the messages of one execution of a node, and for those of its retry. The thread
@@ -44,27 +34,27 @@ class Message:
     task: str = ""
     is_inside_tool: bool = False
     text: str = ""
-    # By their place in the message.
-    tool_calls: dict[Any, ToolCall] = field(default_factory=dict)
+    # The names of the tools that the message calls, by each call's place in it.
+    tool_calls: dict[Any, str] = field(default_factory=dict)
     # For a tool's result: the call that it answers, and whether that failed.
     tool_call_id: str | None = None
     is_error: bool = False
-    # Its last token has come. It is in the thread's state only once its node has ended.
+    # The last token has come. The message is in the thread's state only once its node has ended.
     is_finished: bool = False
 
     @property
     def is_spoken(self) -> bool:
-        """Whether a graph says it, and not a tool's own model."""
+        """Whether a graph says the message, and not a tool's own model."""
         return self.role == "ai" and not self.is_inside_tool
 
     @property
     def is_reply(self) -> bool:
-        """Whether the root graph says it to the user."""
+        """Whether the root graph says the message to the user."""
         return self.is_spoken and not self.namespace
 
     @property
     def nodes(self) -> list[str]:
-        """The nodes that it was written in, from the root graph's down to its own."""
+        """The nodes that the message was written in, from the root graph's down to its own."""
         return [*(level.partition(":")[0] for level in self.namespace), self.node]
 
 
@@ -87,14 +77,12 @@ class TakenBack:
 class NewAttempt(TakenBack):
     """The run's first attempt or a retry. A retry writes an unfinished node's messages anew."""
 
-    number: int
-
 
 class MessageReader:
     """Give `read` a run's frames in order, or make one from a stored log with `of_last_step`."""
 
     def __init__(self) -> None:
-        # The present attempt's, by id, in the order in which they began.
+        # The present attempt's messages, by id, in the order in which they began.
         self.messages: dict[str, Message] = {}
         self._has_tuples = False
 
@@ -109,7 +97,7 @@ class MessageReader:
     def of_last_step(cls, run: Run, most_frames: int | None = None) -> Self:
         """What was written since the log last showed the state, or since the attempt began.
 
-        It queries the database.
+        Reading the log queries the database.
         """
         frames = []
         for frame in islice(log.newest_first(run), most_frames):
@@ -126,7 +114,7 @@ class MessageReader:
         namespace = tuple(levels)
         if name == "metadata":
             cut_off, self.messages = self.unfinished(), {}
-            return NewAttempt(cut_off, json.loads(frame.data)["attempt"])
+            return NewAttempt(cut_off)
         if name == "messages":
             self._has_tuples = True
             return self._read_tuple(namespace, *json.loads(frame.data))
@@ -165,12 +153,10 @@ class MessageReader:
         message = self._begin(self._id_of(item, metadata), namespace, metadata)
         if not item["type"].endswith("Chunk"):
             return _replace(message, item, is_finished=True)
-        message.role, message.is_finished = _role(item), item.get("chunk_position") == "last"
+        message.role, message.is_finished = type_of(item), item.get("chunk_position") == "last"
         for chunk in item.get("tool_call_chunks") or ():
             place = chunk.get("id") if chunk.get("index") is None else chunk["index"]
-            call = message.tool_calls.setdefault(place, ToolCall())
-            call.id, call.name = call.id or chunk["id"] or "", call.name + (chunk["name"] or "")
-            call.arguments += chunk["args"] or ""
+            message.tool_calls[place] = message.tool_calls.get(place, "") + (chunk["name"] or "")
         return _append(message, text_of(item))
 
     def _id_of(self, item: Any, metadata: dict[str, Any]) -> str:
@@ -198,7 +184,7 @@ class MessageReader:
         message.is_finished = event["event"] in ("message-finish", "error")
         block, delta = event.get("content", {}), event.get("delta", {})
         if block.get("type") in ("tool_call", "tool_call_chunk"):
-            message.tool_calls[event["index"]] = _tool_call(block)
+            message.tool_calls[event["index"]] = block.get("name") or ""
         return _append(message, delta["text"] if delta.get("type") == "text-delta" else "")
 
     def _read_tool_event(self, namespace: Namespace, event: dict[str, Any]) -> Piece | None:
@@ -237,23 +223,7 @@ def _append(message: Message, text: str) -> Piece:
 def _replace(message: Message, item: dict[str, Any], is_finished: bool) -> Piece:
     """For an event that holds all of the message so far."""
     earlier, message.text = message.text, text_of(item)
-    message.role, message.is_finished = _role(item), is_finished
-    message.tool_calls = dict(enumerate(_tool_calls(item)))
+    message.role, message.is_finished = type_of(item), is_finished
+    message.tool_calls = {n: x.get("name") or "" for n, x in enumerate(tool_calls_of(item))}
     message.tool_call_id, message.is_error = item.get("tool_call_id"), item.get("status") == "error"
     return Piece(message, message.text[len(earlier) :])
-
-
-def _role(item: dict[str, Any]) -> str:
-    role = (item.get("role") or item["type"]).removesuffix("MessageChunk").lower()
-    return _ROLES.get(role, role)
-
-
-def _tool_calls(item: dict[str, Any]) -> Iterator[ToolCall]:
-    for name in ("tool_calls", "invalid_tool_calls"):
-        yield from map(_tool_call, item.get(name) or ())
-
-
-def _tool_call(call: dict[str, Any]) -> ToolCall:
-    given = call.get("args")
-    arguments = json.dumps(given, ensure_ascii=False) if isinstance(given, dict) else given
-    return ToolCall(call.get("id") or "", call.get("name") or "", arguments or "")

@@ -94,7 +94,7 @@ def drafts_of(run: Run) -> list[dict[str, Any]]:
         {
             "id": message.id,
             "html": as_html(clipped(cleared(message.text))),
-            "calls": [call.name for call in message.tool_calls.values()],
+            "calls": list(message.tool_calls.values()),
             "inside": "" if message.is_reply else " / ".join(message.nodes),
         }
         for message in MessageReader.of_last_step(run, _FRAMES).messages.values()

@@ -6,13 +6,13 @@ from typing import Any
 from django.utils.html import format_html, format_html_join
 
 from agentseek.console.shared.markup import clipped, tree
-from threads.messages import block_text, blocks_of
+from threads.messages import block_text, blocks_of, items_of
 
 _IMAGE = re.compile(r"data:image/(png|jpeg|gif|webp);base64,[A-Za-z0-9+/=]{1,2000000}")
 
 
 def attachments_of(message: dict[str, Any]) -> list[tuple[str, str]]:
-    """A heading and some HTML for each. The message has been redacted."""
+    """A heading and some HTML for each attachment. The message has been redacted."""
     blocks = blocks_of(message)
     shown = [_attachment(block) for block in blocks if block_text(block) is None]
     cited = _citations([message, *blocks]) + _grounding(message)
@@ -34,7 +34,7 @@ def _attachment(block: Any) -> tuple[str, str]:
 
 def _thought(block: dict[str, Any]) -> str:
     parts = [block.get(key) for key in ("thinking", "reasoning", "text")]
-    parts += [_dig(part, "text") for part in _items(block.get("summary"))]
+    parts += [_dig(part, "text") for part in items_of(block.get("summary"))]
     return "\n\n".join(part for part in parts if isinstance(part, str) and part)
 
 
@@ -47,13 +47,13 @@ def _data_address(block: Any) -> str:
 
 def _citations(holders: list[Any]) -> list[Any]:
     keys = ("citations", "annotations")
-    return [one for holder in holders for key in keys for one in _items(_dig(holder, key))]
+    return [one for holder in holders for key in keys for one in items_of(_dig(holder, key))]
 
 
 def _grounding(message: dict[str, Any]) -> list[Any]:
     """Gemini names its sources apart from the content."""
     chunks = _dig(message, "response_metadata", "grounding_metadata", "grounding_chunks")
-    return [_dig(chunk, "web") or chunk for chunk in _items(chunks)]
+    return [_dig(chunk, "web") or chunk for chunk in items_of(chunks)]
 
 
 def _source(citation: Any) -> str:
@@ -67,7 +67,3 @@ def _dig(value: Any, *keys: str) -> Any:
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     return value
-
-
-def _items(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else []

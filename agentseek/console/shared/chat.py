@@ -9,9 +9,8 @@ from typing import Any
 
 from agentseek.console.shared.attachments import attachments_of
 from agentseek.console.shared.markup import as_text, clipped, one_line, tree
-from agentseek.console.shared.message_shapes import standard_messages
-from agentseek.console.shared.redaction import parsed_json, redacted, redacted_text
-from threads.messages import block_text, blocks_of, role_of, text_of
+from agentseek.console.shared.redaction import redacted, redacted_text
+from threads.messages import block_text, blocks_of, parsed_json, role_of, standard_messages, text_of
 
 _STYLED = ("user", "assistant", "system", "tool")
 # LangChain leaves the model's call as it was, and puts a reviewer's edit before the result.

@@ -9,13 +9,13 @@ from urllib.parse import urlsplit
 
 from agentseek.core.config.project import project
 from agentseek.core.db.fields import same_json
-from agentseek.core.encoding import jsonable, parse_body
-from agentseek.core.errors import ConfigError, Invalid
+from agentseek.core.encoding import jsonable
+from agentseek.core.errors import ConfigError
 from agentseek.core.secrets import MASK, cleared, holds_credential
 from agentseek.core.secrets.clearing import credential_spans
 from agentseek.core.secrets.named import named_spans
 from agentseek.core.secrets.spans import Span, masked
-from threads.messages import is_message, role_of
+from threads.messages import is_message, parsed_json, role_of
 
 # Where the providers put a piece of a tool call's arguments while they stream it.
 _PIECES = ("args", "arguments", "partial_json")
@@ -53,15 +53,6 @@ def redacted_text(message: dict[str, Any], text: str) -> str:
 
 def hidden_spans(text: str) -> list[Span]:
     return [*credential_spans(text), *named_spans(text)]
-
-
-def parsed_json(text: str) -> Any:
-    """The object or the list that the text spells, or else the text."""
-    try:
-        is_json = text.lstrip().startswith(("{", "["))
-        return parse_body(text.encode(errors="replace")) if is_json else text
-    except Invalid:
-        return text
 
 
 @cache

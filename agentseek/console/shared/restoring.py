@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
-from agentseek.console.shared.redaction import hidden_spans, parsed_json, redacted
+from agentseek.console.shared.redaction import hidden_spans, redacted
 from agentseek.core.db.fields import same_json
 from agentseek.core.encoding import dumps
 from agentseek.core.errors import Invalid
@@ -14,6 +14,7 @@ from agentseek.core.secrets import MASK
 from agentseek.core.secrets.clearing import credential_spans
 from agentseek.core.secrets.spans import masked, merged
 from agentseek.core.secrets.spellings import shared_length
+from threads.messages import parsed_json
 
 _MISPLACED = (
     f"It is unclear which value {MASK} stands for. Type the real value, or leave {MASK} under its "

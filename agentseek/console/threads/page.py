@@ -25,7 +25,6 @@ from agentseek.console.shared.lists import (
 )
 from agentseek.console.shared.markup import NOTHING, badge, clip, code, one_line, short, tree, when
 from agentseek.console.shared.money import sees_costs, shown_error, usage_facts
-from agentseek.console.shared.redaction import parsed_json
 from agentseek.console.shared.timeline import read_steps
 from agentseek.console.threads.actions import THREAD_ACTIONS
 from agentseek.console.threads.partial_message import arriving_message
@@ -36,6 +35,7 @@ from assistants.models import Assistant
 from checkpoints import maintenance
 from runs.models import Run, RunStatus
 from runs.tracing.ledger import usage_of_thread
+from threads.messages import parsed_json
 from threads.models import Thread, ThreadStatus
 from threads.state import read_state
 

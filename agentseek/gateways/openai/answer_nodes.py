@@ -6,7 +6,7 @@ from agentseek.core.errors import Invalid
 from agentseek.gateways.replies.tokens import is_middleware
 from assistants.graphs import check_nodes
 from assistants.models import Assistant
-from threads.messages import Message, messages_in, role_of, text_of
+from threads.messages import Message, messages_written, role_of, text_of
 
 _KEY = "answer_nodes"
 # The node of `create_agent` whose messages its middleware may overrule.
@@ -31,7 +31,7 @@ class AnswerNodes:
         return cls(names) if names else None
 
     def read(self, update: dict[str, Any]) -> None:
-        """Give it each `updates` event of the root graph."""
+        """Takes each `updates` event of the root graph."""
         for name, values in update.items():
             node = _MODEL if is_middleware(name) and name not in self.names else name
             for message in messages_written(values):
@@ -46,9 +46,3 @@ class AnswerNodes:
         """What the other nodes have said. Not one that returns the chat, whose last may be old."""
         others = (x for name, x in self.newest.items() if name not in {node, *self._subgraphs})
         return [text for x in others if role_of(x) == "assistant" and (text := text_of(x))]
-
-
-def messages_written(values: Any) -> list[Message]:
-    """In a node's update, which is a list if the node has returned several."""
-    updates = [x for x in (values if isinstance(values, list) else [values]) if isinstance(x, dict)]
-    return [message for x in updates if "messages" in x for message in messages_in(x) or ()]

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from agentseek.gateways.openai.answer_nodes import AnswerNodes, messages_written
+from agentseek.gateways.openai.answer_nodes import AnswerNodes
 from agentseek.gateways.openai.errors import ChatError
 from agentseek.gateways.openai.questions import Question
 from agentseek.gateways.replies.kept import BLANK_LINE, Reply
@@ -12,7 +12,7 @@ from agentseek.gateways.replies.tokens import TokenReader
 from runs.streaming.frames import Frame
 from runs.streaming.messages import Message, NewAttempt, TakenBack
 from runs.streaming.modes import INTERRUPT
-from threads.messages import role_of, text_of
+from threads.messages import messages_written, role_of, text_of, tool_calls_of
 
 
 class Preview:
@@ -95,7 +95,7 @@ class Preview:
             if written := messages_written(values):
                 self._pending -= {x.id for x in self._messages if x.node == node}
             for message in written:
-                for call in message.get("tool_calls") or ():
+                for call in tool_calls_of(message, with_invalid=False):
                     self._callers[call.get("id")] = message.get("id")
                 if role_of(message) == "tool":
                     self._steps.add(self._callers.get(message.get("tool_call_id")))

@@ -10,6 +10,7 @@ from runs.streaming.frames import Frame
 from runs.streaming.messages import Message, MessageReader
 from runs.streaming.modes import Namespace
 from runs.streaming.protocol import PREFIX, WITHDRAWN, event_params
+from threads.messages import is_langchain_message
 
 
 def begins_a_retry(frame: Frame) -> bool:
@@ -66,12 +67,8 @@ def _with_messages(state: Any, messages: list[Message]) -> dict[str, Any]:
     """The state's lists of messages, each with these added. A client may read any one of them."""
     extended = {}
     for key, items in state.items() if isinstance(state, dict) else ():
-        if isinstance(items, list) and items and all(map(_is_message, items)):
+        if isinstance(items, list) and items and all(map(is_langchain_message, items)):
             held = {item["id"] for item in items}
             added = [x for x in messages if x.id not in held]
             extended[key] = items + [{"type": x.role, "id": x.id, "content": x.text} for x in added]
     return extended
-
-
-def _is_message(item: Any) -> bool:
-    return isinstance(item, dict) and item.keys() >= {"type", "id", "content"}
