@@ -3,7 +3,10 @@
 import json
 from collections.abc import AsyncGenerator, Awaitable, Callable, Collection
 from contextlib import suppress
+from datetime import datetime
 from uuid import UUID
+
+from django.db.models import Q
 
 from agentseek.core.auth.access import Caller
 from agentseek.core.auth.authentication import has_credentials
@@ -19,7 +22,7 @@ from runs.streaming.frames import END, Frame, encode, server_sent
 from runs.streaming.hub import Listener
 from runs.streaming.readers import RunReader, ThreadReader, expired
 from threads import service as threads
-from threads.models import Thread
+from threads.models import Thread, missing_thread
 from threads.snapshots import state_json
 from threads.state import at, read_state, state_of, thread_graph
 
@@ -98,6 +101,41 @@ async def gap_events(caller: Caller, run: Run, modes: Collection[str]) -> bytes:
     return b"".join(event + b"\n\n" for event in events)
 
 
+class ThreadAccess:
+    """A stream may outlive its caller's credentials, and the caller's right to read the thread.
+
+    Also, anyone may create a thread with the id that the caller waits on, or delete the thread and
+    make it again. So a stream checks again before it sends each run's events, and now and then.
+    """
+
+    def __init__(self, caller: Caller, identify: Identify, thread_id: UUID) -> None:
+        self.caller, self._identify, self.thread_id = caller, identify, thread_id
+        # Tells the thread from a later one with its id. None while the stream waits for the thread.
+        self.created_at: datetime | None = None
+
+    def reader(self) -> ThreadReader:
+        return ThreadReader(self.thread_id, rechecks=has_credentials(self.caller))
+
+    async def check(self, run: RunQuerySet | None = None) -> Run | None:
+        """Raises RequestError unless the caller may go on. Returns the row of `run`, if any."""
+        allowed = await threads.permitted(self.caller, "read", self.thread_id)
+        return await db(self._check, allowed, run)
+
+    async def check_again(self, run: RunQuerySet | None = None) -> Run | None:
+        self.caller = await self._identify()
+        return await self.check(run)
+
+    def _check(self, allowed: Q, run: RunQuerySet | None) -> Run | None:
+        thread = Thread.objects.kept().filter(pk=self.thread_id)
+        if self.created_at is None and run is None and not thread.exists():
+            return None
+        created_at = thread.filter(allowed).values_list("created_at", flat=True).first()
+        if created_at is None or self.created_at not in (None, created_at):
+            raise missing_thread(self.thread_id)
+        self.created_at = created_at
+        return None if run is None else service.on_threads(run, allowed).first()
+
+
 async def thread_events(
     identify: Identify,
     caller: Caller,
@@ -107,7 +145,8 @@ async def thread_events(
 ) -> LiveResponse:
     """Every run's events, one run after another, with ids that count across the thread."""
     asked = event_number(last_event_id) if last_event_id else None
-    reader = ThreadReader(thread.pk, rechecks=has_credentials(caller))
+    access = ThreadAccess(caller, identify, thread.pk)
+    access.created_at, reader = thread.created_at, access.reader()
     try:
         newest = await reader.skip_the_past()
     except BaseException:
@@ -120,38 +159,30 @@ async def thread_events(
         is_wanted = "run_modes" in modes or ("lifecycle" in modes and frame.name == "metadata")
         return frame.text if is_wanted else None
 
-    async def check_access() -> Caller:
-        if not has_credentials(caller):
-            return caller
-        current = await identify()
-        await threads.get(current, thread.pk)
-        return current
-
     async def chunks() -> AsyncGenerator[bytes]:
+        state_time, checked_for = thread.state_updated_at, None
+        after = newest if asked is None else max(asked, 0) if asked <= newest else 0
         try:
-            async for chunk in permitted_chunks():
-                yield chunk
+            async for run_id, frames in reader.frames(after):
+                if has_credentials(caller) and (run_id is None or run_id != checked_for):
+                    await access.check_again()
+                    checked_for = run_id or checked_for
+                texts = [(shown(run_id, frame), frame.seq) for frame in frames]
+                if chunk := server_sent((text, seq) for text, seq in texts if text):
+                    yield chunk
+                is_between_runs = run_id is None or (frames and frames[-1].name == END)
+                if "state_update" in modes and is_between_runs:
+                    now = await db(Thread.objects.light().filter(pk=thread.pk).first)
+                    if now is not None and now.state_updated_at != state_time:
+                        state_time = now.state_updated_at
+                        state = state_json(await read_state(access.caller, now))
+                        data = dumps({"state": state, "thread_id": thread.pk})
+                        yield server_sent([(encode("state_update", data), reader.seq or 0)])
         except RequestError as error:
             yield encode("error", dumps(describe_error(error))) + b"\n\n"
 
-    async def permitted_chunks() -> AsyncGenerator[bytes]:
-        state_time, current, checked_for = thread.state_updated_at, caller, None
-        after = newest if asked is None else max(asked, 0) if asked <= newest else 0
-        async for run_id, frames in reader.frames(after):
-            if run_id is None or run_id != checked_for:
-                current, checked_for = await check_access(), run_id or checked_for
-            texts = [(shown(run_id, frame), frame.seq) for frame in frames]
-            if chunk := server_sent((text, seq) for text, seq in texts if text):
-                yield chunk
-            if "state_update" in modes and (run_id is None or (frames and frames[-1].name == END)):
-                now = await db(Thread.objects.light().filter(pk=thread.pk).first)
-                if now is not None and now.state_updated_at != state_time:
-                    state_time, state = now.state_updated_at, await read_state(current, now)
-                    data = dumps({"state": state_json(state), "thread_id": thread.pk})
-                    yield server_sent([(encode("state_update", data), reader.seq or 0)])
-
     headers = {"Location": f"/threads/{thread.pk}/stream?stream_modes={','.join(modes)}"}
-    return LiveResponse(chunks(), headers=headers, on_close=closer(reader, None))
+    return LiveResponse(chunks(), headers=headers, on_close=closer(reader))
 
 
 def listed_modes(values: list[str], known: Collection[str]) -> list[str]:
@@ -167,7 +198,9 @@ def listed_modes(values: list[str], known: Collection[str]) -> list[str]:
     return modes
 
 
-def closer(reader: Listener, cancels: RunQuerySet | None) -> OnClose:
+def closer(reader: Listener, cancels: RunQuerySet | None = None) -> OnClose:
+    """Closes the reader, and stops the run in `cancels` if the client has left before the end."""
+
     async def close(has_left: bool) -> None:
         reader.close()
         if has_left and cancels is not None:

@@ -11,7 +11,7 @@ from agentseek.core.encoding import dumps, parse_body
 from agentseek.core.errors import RequestError
 from agentseek.core.http.responses import LiveResponse, Request, identifier, reply, takes
 from agentseek.gateways.thread_protocol.commands import execute
-from agentseek.gateways.thread_protocol.feed import Feed
+from agentseek.gateways.thread_protocol.feed import thread_feed
 from agentseek.gateways.thread_protocol.schemas import (
     Command,
     CommandOut,
@@ -20,7 +20,7 @@ from agentseek.gateways.thread_protocol.schemas import (
     refusal,
 )
 from runs.api.runs import STREAMS
-from runs.api.streams import event_number
+from runs.api.streams import ThreadAccess, event_number
 from runs.idempotency.keys import RequestKey
 from runs.streaming.frames import encode, server_sent
 
@@ -41,16 +41,14 @@ async def send_thread_command(request: Request, thread_id: UUID) -> HttpResponse
 @router.post("/threads/{thread_id}/stream/events", openapi_extra=STREAMS | takes(Subscription))
 async def stream_thread_events(request: Request, thread_id: UUID) -> LiveResponse:
     """Replay the thread's events and stay open for more. The same path takes a WebSocket."""
-    wanted, feed = (
-        parse(Subscription, parse_body(request.body)),
-        Feed(request.auth, identifier(request), thread_id),
-    )
+    wanted = parse(Subscription, parse_body(request.body))
+    access = ThreadAccess(request.auth, identifier(request), thread_id)
     since = max(wanted.since, event_number(request.headers.get("Last-Event-ID") or "0"))
-    await feed.check()
+    await access.check()
 
     async def chunks() -> AsyncGenerator[bytes]:
         try:
-            async with aclosing(feed.events(since)) as batches:
+            async with aclosing(thread_feed(access, since)) as batches:
                 async for events in batches:
                     if shown := [x for x in events if wanted.wants(x.topic, x.namespace)]:
                         yield server_sent((encode(x.method, x.as_json()), x.seq) for x in shown)

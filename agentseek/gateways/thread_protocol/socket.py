@@ -16,7 +16,7 @@ from agentseek.core.config.project import project
 from agentseek.core.encoding import dumps, parse_body
 from agentseek.core.errors import RequestError
 from agentseek.gateways.thread_protocol.commands import execute, success
-from agentseek.gateways.thread_protocol.feed import Feed
+from agentseek.gateways.thread_protocol.feed import thread_feed
 from agentseek.gateways.thread_protocol.schemas import (
     Command,
     ProtocolError,
@@ -25,6 +25,7 @@ from agentseek.gateways.thread_protocol.schemas import (
     parse,
     refusal,
 )
+from runs.api.streams import ThreadAccess
 
 logger = logging.getLogger("agentseek.api")
 
@@ -50,7 +51,7 @@ class ThreadConsumer(AsyncWebsocketConsumer):
     def __init__(self, thread_id: UUID) -> None:
         super().__init__()
         self.thread_id = thread_id
-        # The `since` of each is moved on as its events are sent.
+        # Each subscription's `since` is moved on as its events are sent.
         self.subscriptions: dict[str, Subscription] = {}
         self._reading: asyncio.Task[None] | None = None
         self._sending = asyncio.Lock()
@@ -72,8 +73,8 @@ class ThreadConsumer(AsyncWebsocketConsumer):
 
     async def connect(self) -> None:
         try:
-            self.feed = Feed(await self._identify(), self._identify, self.thread_id)
-            await self.feed.check()
+            self.access = ThreadAccess(await self._identify(), self._identify, self.thread_id)
+            await self.access.check()
         except RequestError:
             await self.close()
         else:
@@ -86,7 +87,7 @@ class ThreadConsumer(AsyncWebsocketConsumer):
             command = parse(Command, parse_body(bytes_data or (text_data or "").encode()))
             command_id = command.id
             # Again, since a socket may outlive the token that opened it.
-            self.feed.caller = await self._identify()
+            self.access.caller = await self._identify()
             await self._obey(command)
         except RequestError as error:
             await self._say(dumps(refusal(command_id, error)))
@@ -112,7 +113,7 @@ class ThreadConsumer(AsyncWebsocketConsumer):
                     raise ProtocolError("no_such_subscription", "There is no such subscription.")
             await self._say(dumps(success(command, {})))
         else:
-            await self._say(dumps(await execute(self.feed.caller, self.thread_id, command)))
+            await self._say(dumps(await execute(self.access.caller, self.thread_id, command)))
 
     def _read_again(self) -> None:
         if self._reading:
@@ -122,7 +123,7 @@ class ThreadConsumer(AsyncWebsocketConsumer):
 
     async def _read(self, since: int) -> None:
         try:
-            async with aclosing(self.feed.events(since)) as batches:
+            async with aclosing(thread_feed(self.access, since)) as batches:
                 async for events in batches:
                     async with self._sending:
                         subscriptions = self.subscriptions.values()
