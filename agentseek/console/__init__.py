@@ -9,8 +9,8 @@ __all__ = ["register"]
 
 
 def register(site: "AdminSite") -> None:
-    """Add the pages to a custom `AdminSite`. The default site has them already."""
-    # Here, so that this package can be imported before the models are loaded.
+    """Add the pages to a custom `AdminSite`. The default site has the pages already."""
+    # Imported here, so that this package can be imported before the models are loaded.
     from agentseek.console.registry import PAGES
 
     for model, page in PAGES.items():

@@ -4,17 +4,15 @@ import re
 from typing import Any
 
 from asgiref.sync import async_to_sync
-from django.contrib import admin
 from django.db.models import Q
 from django.http import HttpRequest, QueryDict
-from django.utils.html import format_html
 
 from agentseek.console.shared.actions import Action, Done
-from agentseek.console.shared.base import ConsoleAdmin
+from agentseek.console.shared.base import ConsoleAdmin, column
 from agentseek.console.shared.changes import changes
 from agentseek.console.shared.drawing import lay_out
 from agentseek.console.shared.lists import GraphFilter, id_search, metadata_search, number_in
-from agentseek.console.shared.markup import clip, code, tree, when
+from agentseek.console.shared.markup import anchor, clip, code, tree, when
 from agentseek.console.shared.redaction import redacted
 from agentseek.core.auth.access import SERVER
 from agentseek.core.db.fields import same_json
@@ -36,29 +34,17 @@ def roll_back(assistant: Assistant, form: QueryDict) -> Done:
 
 class AssistantAdmin(ConsoleAdmin):
     list_display = ("name", "graph", "about", "current_version", "updated")
+    graph = column("Graph", "graph_id")
+    about = column("Description", "description", lambda text: clip(text or ""))
+    current_version = column("Version", "version", int)
+    updated = column("Updated", "updated_at", when)
     list_filter = (GraphFilter,)
-    ordering = ("-created_at",)
     sortable_by = ()
-    search_fields = ("name",)
     search_help_text = "A name, an id or its start, or key=value from the metadata."
     large_columns = ("config", "context", "metadata")
     when_empty = "Each graph gets an assistant when the server starts."
     body = "assistant"
     offers = {"rollback": Action("Roll back", "roll_back_assistant", roll_back)}
-
-    def graph(self, assistant: Assistant) -> str:
-        return assistant.graph_id
-
-    @admin.display(description="Description")
-    def about(self, assistant: Assistant) -> str:
-        return clip(assistant.description or "")
-
-    @admin.display(description="Version")
-    def current_version(self, assistant: Assistant) -> int:
-        return assistant.version
-
-    def updated(self, assistant: Assistant) -> str:
-        return when(assistant.updated_at)
 
     def matching(self, term: str) -> Q:
         return Q(name__icontains=term) | id_search(term, "pk") | metadata_search(term)
@@ -76,7 +62,7 @@ class AssistantAdmin(ConsoleAdmin):
             "Description": row.description,
             "Version": row.version,
             "Updated": when(row.updated_at),
-            "Runs": format_html('<a href="{}">See all</a>', self.list_url(Run, assistant=row.pk)),
+            "Runs": anchor(self.list_url(Run, assistant=row.pk), "See all"),
         }
         shown = {name.title(): x for name, x in _definition(row).items() if isinstance(x, dict)}
         older = row.versions.filter(version__lte=number_in(request, "from", 10**9))
@@ -103,7 +89,7 @@ def _described(assistant: Assistant, versions: list[AssistantVersion]) -> list[d
 def _changes(
     base: AssistantVersion, earlier: AssistantVersion, version: AssistantVersion
 ) -> dict[str, Any]:
-    """From the version that was edited. The metadata is the last one's: no rollback changes it."""
+    """The changes since `base`. Metadata is compared with `earlier`'s: no rollback alters it."""
     was = _definition(base) | {"metadata": redacted(earlier.metadata)}
     shown = list(changes(was, _definition(version)))
     is_same = same_json(base.definition() | {"metadata": earlier.metadata}, version.definition())
@@ -112,7 +98,7 @@ def _changes(
 
 
 def _definition(version: Assistant | AssistantVersion) -> dict[str, Any]:
-    """Without `configurable`, which only mirrors the context."""
+    """The definition without `configurable`, which only mirrors the context."""
     definition = redacted(version.definition())
     definition["config"].pop("configurable", None)
     return definition

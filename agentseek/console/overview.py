@@ -1,4 +1,4 @@
-"""How the whole deployment is doing. Each figure links to the rows that are left of it."""
+"""How the whole deployment is doing. Each figure links to those of its rows that are kept."""
 
 from collections import Counter
 from datetime import datetime, timedelta
@@ -12,14 +12,13 @@ from django.db.models import Count, Min, Model, Sum
 from django.http import HttpRequest, HttpResponse
 from django.template.defaultfilters import filesizeformat
 from django.utils import timezone
-from django.utils.html import format_html
 from django.utils.text import capfirst
 
 from agentseek.console.approvals.page import Approvals, waiting_threads
 from agentseek.console.runs.page import run_rows
-from agentseek.console.shared.base import SinglePage, menu_entry
 from agentseek.console.shared.lists import capped_count, count_text
-from agentseek.console.shared.markup import NOTHING, clock, duration, short, when
+from agentseek.console.shared.markup import NOTHING, anchor, clock, duration, short, when
+from agentseek.console.shared.pages import SinglePage, menu_entry
 from agentseek.core.config.options import options
 from agentseek.core.db.dialects import bytes_on_disk
 from checkpoints.models import Checkpoint
@@ -40,7 +39,7 @@ class Figure(NamedTuple):
     value: str
     note: str
     url: str
-    # The status whose colour calls attention to it.
+    # The status whose colour calls attention to the figure.
     tone: str = ""
 
 
@@ -119,11 +118,11 @@ class OverviewAdmin(SinglePage):
         return Figure("Approvals", count_text(count), note, self.list_url(Approvals), tone)
 
     def _chart(self, since: datetime, counts: Counter[tuple[datetime, str]]) -> dict[str, Any]:
-        # The first and the last are parts of an hour.
+        # The first bar and the last are parts of an hour.
         first = since.replace(minute=0, second=0, microsecond=0)
         hours = [first + number * _HOUR for number in range(25)]
         tallest = max(sum(counts[hour, status] for status in _STACK) for hour in hours)
-        # Even, and round, so that the line halfway up has a whole number too.
+        # The top is even and round, so that the line halfway up has a whole number too.
         step = 2 * 10 ** max(len(str(tallest)) - 2, 0)
         top = max(ceil(tallest / step), 1) * step
         bars = [
@@ -161,7 +160,7 @@ class OverviewAdmin(SinglePage):
         model: Any = entry.content_type and entry.content_type.model_class()
         if model is Tenant:
             target = self.list_url(Tenant, name=entry.object_id)
-            return format_html('<a href="{}">Tenant {}</a>', target, entry.object_repr)
+            return anchor(target, f"Tenant {entry.object_repr}")
         name = f"{capfirst(model._meta.verbose_name)} {short(entry.object_id)}"
         return name if entry.is_deletion() else self.link(model, entry.object_id, name)
 
@@ -171,7 +170,7 @@ def _our_models() -> list[Any]:
 
 
 def _storage() -> tuple[str, str]:
-    """From the database's own bookkeeping, since adding up the rows would read them all."""
+    """The size in the database's own bookkeeping, since adding up the rows would read them all."""
     alias = options().database
     size = filesizeformat(bytes_on_disk(alias, [model._meta.db_table for model in _our_models()]))
     is_sqlite = connections[alias].vendor == "sqlite"

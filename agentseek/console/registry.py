@@ -10,7 +10,7 @@ from agentseek.console.runs.crons import CronAdmin
 from agentseek.console.runs.deliveries import DeliveryAdmin
 from agentseek.console.runs.page import RunAdmin
 from agentseek.console.runs.workers import WorkerAdmin
-from agentseek.console.shared.base import Page
+from agentseek.console.shared.pages import Page
 from agentseek.console.store import ItemAdmin
 from agentseek.console.threads.checkpoints import CheckpointAdmin, WriteAdmin
 from agentseek.console.threads.page import ThreadAdmin

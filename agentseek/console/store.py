@@ -1,30 +1,27 @@
-"""The store's items. Looking at one here does not renew its time to live."""
+"""The store's items. Looking at an item here does not renew its time to live."""
 
 import json
-from collections.abc import Sequence
 from typing import Any
 
-from django.contrib import admin, messages
+from django.contrib import messages
 from django.db.models import Q, QuerySet, TextField
 from django.db.models.functions import Cast
 from django.http import HttpRequest, QueryDict
 
 from agentseek.console.shared.actions import DELETE, Action, Caution, Done
-from agentseek.console.shared.base import ConsoleAdmin
+from agentseek.console.shared.base import ConsoleAdmin, column
 from agentseek.console.shared.lists import MOST_COUNTED, json_spellings, period_filter
 from agentseek.console.shared.markup import tree, when
 from agentseek.console.shared.redaction import redacted
 from agentseek.core.encryption.project import project_keyring
 from agentseek.store.models import Item, items
 
+_BEFORE_DELETING = Caution("Graphs will no longer find what was stored.")
+
 
 def delete(item: Item, form: QueryDict) -> Done:
     items().filter(pk=item.pk).erase()
     return Done("Deleted the item.")
-
-
-def _before_deleting(chosen: Sequence[Item]) -> Caution:
-    return Caution("Graphs will no longer find what was stored.")
 
 
 def _shown_value(item: Item) -> Any:
@@ -36,7 +33,7 @@ def _shown_value(item: Item) -> Any:
 
 
 def _showing(term: str) -> list[Any]:
-    """The newest items in whose value the page shows this text. So it finds no hidden part."""
+    """The newest items in whose value the page shows this text. A hidden part is never found."""
     printed = items().live().alias(text=Cast("comparable", TextField()))
     parts = [("text__icontains", spelling[1:-1]) for spelling in json_spellings(term)]
     found = printed.filter(Q(*parts, _connector=Q.OR)).only("namespace", "key", "value")
@@ -50,21 +47,15 @@ def _showing(term: str) -> list[Any]:
 
 class ItemAdmin(ConsoleAdmin):
     list_display = ("key", "namespace", "updated", "expires")
+    updated = column("Updated", "updated_at", when, is_sortable=True)
+    expires = column("Expires", "expires_at", when)
     list_filter = (period_filter("updated_at", "last change"),)
     ordering = ("-updated_at",)
     sortable_by = ("updated",)
-    search_fields = ("key",)
     search_help_text = "A part of a namespace, as in users.ada, of a key or of a value."
     large_columns = ("value", "comparable", "path")
     when_empty = "What graphs and clients put in the store appears here."
-    offers = {DELETE: Action("Delete", "delete_item", delete, True, _before_deleting)}
-
-    @admin.display(ordering="updated_at")
-    def updated(self, item: Item) -> str:
-        return when(item.updated_at)
-
-    def expires(self, item: Item) -> str:
-        return when(item.expires_at)
+    offers = {DELETE: Action("Delete", "delete_item", delete, True, _BEFORE_DELETING)}
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Item]:
         return items().live()

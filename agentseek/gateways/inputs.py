@@ -13,12 +13,12 @@ from assistants.models import Assistant
 
 logger = logging.getLogger("agentseek.graphs")
 
-# By graph id. Describing a chat graph costs more than running it.
+# The input schemas by graph id. Describing a chat graph costs more than running it.
 _fixed_schemas: dict[str, dict[str, Any]] = {}
 
 
 async def input_schema(caller: Caller, assistant: Assistant) -> dict[str, Any]:
-    """Empty, which allows anything, if the graph cannot say. Do not change what it returns."""
+    """The schema is empty, which allows anything, if the graph cannot say. Do not change it."""
     graph_id = assistant.graph_id
     if graph_id in _fixed_schemas:
         return _fixed_schemas[graph_id]

@@ -1,6 +1,5 @@
 """JSON-RPC 2.0 over HTTP, as MCP and A2A both use it: one call a request."""
 
-import logging
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
 from typing import Any, Literal, TypeVar
@@ -13,9 +12,8 @@ from agentseek.core.encoding import dumps, parse_body, replace_surrogates
 from agentseek.core.errors import Invalid, RequestError, first_problem
 from agentseek.core.http.responses import LiveResponse, OnClose, Request, no_content, reply, takes
 from agentseek.core.http.schemas import Body
+from agentseek.gateways.failures import report_failure
 from runs.streaming.frames import encode
-
-logger = logging.getLogger("agentseek.api")
 
 PARSE_ERROR = -32700
 INVALID_REQUEST = -32600
@@ -91,10 +89,8 @@ class Call(Body):
 
     def _broken_off(self, error: Exception) -> bytes:
         """The status has been sent by now, so only the body can tell of a failure."""
-        message = str(error)
-        if not isinstance(error, RequestError):
-            logger.error("%r failed", self.method, exc_info=error)
-            message = f"The server failed with {type(error).__name__}. See its log."
+        is_refusal = isinstance(error, RequestError)
+        message = str(error) if is_refusal else report_failure(repr(self.method), error)
         return dumps(_envelope(self.id, error=RpcError(INTERNAL_ERROR, message).fields))
 
 

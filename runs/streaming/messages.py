@@ -221,7 +221,7 @@ def _append(message: Message, text: str) -> Piece:
 
 
 def _replace(message: Message, item: dict[str, Any], is_finished: bool) -> Piece:
-    """For an event that holds all of the message so far."""
+    """Apply an event that holds all of the message so far."""
     earlier, message.text = message.text, text_of(item)
     message.role, message.is_finished = type_of(item), is_finished
     message.tool_calls = {n: x.get("name") or "" for n, x in enumerate(tool_calls_of(item))}

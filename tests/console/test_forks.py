@@ -103,8 +103,8 @@ def root_steps(thread):
 
 def fork(site, thread, step, values):
     form = {"checkpoint": step.id, "values": values}
-    told = text_of(site.request("POST", f"{THREADS}{thread}/do/fork/", data=form))
-    return told, site.settled(thread)["values"]
+    notice = text_of(site.request("POST", f"{THREADS}{thread}/do/fork/", data=form))
+    return notice, site.settled(thread)["values"]
 
 
 @pytest.mark.parametrize("shape", SHAPES)
@@ -120,10 +120,10 @@ def test_a_fork_with_an_empty_edit_ends_as_the_original_did(site, shape):
         assert sorted(step.next) == sorted(set(history[step.id]))
         # The second writes to a channel, and changes nothing either.
         for edit in ("{}", '{"note": ""}'):
-            told, values = fork(site, thread, step, edit)
-            assert "Forked from" in told
+            notice, values = fork(site, thread, step, edit)
+            assert "Forked from" in notice
             assert values == original, (step.title, edit)
-            assert ("so none ran" in told) == (step is steps[-1])
+            assert ("so none ran" in notice) == (step is steps[-1])
 
 
 @pytest.mark.parametrize(
@@ -181,10 +181,10 @@ def test_a_bad_edit_is_refused_and_changes_nothing(site, edit, complaint):
     thread, _ = site.ran("pydantic", {"note": "old"})
     steps = root_steps(thread)
 
-    told, _ = fork(site, thread, steps[2], edit)
+    notice, _ = fork(site, thread, steps[2], edit)
 
-    assert "Nothing was done" in told
-    assert complaint in told
+    assert "Nothing was done" in notice
+    assert complaint in notice
     assert len(root_steps(thread)) == len(steps)
 
 

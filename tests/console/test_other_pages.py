@@ -142,16 +142,17 @@ def test_the_last_days_count_is_that_of_the_list_and_the_deleted_runs(site):
 
 @pytest.mark.slow
 def test_the_overview_leads_nobody_to_a_page_that_they_may_not_see(site):
-    site.failed()
+    _, run = site.failed()
     user = User.objects.create(username="runs only", is_staff=True)
     user.user_permissions.set(Permission.objects.filter(codename="view_run"))
     (client := Client()).force_login(user)
     site.sessions["runs only"] = client.session.session_key
 
     main = site.get("", "runs only").text.partition("<main")[2]
+    links = {local(url) for url in re.findall(r'href="(/admin/[^"]+)"', main)}
 
-    for url in set(re.findall(r'href="(/admin/[^"]+)"', main)):
-        site.get(local(url), "runs only")
+    assert {f"{RUNS}?within=day", f"{RUNS}{run}/change/"} <= links
+    assert [x for x in links if site.request("GET", x, "runs only").status_code != 200] == []
 
 
 def test_a_version_is_compared_with_the_one_that_was_edited(site):

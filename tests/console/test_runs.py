@@ -113,10 +113,10 @@ def test_a_bulk_retry_says_what_it_skipped(site):
     failed = [site.failed() for _ in range(2)]
     _, succeeded = site.ran("report", {"topic": "x"})
 
-    told = site.act_in_bulk(RUNS, [succeeded, *(run for _, run in failed)], "retry", "retry_run")
+    notice = site.act_in_bulk(RUNS, [succeeded, *(run for _, run in failed)], "retry", "retry_run")
 
-    assert "done for 2 runs" in told
-    assert "Skipped 1 run. Only a run that failed" in told
+    assert "done for 2 runs" in notice
+    assert "Skipped 1 run. Only a run that failed" in notice
     assert [site.settled(thread)["status"] for thread, _ in failed] == ["idle", "idle"]
 
 
@@ -143,10 +143,10 @@ def test_a_bulk_cancel_starts_none_of_the_runs_that_wait(site):
     thread = site.thread()
     runs = [site.api.runs.create(thread, "talker", input=say("never"))["run_id"] for _ in range(5)]
 
-    told = site.act_in_bulk(f"{RUNS}?o=7", runs, "cancel", "cancel_run")
+    notice = site.act_in_bulk(f"{RUNS}?o=7", runs, "cancel", "cancel_run")
 
     site.settled(thread)
-    assert "done for 5 runs" in told
+    assert "done for 5 runs" in notice
     assert [Run.objects.get(pk=run).attempt for run in runs[1:]] == [0] * 4
 
 

@@ -150,11 +150,11 @@ def test_a_fork_whose_run_is_refused_owns_up_to_its_update(site):
     form = {"checkpoint": step_called(timeline(site, thread), "plan"), "values": '{"topic": "new"}'}
     site.api.assistants.delete(assistant)
 
-    told = text_of(site.act(THREADS, thread, "fork", "fork_thread", **form))
+    notice = text_of(site.act(THREADS, thread, "fork", "fork_thread", **form))
 
     assert site.api.threads.get(thread)["values"]["topic"] == "new"
-    assert "Nothing was done" not in told
-    assert "but started no run" in told
+    assert "Nothing was done" not in notice
+    assert "but started no run" in notice
     assert "Changed the state" in site.history(THREADS, thread)
 
 

@@ -89,16 +89,16 @@ def test_a_long_call_sends_heartbeats_and_then_its_result(http, gate):
 
 @pytest.mark.parametrize("era", ["auto", "legacy"])
 async def test_a_client_that_asks_is_told_of_progress(server, user, gate, era):
-    told = []
+    reported = []
 
     async def on_progress(progress, total, message):
-        told.append(progress)
+        reported.append(progress)
         gate.touch()
 
     async with connected(server, user, era) as client:
         result = await client.call_tool("gated", says(gate), progress_callback=on_progress)
 
-    assert told[0] == 0
+    assert reported[0] == 0
     assert result.structured_content["messages"][-1]["content"] == "It is open."
 
 

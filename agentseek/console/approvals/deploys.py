@@ -19,7 +19,7 @@ def deploy_warning(thread: Thread) -> str:
 
 
 def deploy_warnings(threads: Sequence[Thread]) -> dict[UUID, str]:
-    """For a list. It calls no factory, and reads only the threads that another version paused."""
+    """A list's warnings. No factory is called, and only threads of another version are read."""
     loaded = {name: version_of(x).whole for name, x in graphs().items() if isinstance(x, Pregel)}
     paused = Run.objects.filter(thread__in=threads, has_paused=True).order_by("ended_at")
     then = dict(paused.values_list("thread_id", "graph_version"))

@@ -7,13 +7,12 @@ from django.http import HttpRequest, HttpResponse
 
 from agentseek.console.approvals.deploys import deploy_warnings
 from agentseek.console.approvals.questions import listed_questions
-from agentseek.console.shared.base import SinglePage, menu_entry
-from agentseek.console.shared.chat import split_state
+from agentseek.console.shared.chat import own_metadata, split_state
 from agentseek.console.shared.lists import capped_count, count_text, number_in
 from agentseek.console.shared.markup import as_text, folded, when
+from agentseek.console.shared.pages import SinglePage, menu_entry
 from agentseek.console.shared.redaction import redacted
 from agentseek.console.shared.unreadable import warn_unreadable
-from agentseek.console.threads.page import own_metadata
 from agentseek.core.encryption.errors import CannotOpen
 from runs.models import paused_threads
 from threads.models import Thread
@@ -35,7 +34,7 @@ def _labels(thread: Thread) -> list[tuple[str, str]]:
 
 
 def _last_turns(thread: Thread) -> list[tuple[str, str]]:
-    """They begin with the user's request, however many tool calls have come since."""
+    """The turns begin with the user's request, however many tool calls have come since."""
     turns, _ = split_state(thread.values)
     asked = [turn for turn in turns if turn.role == "user"][-1:]
     last = turns[-_TURNS_SHOWN:]

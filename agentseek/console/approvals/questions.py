@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 from zlib import crc32
 
+from asgiref.sync import async_to_sync
 from django.http import QueryDict
 
 from agentseek.console.approvals.tools import parameters_of
@@ -87,7 +88,7 @@ class ToolRequest:
         """A tool ignores an argument that it does not know, and uses its default instead."""
         if args.keys() <= self.args.keys():
             return
-        known = dict.fromkeys([*self.args, *parameters_of(thread, self.name)])
+        known = dict.fromkeys([*self.args, *async_to_sync(parameters_of)(thread, self.name)])
         if unknown := [name for name in args if name not in known]:
             names = ", ".join(known) or "none"
             raise Invalid(f"{self.name} has no argument {unknown[0]!r}. It has: {names}.")
@@ -101,7 +102,7 @@ class Question:
 
     @property
     def key(self) -> str:
-        """Tells it from a node's next question, which has the same id."""
+        """Tells this question from its node's next question, which has the same id."""
         return f"{self.id}-{crc32(dumps(redacted(self.value)))}"
 
     @property
@@ -110,7 +111,7 @@ class Question:
 
     @property
     def requests(self) -> list[ToolRequest]:
-        """Empty unless it has one of the two forms in which LangChain asks."""
+        """Empty unless the question has one of the two forms in which LangChain asks."""
         try:
             if self.is_per_call:
                 return [ToolRequest.of(self.value, self._decisions_in_schema())]
@@ -126,15 +127,15 @@ class Question:
         return tree(self.schema) if self.schema else ""
 
     def answer(self, form: QueryDict, thread: Thread) -> tuple[Any, str]:
-        """What the graph gets, and what the log says of it. That outlives the thread, so it
+        """What the graph gets, and a summary for the admin's log. The log outlives the thread, so it
         holds nothing that was typed.
         """
         if requests := self.requests:
             decisions = [one.decision(form, number, thread) for number, one in enumerate(requests)]
-            told = ", ".join(
+            summary = ", ".join(
                 f"{x['type']} {y.name}" for x, y in zip(decisions, requests, strict=True)
             )
-            return decisions[0] if self.is_per_call else {"decisions": decisions}, told
+            return decisions[0] if self.is_per_call else {"decisions": decisions}, summary
         if not (text := typed_text(form, "answer")):
             raise Invalid("The answer is empty.")
         is_text = form.get("format") == "text"
@@ -165,6 +166,6 @@ def questions_of(thread: Thread) -> list[Question]:
 
 
 def listed_questions(thread: Thread) -> list[Question]:
-    """As its last run left them. They can be answered if the thread is paused."""
+    """The questions that the thread's last run left. Only a paused thread's can be answered."""
     listed = (one for some in thread.interrupts.values() for one in some)
     return [Question(one["id"], one["value"], one.get("response_schema")) for one in listed]

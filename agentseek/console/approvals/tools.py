@@ -1,7 +1,5 @@
 """What a thread's graph knows about one of its tools."""
 
-from asgiref.sync import async_to_sync
-
 from agentseek.core.auth.access import SERVER
 from agentseek.core.errors import RequestError
 from assistants.graphs import FactoryError
@@ -9,12 +7,8 @@ from threads.models import Thread
 from threads.state import thread_graph
 
 
-def parameters_of(thread: Thread, tool_name: str) -> list[str]:
-    """Empty unless a `ToolNode` of the graph or of its subgraphs has the tool."""
-    return async_to_sync(_parameters_of)(thread, tool_name)
-
-
-async def _parameters_of(thread: Thread, tool_name: str) -> list[str]:
+async def parameters_of(thread: Thread, tool_name: str) -> list[str]:
+    """The tool's parameters, if a `ToolNode` of the graph or of its subgraphs has the tool."""
     try:
         async with thread_graph(SERVER, thread) as root:
             graphs = [root, *(inner for _, inner in root.get_subgraphs(recurse=True))]

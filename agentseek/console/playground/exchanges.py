@@ -52,7 +52,7 @@ class Exchange:
 
     @property
     def took(self) -> str:
-        """Without the waits for an answer."""
+        """The time that the runs took, without the waits for an answer."""
         spans = [x.ended_at - x.started_at for x in self.runs if x.started_at and x.ended_at]
         return duration(sum(spans, timedelta()))
 
@@ -103,7 +103,7 @@ def drafts_of(run: Run) -> list[dict[str, Any]]:
 
 
 def _unsaved(key: str, runs: list[Run]) -> Exchange:
-    """One whose input is no message of the state: not yet, or because the graph has none."""
+    """An exchange whose input is not in the state's messages: not yet, or there are none."""
     match given := runs[0].spec.input:
         case {"messages": [{"id": message_id} as message]} if message_id == key:
             return Exchange(key, runs, [Bubble(Turn(message))])

@@ -1,4 +1,4 @@
-"""A form for a JSON Schema's fields. One that is left empty is not sent."""
+"""A form for a JSON Schema's fields. A field that is left empty is not sent."""
 
 import json
 from dataclasses import dataclass
@@ -18,10 +18,10 @@ _NUMBERS = {"integer": (int,), "number": (int, float)}
 @dataclass(frozen=True)
 class Field:
     name: str
-    # Its name in the HTML form.
+    # The field's name in the HTML form.
     key: str
     schema: dict[str, Any]
-    # What it is filled in with, and what applies if it is left empty.
+    # What the field is filled in with, and what applies if it is left empty.
     value: Any = None
     default: Any = None
 
@@ -32,7 +32,7 @@ class Field:
 
     @property
     def choices(self) -> list[tuple[str, str]]:
-        """Each as JSON, and as it is shown."""
+        """Each choice as JSON, and as it is shown."""
         values = [True, False] if self.kind == "boolean" else self.schema.get("enum", ())
         return [(json.dumps(x), x if isinstance(x, str) else json.dumps(x)) for x in values]
 
@@ -85,7 +85,7 @@ def read_fields(fields: list[Field], form: QueryDict) -> dict[str, Any]:
 
 
 def _resolved(schema: Any, definitions: dict[str, Any]) -> dict[str, Any]:
-    """Without the detour through a reference, or through `Optional`."""
+    """The schema without the detour through a reference, or through `Optional`."""
     if not isinstance(schema, dict):
         return {}
     kinds = [one for one in schema.get("anyOf", ()) if one != {"type": "null"}]

@@ -6,19 +6,17 @@ from uuid import UUID, uuid4
 
 from django.contrib import messages
 from django.core.exceptions import PermissionDenied
-from django.db import transaction
 from django.db.models import QuerySet
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect, JsonResponse
-from django.urls import URLPattern, path, reverse
+from django.urls import URLPattern, reverse
 from django.views.decorators.http import require_POST
 
 from agentseek.console.playground.panels import news, render_panel
 from agentseek.console.playground.session import Session, operator_of, threads_of
-from agentseek.console.shared.base import SinglePage, menu_entry
-from agentseek.console.shared.lists import id_search
+from agentseek.console.shared.lists import with_id
 from agentseek.console.shared.markup import when
 from agentseek.console.shared.money import sees_costs
-from agentseek.core.config.options import options
+from agentseek.console.shared.pages import SinglePage, menu_entry
 from agentseek.core.config.project import project
 from agentseek.core.encoding import column_text
 from agentseek.core.errors import RequestError
@@ -43,18 +41,13 @@ class PlaygroundAdmin(SinglePage):
     def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return request.user.has_perm("agentseek_threads.use_playground")
 
-    def get_urls(self) -> list[URLPattern]:
-        guard, name = self.admin_site.admin_view, "agentseek_playground"
-        patterns = [
-            *super().get_urls(),
-            path("<uuid:thread_id>/", guard(self.thread_view), name=f"{name}_thread"),
-            path("<uuid:thread_id>/live/", guard(self.live_view), name=f"{name}_live"),
-            path("<uuid:thread_id>/do/<name>/", guard(require_POST(self.action_view))),
+    def routes(self) -> list[URLPattern]:
+        return [
+            *super().routes(),
+            self.route("<uuid:thread_id>/", self.thread_view, "thread"),
+            self.route("<uuid:thread_id>/live/", self.live_view, "live"),
+            self.route("<uuid:thread_id>/do/<name>/", require_POST(self.action_view), "do"),
         ]
-        for pattern in patterns:
-            # The services write on connections of their own, which would wait for this one.
-            transaction.non_atomic_requests(options().database)(pattern.callback)
-        return patterns
 
     def show(self, request: HttpRequest) -> HttpResponse:
         return self.thread_view(request, uuid4())
@@ -88,10 +81,10 @@ class PlaygroundAdmin(SinglePage):
         if name not in _ACTIONS:
             raise Http404
         try:
-            told = _ACTIONS[name](session, request.POST)
+            summary = _ACTIONS[name](session, request.POST)
         except RequestError as refusal:
             return JsonResponse({"detail": str(refusal)}, status=refusal.status)
-        self.log_change(request, Thread(pk=thread_id), column_text(f"Playground: {told}"))
+        self.log_change(request, Thread(pk=thread_id), column_text(f"Playground: {summary}"))
         return JsonResponse({})
 
     def _session(self, request: HttpRequest, thread_id: UUID) -> Session:
@@ -104,14 +97,13 @@ class PlaygroundAdmin(SinglePage):
         wanted = thread.metadata.get("assistant_id") if thread else request.GET.get("assistant")
         assistants = self._assistants(request).order_by("created_at")
         if wanted:
-            named = id_search(str(wanted), "pk")
-            assistants = assistants.filter(named) if named else assistants.none()
+            assistants = with_id(assistants, wanted)
         if (assistant := assistants.first()) is None:
             raise Http404("There is no such assistant. It may have been deleted.")
         return Session(operator, assistant, thread_id, thread)
 
     def _assistants(self, request: HttpRequest) -> QuerySet[Assistant]:
-        """Other people's assistants are only for those who may see them."""
+        """Other people's assistants are only for operators who may see them."""
         graph_ids = list(project().graphs)
         if self.sees(request, Assistant):
             return Assistant.objects.filter(graph_id__in=graph_ids)
@@ -132,13 +124,13 @@ class PlaygroundAdmin(SinglePage):
         }
 
     def _news(self, request: HttpRequest, session: Session, version: str) -> dict[str, Any]:
-        told = news(session, version, self._links(request, session))
-        if told["version"] != version:
+        update = news(session, version, self._links(request, session))
+        if update["version"] != version:
             own = Thread.objects.kept().light().filter(threads_of(session.operator))
             recent = [
                 (thread, self.address(Playground, "thread", thread.pk), when(thread.updated_at))
                 for thread in own.order_by("-updated_at")[:_THREADS_LISTED]
             ]
             context = {"recent": recent, "thread_id": session.thread_id}
-            told["panels"]["threads"] = render_panel("threads", context)
-        return told
+            update["panels"]["threads"] = render_panel("threads", context)
+        return update

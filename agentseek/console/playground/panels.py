@@ -32,33 +32,33 @@ _MESSAGES_SHOWN = 200
 
 
 def news(session: Session, known_version: str, links: dict[str, Any]) -> dict[str, Any]:
-    """What a page that shows `known_version` lacks. With none, that includes the drawing."""
+    """What a page that shows `known_version` lacks. A new page also lacks the drawing."""
     thread = session.thread
     head = thread.runs.light().filter(is_head=True).first() if thread else None
     # Before the panels, so that a change in between is caught by the next poll.
     version = _version(thread, head) if thread else "new"
     drafts = drafts_of(head) if head and head.status == RunStatus.RUNNING else []
     panels = {"arriving": render_panel("arriving", {"drafts": drafts})}
-    told = {"version": version, "is_busy": bool(head), "panels": panels}
+    update = {"version": version, "is_busy": bool(head), "panels": panels}
     if not known_version:
         panels["graph"] = render_panel("graph", _drawing(session))
     if version != known_version:
         shown = links | {"assistant": session.assistant}
         shown |= _contents(session, thread, head) if thread else {}
         panels |= {name: render_panel(name, shown) for name in ("chat", "steps", "state")}
-        told |= {"nodes": shown.get("nodes", {}), "is_asking": bool(shown.get("questions"))}
-    return told
+        update |= {"nodes": shown.get("nodes", {}), "is_asking": bool(shown.get("questions"))}
+    return update
 
 
 def render_panel(name: str, context: dict[str, Any]) -> str:
-    # The script sends the CSRF token. In a form it would differ each time, and force a redraw.
+    # The script sends the CSRF token. A form's own would differ each time, and force a redraw.
     context = context | {"csrf_token": "NOTPROVIDED"}
     return render_to_string(f"agentseek/playground/{name}.html", context)
 
 
 def _version(thread: Thread, head: Run | None) -> str:
     checkpoint_id = maintenance.head_id(options().database, str(thread.pk))
-    # They show that one of several parallel nodes has ended.
+    # The writes show that one of several parallel nodes has ended.
     writes = Write.objects.filter(thread_id=str(thread.pk), checkpoint_id=checkpoint_id or "")
     running = head and (head.status, head.attempt, writes.count())
     return f"{thread.revision} {thread.updated_at.timestamp()} {checkpoint_id} {running}"
@@ -109,7 +109,7 @@ def _nodes_run(steps: list[Step], runs: list[Run]) -> dict[str, str]:
 
 
 def _mark(thread: Thread, head: Run | None) -> str:
-    """For the nodes that are next."""
+    """The mark of the nodes that are next."""
     if head:
         return "running" if head.status == RunStatus.RUNNING else "waiting"
     return "failed" if thread.status == ThreadStatus.ERROR else "waiting"

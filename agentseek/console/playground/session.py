@@ -12,9 +12,9 @@ from django.http import QueryDict
 from agentseek.console.approvals.questions import typed_json, typed_text
 from agentseek.console.playground.fields import Field, fields_of, read_fields
 from agentseek.console.runs import reruns
-from agentseek.console.shared.lists import id_search
+from agentseek.console.shared.lists import with_id
 from agentseek.console.shared.markup import short
-from agentseek.console.threads.actions import THREAD_ACTIONS
+from agentseek.console.threads import actions
 from agentseek.core.auth.access import Caller
 from agentseek.core.config.project import is_standalone
 from agentseek.core.errors import Conflict, Invalid
@@ -33,7 +33,7 @@ from threads.models import Thread
 # The key of a thread's metadata that holds its operator's identity.
 OPERATOR = "playground"
 # The key of a run's metadata that holds the id of the run, and of the message, that began its
-# turn. Answers and retries inherit it.
+# turn. Answers and retries inherit the key.
 TURN = "playground_turn"
 
 
@@ -105,9 +105,8 @@ class Session:
         return f"Started run {short(run_id)}."
 
     def edit(self, form: QueryDict) -> str:
-        """Run a turn again with another message. The old one stays, as a branch of the timeline."""
-        named = id_search(form.get("turn", ""), "pk")
-        earlier = self._thread().runs.light().filter(named).first() if named else None
+        """Run a turn again with another message. The old turn stays, as an earlier branch."""
+        earlier = with_id(self._thread().runs.light(), form.get("turn")).first()
         saved = Checkpoint.objects.filter(thread_id=str(self.thread_id), checkpoint_ns="")
         saved = saved.filter(metadata__holds={"source": "input"})
         # The checkpoint that receives an input still has the state from before it.
@@ -124,10 +123,10 @@ class Session:
         return f"Stopped run {short(stopped[0].pk)}."
 
     def answer(self, form: QueryDict) -> str:
-        return THREAD_ACTIONS["answer"].perform(self._thread(), form).message
+        return actions.answer(self._thread(), form).message
 
     def go_on(self, form: QueryDict) -> str:
-        return THREAD_ACTIONS["continue"].perform(self._thread(), form).message
+        return actions.go_on(self._thread(), form).message
 
     def retry(self, form: QueryDict) -> str:
         if (run := self._newest_run()) is None:

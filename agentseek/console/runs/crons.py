@@ -6,12 +6,11 @@ from asgiref.sync import async_to_sync
 from django.contrib import admin
 from django.db.models import OuterRef, Q, QuerySet, Subquery
 from django.http import HttpRequest, QueryDict
-from django.utils.html import format_html
 
 from agentseek.console.shared.actions import Action, Done
-from agentseek.console.shared.base import ConsoleAdmin
+from agentseek.console.shared.base import ConsoleAdmin, column
 from agentseek.console.shared.lists import id_search, metadata_search
-from agentseek.console.shared.markup import badge, clock, code, short, tree, when
+from agentseek.console.shared.markup import anchor, badge, clock, code, short, short_id, tree, when
 from agentseek.console.shared.money import shown_error
 from agentseek.console.shared.redaction import redacted_settings
 from agentseek.core.errors import Conflict
@@ -41,10 +40,10 @@ def fire(cron: Cron, form: QueryDict) -> Done:
 
 class CronAdmin(ConsoleAdmin):
     list_display = ("cron", "state", "fires", "runs", "next_run", "last_run")
+    cron = column("Cron", "pk", short_id)
+    next_run = column("Next run", "next_run_date", when)
     list_filter = ("enabled",)
     lookups = ("enabled__exact",)
-    ordering = ("-created_at",)
-    search_fields = ("cron_id",)
     search_help_text = "An id or its start, or key=value from the metadata."
     large_columns = ("payload", "metadata", "assistant__config", "assistant__context")
     when_empty = "A client makes one with crons.create, to start runs on a schedule."
@@ -53,9 +52,6 @@ class CronAdmin(ConsoleAdmin):
         "pause": Action("Pause", "pause_cron", pause, in_bulk=True),
         "resume": Action("Resume", "pause_cron", resume, in_bulk=True),
     }
-
-    def cron(self, cron: Cron) -> str:
-        return code(short(cron.pk))
 
     @admin.display(description="Status")
     def state(self, cron: Cron) -> str:
@@ -72,9 +68,6 @@ class CronAdmin(ConsoleAdmin):
     @admin.display(description="Assistant")
     def runs(self, cron: Cron) -> str:
         return self.link(Assistant, cron.assistant_id, cron.assistant.name)
-
-    def next_run(self, cron: Cron) -> str:
-        return when(cron.next_run_date)
 
     def last_run(self, cron: Any) -> str:
         fired = when(cron.last_fired_at)
@@ -105,13 +98,13 @@ class CronAdmin(ConsoleAdmin):
             "Owner": row.user_id,
             "Next run": self.next_run(row),
             "Last run": self.last_run(row),
-            "Runs": format_html('<a href="{}">See all</a>', runs),
+            "Runs": anchor(runs, "See all"),
             "Ends": row.end_time and clock(row.end_time),
         }
         return {
             "status": self.state(row),
             "problem": shown_error(row.last_error),
-            # A traceback is for those who may see runs.
+            # A traceback is for operators who may see runs.
             "failure": self.sees(request, Run) and shown_error(row.last_failure),
             "failure_of": "Its last run failed: ",
             "facts": facts,

@@ -5,12 +5,11 @@ from typing import Any
 from django.contrib import admin
 from django.db.models import Q, QuerySet
 from django.http import HttpRequest, QueryDict
-from django.utils.html import format_html
 
 from agentseek.console.shared.actions import Action, Done
-from agentseek.console.shared.base import ConsoleAdmin
+from agentseek.console.shared.base import ConsoleAdmin, column
 from agentseek.console.shared.lists import id_search, period_filter
-from agentseek.console.shared.markup import badge, clip, code, when
+from agentseek.console.shared.markup import anchor, badge, clip, code, when
 from agentseek.console.shared.redaction import redacted
 from agentseek.core.errors import Conflict
 from runs.models import Run
@@ -38,32 +37,22 @@ class KindFilter(admin.SimpleListFilter):
 
 class DeliveryAdmin(ConsoleAdmin):
     list_display = ("receiver", "kind", "state", "run", "attempts", "problem", "created")
+    kind = column("Kind", "signal", lambda signal: signal or "webhook")
+    state = column("Status", "status", badge)
+    created = column("Created", "created_at", when, is_sortable=True)
     list_filter = ("status", KindFilter, period_filter("created_at", "creation"))
     lookups = ("status__exact",)
-    ordering = ("-created_at",)
     sortable_by = ("created",)
-    search_fields = ("run_id",)
     search_help_text = "A run's id or its start, or the start of a host or of a receiver's name."
     when_empty = "One appears here when a run ends, for its webhook and for each signal receiver."
     offers = {"retry": Action("Retry", "retry_delivery", retry, in_bulk=True)}
-
-    @admin.display(description="Status")
-    def state(self, delivery: Delivery) -> str:
-        return badge(delivery.status)
-
-    def kind(self, delivery: Delivery) -> str:
-        return delivery.signal or "webhook"
 
     def run(self, delivery: Delivery) -> str:
         return self.link(Run, delivery.run_id)
 
     @admin.display(description="Last error")
     def problem(self, delivery: Delivery) -> str:
-        return format_html('<a href="{}">{}</a>', self.url(delivery), clip(delivery.last_error))
-
-    @admin.display(ordering="created_at")
-    def created(self, delivery: Delivery) -> str:
-        return when(delivery.created_at)
+        return anchor(self.url(delivery), clip(delivery.last_error))
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Delivery]:
         return Delivery.objects.light()

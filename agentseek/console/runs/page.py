@@ -1,4 +1,4 @@
-"""Runs across all threads, and the workers that execute them."""
+"""Runs across all threads: the list, a run's page, and cancelling or retrying a run."""
 
 import json
 import time
@@ -19,13 +19,14 @@ from django.utils.text import capfirst
 from agentseek.console.runs import reruns
 from agentseek.console.runs.waterfall import step_view, waterfall
 from agentseek.console.shared.actions import Action, Caution, Done
-from agentseek.console.shared.base import ConsoleAdmin, Page
+from agentseek.console.shared.base import ConsoleAdmin, column
 from agentseek.console.shared.lists import (
     GraphFilter,
     id_search,
     metadata_search,
     number_in,
     period_filter,
+    with_id,
 )
 from agentseek.console.shared.markup import (
     NOTHING,
@@ -36,10 +37,12 @@ from agentseek.console.shared.markup import (
     duration,
     one_line,
     short,
+    short_id,
     tree,
     when,
 )
 from agentseek.console.shared.money import sees_costs, shown_error, usage_facts, without_amounts
+from agentseek.console.shared.pages import Page
 from agentseek.console.shared.redaction import redacted_settings
 from agentseek.core.errors import Conflict, RequestError
 from assistants.models import Assistant
@@ -58,6 +61,7 @@ _RETRY_RISKS = (
     "What it had already done may happen twice. Any credentials that the client sent were erased "
     "when the run ended, so the retry goes without them."
 )
+_BEFORE_RETRYING = Caution(f"Each unfinished node runs again from its start. {_RETRY_RISKS}")
 
 
 def took(run: Run) -> timedelta | None:
@@ -124,7 +128,7 @@ def cancel(run: Run, form: QueryDict) -> Done:
 
 
 def cancel_together(runs: Sequence[Run]) -> list[Done | RequestError]:
-    """In one transaction, since each run that ends makes room for another to start."""
+    """Cancels in one transaction, since each run that ends makes room for another to start."""
     chosen = Run.objects.filter(pk__in=[run.pk for run in runs])
     stopped = set(async_to_sync(service.stop)(chosen, "interrupt"))
     refusal = Conflict("Only a pending or running run can be cancelled.")
@@ -144,37 +148,25 @@ def retry_warning(run: Run) -> str:
     return format_html("A retry runs {} again from its start. {}", what, _RETRY_RISKS)
 
 
-def _before_retrying(chosen: Sequence[Run]) -> Caution:
-    return Caution(f"Each unfinished node runs again from its start. {_RETRY_RISKS}")
-
-
 class RunAdmin(ConsoleAdmin):
     list_display = ("run", "state", "graph", "in_thread", "problem", "duration", "created")
+    run = column("Run", "pk", short_id)
+    state = column("Status", "status", badge)
+    graph = column("Graph", "graph_id")
+    created = column("Created", "created_at", when, is_sortable=True)
     list_filter = ("status", GraphFilter, period_filter("created_at", "creation"))
     lookups = (
         *("status__exact", "status__in", "thread", "assistant", "worker", "tenant"),
         *("created_at__gte", "created_at__lt", "run_at__lte"),
     )
-    ordering = ("-created_at",)
-    search_fields = ("run_id",)
     search_help_text = "A run's or a thread's id or its start, or key=value from the metadata."
     large_columns = ("kwargs", "metadata", "answers", "earlier_attempts", "left_by")
     when_empty = "A run appears here when a client or a cron starts a graph."
     body = "run"
     offers = {
         "cancel": Action("Cancel", "cancel_run", cancel, True, perform_together=cancel_together),
-        "retry": Action("Retry", "retry_run", retry, True, bulk_caution=_before_retrying),
+        "retry": Action("Retry", "retry_run", retry, True, bulk_caution=_BEFORE_RETRYING),
     }
-
-    def run(self, run: Run) -> str:
-        return code(short(run.pk))
-
-    @admin.display(description="Status")
-    def state(self, run: Run) -> str:
-        return badge(run.status)
-
-    def graph(self, run: Run) -> str:
-        return run.graph_id
 
     @admin.display(description="Thread")
     def in_thread(self, run: Any) -> str:
@@ -186,10 +178,6 @@ class RunAdmin(ConsoleAdmin):
 
     def duration(self, run: Run) -> str:
         return duration(took(run))
-
-    @admin.display(ordering="created_at")
-    def created(self, run: Run) -> str:
-        return when(run.created_at)
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Run]:
         # Not EXISTS, for which Postgres would hash every thread.
@@ -216,8 +204,8 @@ class RunAdmin(ConsoleAdmin):
         settings = redacted_settings(row.kwargs)
         given = {name: settings.pop(name) for name in ("input", "command", "context")}
         name = Assistant.objects.filter(pk=row.assistant_id).values_list("name", flat=True).first()
-        origin = id_search(str(row.metadata.get(RETRY_OF)), "pk")
-        origin_id = origin and Run.objects.filter(origin).values_list("pk", flat=True).first()
+        origin = with_id(Run.objects.all(), row.metadata.get(RETRY_OF))
+        origin_id = origin.values_list("pk", flat=True).first()
         is_stateless = settings["temporary"]
         facts = {
             "Id": code(row.pk),
@@ -260,7 +248,7 @@ class RunAdmin(ConsoleAdmin):
     def _link_if_kept(self, run_id: UUID) -> str:
         if Run.objects.filter(pk=run_id).exists():
             return self.link(Run, run_id)
-        return format_html("{}, which is no longer kept", code(short(run_id)))
+        return format_html("{}, which is no longer kept", short_id(run_id))
 
 
 def _attempts(run: Run) -> list[dict[str, Any]]:

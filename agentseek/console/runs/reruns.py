@@ -3,7 +3,7 @@
 from typing import Any
 from uuid import UUID
 
-from agentseek.console.shared.lists import id_search
+from agentseek.console.shared.lists import with_id
 from agentseek.core.auth.access import SERVER, Caller
 from agentseek.core.config.options import options
 from agentseek.core.db.bridge import atomic
@@ -40,13 +40,13 @@ def resume(thread: Thread, answers: dict[str, Any] | None) -> Run:
 
 def fork(thread_id: UUID, checkpoint_id: str, made_by: str) -> Run:
     """`made_by` is the id of the run that saved the checkpoint, if one did."""
-    thread, named = Thread.objects.light().find(thread_id), id_search(made_by, "pk")
-    model = thread.runs.filter(named).first() if named else None
+    thread = Thread.objects.light().find(thread_id)
+    model = with_id(thread.runs.all(), made_by).first()
     return _start(thread, model or acting_runs(thread_id).first(), checkpoint_id=checkpoint_id)
 
 
 def retry(run: Run) -> Run:
-    """Go on from where the run stopped. Only if it saved nothing is its input sent again."""
+    """Go on from where the run stopped. Its input is sent again only if it saved nothing."""
     if run.status not in RETRYABLE:
         raise Conflict("Only a run that failed, timed out or was cancelled can be retried.")
     thread, is_stateless = Thread.objects.light().find(run.thread_id), run.spec.temporary
@@ -101,14 +101,14 @@ def _request_of(run: Run) -> dict[str, Any]:
 
 
 def _start(thread: Thread, earlier: Run | None, **request: Any) -> Run:
-    """Unless the thread has changed since it was read."""
+    """Queue the run, unless the thread has changed since it was read."""
     submission = follow_up(_owner(earlier), thread, earlier, request)
     if submission.new_thread:
         # The metadata says whose the thread is, to the auth handlers and to an erasure.
         submission.new_thread.metadata = thread.metadata | submission.new_thread.metadata
     with atomic():
         [run] = enqueue([submission])
-        # Afterwards, since the queue locks the assistant before the thread.
+        # The checks come afterwards, since the queue locks the assistant before the thread.
         if Run.objects.filter(thread_id=run.thread_id).due().exclude(pk=run.pk).exists():
             raise Conflict("The thread already has a pending or running run.")
         unchanged = Thread.objects.filter(pk=thread.pk, revision=thread.revision)
@@ -120,7 +120,7 @@ def _start(thread: Thread, earlier: Run | None, **request: Any) -> Run:
 
 
 def _owner(run: Run | None) -> Caller:
-    """Who started it, so that the graph stays in that user's part of the store.
+    """Who started the run, so that the graph stays in that user's part of the store.
 
     Only the identity is left: the rest of a user is erased when a run ends.
     """

@@ -35,7 +35,7 @@ class Row:
     depth: int = 0
     status: str = "success"
     span: dict[str, Any] = field(default_factory=dict)
-    # Its place in the whole waterfall.
+    # The row's place in the whole waterfall.
     number: int = 0
     shows_cost: bool = False
 
@@ -166,7 +166,7 @@ def _innermost(rows: list[Row]) -> list[Row]:
 
 
 def _bar(row: Row, start: datetime, end: datetime) -> str:
-    """Its style. The numbers are made here, since a template would give them a locale's comma."""
+    """The bar's style. It is made here, since a template would give numbers a locale's comma."""
     whole = max(end - start, timedelta(microseconds=1))
     left, right = (100 * min(max((x - start) / whole, 0), 1) for x in (row.start, row.end))
     style = f"left: {left:.2f}%; width: {right - left:.2f}%"

@@ -6,16 +6,17 @@ from django.contrib import admin
 from django.db.models import Count, OuterRef, Q, QuerySet, Subquery
 from django.db.models.functions import Now
 from django.http import HttpRequest
-from django.utils.html import format_html
 
-from agentseek.console.shared.base import ConsoleAdmin
-from agentseek.console.shared.markup import badge, when
+from agentseek.console.shared.base import ConsoleAdmin, column
+from agentseek.console.shared.markup import anchor, badge, when
 from runs.models import Run, RunStatus, Worker
 
 
 class WorkerAdmin(ConsoleAdmin):
     list_display = ("name", "state", "running", "started")
+    started = column("Started", "started_at", when)
     ordering = ("-started_at",)
+    search_fields = ()
     when_empty = "No process is executing runs. Start one with runworker."
 
     @admin.display(description="Status")
@@ -24,10 +25,7 @@ class WorkerAdmin(ConsoleAdmin):
 
     def running(self, worker: Any) -> str:
         target = self.list_url(Run, status__exact=RunStatus.RUNNING, worker=worker.name)
-        return format_html('<a href="{}">{} of {}</a>', target, worker.load or 0, worker.slots)
-
-    def started(self, worker: Worker) -> str:
-        return when(worker.started_at)
+        return anchor(target, f"{worker.load or 0} of {worker.slots}")
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Worker]:
         held = Run.objects.filter(status=RunStatus.RUNNING, worker=OuterRef("name"))

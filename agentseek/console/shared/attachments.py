@@ -26,7 +26,7 @@ def _attachment(block: Any) -> tuple[str, str]:
     kind = str(_dig(block, "type") or "data")
     if kind in ("thinking", "reasoning") and (thought := _thought(block)):
         return "reasoning", format_html('<div class="as-text">{}</div>', clipped(thought))
-    # Only an image that is in the message. One with an address would be loaded from its host.
+    # Only an inline image is shown. An image with an address would be loaded from its host.
     if _IMAGE.fullmatch(address := _data_address(block)):
         return "image", format_html('<img src="{}" alt="An image in the message">', address)
     return kind, tree(block, entries=100)

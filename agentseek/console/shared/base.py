@@ -1,107 +1,42 @@
-"""What every page shares. No row is edited through a form: each change is an action."""
+"""The pages of a model: its list, and a page for each row."""
 
-from functools import partial
-from typing import Any, cast
-from urllib.parse import urlencode
+from collections.abc import Callable
+from typing import Any, ClassVar
 
-from django.apps.registry import Apps
 from django.contrib import admin, messages
-from django.contrib.admin.utils import quote, unquote
-from django.contrib.auth.decorators import login_not_required
-from django.contrib.auth.views import redirect_to_login
 from django.core.exceptions import PermissionDenied
-from django.db import models, transaction
 from django.db.models import Model, Q, QuerySet
 from django.http import (
     Http404,
     HttpRequest,
     HttpResponse,
-    HttpResponseBase,
-    HttpResponseNotAllowed,
     JsonResponse,
 )
 from django.template.loader import render_to_string
-from django.template.response import TemplateResponse
-from django.urls import URLPattern, path, reverse
-from django.utils.html import format_html
+from django.urls import URLPattern
 from django.utils.text import capfirst
 
-from agentseek.console.shared.actions import DELETE, Action, act_on_many, act_on_one, form_page
+from agentseek.console.shared.actions import ActionPage
 from agentseek.console.shared.lists import QuickList
-from agentseek.console.shared.markup import code, short
+from agentseek.console.shared.markup import short
 from agentseek.core.config.options import options
 from agentseek.core.encoding import column_text
 from agentseek.core.encryption.errors import CannotOpen, SealedSearch
 
 
-class Page(admin.ModelAdmin):
-    def has_add_permission(self, request: HttpRequest) -> bool:
-        return False
+def column(
+    heading: str, field: str, show: Callable[[Any], Any] = str, is_sortable: bool = False
+) -> Any:
+    """A column of a list that shows one field of each row."""
 
-    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return False
+    @admin.display(description=heading, ordering=field if is_sortable else None)
+    def cell(page: admin.ModelAdmin, row: Model) -> Any:
+        return show(getattr(row, field))
 
-    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return False
-
-    def sees(self, request: HttpRequest, model: type[Model]) -> bool:
-        site = self.admin_site
-        return site.is_registered(model) and site.get_model_admin(model).has_view_permission(
-            request
-        )
-
-    def address(self, model: type[Model], view: str, *arguments: Any) -> str:
-        name = f"admin:{model._meta.app_label}_{model._meta.model_name}_{view}"
-        return reverse(name, args=[quote(x) for x in arguments], current_app=self.admin_site.name)
-
-    def url(self, row: Model) -> str:
-        return self.address(type(row), "change", row.pk)
-
-    def list_url(self, model: type[Model], **query: object) -> str:
-        return f"{self.address(model, 'changelist')}?{urlencode(query)}".removesuffix("?")
-
-    def link(self, model: type[Model], key: object, text: str = "") -> str:
-        target = self.address(model, "change", key)
-        return format_html('<a href="{}">{}</a>', target, text or code(short(key)))
-
-    def render(self, request: HttpRequest, name: str, context: dict[str, Any]) -> HttpResponse:
-        request.current_app = self.admin_site.name
-        shared = self.admin_site.each_context(request) | {"opts": self.opts}
-        return TemplateResponse(request, f"agentseek/{name}.html", shared | context)
+    return cell
 
 
-def menu_entry(name: str) -> type[Model]:
-    """The admin lists only models. This one is in no app, so it has no table or migration."""
-    meta = {"apps": Apps(), "app_label": "agentseek", "verbose_name_plural": name.lower()}
-    key = models.IntegerField(primary_key=True)
-    return type(name, (Model,), {"__module__": __name__, "Meta": type("Meta", (), meta), "id": key})
-
-
-class SinglePage(Page):
-    """The page of a `menu_entry`. It is for those who may see the model that it is about."""
-
-    about: type[Model]
-
-    def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return self.sees(request, self.about)
-
-    def has_module_permission(self, request: HttpRequest) -> bool:
-        return self.has_view_permission(request)
-
-    def get_urls(self) -> list[URLPattern]:
-        name = f"agentseek_{self.opts.model_name}_changelist"
-        return [path("", self.admin_site.admin_view(self.changelist_view), name=name)]
-
-    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
-        if not self.has_view_permission(request):
-            raise PermissionDenied
-        return self.show(request)
-
-    def show(self, request: HttpRequest) -> HttpResponse:
-        raise NotImplementedError
-
-
-class ConsoleAdmin(Page):
+class ConsoleAdmin(ActionPage):
     """A list, and for each row a page that `describe` fills."""
 
     change_list_template = "agentseek/list.html"
@@ -109,9 +44,11 @@ class ConsoleAdmin(Page):
     show_facets = admin.ShowFacets.NEVER
     # The template of a row's page, below its heading.
     body = "facts"
-    offers: dict[str, Action] = {}
+    ordering = ("-created_at",)
+    # Any name makes Django show the search box. `matching` does the search.
+    search_fields: ClassVar[tuple[str, ...]] = ("pk",)
     large_columns: tuple[str, ...] = ()
-    # What a query string may filter on. Django's default would let it probe hidden values.
+    # What a query string may filter on. Django's default would let a visitor probe hidden values.
     lookups: tuple[str, ...] = ()
     when_empty = ""
 
@@ -122,7 +59,7 @@ class ConsoleAdmin(Page):
         return f"{capfirst(self.opts.verbose_name)} {short(row.pk)}"
 
     def buttons(self, row: Any) -> list[str]:
-        """The actions that make sense for it now."""
+        """The actions that make sense for the row now."""
         return list(self.offers)
 
     def version(self, row: Any) -> str | None:
@@ -135,13 +72,6 @@ class ConsoleAdmin(Page):
 
     def matching(self, term: str) -> Q:
         raise NotImplementedError
-
-    def may(self, request: HttpRequest, name: str, row: Any = None) -> bool:
-        permission = f"{self.opts.app_label}.{self.offers[name].permission}"
-        return self.has_view_permission(request, row) and request.user.has_perm(permission)
-
-    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return DELETE in self.offers and self.may(request, DELETE, obj)
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
         return super().get_queryset(request).using(options().database)
@@ -167,47 +97,13 @@ class ConsoleAdmin(Page):
             messages.error(request, str(refusal))
             return queryset.none(), False
 
-    def get_actions(self, request: HttpRequest) -> dict[str, Any]:
-        return {
-            f"{name}_selected": (
-                partial(act_on_many, name),
-                f"{name}_selected",
-                f"{action.label}: selected %(verbose_name_plural)s",
-            )
-            for name, action in self.offers.items()
-            if action.in_bulk and self.may(request, name)
-        }
-
     def row_views(self) -> dict[str, Any]:
         """The views below a row's address."""
         return {"live": self.live_view}
 
-    def get_urls(self) -> list[URLPattern]:
-        prefix, guard = f"{self.opts.app_label}_{self.opts.model_name}", self.admin_site.admin_view
-        # A partial can be given attributes, and a bound method cannot.
-        action_view = login_not_required(partial(self.guarded_action_view))
-        patterns = [
-            path("<object_id>/do/<name>/", action_view, name=f"{prefix}_do"),
-            *(
-                path(f"<object_id>/{name}/", guard(view), name=f"{prefix}_{name}")
-                for name, view in self.row_views().items()
-            ),
-            *super().get_urls(),
-        ]
-        for pattern in patterns:
-            # The services write on connections of their own, which would wait for this one.
-            transaction.non_atomic_requests(options().database)(pattern.callback)
-        return patterns
-
-    def visible(self, request: HttpRequest, object_id: str) -> Any:
-        """The row, or None if it is gone."""
-        row = self.get_object(request, column_text(unquote(object_id)))
-        if not self.has_view_permission(request, row):
-            raise PermissionDenied
-        return row
-
-    def gone(self, request: HttpRequest, object_id: str) -> HttpResponse:
-        return self._get_obj_does_not_exist_redirect(request, self.opts, object_id)  # type: ignore[attr-defined]
+    def routes(self) -> list[URLPattern]:
+        views = self.row_views().items()
+        return [*(self.route(f"<object_id>/{x}/", view, x) for x, view in views), *super().routes()]
 
     def frame(self, request: HttpRequest, row: Any) -> dict[str, Any]:
         """The context of a row's heading."""
@@ -255,29 +151,3 @@ class ConsoleAdmin(Page):
             context = self.contents(request, row)
             news["html"] = render_to_string("agentseek/row_contents.html", context, request)
         return JsonResponse(news)
-
-    def guarded_action_view(
-        self, request: HttpRequest, object_id: str, name: str
-    ) -> HttpResponseBase:
-        """After signing in, Django would send the operator to the action's address, with a GET."""
-        site = self.admin_site
-        if request.method != "POST" or site.has_permission(request):
-            return site.admin_view(self.action_view)(request, object_id, name)
-        messages.error(request, "Nothing was done, since you were signed out. Try it again.")
-        page = form_page(request) or self.address(self.model, "change", unquote(object_id))
-        return redirect_to_login(page, reverse("admin:login", current_app=site.name))
-
-    def action_view(self, request: HttpRequest, object_id: str, name: str) -> HttpResponseBase:
-        if name not in self.offers:
-            raise Http404
-        if request.method != "POST" and not self.offers[name].caution:
-            return HttpResponseNotAllowed(["POST"])
-        row = self.visible(request, object_id)
-        if not self.may(request, name, row):
-            raise PermissionDenied
-        return act_on_one(self, request, name, row) if row else self.gone(request, object_id)
-
-    def delete_view(self, request: HttpRequest, object_id: str, extra_context: Any = None) -> Any:
-        if DELETE not in self.offers:
-            raise PermissionDenied
-        return cast(HttpResponse, self.action_view(request, object_id, DELETE))

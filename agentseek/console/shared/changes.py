@@ -32,7 +32,7 @@ class Change:
 
 
 def channel_changes(name: str, before: Any, after: Any) -> Iterator[Change]:
-    """Between two values of a state's channel, without their credentials."""
+    """The changes between two values of a state's channel, without their credentials."""
     read_own_names()
     if isinstance(before, list) and isinstance(after, list) and not is_credential(name):
         # Most of a conversation is as it was, and redacting that at each step would take seconds.
@@ -45,7 +45,7 @@ def channel_changes(name: str, before: Any, after: Any) -> Iterator[Change]:
 
 
 def changes(before: Any, after: Any, path: str = "") -> Iterator[Change]:
-    """Between two pieces of redacted JSON. Either may be ABSENT."""
+    """The changes between two pieces of redacted JSON. Either piece may be ABSENT."""
     if before is ABSENT and after and isinstance(after, dict | list) and not is_message(after):
         before = type(after)()
     if isinstance(before, dict) and isinstance(after, dict):

@@ -1,4 +1,4 @@
-"""A state's messages as a conversation."""
+"""A thread as a conversation: its state's messages, and the metadata that its client gave it."""
 
 import json
 import re
@@ -11,10 +11,15 @@ from agentseek.console.shared.attachments import attachments_of
 from agentseek.console.shared.markup import as_text, clipped, one_line, tree
 from agentseek.console.shared.redaction import redacted, redacted_text
 from threads.messages import block_text, blocks_of, parsed_json, role_of, standard_messages, text_of
+from threads.models import Thread
 
 _STYLED = ("user", "assistant", "system", "tool")
 # LangChain leaves the model's call as it was, and puts a reviewer's edit before the result.
 _EDITED = re.compile(r".{0,500}?Executed instead: \S+ with arguments (\{.*\})\.$", re.MULTILINE)
+
+
+def own_metadata(thread: Thread) -> dict[str, Any]:
+    return {name: x for name, x in thread.metadata.items() if name not in thread.graph_ids}
 
 
 def gist(item: Any) -> str:
@@ -86,7 +91,7 @@ class Turn:
 
     @property
     def data(self) -> str:
-        """A tool's result as a tree, if it is JSON."""
+        """A tool's result as a tree, if the result is JSON."""
         parsed = parsed_json(text_of(self.message)) if self.role == "tool" else ""
         return "" if isinstance(parsed, str) else tree(parsed, entries=300)
 

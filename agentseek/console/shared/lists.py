@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import timedelta
-from typing import Any
+from typing import Any, TypeVar
 from uuid import UUID
 
 from django.contrib.admin import SimpleListFilter
@@ -25,15 +25,17 @@ from agentseek.core.encoding import parse_body, searchable
 from agentseek.core.errors import Invalid
 from agentseek.core.secrets import is_credential
 
+Rows = TypeVar("Rows", bound=QuerySet[Any])
+
 MOST_COUNTED = 1000
 _LAST_PAGE = 10**6
 _DEEPEST_PATH = 20
-# `key=value`, or `"key": value` as the lists show it.
+# `key=value`, or `"key": value` as the lists show metadata.
 _PAIR = re.compile(r'(?:("[^"]*")\s*:|([^=]*[^=\s])\s*=)\s*(.*)')
 
 
 def capped_count(rows: QuerySet[Any]) -> int:
-    """Exact up to MOST_COUNTED, and one more than that for any larger number."""
+    """The count is exact up to MOST_COUNTED, and one more than that for any larger number."""
     return rows.order_by().values("pk")[: MOST_COUNTED + 1].count()
 
 
@@ -77,7 +79,7 @@ class QuickList(ChangeList):
 
 
 class GraphFilter(SimpleListFilter):
-    """Its choices come from the project, since DISTINCT would read every row."""
+    """The choices come from the project, since DISTINCT would read every row."""
 
     title = parameter_name = "graph"
 
@@ -121,6 +123,12 @@ def id_search(term: str, *columns: str) -> Q:
     return Q(*((f"{column}__range", span) for column in columns), _connector=Q.OR)
 
 
+def with_id(rows: Rows, key: object) -> Rows:
+    """The rows with this id, or with this start of one. A client may have written any `key`."""
+    named = id_search(str(key), "pk")
+    return rows.filter(named) if named else rows.none()
+
+
 def metadata_search(term: str) -> Q:
     """`key=value`, or a whole value under any key, at any depth.
 
@@ -149,7 +157,7 @@ def json_spellings(text: str) -> set[str]:
 
 
 def _spellings(text: str) -> str:
-    """A pattern. `42` may have been saved as a number or as text."""
+    """A pattern for the text's spellings. `42` may have been saved as a number or as text."""
     spellings = json_spellings(text) | json_spellings(_unquoted(text))
     if re.fullmatch(r"-?[0-9]+(\.[0-9]+)?|true|false|null", text):
         spellings.add(text)

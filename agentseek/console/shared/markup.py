@@ -1,4 +1,4 @@
-"""Small pieces of HTML. Whatever goes into them is escaped."""
+"""Small pieces of HTML. Whatever goes into a piece is escaped."""
 
 import json
 from datetime import datetime, timedelta
@@ -26,12 +26,20 @@ def code(text: object) -> SafeString:
     return format_html("<code>{}</code>", text)
 
 
+def anchor(target: str, text: object) -> SafeString:
+    return format_html('<a href="{}">{}</a>', target, text)
+
+
 def short(key: object) -> str:
     return str(key)[:8]
 
 
+def short_id(key: object) -> SafeString:
+    return code(short(key))
+
+
 def short_checkpoint(checkpoint_id: str) -> str:
-    """Its end: the start of a checkpoint's id is a clock, and much the same for its neighbours."""
+    """The id's end, since its start is a clock, and much the same for its neighbours."""
     return checkpoint_id[-8:]
 
 
@@ -45,7 +53,7 @@ def clip(text: str) -> SafeString:
 
 
 def folded(text: str, length: int = 300) -> str:
-    """Its start, which opens to the rest."""
+    """The text's start, which opens to the rest."""
     if len(text) <= length:
         return text
     html = '<details class="as-folded"><summary>{}<i>… Show all</i></summary>{}</details>'

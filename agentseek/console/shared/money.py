@@ -78,7 +78,7 @@ def notes_text(usage: Usage) -> str:
 
 
 def usage_facts(usage: Usage, with_cost: bool) -> dict[str, str]:
-    """For the details of a run or a thread."""
+    """The tokens and the cost, for the details of a run or a thread."""
     if not usage.calls:
         return {}
     tokens = tokens_text(usage) + (f" ({x})" if (x := estimates_text(usage)) else "")

@@ -39,7 +39,7 @@ def redacted(value: Any) -> Any:
 
 
 def redacted_settings(settings: dict[str, Any]) -> dict[str, Any]:
-    """For a run's or a cron's arguments. Any part of a webhook but its host may hold a key."""
+    """A run's or a cron's arguments, redacted. A webhook may hold a key in all but its host."""
     if webhook := settings.get("webhook"):
         host = urlsplit(webhook).netloc.rpartition("@")[2]
         settings = settings | {"webhook": f"{host}/{MASK}"}

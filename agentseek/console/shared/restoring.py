@@ -80,10 +80,10 @@ def _contents(items: list[Any]) -> list[str]:
 
 def _restored_text(edited: str, shown: str, original: str) -> str:
     if shown == MASK and masked(original, hidden_spans(original)) != MASK:
-        # Its key hides it, and will go on doing so.
+        # The value's key hides the whole value, and will go on doing so.
         return edited.replace(MASK, original)
     if shown == original:
-        # The text had the word in it already.
+        # The original text held the mask's word already.
         return edited
     parsed = [parsed_json(text) for text in (edited, shown, original)]
     if not any(isinstance(value, str) for value in parsed):
@@ -104,7 +104,7 @@ def _restored_text(edited: str, shown: str, original: str) -> str:
 
 
 def _values_behind(shown: str, original: str) -> list[str]:
-    """One for each mask. A mask that the text had in it already stands for itself."""
+    """The real value of each mask. A mask that was in the original already stands for itself."""
     written = [found.span() for found in re.finditer(re.escape(MASK), original)]
     # What a user or a model said was masked by fewer rules.
     for spans in (hidden_spans(original), credential_spans(original)):
@@ -135,7 +135,7 @@ def _surroundings(text: str) -> list[_Surroundings]:
 def _value_for(
     around: _Surroundings, old: list[_Surroundings], values: list[str], place: int | None
 ) -> str:
-    """That of the old mask which fits best on both sides. `place` settles a tie."""
+    """The value of the old mask which fits best on both sides. `place` settles a tie."""
     shared = [around.shared_with(one) for one in old]
     most = max(before for before, _ in shared), max(after for _, after in shared)
     best = [n for n, fit in enumerate(shared) if fit == most]

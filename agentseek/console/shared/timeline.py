@@ -1,4 +1,4 @@
-"""A thread's checkpoints as steps. They come from the saver, so the graph need not still exist."""
+"""A thread's checkpoints as steps. The saver alone is read, so the graph need not still exist."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -40,7 +40,7 @@ def place(thread_id: object, **rest: str) -> RunnableConfig:
 
 
 def is_state(channel: str) -> bool:
-    """The other channels are how LangGraph steers its nodes."""
+    """A channel that holds no state is how LangGraph steers its nodes."""
     return not channel.startswith(("__", "branch:", "join:", "start:"))
 
 
@@ -56,7 +56,7 @@ class Step:
     task_paths: dict[str, str]
     # False on a branch that a later fork left behind.
     is_current: bool = True
-    # Its parent's short id, if that has an older child.
+    # The parent's short id, if the parent has an older child.
     branches_from: str = ""
 
     @property
@@ -94,7 +94,7 @@ class Step:
 
     @property
     def took(self) -> str:
-        """Nothing if it began in an earlier run, since the wait between the runs would count."""
+        """Empty if the step began in an earlier run: the wait between the runs would count."""
         if self.parent is None or self.parent.metadata.get("run_id") != self.metadata.get("run_id"):
             return ""
         return duration(_moment(self.saved) - _moment(self.parent))
@@ -131,9 +131,9 @@ class Step:
 
     @property
     def happenings(self) -> list[tuple[str, ...]]:
-        """What the nodes that ran from here raised, asked or were told."""
+        """What the nodes that ran from here raised, asked or got as an answer."""
         return [
-            (*_HAPPENINGS[channel], self._node(self.saved, task_id), _told(channel, value))
+            (*_HAPPENINGS[channel], self._node(self.saved, task_id), _detail(channel, value))
             for task_id, channel, value in self.saved.pending_writes or ()
             if channel in _HAPPENINGS and self.task_paths.get(task_id)
         ]
@@ -219,7 +219,7 @@ def _moment(saved: CheckpointTuple) -> datetime:
     return datetime.fromisoformat(saved.checkpoint["ts"])
 
 
-def _told(channel: str, value: Any) -> str:
+def _detail(channel: str, value: Any) -> str:
     if channel == ERROR:
         return folded(as_text(value if isinstance(value, str) else repr(value))[1:-1])
     items = value if isinstance(value, list | tuple) else [value]

@@ -1,4 +1,4 @@
-"""Rows that cannot be decrypted. One of them must not take a whole list down."""
+"""Rows that cannot be decrypted. One such row must not take a whole list down."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -12,7 +12,7 @@ from agentseek.core.encryption.errors import CannotOpen
 
 
 def blank_unreadable(request: HttpRequest, rows: Iterable[Model]) -> None:
-    """For rows that are only shown: leave out what cannot be opened, and warn of it."""
+    """Blank each field that cannot be opened, with a warning. The rows must not be saved."""
     for row in rows:
         problem = None
         for field in (x for x in row._meta.fields if isinstance(x, SealedField)):

@@ -48,10 +48,10 @@ def _is_valid(token: str | None, user: AbstractBaseUser, kind: str) -> bool:
 
 
 def _signer(user: AbstractBaseUser) -> signing.TimestampSigner:
-    """Tied to the password, so that a new one shuts out whoever knew the old."""
+    """The salt follows the password, so that a new password shuts out whoever knew the old."""
     return signing.TimestampSigner(salt=f"{__name__}:{user.pk}:{user.get_session_auth_hash()}")
 
 
 def _cookie_name(user: AbstractBaseUser) -> str:
-    """One for each user. It depends on SECRET_KEY too, since servers on one host share cookies."""
+    """The name depends on the user, and on SECRET_KEY, since servers on one host share cookies."""
     return f"agentseek_browser_{salted_hmac(__name__, str(user.pk)).hexdigest()[:8]}"

@@ -52,13 +52,13 @@ class SignInForm(AdminAuthenticationForm):
 
 
 def _strangers_limits(username: str, address: IPv4Address | IPv6Address | None) -> list[Limit]:
-    """The same whether or not the user exists, so that a refusal tells nothing about that."""
+    """The limits are the same for an unknown user, so that a refusal does not tell who exists."""
     network = str(address)
     if isinstance(address, IPv6Address):
         # One subscriber has a whole /64.
         network = str(ip_network((address, 64), strict=False))
     return [
-        # Stricter than the account's, so that one address cannot use that up.
+        # This limit is stricter than the account's, so that one address cannot use that up.
         _limit(5, 3, "address and account", network, username),
         _limit(20, 1, "account", username),
         _limit(20, 1, "address", network),

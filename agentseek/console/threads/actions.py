@@ -35,15 +35,17 @@ from threads.exports import checkpoints_with_writes
 from threads.models import Thread
 from threads.state import missing_checkpoint
 
+_BEFORE_PRUNING = Caution("The current state stays. Every earlier step of the timeline is deleted.")
+
 
 def answer(thread: Thread, form: QueryDict) -> Done:
     reruns.check_unchanged(thread, form.get("revision"))
     question = next((x for x in questions_of(thread) if x.id == form.get("interrupt")), None)
     if question is None:
         raise Conflict("That interrupt is not waiting. It may have been answered already.")
-    value, told = question.answer(form, thread)
+    value, summary = question.answer(form, thread)
     run = reruns.resume(thread, {question.id: value})
-    return Done(f"Answered with {told}, as run {short(run.pk)}.")
+    return Done(f"Answered with {summary}, as run {short(run.pk)}.")
 
 
 def go_on(thread: Thread, form: QueryDict) -> Done:
@@ -67,12 +69,12 @@ def fork(thread: Thread, form: QueryDict) -> Done:
     values = typed_json(text, "The update") if text else {}
     if has_mask(values):
         values = restored(values, jsonable(origin.checkpoint["channel_values"]))
-    told = f"Forked from checkpoint {short_checkpoint(start)}"
-    told += "" if values == {} else " with a changed state"
+    forked = f"Forked from checkpoint {short_checkpoint(start)}"
+    forked += "" if values == {} else " with a changed state"
     if text or is_last:
         start = id_of(async_to_sync(branch_state)(SERVER, thread.pk, origin, values))
     if is_last:
-        return Done(f"{told}. No node comes after that step, so none ran.")
+        return Done(f"{forked}. No node comes after that step, so none ran.")
     try:
         run = reruns.fork(thread.pk, start, found["run_id"])
     except RequestError as refusal:
@@ -81,7 +83,7 @@ def fork(thread: Thread, form: QueryDict) -> Done:
         # The update has been committed, on a connection of its own.
         changed = f"Changed the state, as checkpoint {short_checkpoint(start)}, but started no run."
         return Done(column_text(f"{changed} {refusal}"), level=messages.WARNING)
-    return Done(f"{told}, as run {short(run.pk)}.")
+    return Done(f"{forked}, as run {short(run.pk)}.")
 
 
 def copy(thread: Thread, form: QueryDict) -> Done:
@@ -110,12 +112,8 @@ def export(thread: Thread, form: QueryDict, with_costs: bool = False) -> Done:
     checkpoints = checkpoints_with_writes(thread.pk)
     lists = {"runs": map(redacted, shown), "checkpoints": map(redacted, checkpoints)}
     summary = thread.as_json() | {"error": without_amounts(thread.error)}
-    file = json_download(f"thread-{thread.pk}.json", {"thread": redacted(summary)}, lists)
+    file = json_download(f"thread-{thread.pk}.json", {"thread": redacted(summary), **lists})
     return Done("Exported as JSON.", download=file)
-
-
-def _before_pruning(chosen: Sequence[Thread]) -> Caution:
-    return Caution("The current state stays. Every earlier step of the timeline is deleted.")
 
 
 def _before_deleting(chosen: Sequence[Thread]) -> Caution:
@@ -135,7 +133,7 @@ def _cascade(ids: Sequence[UUID]) -> dict[type[Model], set[Any]]:
     try:
         collector.collect(list(Thread.objects.filter(pk__in=ids).only("pk")))
     except (ProtectedError, RestrictedError):
-        # The others are still deleted, one by one.
+        # The other threads are still deleted, one by one.
         for thread_id in ids if len(ids) > 1 else ():
             for model, keys in _cascade([thread_id]).items():
                 found[model] |= keys
@@ -157,6 +155,6 @@ THREAD_ACTIONS = {
     "export": Action(
         "Export", "export_thread", export, perform_with_costs=partial(export, with_costs=True)
     ),
-    "prune": Action("Prune", "prune_thread", prune, in_bulk=True, caution=_before_pruning),
+    "prune": Action("Prune", "prune_thread", prune, in_bulk=True, caution=_BEFORE_PRUNING),
     DELETE: Action("Delete", "delete_thread", delete, in_bulk=True, caution=_before_deleting),
 }

@@ -5,25 +5,28 @@ from uuid import UUID
 
 from django.db.models import Q, QuerySet
 from django.http import HttpRequest
-from django.utils.html import format_html
 from langgraph.checkpoint.base import CheckpointTuple
 
-from agentseek.console.shared.base import ConsoleAdmin
-from agentseek.console.shared.markup import NOTHING, code, short, short_checkpoint, tree
+from agentseek.console.shared.base import ConsoleAdmin, column
+from agentseek.console.shared.markup import (
+    NOTHING,
+    anchor,
+    code,
+    short_checkpoint,
+    short_id,
+    tree,
+)
 from agentseek.console.shared.timeline import is_state, place, saver, steps_of
 from checkpoints.models import Checkpoint, Write
 from threads.models import Thread
 
 
 class SavedAdmin(ConsoleAdmin):
+    checkpoint = column("Checkpoint", "checkpoint_id", lambda key: code(short_checkpoint(key)))
     ordering = ("-id",)
     sortable_by = ()
-    search_fields = ("thread_id",)
     search_help_text = "A thread's whole id."
     when_empty = "A graph saves these as it runs."
-
-    def checkpoint(self, row: Checkpoint | Write) -> str:
-        return code(short_checkpoint(row.checkpoint_id))
 
     def thread(self, row: Checkpoint | Write) -> str:
         try:
@@ -31,7 +34,7 @@ class SavedAdmin(ConsoleAdmin):
         except ValueError:
             # A project may use the saver by itself, with any text as a thread's id.
             return row.thread_id
-        return format_html('<a href="{}">{}</a>', target, code(short(row.thread_id)))
+        return anchor(target, short_id(row.thread_id))
 
     def matching(self, term: str) -> Q:
         return Q(thread_id=term)
@@ -43,17 +46,13 @@ class SavedAdmin(ConsoleAdmin):
 
 class CheckpointAdmin(SavedAdmin):
     list_display = ("checkpoint", "thread", "subgraph", "step", "source")
+    step = column("Step", "metadata", lambda metadata: metadata.get("step"))
+    source = column("Source", "metadata", lambda metadata: metadata.get("source"))
     large_columns = ("channels", "header", "inline")
     body = "checkpoint"
 
     def subgraph(self, row: Checkpoint) -> str:
         return " / ".join(x.partition(":")[0] for x in row.checkpoint_ns.split("|")) or NOTHING
-
-    def step(self, row: Checkpoint) -> Any:
-        return row.metadata.get("step")
-
-    def source(self, row: Checkpoint) -> Any:
-        return row.metadata.get("source")
 
     def heading(self, row: Checkpoint) -> str:
         return f"Checkpoint {short_checkpoint(row.checkpoint_id)}"

@@ -1,6 +1,6 @@
 """A JSON file for the operator that may be too large to hold in memory."""
 
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator
 from tempfile import SpooledTemporaryFile
 from typing import Any
 
@@ -20,11 +20,9 @@ class _Download(FileResponse):
             yield block
 
 
-def json_download(
-    name: str, start: Mapping[str, Any], lists: Mapping[str, Iterable[Any]]
-) -> FileResponse:
-    """An object with the keys of both. It is written before it is sent, so a failure is shown."""
+def json_download(name: str, data: dict[str, Any]) -> FileResponse:
+    """Iterators become lists. The file is written before it is sent, so a failure is shown."""
     file = SpooledTemporaryFile(_IN_MEMORY_BYTES)  # noqa: SIM115 (the response closes it)
-    write_json(file, {**start, **{key: iter(items) for key, items in lists.items()}})
+    write_json(file, data)
     file.seek(0)
     return _Download(file, as_attachment=True, filename=name, content_type="application/json")

@@ -14,16 +14,26 @@ from agentseek.console.approvals.deploys import deploy_warning
 from agentseek.console.approvals.questions import questions_of
 from agentseek.console.runs.page import retry_warning, run_rows, why_waiting
 from agentseek.console.runs.reruns import last_started, may_retry
-from agentseek.console.shared.base import ConsoleAdmin
-from agentseek.console.shared.chat import split_state
+from agentseek.console.shared.base import ConsoleAdmin, column
+from agentseek.console.shared.chat import own_metadata, split_state
 from agentseek.console.shared.lists import (
     GraphFilter,
     id_search,
     metadata_search,
     number_in,
     period_filter,
+    with_id,
 )
-from agentseek.console.shared.markup import NOTHING, badge, clip, code, one_line, short, tree, when
+from agentseek.console.shared.markup import (
+    NOTHING,
+    badge,
+    clip,
+    code,
+    one_line,
+    short_id,
+    tree,
+    when,
+)
 from agentseek.console.shared.money import sees_costs, shown_error, usage_facts
 from agentseek.console.shared.timeline import read_steps
 from agentseek.console.threads.actions import THREAD_ACTIONS
@@ -46,10 +56,6 @@ _RUNS_SHOWN = 8
 _JSON_START = re.compile(r'\s*[\[{]\s*[\[{"]')
 
 
-def own_metadata(thread: Thread) -> dict[str, Any]:
-    return {name: x for name, x in thread.metadata.items() if name not in thread.graph_ids}
-
-
 class ThreadGraphFilter(GraphFilter):
     def matching(self, graph_id: str) -> Q:
         return Q(metadata__holds={"graph_id": graph_id})
@@ -57,26 +63,18 @@ class ThreadGraphFilter(GraphFilter):
 
 class ThreadAdmin(ConsoleAdmin):
     list_display = ("thread", "state", "graph", "last_message", "labels", "updated")
+    thread = column("Thread", "pk", short_id)
+    state = column("Status", "status", badge)
+    graph = column("Graph", "graph_id", lambda name: name or NOTHING)
+    updated = column("Updated", "updated_at", when, is_sortable=True)
     list_filter = ("status", ThreadGraphFilter, period_filter("updated_at", "last change"))
     lookups = ("status__exact",)
     ordering = ("-updated_at",)
-    search_fields = ("thread_id",)
     search_help_text = "An id or its start, key=value from the metadata, or one whole value."
     large_columns = ("packed_values", "searchable_values", "config", "interrupts", "error")
     when_empty = "A thread appears here when a client starts a conversation."
     body = "thread"
     offers = THREAD_ACTIONS
-
-    @admin.display(description="Thread")
-    def thread(self, thread: Thread) -> str:
-        return code(short(thread.pk))
-
-    @admin.display(description="Status")
-    def state(self, thread: Thread) -> str:
-        return badge(thread.status)
-
-    def graph(self, thread: Thread) -> str:
-        return thread.graph_id or NOTHING
 
     def last_message(self, thread: Thread) -> str:
         # In JSON that is cut short, not every credential can be recognised.
@@ -87,10 +85,6 @@ class ThreadAdmin(ConsoleAdmin):
     def labels(self, thread: Thread) -> str:
         text = one_line(own_metadata(thread))[1:].removesuffix("}")
         return format_html('<span class="as-clip as-quiet">{}</span>', text)
-
-    @admin.display(ordering="updated_at")
-    def updated(self, thread: Thread) -> str:
-        return when(thread.updated_at)
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Thread]:
         return Thread.objects.kept().light()
@@ -131,8 +125,9 @@ class ThreadAdmin(ConsoleAdmin):
         turns, rest = split_state(values)
         end = min(number_in(request, "before", len(turns)), len(turns))
         start = max(end - _TURNS_A_PAGE, 0)
-        named = id_search(str(row.metadata.get("assistant_id")), "pk")
-        assistant = Assistant.objects.filter(named).only("name").first() if named else None
+        assistant_id = row.metadata.get("assistant_id")
+        assistant = with_id(Assistant.objects.only("name"), assistant_id).first()
+        context = row.config.get("configurable")
         facts = {
             "Id": code(row.pk),
             "Graph": row.graph_id,
@@ -153,7 +148,7 @@ class ThreadAdmin(ConsoleAdmin):
             "copy_of": facts["Copy of"],
             "error": shown_error(row.error) if row.status == ThreadStatus.ERROR else None,
             "facts": facts,
-            "sections": {"Metadata": tree(row.metadata), "Context": _context(row)},
+            "sections": {"Metadata": tree(row.metadata), "Context": context and tree(context)},
         } | (self._runs(request, row) if self.sees(request, Run) else {})
 
     def _runs(self, request: HttpRequest, thread: Thread) -> dict[str, Any]:
@@ -197,13 +192,8 @@ class ThreadAdmin(ConsoleAdmin):
         return self.frame(request, thread) | context
 
 
-def _context(thread: Thread) -> str | None:
-    context = thread.config.get("configurable")
-    return tree(context) if context else None
-
-
 def _newest_values(thread: Thread) -> tuple[Any, str]:
-    """The state, and a notice if it is behind. The row's copy dates from the last run's end."""
+    """The state, and a notice if it is stale. The row's copy dates from the last run's end."""
     if thread.status != ThreadStatus.BUSY:
         return thread.values, ""
     try:

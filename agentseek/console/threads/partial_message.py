@@ -11,7 +11,7 @@ _FRAMES = 5000
 
 
 def arriving_message(run: Run) -> dict[str, Any] | None:
-    """Its id and its text so far. None if the run logs no tokens, or is between two messages."""
+    """The message's id and text so far. None if the run logs no tokens, or is between messages."""
     spec = run.spec
     if not (spec.protocol or {"messages", "messages-tuple"} & set(spec.stream_mode)):
         return None

@@ -8,7 +8,7 @@ from django.db.models import Q
 from django.http import HttpRequest, QueryDict
 
 from agentseek.console.shared.actions import Action, Caution, Done
-from agentseek.console.shared.base import ConsoleAdmin
+from agentseek.console.shared.base import ConsoleAdmin, column
 from agentseek.console.shared.markup import badge, code, when
 from agentseek.core.config.options import options
 from agentseek.core.config.project import project
@@ -34,25 +34,18 @@ def before_revoking(keys: Sequence[ApiKey]) -> Caution:
 
 class ApiKeyAdmin(ConsoleAdmin):
     list_display = ("name", "key", "state", "created")
-    ordering = ("-created_at",)
+    key = column("Key", "ending", lambda ending: code(f"…{ending}"))
+    created = column("Created", "created_at", when, is_sortable=True)
     sortable_by = ("name", "created")
-    search_fields = ("name",)
     search_help_text = "A part of a key's name, or a key's last four characters."
     when_empty = "Without auth, other machines need one. Make it with the command createkey."
     offers = {
         "revoke": Action("Revoke", "revoke_apikey", revoke, in_bulk=True, caution=before_revoking)
     }
 
-    def key(self, key: ApiKey) -> str:
-        return code(f"…{key.ending}")
-
     @admin.display(description="Status")
     def state(self, key: ApiKey) -> str:
         return badge("error", "Revoked") if key.revoked_at else badge("success", "Valid")
-
-    @admin.display(ordering="created_at")
-    def created(self, key: ApiKey) -> str:
-        return when(key.created_at)
 
     def matching(self, term: str) -> Q:
         return Q(name__icontains=column_text(term)) | Q(ending=column_text(term))

@@ -1,4 +1,4 @@
-"""What was spent in a month, and by whom. It reads totals, however many calls there were."""
+"""What was spent in a month, and by whom. The page reads totals, however many calls there were."""
 
 import csv
 import re
@@ -9,8 +9,7 @@ from typing import Any
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 
-from agentseek.console.shared.base import SinglePage, menu_entry
-from agentseek.console.shared.markup import code, short
+from agentseek.console.shared.markup import short_id
 from agentseek.console.shared.money import (
     cost_text,
     dollars,
@@ -21,6 +20,7 @@ from agentseek.console.shared.money import (
     sees_costs,
     tokens_text,
 )
+from agentseek.console.shared.pages import SinglePage, menu_entry
 from agentseek.core.config.project import project
 from agentseek.core.db.bridge import bridge
 from runs.tracing import ledger
@@ -80,7 +80,7 @@ class UsageAdmin(SinglePage):
         linked = set(map(str, kept.values_list("pk", flat=True)))
         linked = linked if self.sees(request, Thread) else set()
         return [
-            _row(self.link(Thread, key) if key in linked else code(short(key)), usage, total)
+            _row(self.link(Thread, key) if key in linked else short_id(key), usage, total)
             for key, usage in dearest
         ]
 
@@ -123,7 +123,7 @@ def _figures(total: Usage) -> list[tuple[str, str, str]]:
 
 def _chart(days: list[tuple[date, Usage]], by_tokens: bool) -> dict[str, Any]:
     amounts = [usage.total_tokens if by_tokens else usage.cost_usd or 0 for _, usage in days]
-    # Two digits and even, so that the line halfway up has a round number too.
+    # The top is even and has two digits, so that the line halfway up has a round number too.
     step = 2 * 10 ** (int(f"{max(amounts):e}".partition("e")[2]) - 1)
     step = max(step, 2) if by_tokens else step
     top = (max(amounts) // step + 1) * step
@@ -144,7 +144,7 @@ def _as_csv(days: list[date]) -> HttpResponse:
     response = HttpResponse(
         content_type="text/csv; charset=utf-8", headers={"Content-Disposition": disposition}
     )
-    # Quoted, or a spreadsheet that splits at semicolons would find a formula inside a name.
+    # Without quotes, a spreadsheet that splits at semicolons would find a formula inside a name.
     writer = csv.writer(response, quoting=csv.QUOTE_NONNUMERIC)
     writer.writerow([*ledger.DIMENSIONS, *Usage().as_json()])
     rows = DailyUsage.objects.filter(day__range=(days[0], days[-1])).order_by("day", "tenant")

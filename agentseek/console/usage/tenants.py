@@ -9,14 +9,11 @@ from django import forms
 from django.contrib import messages
 from django.core.exceptions import PermissionDenied
 from django.core.paginator import Paginator
-from django.db import transaction
 from django.db.models import Count, QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
-from django.urls import URLPattern, path
 
-from agentseek.console.shared.base import Page
 from agentseek.console.shared.money import dollars, estimates_text, marked, notes_text, sees_costs
-from agentseek.core.config.options import options
+from agentseek.console.shared.pages import SinglePage
 from agentseek.core.config.project import project
 from agentseek.core.db.bridge import bridge
 from agentseek.core.encoding import column_text
@@ -28,7 +25,7 @@ from runs.models import Run, RunStatus
 from runs.tracing import ledger
 from runs.tracing.models import MonthlyUsage
 
-# Of each kind: the busiest, the dearest, the refused and those with limits of their own.
+# The most tenants listed of each kind: busy, dear, refused, and with limits of their own.
 _MOST = 1000
 
 
@@ -44,7 +41,7 @@ class LimitsForm(forms.ModelForm):
             field.widget.attrs["placeholder"] = f"{usual:,}" if usual else "no limit"
 
 
-class TenantAdmin(Page):
+class TenantAdmin(SinglePage):
     """Most tenants have no row, so these pages are not Django's list and form."""
 
     def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
@@ -53,14 +50,7 @@ class TenantAdmin(Page):
     def may_change(self, request: HttpRequest) -> bool:
         return request.user.has_perm("agentseek_runs.change_tenant")
 
-    def get_urls(self) -> list[URLPattern]:
-        view = self.admin_site.admin_view(self.changelist_view)
-        transaction.non_atomic_requests(options().database)(view)
-        return [path("", view, name="agentseek_runs_tenant_changelist")]
-
-    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
-        if not self.has_view_permission(request):
-            raise PermissionDenied
+    def show(self, request: HttpRequest) -> HttpResponse:
         bridge().call(ledger.add_up)
         if "name" in request.GET:
             return self._one(request, label(request.GET["name"]))
@@ -133,7 +123,7 @@ def _change(name: str, request: HttpRequest, form: LimitsForm) -> str | None:
 
 
 def _names(term: str, by_cost: bool) -> list[str]:
-    """The busiest first, and then the dearest, or else those that have used the most tokens."""
+    """The busiest tenants first, and then the dearest, or else the largest users of tokens."""
     spending = ("-cost_nano_usd", "-input_tokens") if by_cost else ("-input_tokens", "key")
     busy = Run.objects.active().values("tenant").annotate(runs=Count("*")).order_by("-runs")
     month = MonthlyUsage.objects.filter(dimension="tenant", month=_today().replace(day=1))

@@ -35,7 +35,7 @@ class Part(Params):
         return self
 
     def as_block(self) -> dict[str, Any]:
-        """As a content block of a LangChain message. A file's URL is passed on, never fetched."""
+        """The part as a LangChain message's block. A file's URL is passed on, never fetched."""
         if self.raw is None and self.url is None:
             text = dumps(self.data).decode() if self.text is None else self.text
             return {"type": "text", "text": text}
@@ -79,7 +79,7 @@ class Message(Params):
         return given | {"messages": [{"role": "user", "content": _content_of(said)}]}
 
     def as_answers(self, asked: Collection[str]) -> dict[str, Any]:
-        """By interrupt id, so that an answer cannot reach any question but the task's own."""
+        """The answers by interrupt id, so that none can reach any question but the task's own."""
         value = _value_of(self.parts)
         if value and is_by_id(value):
             if unknown := value.keys() - set(asked):
@@ -92,7 +92,7 @@ class Message(Params):
 
 
 class Configuration(Params):
-    # Version 0.3 has the first, and 1.0 the second.
+    # Version 0.3 has `blocking`, and 1.0 has `return_immediately`.
     blocking: bool = True
     return_immediately: bool = False
     push_notification_config: Any = None

@@ -21,9 +21,9 @@ from agentseek.gateways.inputs import input_schema, takes_messages
 from agentseek.gateways.jsonrpc import METHOD_NOT_FOUND, Call, RpcError
 from assistants import service as assistants
 from assistants.models import Assistant
+from runs.api.streams import closer
 from runs.idempotency.keys import RequestKey
 from runs.schemas import only_graph
-from runs.streaming.readers import RunReader
 
 router = Router(tags=["A2A"])
 
@@ -81,7 +81,7 @@ async def call_a2a(request: Request, assistant_id: str) -> HttpResponseBase:
 
 
 async def _agent(caller: Caller, reference: str) -> Assistant:
-    """Whoever may run it: no client can begin without the card, which tells no settings."""
+    """Found for whoever may run it: a client needs the agent's card, which tells no settings."""
     assistant_id = assistants.assistant_id_of(reference)
     allowed = await assistants.runnable(caller, assistant_id)
     return await db(Assistant.objects.filter(allowed).find, assistant_id)
@@ -113,13 +113,13 @@ async def _answer(request: Request, assistant: Assistant, call: Call) -> HttpRes
             task, reader = await tasks.send(
                 caller, assistant, _sending(call), key, is_streamed=True
             )
-            return call.stream(wire.events(caller, task, reader), partial(_close, reader))
+            return call.stream(wire.events(caller, task, reader), closer(reader))
         case "SubscribeToTask" | "tasks/resubscribe":
             task = await named_task()
             if task.is_over:
                 raise RpcError(UNSUPPORTED_OPERATION, f"The task is {task.state}. Get it instead.")
             reader = task.follow()
-            return call.stream(wire.events(caller, task, reader), partial(_close, reader))
+            return call.stream(wire.events(caller, task, reader), closer(reader))
         case "GetTask" | "tasks/get":
             return call.reply(wire.task(await named_task()))
         case _:
@@ -129,7 +129,8 @@ async def _answer(request: Request, assistant: Assistant, call: Call) -> HttpRes
         await reader.ended()
         return show(await task.reread(caller))
 
-    return call.reply_later(once_stopped, partial(_close, reader))
+    # A task outlives its client's connection, so leaving stops no run.
+    return call.reply_later(once_stopped, closer(reader))
 
 
 def _sending(call: Call) -> Sending:
@@ -148,8 +149,3 @@ def _not_offered(method: str) -> RpcError:
     if method == "ListTasks":
         return RpcError(UNSUPPORTED_OPERATION, "Tasks are not listed. Use POST /runs/search.")
     return RpcError(METHOD_NOT_FOUND, f"There is no method {method!r}.")
-
-
-async def _close(reader: RunReader, has_left: bool) -> None:
-    """A task outlives its client's connection."""
-    reader.close()

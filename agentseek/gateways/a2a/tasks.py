@@ -44,7 +44,7 @@ _TASK, _CONTEXT, _MESSAGE = "a2a_task_id", "a2a_context_id", "a2a_message_id"
 
 @dataclass(frozen=True)
 class Task:
-    """As of one of its runs. A string stands for a text part, and a dict for a data part."""
+    """A task as of one of its runs. A string stands for a text part, and a dict for a data part."""
 
     run: Run
     state: str
@@ -52,9 +52,9 @@ class Task:
     says: list[Any] = field(default_factory=list)
     # The one part of each artifact, by its name.
     artifacts: dict[str, Any] = field(default_factory=dict)
-    # The ids of the interrupts that it waits on.
+    # The ids of the interrupts that the task waits on.
     asked: list[str] = field(default_factory=list)
-    # Of its thread, while it waits for an answer.
+    # The thread's revision, while the task waits for an answer.
     revision: int | None = None
 
     @property
@@ -81,7 +81,7 @@ class Task:
         thread.metadata["graph_id"] = run.graph_id
         async with thread_graph(caller, thread) as graph:
             state = await state_of(graph, at(thread.pk))
-            # Looked for after the read, so that no later run's question can pass for this one's.
+            # Later runs are sought after the read, so that no question of theirs passes for ours.
             later = thread.runs.filter(created_at__gt=run.created_at)
             is_newest = not await db(later.filter(Q(attempt__gt=0) | Q(ended_at=None)).exists)
             is_newest &= state.config["configurable"].get("checkpoint_id") == run.checkpoint_id
@@ -174,7 +174,7 @@ async def send(
 
 
 async def cancel(caller: Caller, assistant: Assistant, task: Task) -> tuple[Task, RunReader]:
-    """The task has stopped once the reader has ended. The caller must close that."""
+    """The task has stopped once the reader has ended. The caller must close the reader."""
     if task.is_over:
         raise RpcError(TASK_NOT_CANCELABLE, f"The task is already {task.state}.")
     allowed = await service.cancellable(caller, task.run.thread_id, task.run.pk)
@@ -202,7 +202,7 @@ async def _start(
     # After the auth handlers, which may have replaced the metadata.
     submission.metadata = submission.metadata | marks
     if key:
-        # It may be a repeat, whose task has moved on.
+        # The request may be a repeat, whose task has moved on.
         task = await Task.of(submission.caller, await service.create(submission))
         return task, task.follow()
     run, reader = await service.create_and_follow(submission)
@@ -210,13 +210,13 @@ async def _start(
 
 
 def _run_id(digest: UUID, caller: Caller) -> UUID:
-    """Keyed, unless a copy of the message came before there was a key."""
+    """The run's id is a keyed digest, unless a copy of the message came before there was a key."""
     keyed, *earlier = forms_of(digest, caller.customer)
     return Run.objects.filter(pk__in=earlier).values_list("pk", flat=True).first() or keyed
 
 
 def _answer_id(asking: Run) -> UUID:
-    """Of two answers that race only one can have it, even if the node has asked again meanwhile."""
+    """Only one of two racing answers gets this id, even if the node has asked again meanwhile."""
     return uuid5(asking.pk, "answer")
 
 
@@ -237,7 +237,7 @@ async def _artifacts(caller: Caller, run: Run, output: Any) -> dict[str, Any]:
     if not isinstance(output, dict):
         return {"output": {"value": output}} if reply.is_data else artifacts
     if not reply.is_data and messages_in(output) is not None:
-        # It is a message, or it has the chat, of which only the reply is the client's business.
+        # The output is a message or has the chat. Only the reply is the client's business.
         output = {k: v for k, v in output.items() if k != "messages" and "messages" in output}
     return artifacts | ({"output": output} if output else {})
 

@@ -21,13 +21,13 @@ class Wire:
     is_old: bool
 
     def task(self, task: Task) -> dict[str, Any]:
-        """As `get` and `cancel` answer."""
+        """The task as `get` and `cancel` answer with it."""
         artifacts = [self._artifact(name, part) for name, part in task.artifacts.items()]
         fields = {"id": task.id, "contextId": task.context_id, "status": self._status(task)}
         return self._tagged("task", {**fields, "artifacts": artifacts})
 
     def sent(self, task: Task) -> dict[str, Any]:
-        """As `send` answers, and as a stream begins."""
+        """The task as `send` answers with it, and as a stream's first event."""
         return self._wrapped("task", self.task(task))
 
     async def events(self, caller: Caller, task: Task, reader: RunReader) -> AsyncGenerator[Any]:

@@ -13,12 +13,12 @@ _SECONDS_BETWEEN = 2
 async def with_progress(
     result: Callable[[], Awaitable[Any]], token: int | str
 ) -> AsyncGenerator[Any]:
-    """Notifications, then the result. They go by the clock, since one node may take minutes."""
+    """Notifications, then the result. Progress is by the clock: one node may take minutes."""
     waiting = asyncio.ensure_future(result())
     try:
         for seconds in count(0, _SECONDS_BETWEEN):
-            told = {"progressToken": token, "progress": seconds, "message": f"{seconds} s so far"}
-            yield Notification(method="notifications/progress", params=told)
+            params = {"progressToken": token, "progress": seconds, "message": f"{seconds} s so far"}
+            yield Notification(method="notifications/progress", params=params)
             await asyncio.wait([waiting], timeout=_SECONDS_BETWEEN)
             if waiting.done():
                 break

@@ -16,15 +16,16 @@ from agentseek.gateways.mcp import tools as mcp_tools
 from agentseek.gateways.mcp.progress import with_progress
 from runs import service
 from runs.api.runs import outcome_of
+from runs.api.streams import closer
 from runs.idempotency.keys import RequestKey
 from runs.models import Run
 from runs.schemas import RunCreate
 
 router = Router(tags=["MCP"])
 
-# These begin with `initialize`. Newest first.
+# These versions begin with `initialize`. Newest first.
 _HANDSHAKE_VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
-# This one has no handshake: each request names it, and repeats its method and tool in headers.
+# This version has no handshake: each request names it, and repeats its method and tool in headers.
 _MODERN_VERSION = "2026-07-28"
 _VERSIONS = (_MODERN_VERSION, *_HANDSHAKE_VERSIONS)
 _CAPABILITIES = {"tools": {"listChanged": False}}
@@ -98,12 +99,8 @@ async def _call_tool(request: Request, call: Call, is_modern: bool) -> LiveRespo
     async def result() -> dict[str, Any]:
         return _complete(await mcp_tools.result_of(caller, *await outcome_of(caller, reader)))
 
-    async def close(has_left: bool) -> None:
-        reader.close()
-        # Hanging up is how a modern client cancels. The older versions say that it is not.
-        if has_left and is_modern:
-            await service.stop(Run.objects.filter(pk=run.pk), "interrupt", "client_disconnected")
-
+    # Hanging up is how a modern client cancels. The older versions say that it is not.
+    close = closer(reader, Run.objects.filter(pk=run.pk) if is_modern else None)
     token = asked.meta.progress_token
     if token is None or not request.accepts("text/event-stream"):
         return call.reply_later(result, close)
@@ -129,7 +126,7 @@ def _version_of(request: Request, call: Call) -> str:
 
 
 def _complete(result: dict[str, Any]) -> dict[str, Any]:
-    """With what the modern version asks of every result. Older clients pass over it."""
+    """Adds the fields that the modern version asks of every result. Older clients ignore them."""
     meta = {"io.modelcontextprotocol/serverInfo": _server()}
     return result | {"resultType": "complete", "_meta": meta}
 

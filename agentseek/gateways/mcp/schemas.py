@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 _DEFINITIONS = "#/$defs/"
-# It forbids nothing, so a client that checks its arguments may still send a message in full.
+# This type forbids nothing, so a client that checks its arguments may still send a whole message.
 _MESSAGE = {
     "type": "object",
     "properties": {
@@ -19,7 +19,7 @@ _MESSAGE = {
 
 
 def with_short_messages(schema: dict[str, Any]) -> dict[str, Any]:
-    """With one small type in place of the union of all of LangChain's types of message."""
+    """The schema with one small type in place of the union of LangChain's types of message."""
     if "AIMessage" not in schema.get("$defs", {}):
         return schema
     short = _shortened(schema)

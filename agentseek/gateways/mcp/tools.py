@@ -31,7 +31,7 @@ class Tool(NamedTuple):
 
     @property
     def unique_name(self) -> str:
-        """It stays valid when the older assistant that had the plain name is deleted."""
+        """This name stays valid when the older assistant that had the plain name is deleted."""
         suffix = f"_{self.assistant.pk.hex}"
         return _plain_name(self.assistant)[: _LONGEST_NAME - len(suffix)] + suffix
 
@@ -91,7 +91,7 @@ async def result_of(caller: Caller, run: Run | None, values: Any) -> dict[str, A
 
 
 async def _tools(caller: Caller) -> AsyncIterator[Tool]:
-    """Oldest first, so that a new assistant never takes the name of a tool that is in use."""
+    """The oldest tool first, so that a new assistant never takes a name that is in use."""
     taken = set()
     for offset in count(0, _READ_AT_ONCE):
         found = await service.search(

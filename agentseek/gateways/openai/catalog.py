@@ -49,7 +49,7 @@ def as_json(assistant: Assistant) -> dict[str, Any]:
         "object": "model",
         "created": int(assistant.created_at.timestamp()),
         "owned_by": "agentseek",
-        # Not OpenAI's, but chat apps show them.
+        # These two fields are not OpenAI's, but chat apps show them.
         "name": assistant.name,
         "description": assistant.description,
     }

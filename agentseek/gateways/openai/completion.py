@@ -23,6 +23,7 @@ from agentseek.gateways.replies.kept import Reply, reply_of
 from agentseek.gateways.replies.tokens import shows_tokens
 from checkpoints.models import Checkpoint
 from runs import service
+from runs.api.streams import closer
 from runs.idempotency.keys import RequestKey
 from runs.models import Run, RunStatus, paused_threads
 from runs.results import read_result
@@ -40,17 +41,16 @@ class Completion:
     text: Preview
     # None for a stateless call.
     thread_id: UUID | None
-    # Both are None if the thread waits for a decision, so that nothing was run.
+    # The run and its reader are None if the thread waits for a decision, so that nothing was run.
     run: Run | None = None
     reader: RunReader | None = None
     # Nobody can come back for the result of a stateless call that has no idempotency key.
     is_disposable: bool = False
-    answer_nodes: AnswerNodes | None = None
     finish_reason: str = "stop"
 
     @classmethod
     async def start(cls, request: Request, asked: ChatRequest) -> Self:
-        """The caller must close it."""
+        """The caller must close the completion."""
         caller, settings = request.auth, asked.settings()
         assistant = await catalog.find(caller, asked.model)
         nodes, name = AnswerNodes.of(assistant), request.headers.get("X-Thread-Id")
@@ -83,7 +83,7 @@ class Completion:
             reader.close()
             raise refusal
         is_disposable = not (thread_id or key)
-        return cls(caller, text, thread_id, run, reader, is_disposable, nodes)
+        return cls(caller, text, thread_id, run, reader, is_disposable)
 
     async def progress(self) -> AsyncIterator[None]:
         """Yields whenever `text` may have grown. Raises if the run does not succeed."""
@@ -104,9 +104,10 @@ class Completion:
             raise ChatError(409, "run_cancelled", "The run was cancelled.")
         if run.error:
             raise ChatError(500, "run_failed", "{error}: {message}".format_map(run.error))
-        # Not read again, since a stateless call's input is its whole chat.
+        # The arguments are not read again, since a stateless call's input is its whole chat.
         run.kwargs = started.kwargs
-        chosen = list(self.answer_nodes.newest.values()) if self.answer_nodes else None
+        nodes = self.text.answer_nodes
+        chosen = list(nodes.newest.values()) if nodes else None
         reply = await reply_of(self.caller, run, output, chosen=chosen)
         if run.has_paused:
             self.text.finish(reply, describe_pause(self.text.questions, self.thread_id))
@@ -115,7 +116,7 @@ class Completion:
             self.finish_reason = finish_reason(reply.message)
 
     def usage(self) -> dict[str, Any] | None:
-        """Of all the run's model calls, once it has ended. None if they were not counted."""
+        """The usage of all the ended run's model calls. None if the calls were not counted."""
         if self.run and self.run.shown_usage is None:
             return None
         spent = self.run.spent if self.run else Usage()
@@ -128,12 +129,9 @@ class Completion:
         } | ({"estimated_calls": spent.estimated_calls} if spent.estimated_calls else {})
 
     async def close(self, has_left: bool) -> None:
-        if self.reader is None:
-            return
-        self.reader.close()
-        if has_left and self.is_disposable:
-            runs = Run.objects.filter(pk=self.reader.run_id)
-            await service.stop(runs, "interrupt", "client_disconnected")
+        if self.reader:
+            cancels = Run.objects.filter(pk=self.reader.run_id) if self.is_disposable else None
+            await closer(self.reader, cancels)(has_left)
 
 
 def _why_no_repeat(run: Run) -> Gone | None:

@@ -12,7 +12,7 @@ _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit
 
 
 class ChatError(RequestError):
-    """With a `code` for programs, and with the field that is at fault, if one is."""
+    """An error with a `code` for programs, and the field that is at fault, if one is."""
 
     def __init__(self, status: int, code: str, detail: str, param: str | None = None) -> None:
         # The official clients repeat a call that got 409 or 5xx, and each repeat is a new run.
@@ -26,7 +26,7 @@ def error_json(error: RequestError) -> dict[str, Any]:
 
 
 def reshape(response: HttpResponse) -> None:
-    """For a refusal that came from outside this package, such as `authenticate`'s."""
+    """Rewrite a refusal that came from outside this package, such as `authenticate`'s."""
     if detail := json.loads(response.content).get("detail"):
         response.content = dumps(_envelope(response.status_code, detail, None, None))
 

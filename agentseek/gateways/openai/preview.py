@@ -19,9 +19,9 @@ class Preview:
     """The messages that models stream, one after another, and at last the reply."""
 
     def __init__(self, answer_nodes: AnswerNodes | None = None) -> None:
-        # From the log, since the state no longer has them if a repeat comes after their answer.
+        # Questions come from the log: the state lacks them if a repeat comes after their answer.
         self.questions: list[Question] = []
-        self._answer_nodes = answer_nodes
+        self.answer_nodes = answer_nodes
         self._tokens = TokenReader()
         self._messages: list[Message] = []
         # The ids of the messages whose nodes have not returned yet.
@@ -32,12 +32,12 @@ class Preview:
         self._steps: set[Any] = set()
         # How far `take` has come: the number of messages begun, and the length of the last one.
         self._begun = self._length = 0
-        # Those of failed tries. If the run then fails, its own error is the better one to tell.
+        # The messages of failed tries. If the run then fails, its own error is told instead.
         self._cut_off: list[Message] = []
 
     def read(self, frame: Frame) -> None:
         if frame.name.partition("|")[0] == "updates":
-            # Not for the reader, which would take it for the end of the node's other `Send`s too.
+            # The token reader would take an update for the end of the node's other `Send`s too.
             self._read_update(frame)
             return
         read = self._tokens.read(frame)
@@ -66,7 +66,7 @@ class Preview:
             self._begun, self._length = self._begun + 1, 0
 
     def finish(self, reply: Reply, question: str | None) -> None:
-        """Call it once the run has succeeded. `question` is what it has paused with, if it has."""
+        """For a run that has succeeded. `question` is what the run has paused with, if anything."""
         self._withdraw(self._cut_off)
         self._withdraw(self._not_kept(reply, has_paused=question is not None))
         for message in self._messages:
@@ -75,7 +75,7 @@ class Preview:
         self._messages += [_whole(question)] if question else []
 
     def _add(self, message: Message) -> None:
-        nodes = self._answer_nodes
+        nodes = self.answer_nodes
         if not (message.nodes[0] in nodes.names if nodes else message.is_reply):
             return
         # What an earlier one of the nodes has returned whole comes first in the reply.
@@ -89,8 +89,8 @@ class Preview:
         if frame.name == "updates":
             known = {question["id"] for question in self.questions}
             self.questions += [x for x in update.get(INTERRUPT, ()) if x["id"] not in known]
-            if self._answer_nodes:
-                self._answer_nodes.read(update)
+            if self.answer_nodes:
+                self.answer_nodes.read(update)
         for node, values in update.items():
             if written := messages_written(values):
                 self._pending -= {x.id for x in self._messages if x.node == node}
@@ -101,7 +101,7 @@ class Preview:
                     self._steps.add(self._callers.get(message.get("tool_call_id")))
 
     def _not_kept(self, reply: Reply, has_paused: bool) -> list[Message]:
-        """By their texts, since a node often returns a copy of a message under another id."""
+        """Messages are compared by text, since a node often returns a copy under another id."""
         kept = [text_of(x).strip() for x in reply.added if role_of(x) == "assistant"]
         kept = kept if reply.added else _texts_in(reply)
         ids, changed = {x.get("id") for x in reply.added}, []
@@ -144,7 +144,7 @@ def _whole(text: str) -> Message:
 
 
 def _texts_in(reply: Reply) -> list[str]:
-    """Of an output without messages."""
+    """The texts of an output without messages."""
     data = json.loads(reply.text) if reply.is_data else None
     fields = data.values() if isinstance(data, dict) else ()
     return [text.strip() for text in (reply.text, *fields) if isinstance(text, str)]

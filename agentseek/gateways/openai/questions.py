@@ -4,6 +4,8 @@ import json
 from typing import Any
 from uuid import UUID
 
+from agentseek.gateways.replies.kept import lone_text
+
 # An interrupt as JSON: its `id`, its `value`, and perhaps a `response_schema`.
 Question = dict[str, Any]
 
@@ -37,10 +39,6 @@ def describe_pause(questions: list[Question], thread_id: UUID | None) -> str:
 
 
 def _text_of(value: Any) -> str:
-    if isinstance(value, dict) and len(value) == 1:
-        # The likes of {"question": "Which order?"}.
-        [only] = value.values()
-        value = only if isinstance(only, str) else value
-    if isinstance(value, str):
+    if isinstance(value := lone_text(value), str):
         return value
     return f"```json\n{json.dumps(value, indent=2, ensure_ascii=False)}\n```"

@@ -1,6 +1,5 @@
 """The routes, and a completion as OpenAI's JSON: whole, or in chunks."""
 
-import logging
 from collections.abc import AsyncGenerator
 from typing import Any
 from uuid import uuid4
@@ -13,13 +12,13 @@ from agentseek.core.encoding import dumps, parse_body, replace_surrogates
 from agentseek.core.errors import Invalid, RequestError
 from agentseek.core.http.responses import LateResponse, LiveResponse, Request, reply
 from agentseek.core.http.schemas import Name, validated
+from agentseek.gateways.failures import report_failure
 from agentseek.gateways.openai import catalog
 from agentseek.gateways.openai.completion import Completion
 from agentseek.gateways.openai.errors import ChatError, error_json
 from agentseek.gateways.openai.schemas import ChatRequest
 from runs.streaming.frames import on_one_line
 
-logger = logging.getLogger("agentseek.api")
 router = Router(tags=["OpenAI"])
 
 _BODY = {"required": True, "content": {"application/json": {"schema": {"type": "object"}}}}
@@ -121,6 +120,4 @@ def _refusal(error: RequestError) -> HttpResponse:
 def _shown(error: Exception) -> RequestError:
     if isinstance(error, RequestError):
         return error
-    logger.error("A chat completion failed", exc_info=error)
-    detail = f"The server failed with {type(error).__name__}. See its log."
-    return ChatError(500, "server_error", detail)
+    return ChatError(500, "server_error", report_failure("A chat completion", error))

@@ -64,11 +64,14 @@ async def reply_of(
     return Reply(BLANK_LINE.join(filter(None, texts)), message, added)
 
 
+def lone_text(value: Any) -> Any:
+    """The text in the likes of {"answer": "At nine."}. Any other value is returned as it is."""
+    fields = list(value.values()) if isinstance(value, dict) else []
+    return fields[0] if len(fields) == 1 and isinstance(fields[0], str) else value
+
+
 def _without_messages(output: Any, is_chat: bool) -> Reply:
-    if is_chat and isinstance(output, dict) and len(output) == 1:
-        # The likes of {"answer": "At nine."}.
-        [only] = output.values()
-        output = only if isinstance(only, str) else output
+    output = lone_text(output) if is_chat else output
     if isinstance(output, str):
         return Reply(output)
     if is_chat and output in (None, [], {}):
@@ -85,7 +88,7 @@ def _end_of(written: Message, turns: list[Message]) -> int:
 async def _from_tools(caller: Caller, run: Run, output: Any, turns: list[Message]) -> str:
     """A chat also ends with tools' results if a guardrail has removed the reply to them.
 
-    So only the graph can tell whether they are meant for the user.
+    So only the graph can tell whether the results are meant for the user.
     """
     results = [*takewhile(lambda x: role_of(x) == "tool", reversed(turns))][::-1]
     async with graph_of(caller, run) as graph:
@@ -104,7 +107,7 @@ async def _last_node(graph: Any, run: Run) -> str | None:
 
 
 def _final_tools(graph: Graph, last: str | None) -> set[str]:
-    """Those with `return_direct`, and those of a `ToolNode` with which the graph ends."""
+    """The tools with `return_direct`, and the tools of a `ToolNode` with which the graph ends."""
     names = set()
     for one in (graph, *(inner for _, inner in graph.get_subgraphs(recurse=True))):
         edges = getattr(getattr(one, "builder", None), "edges", ())

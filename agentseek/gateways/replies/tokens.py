@@ -12,7 +12,7 @@ _HOOKS = (".before_agent", ".before_model", ".after_model", ".after_agent")
 
 
 def shows_tokens(assistant: Assistant) -> bool:
-    """False if its streams carry nothing but the reply."""
+    """False if the assistant's streams carry nothing but the reply."""
     wish = assistant.metadata.get("reply")
     if wish not in (None, "final"):
         raise Invalid(f'`reply` in the assistant\'s metadata can only be "final", not {wish!r}.')

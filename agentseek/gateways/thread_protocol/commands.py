@@ -1,4 +1,4 @@
-"""The thread protocol's commands that start runs. They are the same over HTTP and a WebSocket."""
+"""The thread protocol's commands that start runs. HTTP and the WebSocket share them."""
 
 from dataclasses import replace
 from typing import Any

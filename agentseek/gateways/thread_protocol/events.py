@@ -45,7 +45,7 @@ class RunEvents:
         # An event that was logged without its time is given that of the last one that has one.
         self._timestamp: int | None = None
         self.is_superseded = False
-        # By the id of each frame that begins a retry.
+        # What each retry cuts off, by the id of the frame that begins the retry.
         self.cut_off: dict[int, CutOff] = {}
         self._asked: set[str] = set()
 

@@ -20,7 +20,7 @@ def begins_a_retry(frame: Frame) -> bool:
 class CutOff:
     """The messages that are withdrawn, or else those after the last states of an attempt's graphs.
 
-    Reading them is synchronous.
+    Making a `CutOff` queries the database.
     """
 
     def __init__(self, run: Run, retry: Frame) -> None:

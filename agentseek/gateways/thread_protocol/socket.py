@@ -1,7 +1,6 @@
 """The thread protocol (v2) over a WebSocket: commands, subscriptions and events on one line."""
 
 import asyncio
-import logging
 import re
 from contextlib import aclosing
 from typing import Any
@@ -15,6 +14,7 @@ from agentseek.core.auth.authentication import identify_again
 from agentseek.core.config.project import project
 from agentseek.core.encoding import dumps, parse_body
 from agentseek.core.errors import RequestError
+from agentseek.gateways.failures import report_failure
 from agentseek.gateways.thread_protocol.commands import execute, success
 from agentseek.gateways.thread_protocol.feed import thread_feed
 from agentseek.gateways.thread_protocol.schemas import (
@@ -26,8 +26,6 @@ from agentseek.gateways.thread_protocol.schemas import (
     refusal,
 )
 from runs.api.streams import ThreadAccess
-
-logger = logging.getLogger("agentseek.api")
 
 _PATH = re.compile(r"/threads/([0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12})/stream/events", re.I)
 _MAX_SUBSCRIPTIONS = 256
@@ -86,7 +84,7 @@ class ThreadConsumer(AsyncWebsocketConsumer):
         try:
             command = parse(Command, parse_body(bytes_data or (text_data or "").encode()))
             command_id = command.id
-            # Again, since a socket may outlive the token that opened it.
+            # The caller is identified again, since a socket may outlive the token that opened it.
             self.access.caller = await self._identify()
             await self._obey(command)
         except RequestError as error:
@@ -145,8 +143,6 @@ class ThreadConsumer(AsyncWebsocketConsumer):
 
 
 def _unexpected(error: Exception) -> ProtocolError:
-    logger.error("A WebSocket failed", exc_info=error)
-    message = f"The server failed with {type(error).__name__}. See its log."
-    failure = ProtocolError("unknown_error", message)
+    failure = ProtocolError("unknown_error", report_failure("A WebSocket", error))
     failure.status = 500
     return failure
