@@ -2,16 +2,16 @@
 
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from django.http import HttpResponse, HttpResponseBase
-from pydantic import ConfigDict, StrictInt, StrictStr, ValidationError
+from pydantic import ConfigDict, StrictInt, StrictStr
 from pydantic.alias_generators import to_camel
 
 from agentseek.core.encoding import dumps, parse_body, replace_surrogates
-from agentseek.core.errors import Invalid, RequestError, first_problem
+from agentseek.core.errors import Invalid, RequestError
 from agentseek.core.http.responses import LiveResponse, OnClose, Request, no_content, reply, takes
-from agentseek.core.http.schemas import Body
+from agentseek.core.http.schemas import Body, M, validated
 from agentseek.gateways.failures import report_failure
 from runs.streaming.frames import encode
 
@@ -20,8 +20,6 @@ INVALID_REQUEST = -32600
 METHOD_NOT_FOUND = -32601
 INVALID_PARAMS = -32602
 INTERNAL_ERROR = -32603
-
-B = TypeVar("B", bound=Body)
 
 
 class RpcError(Exception):
@@ -53,8 +51,8 @@ class Call(Body):
     method: str
     params: dict[str, Any] = {}
 
-    def read(self, model: type[B]) -> B:
-        return _validated(model, self.params, INVALID_PARAMS, 200)
+    def read(self, model: type[M]) -> M:
+        return validated(model, self.params)
 
     def reply(self, result: Any) -> HttpResponse:
         return reply(_envelope(self.id, result=result))
@@ -122,14 +120,10 @@ def _call_in(body: bytes) -> Call:
         raise RpcError(PARSE_ERROR, str(error), 400) from None
     if not isinstance(message, dict):
         raise RpcError(INVALID_REQUEST, "Send one JSON-RPC object a request, not a batch.", 400)
-    return _validated(Call, message, INVALID_REQUEST, 400)
-
-
-def _validated(model: type[B], value: Any, code: int, status: int) -> B:
     try:
-        return model.model_validate(value)
-    except ValidationError as error:
-        raise RpcError(code, first_problem(error), status) from None
+        return validated(Call, message)
+    except Invalid as error:
+        raise RpcError(INVALID_REQUEST, str(error), 400) from None
 
 
 def _envelope(call_id: int | str | None, **outcome: Any) -> dict[str, Any]:

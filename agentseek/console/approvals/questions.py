@@ -127,7 +127,7 @@ class Question:
         return tree(self.schema) if self.schema else ""
 
     def answer(self, form: QueryDict, thread: Thread) -> tuple[Any, str]:
-        """What the graph gets, and a summary for the admin's log. The log outlives the thread, so it
+        """What the graph gets, and a summary for the log. The log outlives the thread, so it
         holds nothing that was typed.
         """
         if requests := self.requests:
