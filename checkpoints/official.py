@@ -128,7 +128,9 @@ class OfficialDatabase:
             WHERE thread_id = ? AND checkpoint_ns = ? AND checkpoint_id = ?"""
         for task_id, path, idx, channel, kind, data in self._cursor(sql, *place).fetchall():
             write = channel, codec.serde.loads_typed((kind, data))
-            yield Save(codec, recent).of_writes(PutWrites(target.config(), [write], task_id, path), idx)
+            yield Save(codec, recent).of_writes(
+                PutWrites(target.config(), [write], task_id, path), idx
+            )
 
     def _cursor(self, sql: str, *parameters: str) -> Any:
         options = {"row_factory": tuple_row} if self._dialect is _POSTGRES else {}

@@ -25,10 +25,11 @@ from agentseek.core.db.dialects import erase_old_pages
 from agentseek.core.encoding import column_text
 from agentseek.core.encryption.keyring import Keyring, parse_key
 from agentseek.core.encryption.waiting import current_customer, with_keys
-from checkpoints import maintenance, transcripts
+from checkpoints import copies, deletion, transcripts
 from checkpoints.blobs import BlobGone
 from checkpoints.codec import Codec
 from checkpoints.database import Database, borrow_database, default_database, open_database
+from checkpoints.deletion import delete_threads, keep_latest
 from checkpoints.operations import Put, PutWrites, Save
 from checkpoints.reader import CheckpointRow, Reader, Selection, retry_if_deleted
 from checkpoints.serde import project_serde
@@ -247,10 +248,10 @@ class DjangoSaver(BaseCheckpointSaver[str]):
         await self._run(self._prune, [thread_id], "delete")
 
     def delete_for_runs(self, run_ids: Sequence[str]) -> None:
-        self._call(self._delete, maintenance.delete_for_runs, self.serde, _ids(run_ids, str))
+        self._call(self._delete, deletion.delete_for_runs, self.serde, _ids(run_ids, str))
 
     async def adelete_for_runs(self, run_ids: Sequence[str]) -> None:
-        await self._run(self._delete, maintenance.delete_for_runs, self.serde, _ids(run_ids, str))
+        await self._run(self._delete, deletion.delete_for_runs, self.serde, _ids(run_ids, str))
 
     def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
         self._call(self._prune, thread_ids, strategy)
@@ -263,7 +264,7 @@ class DjangoSaver(BaseCheckpointSaver[str]):
     ) -> bool:
         """Delete one checkpoint and its writes. False if there was none."""
         place = Place(thread_key(thread_id), checkpoint_ns, str(checkpoint_id))
-        return self._call(self._delete, maintenance.delete_checkpoint, self.serde, place)
+        return self._call(self._delete, deletion.delete_checkpoint, self.serde, place)
 
     # Reaching the database
 
@@ -293,14 +294,14 @@ class DjangoSaver(BaseCheckpointSaver[str]):
 
     def _copy(self, source: str, target: str) -> None:
         with atomic(self._database.alias):
-            maintenance.copy_thread(self._database.alias, thread_key(source), thread_key(target))
+            copies.copy_thread(self._database.alias, thread_key(source), thread_key(target))
 
     def _prune(self, thread_ids: Sequence[str], strategy: str) -> None:
         keys = _ids(thread_ids, thread_key)
         if strategy == "delete":
-            self._delete(maintenance.delete_threads, keys)
+            self._delete(delete_threads, keys)
         elif strategy == "keep_latest":
-            self._delete(maintenance.keep_latest, self.serde, keys)
+            self._delete(keep_latest, self.serde, keys)
         else:
             raise ValueError(f'The strategy is "keep_latest" or "delete", not {strategy!r}.')
 

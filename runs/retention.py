@@ -17,8 +17,8 @@ from agentseek.core.config.project import project
 from agentseek.core.db import dialects
 from agentseek.core.db.bridge import atomic, db
 from agentseek.core.errors import Conflict
-from checkpoints import maintenance
 from checkpoints.models import Checkpoint
+from checkpoints.sizes import stored_bytes
 from runs.crons.models import Cron
 from runs.lifecycle import deletion, leftovers
 from runs.lifecycle.cancel import scrub_on_commit
@@ -205,4 +205,4 @@ def _checkpoint_counts(ids: Sequence[UUID]) -> Counter[str]:
 
 
 def _checkpoint_bytes(ids: Sequence[UUID]) -> int:
-    return maintenance.stored_bytes(options().database, map(str, ids))
+    return stored_bytes(options().database, map(str, ids))

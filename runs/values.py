@@ -23,6 +23,9 @@ class Failure(Stored):
     def of(cls, error: BaseException, traceback: str | None = None) -> Self:
         return cls(**describe_error(error), traceback=traceback)
 
+    def stored(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if value is not None}
+
     @property
     def shown(self) -> dict[str, str]:
         """The part that clients are shown."""

@@ -17,8 +17,10 @@ from agentseek.core.db.bridge import atomic
 from agentseek.core.db.writer import writer
 from agentseek.core.users import User
 from assistants.models import default_assistant_id
-from checkpoints import maintenance
+from checkpoints.deletion import delete_threads
 from checkpoints.official import OfficialDatabase, SourceError
+from checkpoints.progress import head_id
+from checkpoints.sizes import stored_bytes
 from threads.models import Thread
 from threads.state import read_state
 from threads.summary import Summary
@@ -80,19 +82,17 @@ class Importer:
             if dry_run:
                 return Report(Outcome.READY, before)
             thread = self._draft(thread_id, old_id, first.metadata)
-            was_empty = maintenance.head_id(self._alias, str(thread_id)) is None
+            was_empty = head_id(self._alias, str(thread_id)) is None
             try:
                 self._source.copy(places, str(thread_id), writer())
                 self._summarise(thread, first.checkpoint["ts"], last.checkpoint["ts"])
             except Exception:
                 if was_empty:
                     with atomic():
-                        maintenance.delete_threads(self._alias, [str(thread_id)])
+                        delete_threads(self._alias, [str(thread_id)])
                 raise
         Thread.objects.add(thread)
-        return Report(
-            Outcome.IMPORTED, before, maintenance.stored_bytes(self._alias, [str(thread_id)])
-        )
+        return Report(Outcome.IMPORTED, before, stored_bytes(self._alias, [str(thread_id)]))
 
     def _draft(self, thread_id: UUID, old_id: str, first: Mapping[str, Any]) -> Thread:
         assistant_id = str(default_assistant_id(self._graph_id))

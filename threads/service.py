@@ -19,7 +19,8 @@ from agentseek.core.encryption.errors import CannotOpen
 from agentseek.core.errors import Conflict
 from agentseek.core.http.responses import ordering
 from agentseek.core.http.schemas import stamped_metadata
-from checkpoints import maintenance
+from checkpoints import sizes
+from checkpoints.copies import copy_thread
 from threads.edits import edit_state
 from threads.models import Thread, ThreadQuerySet, ThreadStatus, default_ttl
 from threads.schemas import (
@@ -126,7 +127,7 @@ async def storage(caller: Caller, thread_id: UUID) -> dict[str, Any]:
     await get(caller, thread_id)
     return {
         "thread_id": thread_id,
-        **await db(maintenance.storage, options().database, str(thread_id)),
+        **await db(sizes.storage, options().database, str(thread_id)),
     }
 
 
@@ -156,7 +157,7 @@ def _copy(source_id: UUID, made: Thread) -> bool:
         seal_like(made, source)
         made.set_baseline()
         made.save(force_insert=True)
-        maintenance.copy_thread(options().database, str(source_id), str(made.pk))
+        copy_thread(options().database, str(source_id), str(made.pk))
         thread_copied.send(Thread, original=source, copy=made)
     return source.status == ThreadStatus.BUSY
 

@@ -11,7 +11,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.types import StateUpdate
 
-from checkpoints.maintenance import STOP_KEY
+from checkpoints.metadata import STOP_KEY
 
 # No graph has this channel, so LangGraph passes over a write to it. It is the task's id too.
 _EDITS = "__edits_since_stop__"

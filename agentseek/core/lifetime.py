@@ -24,8 +24,8 @@ def per_runtime(make: Callable[..., T]) -> "_lru_cache_wrapper[T]":
 
     @cache
     @wraps(make)
-    def get(*arguments: Hashable) -> T:
-        value = make(*arguments)
+    def get(*args: Hashable, **kwargs: Hashable) -> T:
+        value = make(*args, **kwargs)
         _made.callback(get.cache_clear)
         return value
 

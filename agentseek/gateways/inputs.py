@@ -6,6 +6,7 @@ from uuid import UUID, uuid5
 
 from agentseek.core.auth.access import Caller
 from agentseek.core.encoding import dumps
+from agentseek.core.lifetime import per_runtime
 from assistants import describe
 from assistants.factories import Factory
 from assistants.graphs import graphs
@@ -13,15 +14,18 @@ from assistants.models import Assistant
 
 logger = logging.getLogger("agentseek.graphs")
 
-# By graph id. Describing a chat graph costs more than running it.
-_fixed_schemas: dict[str, dict[str, Any]] = {}
+
+@per_runtime
+def _fixed_schemas() -> dict[str, dict[str, Any]]:
+    """The input schemas by graph id. Describing a chat graph costs more than running it."""
+    return {}
 
 
 async def input_schema(caller: Caller, assistant: Assistant) -> dict[str, Any]:
-    """Empty, which allows anything, if the graph cannot say. Do not change what it returns."""
+    """The schema is empty, which allows anything, if the graph cannot say. Do not change it."""
     graph_id = assistant.graph_id
-    if graph_id in _fixed_schemas:
-        return _fixed_schemas[graph_id]
+    if graph_id in _fixed_schemas():
+        return _fixed_schemas()[graph_id]
     try:
         schema = (await describe.schemas(caller, assistant))["input_schema"] or {}
     except Exception as error:
@@ -32,7 +36,7 @@ async def input_schema(caller: Caller, assistant: Assistant) -> dict[str, Any]:
     if root := schema.get("$defs", {}).get(schema.get("$ref", "").rpartition("/")[2]):
         schema = root | {"$defs": schema["$defs"]}
     if not isinstance(graphs()[graph_id], Factory):
-        _fixed_schemas[graph_id] = schema
+        _fixed_schemas()[graph_id] = schema
     return schema
 
 

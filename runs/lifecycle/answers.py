@@ -8,8 +8,8 @@ from langgraph.types import StateSnapshot
 from agentseek.core.config.options import options
 from agentseek.core.encoding import column_text
 from agentseek.core.errors import Conflict
-from checkpoints import maintenance
 from checkpoints.models import Checkpoint
+from checkpoints.progress import has_moved_on, head_id
 from checkpoints.questions import Questions
 from checkpoints.serde import project_serde
 from runs.models import Run
@@ -33,7 +33,7 @@ def answers_sent_now(thread: Thread, run: Run) -> Answers | None:
     if resume is None:
         return None
     alias, thread_id = options().database, str(thread.pk)
-    head = maintenance.head_id(alias, thread_id)
+    head = head_id(alias, thread_id)
     branch = _branch_named(run, head)
     # From the saved writes: the run that asked may not have ended yet.
     asked = Questions(alias, project_serde(), thread_id, branch or head)
@@ -81,7 +81,7 @@ def _branch_named(run: Run, head: str | None) -> str | None:
     """A page sends the checkpoint that it shows, and a tab that is behind shows an old one."""
     named = _checkpoints_named(run)
     others = set(named.values()) - {head}
-    if others and maintenance.has_moved_on(options().database, str(run.thread_id), others):
+    if others and has_moved_on(options().database, str(run.thread_id), others):
         raise Conflict(MOVED_ON)
     return named[""] if named.get("", head) != head else None
 

@@ -11,7 +11,7 @@ from django.utils import timezone
 from agentseek.core.config.options import options
 from agentseek.core.db import dialects
 from agentseek.core.db.bridge import atomic, on_commit
-from checkpoints import maintenance
+from checkpoints.deletion import delete_for_runs
 from checkpoints.serde import project_serde
 from runs.ending import Ending
 from runs.lifecycle.finish import advance_queues, finish_pending
@@ -76,7 +76,7 @@ def erase(runs: Collection[Run]) -> None:
     for run in runs:
         if run.attempt:
             alias, serde = options().database, project_serde()
-            maintenance.delete_for_runs(alias, serde, [str(run.pk)], str(run.thread_id))
+            delete_for_runs(alias, serde, [str(run.pk)], str(run.thread_id))
     rows = Run.objects.filter(pk__in=[run.pk for run in runs])
     # Deleting a run that is still active would roll it back once more: see `leftovers`.
     rows.active().update(status=RunStatus.INTERRUPTED, ended_at=timezone.now())

@@ -13,7 +13,7 @@ from agentseek.core.config.options import options
 from agentseek.core.db.bridge import atomic
 from agentseek.core.errors import Conflict
 from assistants.models import Assistant
-from checkpoints import maintenance
+from checkpoints import deletion as checkpoint_deletion
 from checkpoints.serde import project_serde
 from runs.lifecycle.cancel import cancel, erase, scrub_on_commit
 from runs.models import Run
@@ -56,7 +56,7 @@ def keep_latest(threads: ThreadQuerySet) -> int:
     """Drop the older checkpoints of those that are not busy. Returns how many those were."""
     with atomic():
         ids = threads.exclude(status=ThreadStatus.BUSY).lock()
-        maintenance.keep_latest(options().database, project_serde(), [str(x) for x in ids])
+        checkpoint_deletion.keep_latest(options().database, project_serde(), [str(x) for x in ids])
         copies.erase_unused(ids)
         scrub_on_commit()
     return len(ids)

@@ -20,8 +20,8 @@ from agentseek.core.errors import Conflict, RequestError
 from agentseek.core.lifetime import resource
 from assistants.graphs import check_graph_id
 from assistants.models import Assistant, graph_of_default
-from checkpoints import maintenance
 from checkpoints.models import Checkpoint
+from checkpoints.progress import stop_at_head
 from runs.lifecycle import statements
 from runs.lifecycle.answers import answers_sent_now
 from runs.lifecycle.cancel import cancel
@@ -240,7 +240,7 @@ def _check_checkpoint(run: Run) -> None:
         saved = saved.filter(checkpoint_ns=place.get("checkpoint_ns", ""))
         if not saved.filter(checkpoint_id=column_text(checkpoint_id)).exists():
             raise missing_checkpoint(run.thread_id, checkpoint_id)
-        stop = run.spec.goes_on and maintenance.stop_at_head(options().database, str(run.thread_id))
+        stop = run.spec.goes_on and stop_at_head(options().database, str(run.thread_id))
         if stop and stop.checkpoint_id == checkpoint_id:
             # A page sends the checkpoint that it shows. This run replaces that one.
             _start_from(run, None)

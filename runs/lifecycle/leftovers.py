@@ -13,7 +13,7 @@ from django.utils import timezone
 from agentseek.core.config.options import options
 from agentseek.core.db.bridge import on_commit
 from assistants.models import Assistant
-from checkpoints import maintenance
+from checkpoints.deletion import delete_threads
 from checkpoints.tables import chunks
 from runs.lifecycle.cancel import cancel, scrub_on_commit
 from runs.models import Event, Run
@@ -49,7 +49,7 @@ def _delete_states(thread_ids: Collection[UUID]) -> None:
     """The threads' checkpoints and logs, and the copies of the state that those refer to."""
     Event.objects.filter(thread_id__in=thread_ids).delete()
     keys = [key for thread_id in thread_ids for key in (str(thread_id), key_of(thread_id))]
-    maintenance.delete_threads(options().database, keys)
+    delete_threads(options().database, keys)
 
 
 def _clear_assistants(ids: Sequence[UUID]) -> None:

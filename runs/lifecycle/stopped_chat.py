@@ -10,7 +10,7 @@ from langgraph.types import StateSnapshot
 from agentseek.core.compat.updates import end_step, finished_writes
 from agentseek.core.config.project import project
 from agentseek.core.db.bridge import db
-from checkpoints.maintenance import STOP_KEY
+from checkpoints.metadata import STOP_KEY
 from runs.ending import Ending
 from runs.lifecycle.open_calls import MESSAGES, STOPPED, Closing, chat_of
 from runs.models import RunStatus

@@ -17,7 +17,7 @@ from agentseek.core.db.writer import Operation, writer
 from agentseek.core.fingerprints import fingerprint
 from agentseek.core.halting import stay_halted
 from agentseek.core.scopes import Scope, current_scope
-from checkpoints import maintenance
+from checkpoints.progress import head_id
 from runs.lifecycle.fence import Lease
 from runs.models import Run
 from runs.once.counting import Calls
@@ -63,7 +63,7 @@ class CallNames:
         of_root = (run.spec.configurable.get("checkpoint_map") or {}).get("")
         if run.answers or checkpoint_id not in (run.spec.checkpoint_id, of_root):
             return None
-        head = bridge().call(maintenance.head_id, options().database, str(run.thread_id))
+        head = bridge().call(head_id, options().database, str(run.thread_id))
         return None if head == checkpoint_id else bridge().call(_first_try, run)
 
 

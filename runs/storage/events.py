@@ -6,8 +6,9 @@ from typing import Self
 from uuid import UUID
 
 from agentseek.core.db.writer import Operation, group_by
-from checkpoints import blobs, maintenance
+from checkpoints import blobs
 from checkpoints.blobs import NewBlob
+from checkpoints.progress import forget_used_answer
 from runs.ending import Ending
 from runs.lifecycle.fence import Lease
 from runs.lifecycle.finish import record_endings
@@ -85,7 +86,7 @@ class Record(Operation[None]):
         if endings:
             record_endings(alias, endings, batches, references)
         for run in (ending.run for ending in endings if ending.run.answers):
-            maintenance.forget_used_answer(alias, str(run.thread_id), str(run.pk))
+            forget_used_answer(alias, str(run.thread_id), str(run.pk))
 
     @classmethod
     def committed(cls, batch: list[Self]) -> None:

@@ -4,7 +4,13 @@ from enum import Enum, auto
 from typing import Self, TypeVar
 
 from agentseek.core.db.writer import Operation
-from checkpoints import maintenance
+from checkpoints.deletion import delete_for_runs
+from checkpoints.progress import (
+    forget_used_answer,
+    owns_root_checkpoint,
+    rewind_unfinished,
+    undo_stop,
+)
 from checkpoints.questions import Questions
 from checkpoints.serde import project_serde
 from runs.lifecycle.fence import Lease
@@ -46,15 +52,15 @@ class Rewind(_OfOneRun[Kept]):
 
     def write(self, alias: str, run: Run) -> Kept:
         thread_id, run_id = str(run.thread_id), str(run.pk)
-        if not self.wholly and maintenance.owns_root_checkpoint(alias, thread_id, run_id):
-            maintenance.forget_used_answer(alias, thread_id, run_id)
+        if not self.wholly and owns_root_checkpoint(alias, thread_id, run_id):
+            forget_used_answer(alias, thread_id, run_id)
             return Kept.STEPS
         is_time_travel = run.spec.checkpoint_id and not run.answers
         if self.wholly or is_time_travel or run.spec.has_input:
-            maintenance.delete_for_runs(alias, project_serde(), [run_id], thread_id)
+            delete_for_runs(alias, project_serde(), [run_id], thread_id)
             return Kept.NOTHING
         # The run's finished tasks, and its steps inside subgraphs, need not be repeated.
-        has_answered = maintenance.rewind_unfinished(alias, thread_id, run_id)
+        has_answered = rewind_unfinished(alias, thread_id, run_id)
         return Kept.ANSWER if has_answered else Kept.NOTHING
 
 
@@ -71,4 +77,4 @@ class UndoStop(_OfOneRun[bool]):
     """Delete the checkpoint that a Stop has added. The result says whether there was one."""
 
     def write(self, alias: str, run: Run) -> bool:
-        return maintenance.undo_stop(alias, project_serde(), str(run.thread_id))
+        return undo_stop(alias, project_serde(), str(run.thread_id))

@@ -11,7 +11,7 @@ from agentseek.core.config.options import options
 from agentseek.core.db.bridge import db
 from agentseek.core.db.writer import writer
 from assistants.graphs import Graph
-from checkpoints import maintenance
+from checkpoints.progress import has_moved_on
 from runs.lifecycle.answers import MOVED_ON, UnknownInterruptError, check_answers
 from runs.lifecycle.fence import Lease
 from runs.models import Run
@@ -63,7 +63,7 @@ async def starting_point(
 
 
 async def _end_of_branch(run: Run, graph: Graph, checkpoint_id: str) -> StateSnapshot:
-    if await db(maintenance.has_moved_on, options().database, str(run.thread_id), [checkpoint_id]):
+    if await db(has_moved_on, options().database, str(run.thread_id), [checkpoint_id]):
         raise UnknownInterruptError(MOVED_ON)
     place = at(run.thread_id, CheckpointRef(checkpoint_id=checkpoint_id))
     return await state_of(graph, place, subgraphs=True)

@@ -8,7 +8,8 @@ from langgraph.types import Command
 
 from agentseek import DjangoSaver
 from agentseek.core.db.sql import execute
-from checkpoints import blobs, maintenance
+from checkpoints import blobs
+from checkpoints.deletion import delete_for_runs, delete_threads
 from checkpoints.operations import Put, PutWrites
 from checkpoints.reader import CheckpointRow, newest_row
 from tests.checkpoints.support import (
@@ -108,7 +109,7 @@ def test_deleting_a_run_that_answered_asks_its_question_again(saver):
 
     saver.delete_for_runs(["r3"])
     assert saver.get_tuple(on("t")) == asked_again
-    in_transaction(saver, maintenance.delete_for_runs, saver.serde, ["r2"], "t")
+    in_transaction(saver, delete_for_runs, saver.serde, ["r2"], "t")
     assert saver.get_tuple(on("t")) == asked
 
     graph.invoke(Command(resume="no"), on("t", "r4"))
@@ -168,7 +169,7 @@ def test_a_save_does_not_wait_for_a_deletion_that_is_under_way(postgres_url):
     has_deleted, has_saved = threading.Event(), threading.Event()
 
     def delete_slowly(alias):
-        maintenance.delete_threads(alias, ["t"])
+        delete_threads(alias, ["t"])
         has_deleted.set()
         assert has_saved.wait(60)
 

@@ -4,7 +4,12 @@ import pytest
 from langgraph.graph import START, StateGraph
 from langgraph.types import Command, interrupt
 
-from checkpoints import maintenance
+from checkpoints.progress import (
+    forget_used_answer,
+    head_id,
+    owns_root_checkpoint,
+    rewind_unfinished,
+)
 from checkpoints.questions import Questions
 from tests.checkpoints.support import Everything, approval, in_transaction, line, on
 
@@ -37,14 +42,14 @@ def test_the_head_and_its_owner_are_those_of_the_root_graph(saver):
         Everything, ("one", lambda _: {"text": interrupt(1)}), ("two", lambda _: interrupt(2))
     )
     graph = line(Everything, ("inner", inner), checkpointer=saver)
-    assert in_transaction(saver, maintenance.head_id, "t") is None
+    assert in_transaction(saver, head_id, "t") is None
     graph.invoke({}, on("t", "r1"))
     graph.invoke(Command(resume="yes"), on("t", "r2"))
 
-    assert in_transaction(saver, maintenance.head_id, "t") == saver.get(on("t"))["id"]
-    assert in_transaction(saver, maintenance.owns_root_checkpoint, "t", "r1")
-    assert not in_transaction(saver, maintenance.owns_root_checkpoint, "t", "r2")
-    assert in_transaction(saver, maintenance.rewind_unfinished, "t", "r2")
+    assert in_transaction(saver, head_id, "t") == saver.get(on("t"))["id"]
+    assert in_transaction(saver, owns_root_checkpoint, "t", "r1")
+    assert not in_transaction(saver, owns_root_checkpoint, "t", "r2")
+    assert in_transaction(saver, rewind_unfinished, "t", "r2")
     assert [x.value for x in graph.invoke(None, on("t", "r2"))["__interrupt__"]] == [2]
 
 
@@ -55,7 +60,7 @@ def test_rewinding_a_run_whose_task_did_not_finish_undoes_its_command(saver):
     before = saver.get_tuple(on("t"))
     graph.invoke(Command(resume="b", update={"text": "changed"}), on("t", "r3"))
 
-    assert not in_transaction(saver, maintenance.rewind_unfinished, "t", "r3")
+    assert not in_transaction(saver, rewind_unfinished, "t", "r3")
 
     assert saver.get_tuple(on("t")) == before
 
@@ -65,7 +70,7 @@ def test_rewinding_keeps_the_task_that_used_the_answer(saver):
     first, second = graph.invoke({}, on("t", "r1"))["__interrupt__"]
     graph.invoke(Command(resume={first.id: "yes"}), on("t", "r2"))
 
-    assert in_transaction(saver, maintenance.rewind_unfinished, "t", "r2")
+    assert in_transaction(saver, rewind_unfinished, "t", "r2")
 
     assert open_interrupts(saver) == [second.id]
     assert sorted(graph.invoke(Command(resume="no"), on("t", "r3"))["log"]) == ["no", "yes"]
@@ -79,7 +84,7 @@ def test_a_used_answer_does_not_answer_the_next_question(saver, thread_id):
     before = saver.get_tuple(on("t"))
     graph.invoke(Command(resume="b"), on("t", "r3"))
 
-    in_transaction(saver, maintenance.forget_used_answer, "t", "r3")
+    in_transaction(saver, forget_used_answer, "t", "r3")
     saver.copy_thread("t", "copy")
 
     waiting = graph.invoke(None, on(thread_id, "r4"))["__interrupt__"]

@@ -10,8 +10,9 @@ from langgraph.graph import MessagesState
 
 from agentseek import DjangoSaver
 from agentseek.core.db.sql import execute
-from checkpoints import maintenance, recent
+from checkpoints import recent
 from checkpoints.deltas import diff, patch
+from checkpoints.sizes import storage, stored_bytes
 from checkpoints.tables import BLOBS, CHECKPOINTS, WRITES
 from tests.checkpoints.support import (
     Everything,
@@ -77,7 +78,7 @@ def growth(saver, make, turns=24):
     for n in range(2 * turns):
         graph.invoke(turn(f"turn {n}"), on("t"))
         if n + 1 in (turns, 2 * turns):
-            sizes.append(in_transaction(saver, maintenance.storage, "t")["total_bytes"])
+            sizes.append(in_transaction(saver, storage, "t")["total_bytes"])
     return sizes
 
 
@@ -167,18 +168,18 @@ def test_the_storage_report_adds_up_and_names_small_and_large_channels(saver):
     saver.put_writes(config, [("small", "x")], "task")
     put(saver, on("other"), {"large": noise(3, 8000)})
 
-    report = in_transaction(saver, maintenance.storage, "t")
+    report = in_transaction(saver, storage, "t")
 
     parts = [report[name] for name in ("checkpoints", "channel_values", "pending_writes")]
     assert [part["count"] for part in parts] == [1, 2, 1]
     assert report["total_bytes"] == sum(part["bytes"] for part in parts)
-    assert report["total_bytes"] == in_transaction(saver, maintenance.stored_bytes, ["t"])
+    assert report["total_bytes"] == in_transaction(saver, stored_bytes, ["t"])
     by_channel = report["channel_values"]["by_channel"]
     assert 4000 < by_channel["large"]["bytes"] < 5000
     assert 100 < by_channel["small"]["bytes"] < 300
     stats = saver.get_stats()
     assert (stats.total_checkpoints, stats.total_writes, stats.total_threads) == (2, 1, 2)
-    assert stats.total_bytes == in_transaction(saver, maintenance.stored_bytes, ["t", "other"])
+    assert stats.total_bytes == in_transaction(saver, stored_bytes, ["t", "other"])
 
 
 def test_any_bytes_are_rebuilt_from_their_difference():

@@ -3,6 +3,7 @@
 import json
 import re
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 
@@ -232,7 +233,7 @@ def test_the_inbox_and_the_thread_warn_of_code_that_has_changed_since_the_questi
     thread, _ = site.ran("survey", {"answers": []})
     assert "Since this thread paused" not in text_of(site.page(THREADS, thread))
     run = Run.objects.get(thread_id=thread)
-    older = run.left_by | {"nodes": dict.fromkeys(run.left_by["nodes"], "older")}
+    older = replace(run.left_by, nodes=dict.fromkeys(run.left_by.nodes, "older"))
     Run.objects.filter(pk=run.pk).update(graph_version="older", left_by=older)
     Thread.objects.filter(pk=thread).update(state_updated_at=run.created_at.replace(year=2000))
 

@@ -12,6 +12,7 @@ from django.test import Client
 from agentseek import set_limits
 from runs.crons.models import Cron
 from runs.models import Run
+from runs.values import Failure
 from tests.console.support import CRONS, RUNS, THREADS, Site, say, text_of
 from tests.runs.tracing.support import HELLO, Model, ask, auth, graph_of, tokens
 from tests.support.in_process import InProcess
@@ -51,7 +52,7 @@ def spent(site):
     cron = site.api.crons.create("agent", schedule="0 0 29 2 *", input=HELLO)["cron_id"]
     paid, old = site.ran("agent", HELLO), site.ran("agent", HELLO)
     error = {"error": "BudgetExceeded", "message": OLD_ERROR}
-    failure = error | {"traceback": f"BudgetExceeded: {OLD_ERROR}"}
+    failure = Failure(**error, traceback=f"BudgetExceeded: {OLD_ERROR}")
     Run.objects.filter(pk=old[1]).update(status="error", failure=failure)
     Thread.objects.filter(pk=old[0]).update(status="error", resting_status="error", error=error)
     Cron.objects.filter(pk=cron).update(last_error=OLD_ERROR, last_failure=failure)

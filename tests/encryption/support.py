@@ -110,7 +110,7 @@ def use_every_feature(server, receiver, **headers):
     assert cron["payload"]["input"] == later["input"]
     Cron.objects.update(next_run_date=cron["created_at"])
     eventually(Cron.objects.exclude(last_failure=None).count, 1)
-    assert Cron.objects.get().last_failure["message"] == f"fail {MARKER}"
+    assert Cron.objects.get().last_failure.message == f"fail {MARKER}"
 
     client.store.put_item(["notes"], "first", {"text": MARKER})
     assert client.store.search_items(["notes"])["items"][0]["value"] == {"text": MARKER}

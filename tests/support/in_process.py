@@ -133,9 +133,12 @@ class InProcess(Deployment):
         if not self._is_served:
             self._is_served, self.port = True, listener.getsockname()[1]
             self.url = f"http://127.0.0.1:{self.port}"
-        serving = AsyncExitStack()
-        self._opened.callback(lambda: self.call(serving.aclose()))
-        self.call(_serve(self.runtime, listener, serving))
+        self._serving = AsyncExitStack()
+        self._opened.callback(self.stop_serving)
+        self.call(_serve(self.runtime, listener, self._serving))
+
+    def stop_serving(self):
+        self.call(self._serving.aclose())
 
     def call(self, coroutine):
         """Run it on the server's event loop, and return its result."""

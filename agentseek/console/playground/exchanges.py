@@ -4,11 +4,11 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any
 
-from agentseek.console.chat import Turn
-from agentseek.console.markup import clipped, duration, tree
-from agentseek.console.money import cost_facts, shown_error, usage_facts
 from agentseek.console.playground.markdown import as_html
 from agentseek.console.playground.session import TURN
+from agentseek.console.shared.chat import Turn
+from agentseek.console.shared.markup import clipped, duration, tree
+from agentseek.console.shared.money import cost_facts, shown_error, usage_facts
 from agentseek.core.secrets import cleared
 from runs.models import Run
 from runs.streaming.messages import MessageReader
@@ -52,7 +52,7 @@ class Exchange:
 
     @property
     def took(self) -> str:
-        """Without the waits for an answer."""
+        """The time that the runs took, without the waits for an answer."""
         spans = [x.ended_at - x.started_at for x in self.runs if x.started_at and x.ended_at]
         return duration(sum(spans, timedelta()))
 
@@ -94,7 +94,7 @@ def drafts_of(run: Run) -> list[dict[str, Any]]:
         {
             "id": message.id,
             "html": as_html(clipped(cleared(message.text))),
-            "calls": [call.name for call in message.tool_calls.values()],
+            "calls": list(message.tool_calls.values()),
             "inside": "" if message.is_reply else " / ".join(message.nodes),
         }
         for message in MessageReader.of_last_step(run, _FRAMES).messages.values()
@@ -103,7 +103,7 @@ def drafts_of(run: Run) -> list[dict[str, Any]]:
 
 
 def _unsaved(key: str, runs: list[Run]) -> Exchange:
-    """One whose input is no message of the state: not yet, or because the graph has none."""
+    """An exchange whose input is not in the state's messages: not yet, or there are none."""
     match given := runs[0].spec.input:
         case {"messages": [{"id": message_id} as message]} if message_id == key:
             return Exchange(key, runs, [Bubble(Turn(message))])

@@ -7,20 +7,21 @@ from asgiref.sync import async_to_sync
 from django.template.loader import render_to_string
 from langgraph.constants import START
 
-from agentseek.console.chat import split_state
-from agentseek.console.drawing import lay_out
-from agentseek.console.markup import tree
+from agentseek.console.approvals.questions import is_paused, questions_of
 from agentseek.console.playground.exchanges import drafts_of, exchanges_of
 from agentseek.console.playground.session import Session
-from agentseek.console.questions import is_paused, questions_of
-from agentseek.console.reruns import RETRYABLE
-from agentseek.console.timeline import Step, read_steps
+from agentseek.console.runs.reruns import RETRYABLE
+from agentseek.console.shared.chat import split_state
+from agentseek.console.shared.drawing import lay_out
+from agentseek.console.shared.markup import tree
+from agentseek.console.shared.timeline import Step, read_steps
 from agentseek.core.config.options import options
 from agentseek.core.encoding import column_text, jsonable
 from agentseek.core.secrets import cleared
 from assistants import describe
-from checkpoints import maintenance
+from checkpoints.metadata import STOP_KEY
 from checkpoints.models import Write
+from checkpoints.progress import head_id
 from runs.models import Run, RunStatus
 from threads.models import Thread, ThreadStatus
 from threads.snapshots import EMPTY
@@ -32,33 +33,33 @@ _MESSAGES_SHOWN = 200
 
 
 def news(session: Session, known_version: str, links: dict[str, Any]) -> dict[str, Any]:
-    """What a page that shows `known_version` lacks. With none, that includes the drawing."""
+    """What a page that shows `known_version` lacks. A new page also lacks the drawing."""
     thread = session.thread
     head = thread.runs.light().filter(is_head=True).first() if thread else None
     # Before the panels, so that a change in between is caught by the next poll.
     version = _version(thread, head) if thread else "new"
     drafts = drafts_of(head) if head and head.status == RunStatus.RUNNING else []
     panels = {"arriving": render_panel("arriving", {"drafts": drafts})}
-    told = {"version": version, "is_busy": bool(head), "panels": panels}
+    update = {"version": version, "is_busy": bool(head), "panels": panels}
     if not known_version:
         panels["graph"] = render_panel("graph", _drawing(session))
     if version != known_version:
         shown = links | {"assistant": session.assistant}
         shown |= _contents(session, thread, head) if thread else {}
         panels |= {name: render_panel(name, shown) for name in ("chat", "steps", "state")}
-        told |= {"nodes": shown.get("nodes", {}), "is_asking": bool(shown.get("questions"))}
-    return told
+        update |= {"nodes": shown.get("nodes", {}), "is_asking": bool(shown.get("questions"))}
+    return update
 
 
 def render_panel(name: str, context: dict[str, Any]) -> str:
-    # The script sends the CSRF token. In a form it would differ each time, and force a redraw.
+    # The script sends the CSRF token. A form's own would differ each time, and force a redraw.
     context = context | {"csrf_token": "NOTPROVIDED"}
     return render_to_string(f"agentseek/playground/{name}.html", context)
 
 
 def _version(thread: Thread, head: Run | None) -> str:
-    checkpoint_id = maintenance.head_id(options().database, str(thread.pk))
-    # They show that one of several parallel nodes has ended.
+    checkpoint_id = head_id(options().database, str(thread.pk))
+    # The writes show that one of several parallel nodes has ended.
     writes = Write.objects.filter(thread_id=str(thread.pk), checkpoint_id=checkpoint_id or "")
     running = head and (head.status, head.attempt, writes.count())
     return f"{thread.revision} {thread.updated_at.timestamp()} {checkpoint_id} {running}"
@@ -85,7 +86,7 @@ def _contents(session: Session, thread: Thread, head: Run | None) -> dict[str, A
     steps = [x for x in read_steps(str(thread.pk))[0] if x.is_current and x.source == "loop"]
     newest = exchanges[-1].runs if exchanges else []
     questions = questions_of(thread)
-    is_stopped = (state.metadata or {}).get(maintenance.STOP_KEY)
+    is_stopped = (state.metadata or {}).get(STOP_KEY)
     has_work_left = state.next or is_stopped or thread.status == ThreadStatus.ERROR
     may_retry = bool(newest and newest[-1].status in RETRYABLE and has_work_left)
     return {
@@ -109,7 +110,7 @@ def _nodes_run(steps: list[Step], runs: list[Run]) -> dict[str, str]:
 
 
 def _mark(thread: Thread, head: Run | None) -> str:
-    """For the nodes that are next."""
+    """The mark of the nodes that are next."""
     if head:
         return "running" if head.status == RunStatus.RUNNING else "waiting"
     return "failed" if thread.status == ThreadStatus.ERROR else "waiting"

@@ -13,6 +13,7 @@ from django.db.models.sql import Query
 
 from agentseek.core.db.pipeline import OnRows, Rows, can_pipeline, current_pipeline, pipeline_of
 from agentseek.core.db.sealed_fields import SealedField, customer_of_row
+from agentseek.core.lifetime import per_runtime
 
 M = TypeVar("M", bound=Model)
 Names = tuple[str, ...] | None
@@ -220,7 +221,7 @@ def _with_values(
     return returned
 
 
-@cache
+@per_runtime
 def _updating(
     model: type[Model], names: tuple[str, ...], alias: str, **formulas: str
 ) -> tuple[str, str]:
@@ -248,7 +249,7 @@ def _fields(model: type[Model], only: Names) -> list[Any]:
     return [field for field in model._meta.concrete_fields if only is None or field.name in only]
 
 
-@cache
+@per_runtime
 def _reading(
     model: type[Model], only: Names, alias: str
 ) -> tuple[list[str], list[tuple[int, Any, Any]]]:

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator
-from datetime import datetime
 from typing import Any, NamedTuple
 from uuid import UUID
 
@@ -45,7 +44,7 @@ class RunEvents:
         # An event that was logged without its time is given that of the last one that has one.
         self._timestamp: int | None = None
         self.is_superseded = False
-        # By the id of each frame that begins a retry.
+        # What each retry cuts off, by the id of the frame that begins the retry.
         self.cut_off: dict[int, CutOff] = {}
         self._asked: set[str] = set()
 
@@ -90,10 +89,8 @@ class RunEvents:
         """A later attempt is taken to begin when the one before it was given up."""
         if self.row is None or self.row.started_at is None:
             return None
-        ends = {past["attempt"]: past["ended_at"] for past in self.row.earlier_attempts or ()}
-        ended = ends.get(attempt - 1)
-        moment = datetime.fromisoformat(ended) if ended else self.row.started_at
-        return int(moment.timestamp() * 1000)
+        ends = {past.attempt: past.ended_at for past in self.row.earlier_attempts or ()}
+        return int(ends.get(attempt - 1, self.row.started_at).timestamp() * 1000)
 
     def _state(self, mode: str, namespace: Namespace, data: Any) -> Iterator[Payload]:
         if not (isinstance(data, dict) and INTERRUPT in data):

@@ -8,7 +8,6 @@ import re
 import shutil
 import subprocess
 from collections.abc import Iterator
-from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +15,7 @@ from filelock import FileLock
 
 from agentseek.core.config.file import Config
 from agentseek.core.config.project import data_folder, project
+from agentseek.core.lifetime import per_runtime
 
 logger = logging.getLogger("agentseek.ui")
 
@@ -30,7 +30,7 @@ class Asset(NamedTuple):
     etag: str
 
 
-@cache
+@per_runtime
 def bundles() -> dict[str, dict[str, Asset]]:
     """Each entry's files, in memory: another server may replace the build on disk."""
     config = project()

@@ -178,7 +178,7 @@ def test_a_crons_last_failure_shows_no_credential(server):
     failure = Cron.objects.get(pk=cron.pk).last_failure
     client.crons.delete(made["cron_id"])
 
-    assert "run=[hidden]&" in failure["traceback"]
+    assert "run=[hidden]&" in failure.traceback
     assert MARK not in repr(failure)
 
 

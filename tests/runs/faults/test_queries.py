@@ -80,7 +80,7 @@ def test_a_first_streamed_run_takes_fifteen_statements_and_each_further_step_fou
         *["SELECT thread", "SELECT tenant", "SELECT assistant", "INSERT run", "UPDATE thread"],
         "WITH run" if database else "UPDATE run",
         *[*SAVING[:3], "INSERT tracepage", *SAVING[3:]],
-        *["UPDATE run", "INSERT runoutcome", "UPDATE thread", "UPDATE run"],
+        *["UPDATE run", "UPDATE thread", "UPDATE run", "INSERT runoutcome"],
     ]
     # How many steps also save the trace depends on how long they take.
     one, eleven = ([x for x in counts[n] if x != "INSERT tracepage"] for n in ("1", "11"))

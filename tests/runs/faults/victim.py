@@ -59,7 +59,8 @@ class Victim:
         code = f"""
 import json
 from runs.models import Run
-print(json.dumps(Run.objects.values(*{fields!r}).get(pk={self.run!r})))"""
+row = Run.objects.values(*{fields!r}).get(pk={self.run!r})
+print(json.dumps(row, default=lambda value: value.stored()))"""
         return json.loads(self.deployment.shell(code).splitlines()[-1])
 
     def assert_whole(self):

@@ -15,6 +15,7 @@ from langgraph.types import interrupt
 
 from agentseek import cancel_run, run_ended, run_paused
 from runs import retention
+from runs.ending import Ending
 from runs.models import Run
 from runs.webhooks import receivers
 from runs.webhooks.models import Delivery
@@ -22,6 +23,7 @@ from tests.support.in_process import InProcess
 from tests.support.queries import queries
 from tests.support.services import eventually
 from threads.models import Thread
+from threads.summary import Summary
 
 
 async def act(state):
@@ -120,7 +122,8 @@ def test_a_signal_is_written_with_the_ending_or_not_at_all(client, thread, heard
 def test_with_no_receiver_an_ending_costs_no_query(client, thread):
     client.runs.wait(thread, "acts", input={})
 
-    assert queries(receivers.record, [(Run.objects.get(thread=thread), False)], now()) == 0
+    ending = Ending(Run.objects.get(thread=thread), "success")
+    assert queries(receivers.record_signals, [ending], now()) == 0
     assert statuses() == []
 
 
@@ -157,8 +160,10 @@ def test_a_clock_that_is_behind_does_not_reorder_a_threads_signals(client, threa
     eventually(statuses, ["delivered"])
 
     with transaction.atomic():
-        receivers.record([(run, True)], now() + timedelta(minutes=1))
-        receivers.record([(run, False)], now())
+        receivers.record_signals(
+            [Ending(run, "success", Summary("interrupted"))], now() + timedelta(minutes=1)
+        )
+        receivers.record_signals([Ending(run, "success")], now())
 
     eventually(lambda: heard, ["success", "paused", "success"])
 

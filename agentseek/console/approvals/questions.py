@@ -1,0 +1,171 @@
+"""The interrupts that wait on a thread, and turning a filled-in form into an answer."""
+
+import json
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+from zlib import crc32
+
+from asgiref.sync import async_to_sync
+from django.http import QueryDict
+
+from agentseek.console.approvals.tools import parameters_of
+from agentseek.console.shared.markup import tree
+from agentseek.console.shared.redaction import redacted
+from agentseek.console.shared.restoring import has_mask, restored
+from agentseek.core.config.options import options
+from agentseek.core.db.fields import same_json
+from agentseek.core.encoding import dumps, jsonable, parse_body
+from agentseek.core.errors import Invalid
+from checkpoints.questions import Questions
+from checkpoints.serde import project_serde
+from runs.models import paused_threads
+from threads.models import Thread, ThreadStatus
+
+_DECISIONS = ("approve", "edit", "reject", "respond")
+
+
+def typed_text(form: QueryDict, name: str) -> str:
+    """A browser sends each line break of a text area as CRLF."""
+    return form.get(name, "").replace("\r\n", "\n").strip()
+
+
+def typed_json(text: str, what: str) -> Any:
+    try:
+        return parse_body(text.encode())
+    except Invalid as error:
+        raise Invalid(str(error).replace("The body", what, 1)) from None
+
+
+@dataclass(frozen=True)
+class ToolRequest:
+    """A tool call that LangChain's human-in-the-loop middleware holds for review."""
+
+    name: str
+    args: dict[str, Any]
+    description: str
+    allowed: list[str]
+
+    @classmethod
+    def of(cls, request: dict[str, Any], allowed: Any) -> "ToolRequest":
+        description = str(redacted(request).get("description") or "")
+        decisions = [name for name in _DECISIONS if name in allowed]
+        return cls(str(request["name"]), dict(request["args"]), description, decisions)
+
+    def arguments(self) -> str:
+        return tree(self.args, open_levels=4)
+
+    def editable(self) -> str:
+        return json.dumps(redacted(self.args), indent=2, ensure_ascii=False)
+
+    def decision(self, form: QueryDict, number: int, thread: Thread) -> dict[str, Any]:
+        kind = form.get(f"decision-{number}")
+        message = typed_text(form, f"{kind}-{number}")
+        if kind not in self.allowed:
+            raise Invalid(f"Choose a decision for {self.name}: {', '.join(self.allowed)}.")
+        if kind == "approve" and self._is_changed(typed_text(form, f"edit-{number}")):
+            raise Invalid(
+                f"You changed the arguments of {self.name}, and Approve would run the original "
+                "ones. Approve with your arguments, or undo your changes."
+            )
+        if kind == "edit":
+            args = typed_json(message, "The text of the arguments")
+            if not isinstance(args, dict):
+                raise Invalid("A tool's arguments must be a JSON object.")
+            self._check_names(args, thread)
+            edited = {"name": self.name, "args": restored(args, self.args)}
+            return {"type": kind, "edited_action": edited}
+        if kind == "respond" and not message:
+            raise Invalid(f"Write the reply to give in place of {self.name}.")
+        return {"type": kind, "message": message} if message else {"type": kind}
+
+    def _is_changed(self, text: str) -> bool:
+        with suppress(Invalid):
+            return bool(text) and not same_json(typed_json(text, ""), redacted(self.args))
+        return True
+
+    def _check_names(self, args: dict[str, Any], thread: Thread) -> None:
+        """A tool ignores an argument that it does not know, and uses its default instead."""
+        if args.keys() <= self.args.keys():
+            return
+        known = dict.fromkeys([*self.args, *async_to_sync(parameters_of)(thread, self.name)])
+        if unknown := [name for name in args if name not in known]:
+            names = ", ".join(known) or "none"
+            raise Invalid(f"{self.name} has no argument {unknown[0]!r}. It has: {names}.")
+
+
+@dataclass(frozen=True)
+class Question:
+    id: str
+    value: Any
+    schema: dict[str, Any] | None
+
+    @property
+    def key(self) -> str:
+        """Tells this question from its node's next question, which has the same id."""
+        return f"{self.id}-{crc32(dumps(redacted(self.value)))}"
+
+    @property
+    def is_per_call(self) -> bool:
+        return isinstance(self.value, dict) and self.value.get("type") == "tool_approval"
+
+    @property
+    def requests(self) -> list[ToolRequest]:
+        """Empty unless the question has one of the two forms in which LangChain asks."""
+        try:
+            if self.is_per_call:
+                return [ToolRequest.of(self.value, self._decisions_in_schema())]
+            pairs = zip(self.value["action_requests"], self.value["review_configs"], strict=True)
+            return [ToolRequest.of(one, review["allowed_decisions"]) for one, review in pairs]
+        except (AttributeError, KeyError, TypeError, ValueError):
+            return []
+
+    def details(self) -> str:
+        return tree(self.value, open_levels=4)
+
+    def expected(self) -> str:
+        return tree(self.schema) if self.schema else ""
+
+    def answer(self, form: QueryDict, thread: Thread) -> tuple[Any, str]:
+        """What the graph gets, and a summary for the log. The log outlives the thread, so it
+        holds nothing that was typed.
+        """
+        if requests := self.requests:
+            decisions = [one.decision(form, number, thread) for number, one in enumerate(requests)]
+            summary = ", ".join(
+                f"{x['type']} {y.name}" for x, y in zip(decisions, requests, strict=True)
+            )
+            return decisions[0] if self.is_per_call else {"decisions": decisions}, summary
+        if not (text := typed_text(form, "answer")):
+            raise Invalid("The answer is empty.")
+        is_text = form.get("format") == "text"
+        given = text if is_text else typed_json(text, "The answer")
+        # The operator may have copied the question, masks and all, to hand it back corrected.
+        if has_mask(given) and has_mask(redacted(self.value)):
+            given = restored(given, jsonable(self.value))
+        return given, "text" if is_text else "JSON"
+
+    def _decisions_in_schema(self) -> list[Any]:
+        if not self.schema:
+            return ["approve", "edit", "reject"]
+        branches = [self.schema, *self.schema.get("$defs", {}).values()]
+        return [branch.get("properties", {}).get("type", {}).get("const") for branch in branches]
+
+
+def is_paused(thread: Thread) -> bool:
+    return paused_threads().filter(pk=thread.pk).exists()
+
+
+def questions_of(thread: Thread) -> list[Question]:
+    listed = listed_questions(thread)
+    if listed and thread.status == ThreadStatus.ERROR:
+        # If a node failed on its answer, a new answer replaces that one.
+        waiting = Questions(options().database, project_serde(), str(thread.pk)).waiting
+        return [question for question in listed if question.id in waiting]
+    return listed if is_paused(thread) else []
+
+
+def listed_questions(thread: Thread) -> list[Question]:
+    """The questions that the thread's last run left. Only a paused thread's can be answered."""
+    listed = (one for some in thread.interrupts.values() for one in some)
+    return [Question(one["id"], one["value"], one.get("response_schema")) for one in listed]
