@@ -9,6 +9,7 @@ from django.db import connections
 
 from agentseek.core.auth.access import project_auth
 from agentseek.core.auth.authentication import authenticator
+from agentseek.core.compat.proof import prove_patches
 from agentseek.core.compat.sqlite import check_sqlite
 from agentseek.core.config import licensed
 from agentseek.core.config.file import warnings_about
@@ -38,6 +39,8 @@ def load_project() -> None:
     of_variables = licensed.warnings_about(config, is_standalone(), options().dev)
     for warning in [*warnings_about(config), *of_variables]:
         logger.warning("%s", warning)
+    # Before the project's modules, which may add instruments to LangChain.
+    prove_patches()
     install_cache()
     project_serde()
     project_keyring()

@@ -14,9 +14,14 @@ from uuid import UUID
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.outputs import ChatGenerationChunk
+from langgraph.pregel import main
 
-from agentseek.core.compat.parts import required
+from agentseek.core.compat.parts import optional
 from agentseek.core.scopes import current_scope
+
+# A release without the thread protocol has neither, and never comes here.
+_Handler: Any = optional("langgraph.pregel._messages:StreamMessagesHandlerV2") or object
+_to_events = optional("langchain_core.language_models._compat_bridge:achunks_to_events")
 
 
 class _Reply:
@@ -37,7 +42,7 @@ class _Reply:
             self._converter.send(None)
 
     async def _convert(self) -> None:
-        async for event in _converter()(self._chunks()):
+        async for event in _to_events(self._chunks()):
             self._emit(event)
 
     async def _chunks(self) -> AsyncIterator[ChatGenerationChunk]:
@@ -50,47 +55,37 @@ def _sent() -> Generator[None, Any, Any]:
     return (yield)
 
 
-@cache
-def _converter() -> Callable[..., AsyncIterator[Any]]:
-    name = "langchain_core.language_models._compat_bridge:achunks_to_events"
-    return required("langchain-core", name)
+class _ChunkHandler(_Handler):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._replies: dict[UUID, _Reply] = {}
+
+    def on_llm_new_token(self, token: Any, *, run_id: UUID, chunk: Any = None, **_: Any) -> None:
+        is_shown = run_id in self.metadata and current_scope.get() is not None
+        if is_shown and isinstance(chunk, ChatGenerationChunk):
+            if run_id not in self._replies:
+                self._replies[run_id] = _Reply(partial(self.on_stream_event, run_id=run_id))
+            self._replies[run_id].add(chunk)
+
+    def on_llm_end(self, response: Any, *, run_id: UUID, **kwargs: Any) -> Any:
+        if reply := self._replies.pop(run_id, None):
+            reply.end(is_whole=True)
+        return super().on_llm_end(response, run_id=run_id, **kwargs)
+
+    def on_llm_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> Any:
+        if reply := self._replies.pop(run_id, None):
+            reply.end(is_whole=False)
+        return super().on_llm_error(error, run_id=run_id, **kwargs)
 
 
 @cache
 def make_events_from_chunks() -> None:
     """Outside a run, where there is no scope, LangChain and LangGraph work as ever."""
-    handler = required("langgraph", "langgraph.pregel._messages:StreamMessagesHandlerV2")
-    handler.on_llm_new_token = _on_chunk
-    handler.on_llm_end = _ending(handler.on_llm_end, is_whole=True)
-    handler.on_llm_error = _ending(handler.on_llm_error, is_whole=False)
-    name = "langchain_core.language_models:BaseChatModel._should_use_protocol_streaming"
-    wants_blocks = required("langchain-core", name)
+    wants_blocks = BaseChatModel._should_use_protocol_streaming
 
     @wraps(wants_blocks)
     def only_outside_runs(model: BaseChatModel, **kwargs: Any) -> bool:
         return current_scope.get() is None and wants_blocks(model, **kwargs)
 
-    setattr(BaseChatModel, wants_blocks.__name__, only_outside_runs)
-
-
-def _replies_of(handler: Any) -> dict[UUID, _Reply]:
-    return vars(handler).setdefault("_agentseek_replies", {})
-
-
-def _on_chunk(handler: Any, token: Any, *, run_id: UUID, chunk: Any = None, **_: Any) -> None:
-    is_shown = run_id in handler.metadata and current_scope.get() is not None
-    if is_shown and isinstance(chunk, ChatGenerationChunk):
-        replies = _replies_of(handler)
-        if run_id not in replies:
-            replies[run_id] = _Reply(partial(handler.on_stream_event, run_id=run_id))
-        replies[run_id].add(chunk)
-
-
-def _ending(on_end: Callable[..., Any], is_whole: bool) -> Callable[..., Any]:
-    @wraps(on_end)
-    def ending(handler: Any, result: Any, *, run_id: UUID, **kwargs: Any) -> Any:
-        if reply := _replies_of(handler).pop(run_id, None):
-            reply.end(is_whole)
-        return on_end(handler, result, run_id=run_id, **kwargs)
-
-    return ending
+    BaseChatModel._should_use_protocol_streaming = only_outside_runs  # type: ignore[assignment, method-assign]
+    vars(main)["StreamMessagesHandlerV2"] = _ChunkHandler

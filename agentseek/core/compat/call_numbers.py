@@ -52,7 +52,7 @@ class CallNumbers:
             number = self._saved[key] if key in self._saved else self._next_free()
             self.places[number] = place
         if key not in self._saved:
-            # It is queued before all that the call saves, which is never committed without it.
+            # The number is queued first, so nothing that the call saves is committed without it.
             # The key may be a digest of an input, so it is in the value, which encryption seals.
             task_id = str(uuid5(NAMESPACE_OID, repr((self._name, number))))
             self._save(task_id, [(_NUMBER, [self._name, number, key])])
@@ -72,7 +72,7 @@ class CallNumbers:
         place = tuple(branch.path[-1] for branch in branches)
         if any(self._calls[place] >= branch.sure_calls for branch in branches):
             # A replay may give this worker other work.
-            place = (likeness(langgraphs_frame.f_locals.get("input")),)
+            place = (likeness(langgraphs_frame.f_locals["input"]),)
         self._calls[place] += 1
         return (*place, str(self._calls[place]))
 

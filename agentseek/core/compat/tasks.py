@@ -19,7 +19,7 @@ from agentseek.core.compat.branches import current_branch, follow_branches
 from agentseek.core.compat.call_numbers import CallNumbers
 from agentseek.core.compat.interrupts import SCRATCHPAD, Guard, current_guard, guarded
 from agentseek.core.compat.parts import required
-from agentseek.core.compat.pregel import GraphDrained
+from agentseek.core.compat.pregel import GraphDrained, allow_subgraphs_without_checkpoints
 from agentseek.core.compat.tool_calls import (
     ToolCalls,
     follow_tool_calls,
@@ -27,7 +27,7 @@ from agentseek.core.compat.tool_calls import (
     task_tool_calls,
 )
 from agentseek.core.compat.untracked import restore_counts
-from agentseek.core.compat.withdrawals import follow_broken_replies, withdraw_into, withdraw_try
+from agentseek.core.compat.withdrawals import withdraw_into, withdraw_try
 from agentseek.core.db.writer import FenceLost
 from agentseek.core.fingerprints import likeness
 from agentseek.core.halting import Halt, Reach, halt_here
@@ -45,7 +45,7 @@ Writes = tuple[dict[str, str], str, list[tuple[str, Any]]]
 
 
 class Tasks:
-    """Those of one attempt."""
+    """The tasks of one attempt at a run."""
 
     def __init__(self, halt: Halt, save: Callable[[Writes], None]) -> None:
         """`save` must queue the writes, and not wait."""
@@ -54,9 +54,8 @@ class Tasks:
         self.unfinished: dict[str, _Task] = {}
 
     def follow(self) -> None:
-        """In the asyncio task that is about to run the graph."""
+        """Call this in the asyncio task that is about to run the graph."""
         _follow_langgraph()
-        follow_tool_calls()
         follow_branches()
         current_scope.set(Scope())
         _tasks.set(self)
@@ -78,11 +77,11 @@ class _Graph:
     scope: Scope
     guard: Guard | None
     all_tasks: Tasks
-    # The halt that stops it between two steps. None if it could not go on from there.
+    # The halt that stops the graph between two steps. None if the graph could not go on from there.
     halted_by: Reach | None
-    # Whether it starts from a step that had been interrupted.
+    # Whether the graph starts from a step that had been interrupted.
     has_asked: bool = False
-    # The checkpoint that it found.
+    # The checkpoint that the graph found at its start.
     loaded_id: str = ""
     # By their paths, the tasks that have started.
     tasks: dict[Any, "_Task"] = field(default_factory=dict)
@@ -147,7 +146,7 @@ class _Task:
 
     @property
     def is_called(self) -> bool:
-        """Whether it is a `@task`, whose result another task's code is waiting for."""
+        """Whether this is a `@task`, whose result another task's code is waiting for."""
         return self._path[-1] is True
 
     def halt_of_subgraph(self) -> Reach:
@@ -161,7 +160,7 @@ class _Task:
                 yield place, task_id, writes
 
     def _place(self) -> dict[str, str] | None:
-        """Of its checkpoint, if its graph saves any."""
+        """The place of the task's checkpoint, if the task's graph saves any."""
         if self._graph.loop.checkpointer is None:
             return None
         settings = self._graph.loop.config["configurable"]
@@ -245,11 +244,11 @@ class _Task:
             scope = Scope(root=earlier.root if earlier else root).below(self._id)
             scope.parent = None
             return scope
-        # Its path is the node's name, or the number of a `Send`.
+        # A task's path is the node's name, or the number of a `Send`.
         return graph.scope.below(f"step {self._step}", *map(str, path[1:]))
 
     def _keep_answers(self) -> None:
-        """Or a run that goes on from here would ask the questions again."""
+        """Without the answers, a run that goes on from here would ask the questions again."""
         self._unsaved_answers = [write for write in self._writes if write[0] == RESUME][-1:]
 
 
@@ -257,13 +256,11 @@ class _Task:
 def _follow_langgraph() -> None:
     """Outside a run, where there is no scope, LangGraph works as ever."""
     _Loop.__init__ = _following_graphs(_Loop.__init__)
-    _Loop._first = _following_starts(
-        required("langgraph", "langgraph.pregel._loop:PregelLoop._first")
-    )
-    for name in ("run_with_retry", "arun_with_retry"):
-        run = required("langgraph", f"langgraph.pregel._runner:{name}")
-        setattr(_runner, name, _following_tasks(run))
-    follow_broken_replies()
+    _Loop._first = _following_starts(_Loop._first)
+    _runner.run_with_retry = _following_tasks(_runner.run_with_retry)
+    _runner.arun_with_retry = _following_tasks(_runner.arun_with_retry)
+    allow_subgraphs_without_checkpoints()
+    follow_tool_calls()
 
 
 def _following_graphs(init: Callable[..., None]) -> Callable[..., None]:
@@ -273,7 +270,7 @@ def _following_graphs(init: Callable[..., None]) -> Callable[..., None]:
         if (scope := current_scope.get()) is None:
             return
         if scope.is_in_transaction:
-            # On SQLite its first save would wait for ever for the transaction around it.
+            # On SQLite the graph's first save would wait for ever for the transaction around it.
             raise RuntimeError("A graph cannot be called inside a `once` function.")
         tasks, guard = _tasks.get(), current_guard.get()
         if scope.path:

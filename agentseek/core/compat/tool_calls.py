@@ -5,11 +5,10 @@ call raises or the run is stopped.
 """
 
 import asyncio
-import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
-from functools import cache, partial, wraps
+from functools import partial, wraps
 from typing import Any
 from uuid import NAMESPACE_OID, uuid5
 
@@ -18,11 +17,12 @@ from langchain_core.tools import BaseTool
 from langgraph.checkpoint.base import PendingWrite
 from langgraph.types import Command
 
-from agentseek.core.compat.parts import required
+from agentseek.core.compat.parts import optional
 from agentseek.core.halting import stay_halted
 from agentseek.core.scopes import current_scope
 
-_TOOL_NODE = "langgraph.prebuilt.tool_node"
+# None if the installed `langgraph-prebuilt` cannot be imported beside the installed LangGraph.
+ToolNode = optional("langgraph.prebuilt:ToolNode")
 # No graph has this channel, so LangGraph passes over a write to it.
 _RESULT = "__tool_result__"
 
@@ -30,7 +30,7 @@ Update = list[tuple[str, Any]]
 
 
 class ToolCalls:
-    """Those of one task."""
+    """The tool calls of one task."""
 
     def __init__(self) -> None:
         self.results: dict[str, Any] = {}
@@ -41,7 +41,7 @@ class ToolCalls:
             await asyncio.wait(running, timeout=seconds)
 
     def as_writes(self) -> Iterator[tuple[str, Update]]:
-        """Each under the id of a task of its own, or LangGraph would take the node for finished."""
+        """Each result gets a task id of its own, or LangGraph would take the node for finished."""
         for call_id, result in list(self.results.items()):
             if update := list(_update_of(result)):
                 yield str(uuid5(NAMESPACE_OID, repr(call_id))), [(_RESULT, [call_id, update])]
@@ -68,37 +68,24 @@ def task_tool_calls(calls: ToolCalls | None) -> Iterator[None]:
 
 
 def is_tool_node(node: Any) -> bool:
-    return _TOOL_NODE in sys.modules and isinstance(node, sys.modules[_TOOL_NODE].ToolNode)
+    return ToolNode is not None and isinstance(node, ToolNode)
 
 
 def follow_tool_calls() -> None:
-    """Outside a run, where there is no scope, LangChain works as ever."""
-    _follow_tools()
-    # Importing it would slow the start of a project that does not use it.
-    if _TOOL_NODE in sys.modules:
-        _follow_tool_nodes()
+    """Call this once. Outside a run, where there is no scope, LangChain works as ever."""
 
-
-@cache
-def _follow_tools() -> None:
-    def call_id(tool: BaseTool, *args: Any, tool_call_id: str | None = None, **_: Any) -> Any:
+    def of_tool(tool: BaseTool, *args: Any, tool_call_id: str | None = None, **_: Any) -> Any:
         return tool_call_id
 
-    BaseTool.run = _following(BaseTool.run, call_id, _tool_scope)  # type: ignore[method-assign]
-    BaseTool.arun = _afollowing(BaseTool.arun, call_id, _tool_scope)  # type: ignore[method-assign]
-
-
-@cache
-def _follow_tool_nodes() -> None:
-    """Its middleware may redact or replace what the tool has returned."""
-
-    def call_id(node: Any, call: dict[str, Any], *_: Any) -> Any:
+    def of_node(node: Any, call: dict[str, Any], *_: Any) -> Any:
         return call["id"]
 
-    node = required("langgraph-prebuilt", f"{_TOOL_NODE}:ToolNode")
-    for name, following in (("_run_one", _following), ("_arun_one", _afollowing)):
-        run = required("langgraph-prebuilt", f"{_TOOL_NODE}:ToolNode.{name}")
-        setattr(node, name, following(run, call_id, lambda *_, **__: nullcontext()))
+    BaseTool.run = _following(BaseTool.run, of_tool, _tool_scope)  # type: ignore[method-assign]
+    BaseTool.arun = _afollowing(BaseTool.arun, of_tool, _tool_scope)  # type: ignore[method-assign]
+    if ToolNode:
+        # The node's middleware may redact or replace what the tool has returned.
+        ToolNode._run_one = _following(ToolNode._run_one, of_node, _no_scope)
+        ToolNode._arun_one = _afollowing(ToolNode._arun_one, of_node, _no_scope)
 
 
 def _following(run: Any, id_of: Callable[..., Any], around: Callable[..., Any]) -> Any:
@@ -129,6 +116,10 @@ def _afollowing(run: Any, id_of: Callable[..., Any], around: Callable[..., Any])
         return result
 
     return following
+
+
+def _no_scope(*_: Any, **__: Any) -> AbstractContextManager[None]:
+    return nullcontext()
 
 
 def _tool_scope(
@@ -162,7 +153,7 @@ def _noting_errors(result: Any) -> Any:
 
 
 def _description(tool: BaseTool, given: Any) -> tuple[str, Any]:
-    """Without what was injected, such as the state and the call's id."""
+    """A call's tool and arguments, without what was injected, such as the state."""
     if isinstance(given, dict):
         given = {name: given[name] for name in given.keys() & tool.args}
     return f"The tool {tool.name}", given

@@ -9,14 +9,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import wraps
 from typing import Any
+from uuid import UUID
 
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.tracers.context import register_configure_hook
 from langgraph.errors import GraphBubbleUp
-
-from agentseek.core.compat.parts import required
-
-_Handler = required("langgraph", "langgraph.pregel._messages:StreamMessagesHandler")
 
 
 @dataclass(frozen=True)
@@ -30,41 +28,45 @@ def is_withdrawal(mode: str, data: Any) -> bool:
     return mode == "messages" and isinstance(data[0], Withdrawal)
 
 
-_send: ContextVar[Callable[[Withdrawal], None] | None] = ContextVar("withdraw", default=None)
+class _Withdrawer(BaseCallbackHandler):
+    """A model's stream that breaks off is withdrawn at once. Middleware may then try again."""
+
+    run_inline = ignore_chain = True
+
+    def __init__(self, stream: Any) -> None:
+        self._stream, self._loop = stream, asyncio.get_running_loop()
+        self._metadata: dict[UUID, Any] = {}
+
+    def withdraw(self, covers: Callable[[dict[str, Any]], bool]) -> None:
+        # A sync node may outlive its loop.
+        with suppress(RuntimeError):
+            self._loop.call_soon_threadsafe(
+                self._stream, ((), "messages", (Withdrawal(covers), {}))
+            )
+
+    def on_chat_model_start(self, *_: Any, run_id: UUID, metadata: Any = None, **__: Any) -> None:
+        self._metadata[run_id] = metadata
+
+    def on_llm_end(self, response: Any, *, run_id: UUID, **_: Any) -> None:
+        self._metadata.pop(run_id, None)
+
+    def on_llm_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
+        own = self._metadata.pop(run_id, None)
+        if own and isinstance(error, Exception) and not isinstance(error, GraphBubbleUp):
+            # Tokens come with the call's very metadata. The thread protocol's events name the call.
+            self.withdraw(lambda about: about is own or about.get("run_id") == str(run_id))
+
+
+_withdrawer: ContextVar[_Withdrawer | None] = ContextVar("withdrawer", default=None)
+register_configure_hook(_withdrawer, inheritable=False)
 
 
 def withdraw_into(stream: Any) -> None:
-    """On the event loop, with the root graph's stream."""
-    loop = asyncio.get_running_loop()
-
-    def send(withdrawal: Withdrawal) -> None:
-        # A sync node may outlive its loop.
-        with suppress(RuntimeError):
-            loop.call_soon_threadsafe(stream, ((), "messages", (withdrawal, {})))
-
-    _send.set(send if stream and "messages" in stream.modes else None)
+    """Call this on the event loop, with the root graph's stream."""
+    _withdrawer.set(_Withdrawer(stream) if stream and "messages" in stream.modes else None)
 
 
 def withdraw_try(namespace: str) -> None:
-    """All that the task with this namespace has said so far, also in its subgraphs."""
-    if send := _send.get():
-        send(
-            Withdrawal(lambda about: about.get("langgraph_checkpoint_ns", "").startswith(namespace))
-        )
-
-
-def follow_broken_replies() -> None:
-    """A model's stream that breaks off is withdrawn at once. Middleware may then try again."""
-    on_error = _Handler.on_llm_error
-
-    @wraps(on_error)
-    def following(handler: Any, error: BaseException, *, run_id: Any, **kwargs: Any) -> Any:
-        _, own = handler.metadata.get(run_id, (None, None))
-        is_failure = isinstance(error, Exception) and not isinstance(error, GraphBubbleUp)
-        result = on_error(handler, error, run_id=run_id, **kwargs)
-        if own and is_failure and (send := _send.get()):
-            # Tokens come with the call's very metadata. The thread protocol's name the call.
-            send(Withdrawal(lambda about: about is own or about.get("run_id") == str(run_id)))
-        return result
-
-    _Handler.on_llm_error = following
+    """Take back all that the task with this namespace has said so far, also in its subgraphs."""
+    if withdrawer := _withdrawer.get():
+        withdrawer.withdraw(lambda x: x.get("langgraph_checkpoint_ns", "").startswith(namespace))
