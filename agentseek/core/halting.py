@@ -8,26 +8,26 @@ from agentseek.core.scopes import current_scope
 
 
 class Halted(BaseException):
-    """It passes through the project's code, and through each `except Exception` there.
+    """A stop that passes through the project's code, and through each `except Exception` there.
 
     Code that catches it all the same gains nothing: its task's result is dropped.
     """
 
 
 class Reach(IntEnum):
-    """Where a graph is stopped. Each includes those before it."""
+    """Where a graph is stopped. Each reach includes the smaller ones."""
 
     NOWHERE = 0
     # Before a node of the root graph, or of a subgraph that is itself a node. Nothing repeats.
     NODES = 1
     # Before a `@task`, or a node of a graph that code has called. That code starts again.
     CALLED_NODES = 2
-    # Before a model call. Its node starts again.
+    # Before a model call. The call's node starts again.
     MODEL_CALLS = 3
 
 
 class Halt:
-    """For one attempt. Any operating-system thread may call it."""
+    """The request to stop one attempt. Any operating-system thread may use it."""
 
     def __init__(self) -> None:
         # A node can read this as `runtime.control`, and ask for a handover through it.
@@ -47,7 +47,7 @@ class Halt:
 
 
 def stay_halted() -> None:
-    """Before an effect. Code that has caught `Halted` would act on a result that it never got."""
+    """Call this before an effect. Code that has caught `Halted` would act on a missing result."""
     scope = current_scope.get()
     if scope and scope.task.is_halted:
         halt_here()

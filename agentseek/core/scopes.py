@@ -33,42 +33,42 @@ class RootTask:
 class Scope:
     """One pass through a task, a subgraph, a tool call or a `once` function."""
 
-    # Empty for the run itself. Below that, it starts with the id of a task of the root graph.
+    # The run's own path is empty. Any other starts with the id of a task of the root graph.
     # A replay finds each place under the same path, unless a model has made its tool calls anew.
     path: tuple[str, ...] = ()
     root: RootTask = field(default_factory=RootTask)
     parent: "Scope | None" = None
     is_in_transaction: bool = False
-    # Its place below the nearest scope that has `describe`, or else below the run. This one does
+    # The place below the nearest scope that has `describe`, or else below the run. This path does
     # not depend on which of two coroutines is the quicker.
     lasting_path: tuple[str, ...] = ()
     # The first `Branch`: the code that runs in no coroutine or thread that the scope has started.
     trunk: Any = None
 
-    # Of a task: its namespace, and while it runs the ids of its step's tasks, with its `@task`s.
+    # A task's namespace, and while the task runs the ids of its step's tasks, with its `@task`s.
     namespace: str = ""
     step_tasks: Container[str] = ()
-    # Of a task: what to do once it has succeeded, before its writes are saved.
+    # What to do once a task has succeeded, before its writes are saved.
     on_success: Callable[[], None] | None = None
-    # Of a task: whether its node is a `ToolNode`, whose calls are all different calls.
+    # Whether a task's node is a `ToolNode`, whose calls are all different calls.
     is_tool_node: bool = False
-    # Of a subgraph: whether it goes on from a checkpoint.
+    # Whether a subgraph goes on from a checkpoint.
     is_resumed: bool = False
-    # Of a call whose path may not last: its function and its arguments, which do.
+    # The function and the arguments of a call, which last even where the call's path does not.
     describe: Callable[[], tuple[str, Any]] | None = None
 
-    # Of a tool that has returned its error as a result.
+    # Whether a tool has returned its error as a result.
     has_failed: bool = False
-    # It has failed, and its next try has begun.
+    # Whether this try has failed, and the next try has begun.
     is_replaced: bool = False
-    # The server has stopped something inside it, so whatever it returns is not its result.
+    # The server has stopped something inside the scope, so what the scope returns is no result.
     is_halted: bool = False
 
-    # Its `once` calls that have been made, and have no id yet.
+    # The scope's `once` calls that have been made, and have no id yet.
     pending_calls: list["Scope"] = field(default_factory=list)
 
     _counters: dict[str, Iterator[int]] = field(default_factory=dict)
-    # Its calls that have failed, by each key under which a later call is their next try.
+    # The scope's failed calls, by each key under which a later call is their next try.
     _failed: dict[Hashable, list["Scope"]] = field(default_factory=dict)
     _what: Callable[[], Any] | None = None
 
@@ -78,21 +78,21 @@ class Scope:
 
     @property
     def task(self) -> "Scope":
-        """The nearest task around it, or else itself."""
+        """The nearest task around this scope, or else this scope."""
         return next((around for around in self.outwards() if around.namespace), self)
 
     @property
     def has_saved_calls(self) -> bool:
-        """A checkpoint of the root graph holds its tool calls, so their ids last."""
+        """Whether a checkpoint of the root graph holds the task's tool calls, whose ids last."""
         return self.is_tool_node and len(self.path) == 1
 
     @property
     def is_undone(self) -> bool:
-        """Whether it belongs to a try that has been replaced."""
+        """Whether this scope belongs to a try that has been replaced."""
         return any(around.is_replaced for around in self.outwards())
 
     def outwards(self) -> Iterator["Scope"]:
-        """Itself, and then each scope around it."""
+        """This scope, and then each scope around it."""
         scope: Scope | None = self
         while scope:
             yield scope
@@ -107,7 +107,7 @@ class Scope:
         return inner
 
     def next(self, kind: str, what: Hashable = None) -> "Scope":
-        """For the next call of this kind. If `what` has failed here, this is that call again."""
+        """The scope of the next call of this kind, or of the next try if `what` has failed here."""
         if earlier := self._replace_failed((kind, what)):
             return self.below(earlier.path[-1])
         return self.below(f"{kind} {next(self._counters.setdefault(kind, count()))}")
@@ -117,7 +117,7 @@ class Scope:
         return self
 
     def retries_an_equal_call(self, what: Callable[[], Any]) -> "Scope":
-        """If its caller has made a call of `what` that failed, this is that call's next try."""
+        """If a call of `what` by the same caller has failed, this scope is that call's next try."""
         self._what, caller = what, self.parent
         if caller and caller._failed and (earlier := caller._replace_failed(likeness(what()))):
             self.lasting_path = earlier.lasting_path
@@ -135,7 +135,7 @@ class Scope:
         self.root.open_scopes.add(self)
 
     def close(self, error: BaseException | None, key: Hashable = None) -> None:
-        """If it has failed, its parent's `next` finds it under the key."""
+        """If this scope has failed, its parent's `next` finds it under the key."""
         self.root.open_scopes.discard(self)
         self.step_tasks = ()
         has_raised = error is not None and not isinstance(error, GraphBubbleUp)
@@ -147,19 +147,25 @@ class Scope:
 
     @contextmanager
     def entered(self, key: Hashable = None) -> Iterator[None]:
-        token = current_scope.set(self)
-        self.open()
-        try:
-            yield
-        except BaseException as error:
-            self.close(error, key)
-            raise
-        else:
+        with setting(current_scope, self):
+            self.open()
+            try:
+                yield
+            except BaseException as error:
+                self.close(error, key)
+                raise
             self.close(None, key)
-        finally:
-            # An abandoned generator is closed in another context.
-            with suppress(ValueError):
-                current_scope.reset(token)
+
+
+@contextmanager
+def setting(variable: ContextVar[Any], value: Any) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        # An abandoned generator is closed in another context.
+        with suppress(ValueError):
+            variable.reset(token)
 
 
 # None outside a run.

@@ -53,7 +53,7 @@ def load_project() -> None:
 
 
 def prepare(migrates: bool) -> None:
-    """Synchronous. Raises ConfigError with the cause if the project cannot be served."""
+    """Check and load the project, synchronously. Raises ConfigError if it cannot be served."""
     config, alias = project(), options().database
     found = [] if is_standalone() else check_host()
     if faults := [str(x) for x in found if x.is_serious() and not x.is_silenced()]:
@@ -84,7 +84,7 @@ def prepare(migrates: bool) -> None:
 
 
 def tune_interpreter() -> None:
-    """For a process that is ours alone, once it has imported everything."""
+    """Call this in a process that is ours alone, once everything has been imported."""
     # Else each full collection walks every imported module, and pauses the streams.
     gc.collect()
     gc.freeze()

@@ -1,7 +1,7 @@
 """A hash of the code that a node runs: its own, and the functions and constants that it names.
 
-It reads the code as Python has loaded it, since a deploy may have replaced the files already.
-Comments and line numbers are therefore no part of it, and the minor version of Python is.
+The code is read as Python has loaded it, since a deploy may have replaced the files already.
+Comments and line numbers are therefore no part of the hash, and the minor version of Python is.
 """
 
 from collections.abc import Iterable, Iterator
@@ -25,7 +25,7 @@ class _Contents(NamedTuple):
     owner: Any
     parts: list[Any]
     constants: list[str]
-    # These count only if the code names them.
+    # Attributes count only if the code names them.
     attributes: dict[str, str]
 
 
@@ -34,19 +34,19 @@ _loaded: dict[int, _Contents] = {}
 
 
 def note_as_loaded(nodes: Iterable[Any]) -> None:
-    """Call it before the project serves anything."""
+    """Note the nodes' constants. Call this before the project serves anything."""
     _loaded.clear()
     for node in nodes:
         code_hash(node, is_loading=True)
 
 
 def code_hash(node: Any, is_loading: bool = False) -> str:
-    """Of its code, and then of its constants."""
+    """A hash of the node's code, followed by a hash of its constants."""
     hashes: set[str] = set()
     constants: set[str] = set()
     all_names: set[str] = set()
     seen: dict[int, _Contents] = {}
-    # Each with the package whose code names it, if it was found by name.
+    # Each value comes with the package whose code names it, if the value was found by name.
     waiting: list[tuple[Any, str | None]] = [(node, None)]
     while waiting:
         value, named_in = waiting.pop()
@@ -81,7 +81,7 @@ def _contents(value: Any, named_in: str | None, is_loading: bool) -> _Contents:
     if id(value) in _loaded:
         return _loaded[id(value)]
     if not is_loading:
-        # A factory has made it, so the data in it may be one run's.
+        # A factory has made the value, so its data may belong to one run.
         return _Contents(value, list(_parts(value)), [], {})
     own, attributes = hashes_of_own(value), hashes_of_attributes(value, named_in)
     return _loaded.setdefault(id(value), _Contents(value, list(_parts(value)), own, attributes))
@@ -115,7 +115,7 @@ def _parts(value: Any) -> Iterator[Any]:
 def _named(
     scope: Globals, names: frozenset[str], package: str, around: tuple[Globals, ...] = ()
 ) -> Iterator[tuple[Globals, str, int]]:
-    """As `helper` or as `module.helper`: the globals that hold it, its name, and the dots."""
+    """For each `helper` or `module.helper`: the globals that hold it, its name, and the dots."""
     for name in sorted(names & scope.keys()):
         if type(scope[name]) is not ModuleType:
             yield scope, name, len(around)
@@ -128,7 +128,7 @@ def _named(
 
 @lru_cache(maxsize=4096)
 def _read(code: CodeType) -> tuple[str, frozenset[str]]:
-    """Its hash, and the names that it and the functions inside it use."""
+    """The code's hash, and the names that the code and the functions inside it use."""
     inner = [_read(one) for one in code.co_consts if isinstance(one, CodeType)]
     digest = fingerprint([code.co_code, code.co_names, code.co_consts, [x for x, _ in inner]])
     return digest, frozenset(code.co_names).union(*(names for _, names in inner))
@@ -143,7 +143,7 @@ def _is_dependency(value: Any, named_in: str | None) -> bool:
 
 
 def _package(value: FunctionType | type) -> str:
-    """Of a function's code. A decorator's wrapper claims the module of what it wraps."""
+    """The package of a function's code. A decorator's wrapper claims the wrapped one's module."""
     name = (
         value.__globals__.get("__name__") if isinstance(value, FunctionType) else value.__module__
     )

@@ -21,7 +21,7 @@ _CONTAINERS = (tuple, frozenset, list, set, dict)
 
 class Global(NamedTuple):
     value: Any
-    # Empty unless it is a constant.
+    # Empty unless the value is a constant.
     hash: str
 
 
@@ -29,7 +29,7 @@ _of_modules: dict[int, tuple[Globals, dict[str, Global]]] = {}
 
 
 def as_first_seen(module: Globals, name: str) -> Global:
-    """By this process, before any run. A counter that runs raise is no deploy."""
+    """A global as this process first saw it. A counter that runs raise is no deploy."""
     _, seen = _of_modules.setdefault(id(module), (module, {}))
     if name not in seen:
         seen[name] = Global(module[name], _hash(module, name, module[name]))
@@ -37,7 +37,7 @@ def as_first_seen(module: Globals, name: str) -> Global:
 
 
 def hashes_of_own(value: Any) -> list[str]:
-    """Of a function's defaults and closure, a partial's arguments, or a class's attributes."""
+    """Hash a function's defaults and closure, a partial's arguments, or a class's attributes."""
     module, held = _held_by(value)
     if is_framework(module.get("__name__", "").partition(".")[0]):
         return []
@@ -45,7 +45,7 @@ def hashes_of_own(value: Any) -> list[str]:
 
 
 def hashes_of_attributes(instance: Any, named_in: str | None) -> dict[str, str]:
-    """By name, if its class is the project's, as that of its settings would be."""
+    """Hash each attribute of an instance of a project's class, such as the project's settings."""
     kind = type(instance)
     if issubclass(kind, type) or is_library(str(kind.__module__), named_in):
         return {}
@@ -80,7 +80,7 @@ def _variables(function: FunctionType) -> Iterator[tuple[str, Any]]:
 
 
 def _hash(module: Globals, name: str, value: Any) -> str:
-    """Empty for anything but plain data. A list, a set or a dict needs a name in capitals."""
+    """Only plain data has a hash. A list, a set or a dict also needs a name in capitals."""
     may_be_a_cache = type(value) in (list, set, dict) and not name.isupper()
     if may_be_a_cache or name.startswith("__") or (data := _plain(value)) is None:
         return ""
@@ -88,7 +88,7 @@ def _hash(module: Globals, name: str, value: Any) -> str:
 
 
 def _plain(value: Any, depth: int = 0) -> Any:
-    """With None for each part that is not plain data."""
+    """The value, with None for each part that is not plain data."""
     # Not `isinstance`, which would make a lazy object, such as Django's settings, set itself up.
     kind = type(value)
     if kind not in _CONTAINERS:

@@ -5,10 +5,10 @@ from threads.models import Thread
 
 
 class CopiedRecord(models.Model):
-    """A copy of a thread has no runs, so this holds what those of its original had noted."""
+    """A copy of a thread has no runs, so this row holds what the original's runs had noted."""
 
     thread = models.OneToOneField(Thread, models.CASCADE, primary_key=True, related_name="+")
-    # As `Run.left_by`.
+    # The same form as `Run.left_by`.
     left_by = SealedJSONField()
 
     def __str__(self) -> str:

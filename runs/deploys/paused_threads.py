@@ -41,7 +41,7 @@ async def paused_threads() -> AsyncIterator[Thread]:
 
 
 async def findings(thread: Thread) -> list[Finding]:
-    """What the graph, as it is now, would do to the paused thread. It changes nothing."""
+    """What the graph, as it is now, would do to the paused thread. Nothing is changed."""
     if thread.graph_id not in project().graphs:
         return [Finding(f"its graph {thread.graph_id!r} is gone")]
     saver = DjangoSaver(serde=project_serde())
@@ -57,7 +57,7 @@ async def findings(thread: Thread) -> list[Finding]:
     found = []
     if keys := await _lost_keys(saver, graph, state):
         found.append(Finding(f"it stores {', '.join(sorted(keys))}, which its graph no longer has"))
-    # One that the first release paused has no record.
+    # A thread that the first release paused has no record.
     pausing = acting_runs(thread.pk).filter(graph_id=thread.graph_id)
     then = await db(lambda: next((run.left_by for run in pausing.only("left_by")[:1]), None))
     if then := then or (thread.copied_from and await db(left_by, thread.pk)):

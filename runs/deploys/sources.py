@@ -13,7 +13,7 @@ from typing import Any
 
 from agentseek.core.config.imports import OUR_PACKAGES
 
-# These only wrap the project's functions. Upgrading them changes no node.
+# These packages only wrap the project's functions. Upgrading them changes no node.
 _FRAMEWORKS = {"django", "langchain", "langchain_core", "langgraph", "langsmith", "pydantic"}
 # The modules and functions that tell the time, make something up, or describe the process.
 _VARYING = {
@@ -42,7 +42,7 @@ def globals_of(module: str) -> Globals:
 
 
 def varies(module: Globals, name: str) -> bool:
-    """Whether the source works it out from one of `_VARYING`, as in `STARTED = time.time()`."""
+    """Whether the name's value comes from one of `_VARYING`, as in `STARTED = time.time()`."""
     package = module.get("__name__", "").partition(".")[0]
     waiting, seen = [(module, name)], set()
     while waiting:
@@ -60,7 +60,7 @@ def varies(module: Globals, name: str) -> bool:
 def _uses(module: Globals, definition: ast.AST, name: str) -> Iterator[tuple[Globals, str]]:
     if isinstance(definition, ast.ImportFrom):
         relative = "." * definition.level + (definition.module or "")
-        # It may be one of two in a `try`, of which only the other works.
+        # The import may be one of two in a `try`, of which only the other works.
         with suppress(ImportError):
             source = globals_of(resolve_name(relative, module.get("__package__")))
             yield from ((source, x.name) for x in definition.names if (x.asname or x.name) == name)

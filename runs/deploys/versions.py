@@ -23,7 +23,7 @@ _known: WeakKeyDictionary[Any, Version] = WeakKeyDictionary()
 
 @cache
 def note_graphs() -> None:
-    """Read their constants now, before a run, a factory or a route can change a module's data."""
+    """Read the graphs' constants now, before a run, a factory or a route can change them."""
     code: list[Any] = []
     for graph in graphs().values():
         code += [graph.build] if isinstance(graph, Factory) else [graph, structure_of(graph)]

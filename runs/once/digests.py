@@ -15,7 +15,7 @@ from agentseek.core.encryption.project import project_keyring
 from runs.once.models import CallKey, FinishedTask, SavedResult
 from threads.models import Thread
 
-# A call's id starts with this much of its task's, which holds nothing of a user's.
+# A call's id starts with this much of its task's id, which holds nothing of a user's.
 PREFIX_LENGTH = 32
 
 
@@ -34,18 +34,18 @@ class StoredForms:
         return keyed(self._secret, digest)
 
     def saved_result(self, call_id: str) -> SavedResult | None:
-        """It may have been saved before there was a key."""
+        """The call's result, which may have been saved before there was a key."""
         return SavedResult.objects.filter(pk__in={call_id, self.call_id(call_id)}).first()
 
 
 def keyed_result(row: SavedResult) -> dict[str, Any]:
-    """For `rekey`."""
+    """The fields that `rekey` changes in a saved result."""
     forms = StoredForms(_secret_of(row.thread_id))
     return {"call_id": forms.call_id(row.pk), "arguments_hash": forms.arguments(row.arguments_hash)}
 
 
 def keyed_task(row: FinishedTask) -> dict[str, Any]:
-    """For `rekey`."""
+    """The fields that `rekey` changes in a finished task."""
     return {"calls": list(map(StoredForms(_secret_of(row.thread_id)).call_id, row.calls))}
 
 

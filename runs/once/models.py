@@ -6,10 +6,10 @@ from threads.models import Thread
 
 
 class SavedResult(models.Model):
-    """What a call of a `once` function returned. It was committed with that function's writes."""
+    """What a call of a `once` function returned, committed with that function's writes."""
 
     call_id = models.CharField(max_length=64, primary_key=True)
-    # Not its run: rolling that back opens its question again, and undoes no payment.
+    # A result outlasts its run: a rollback opens the run's question again, and undoes no payment.
     thread = models.ForeignKey(Thread, models.CASCADE, "+")
     function = models.TextField()
     arguments_hash = models.CharField(max_length=64)
@@ -42,9 +42,9 @@ class FinishedTask(models.Model):
     # A hash of the root graph's task. The ids of that task's calls start with it.
     root_task = models.CharField(max_length=32)
     namespace = models.TextField()
-    # Their ids.
+    # The ids of the calls.
     calls = models.JSONField()
-    # It is in a subgraph's later try. A replay resumes the first try, and so does its work again.
+    # The task is in a subgraph's later try. A replay resumes the first try, and repeats the task.
     is_in_a_retry = models.BooleanField(default=False)
 
     def __str__(self) -> str:

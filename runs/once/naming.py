@@ -27,7 +27,7 @@ from runs.submission import RETRY_OF
 
 
 class CallNames:
-    """For one attempt. `may_be_unsaved` says whether the graph may be ahead of its checkpoint."""
+    """The ids of an attempt's calls. `may_be_unsaved` says if the graph may be ahead of a save."""
 
     def __init__(self, lease: Lease, may_be_unsaved: Callable[[], bool]) -> None:
         self.lease, self._may_be_unsaved = lease, may_be_unsaved
@@ -37,11 +37,11 @@ class CallNames:
         self._lock = threading.Lock()
 
     def begin(self) -> None:
-        """In the asyncio task that is about to run the graph."""
+        """Call this in the asyncio task that is about to run the graph."""
         _names.set(self)
 
     def id_at(self, scope: Scope, path: tuple[str, ...]) -> str:
-        """It blocks until the checkpoint is saved. Before that, a crash would change the id."""
+        """Blocks until the checkpoint is saved. Before that, a crash would change the id."""
         checkpoint_id = scope.root.checkpoint_id
         if checkpoint_id not in self._forks:
             if self._may_be_unsaved():
@@ -50,7 +50,7 @@ class CallNames:
         return fingerprint([self.lease.run.thread_id, self._forks[checkpoint_id], path])
 
     def calls_of(self, scope: Scope) -> Calls:
-        """Those of its task of the root graph."""
+        """The calls of the root graph's task that holds this scope."""
         prefix = self.id_at(scope, scope.path[:1])[:PREFIX_LENGTH]
         with self._lock:
             forms = self._forms = self._forms or StoredForms.of(self.lease.run.thread_id)
@@ -79,7 +79,8 @@ def current_place(what: str) -> tuple[CallNames, Scope]:
     names = _names.get()
     if not names.lease.run.spec.saves_each_step:
         raise OnceError(f'{what} needs each step to be saved, and this run has durability "exit".')
-    if not (scope.is_in_transaction or is_async()) and _has_open_transaction():
+    alias = options().database
+    if not (scope.is_in_transaction or is_async()) and is_in_transaction(connections[alias]):
         raise OnceError(f"{what} waits for a commit, so call it outside `transaction.atomic()`.")
     return names, scope
 
@@ -113,10 +114,6 @@ def is_async() -> bool:
     with suppress(RuntimeError):
         return bool(asyncio.get_running_loop())
     return False
-
-
-def _has_open_transaction() -> bool:
-    return is_in_transaction(connections[options().database])
 
 
 def _first_try(run: Run) -> str:

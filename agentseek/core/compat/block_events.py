@@ -2,7 +2,7 @@
 
 When LangGraph streams content blocks, `model.invoke` returns its `content` as a list of blocks,
 and code that reads a string there breaks. So in a run, a model streams its chunks as it does for
-any other client, and LangGraph's handler makes the events from those.
+any other client, and LangGraph's handler makes the events from the chunks.
 """
 
 import types

@@ -25,7 +25,7 @@ from agentseek.core.config.imports import OUR_PACKAGES
 from agentseek.core.halting import Halted
 from agentseek.core.scopes import Scope, current_scope
 
-# These make a task only to wait for it at once, and do so or not as their version has it.
+# These packages make a task only to wait for it at once, and do so or not as their version has it.
 _PLUMBING = {"langchain", "langchain_core", "langgraph", *OUR_PACKAGES}
 _QUEUES = (asyncio.Queue, Queue, deque, Iterator)
 _WAITS = {"wait_for", "shield", "run", "run_until_complete"}
@@ -35,17 +35,17 @@ _WAITS = {"wait_for", "shield", "run", "run_until_complete"}
 class Branch:
     scope: Scope
     path: tuple[str, ...] = ()
-    # The branch that started it, which may be of a scope around its own.
+    # The branch that started this one. The origin may belong to an outer scope.
     origin: "Branch | None" = None
-    # How many calls of a kind it is sure to make for the same work in a replay. A worker's next
-    # item goes to whichever worker is free.
+    # How many calls of a kind the branch is sure to make for the same work in a replay. A worker's
+    # next item goes to whichever worker is free.
     sure_calls: float = math.inf
     _counters: dict[str, Iterator[int]] = field(default_factory=dict)
-    # By function, the newest coroutine that it has started, and that one's branch.
+    # By function, the newest coroutine that this branch has started, and that coroutine's branch.
     _newest: dict[str, tuple[Any, "Branch"]] = field(default_factory=dict)
 
     def next(self, kind: str) -> tuple[tuple[str, ...], bool]:
-        """The path of its next call of this kind, and whether a replay is sure to find it there."""
+        """The path of the next call of this kind, and whether a replay is sure to find it there."""
         number = next(self._counters.setdefault(kind, count()))
         return (*self.path, f"{kind} {number}"), number < self.sure_calls
 
@@ -70,7 +70,7 @@ def branches_in_task() -> Iterator[Branch]:
 
 
 def follow_branches() -> None:
-    """On the event loop on which the graph runs. A sync node may run another of its own."""
+    """Call this on the graph's event loop. A sync node may run another loop of its own."""
     _follow_thread_pools()
     _follow_gather()
     _follow_loops(asyncio.BaseEventLoop)
@@ -111,7 +111,7 @@ def _package_of(frame: FrameType) -> str:
 def _branched(scope: Scope, work: Any, starter: FrameType | None = None) -> Context:
     parent, name, has_order = current_branch(scope), getattr(work, "__qualname__", ""), True
     if starter and starter.f_code is asyncio.as_completed.__code__:
-        # It starts them in the order of a set.
+        # `as_completed` starts its coroutines in the order of a set.
         given = starter.f_locals.get("fs")
         if has_order := isinstance(given, list | tuple) and work in given:
             name += f" at {cast(list[Any], given).index(work)}"
@@ -136,7 +136,7 @@ def _are_workers(given: Mapping[str, Any], others: Mapping[str, Any]) -> bool:
 
 @cache
 def _follow_gather() -> None:
-    """With `return_exceptions`, it would hand the server's stop to the project as a result."""
+    """With `return_exceptions`, `gather` would give the project the server's stop as a result."""
     if future := optional("asyncio.tasks:_GatheringFuture"):
 
         def set_result(gathered: asyncio.Future[Any], results: list[Any]) -> None:
@@ -150,7 +150,7 @@ def _follow_gather() -> None:
 
 @cache
 def _follow_thread_pools() -> None:
-    """LangChain's, which `batch` uses. Another pool does not take the run along at all."""
+    """Follow LangChain's pool, which `batch` uses. Another pool does not take the run along."""
     submit: Callable[..., Any] = ContextThreadPoolExecutor.submit
 
     @wraps(submit)
@@ -160,5 +160,5 @@ def _follow_thread_pools() -> None:
         return submit(pool, func, *args, **kwargs)
 
     ContextThreadPoolExecutor.submit = following  # type: ignore[assignment, method-assign]
-    # Its own `map` would replace the context that `submit` gives each call by an equal one.
+    # The pool's own `map` would replace the context that `submit` gives each call.
     ContextThreadPoolExecutor.map = ThreadPoolExecutor.map  # type: ignore[assignment, method-assign]

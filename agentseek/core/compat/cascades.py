@@ -17,7 +17,7 @@ rows_deleting = Signal()
 
 
 class _Announcement(QuerySet[Any]):
-    """It matches no row. A collector "deletes" it among the querysets that it need not load."""
+    """A queryset of no rows, which a collector "deletes" among those that it need not load."""
 
     collector: Collector
 

@@ -12,7 +12,7 @@ from agentseek.core.compat.parts import Feature, optional, required
 if TYPE_CHECKING:
     from langgraph.checkpoint.base import DeltaChannelHistory as DeltaChannelHistory
 else:
-    # It is a TypedDict, and a release without it never asks for one.
+    # The class is a TypedDict, and a release without the class never asks for a history.
     DeltaChannelHistory = dict
 
 _CONSTANTS = "langgraph._internal._constants"
@@ -23,7 +23,7 @@ NULL_TASK_ID: str = required("langgraph", f"{_CONSTANTS}:NULL_TASK_ID")
 SENDS: str = required("langgraph", f"{_CONSTANTS}:TASKS")
 # A channel with this prefix and a node's name makes that node run next.
 TRIGGER = "branch:to:"
-# A task that wrote to this has failed, and its node's error handler has taken over.
+# A task that wrote to this channel has failed, and its node's error handler has taken over.
 HANDLED: str | None = optional(f"{_CONSTANTS}:ERROR_SOURCE_NODE")
 # These writes say what happened to a task. Any other write is the task's output.
 STATUS_CHANNELS = frozenset(filter(None, (ERROR, INTERRUPT, RESUME, HANDLED)))
@@ -49,7 +49,7 @@ DELTA_SNAPSHOT_TYPES = _stored_forms("delta:DeltaChannel", "_DeltaSnapshot")
 TRANSCRIPT_TYPES = _stored_forms(
     "transcript:TranscriptChannel", "_TranscriptWrite", "_TranscriptRef"
 )
-# Each is None on a release without transcripts, where nothing can ask for one.
+# These classes are None on a release without transcripts, where nothing can ask for them.
 TranscriptWrite, TranscriptRef, TranscriptEntry, Transcript = (
     optional(f"langgraph.checkpoint.serde.types:_Transcript{part}")
     for part in ("Write", "Ref", "Entry", "")
@@ -87,7 +87,7 @@ def ends_its_task(channel: str) -> bool:
 def without_unfinished_output(writes: Sequence[tuple[str, Any]]) -> Sequence[tuple[str, Any]]:
     """One task's writes. If its routing failed, LangGraph keeps what the node returned.
 
-    It would then count the task as finished, with no edge taken, and end the graph there.
+    LangGraph would then count the task as finished, with no edge taken, and end the graph there.
     """
     channels = {channel for channel, _ in writes}
     if ERROR not in channels or HANDLED in channels:
@@ -109,7 +109,7 @@ def interrupts_by_task(writes: Sequence[PendingWrite]) -> dict[str, list[Interru
 
 
 def last_node(checkpoint: Checkpoint) -> str | None:
-    """The node that an edge has led to last. One that a `Send` has started leaves no trace here."""
+    """The node that an edge has led to last. A node that a `Send` has started leaves no trace."""
     seen = checkpoint["versions_seen"].items()
     found = [(x, node) for node, some in seen if node != INTERRUPT for x in some.values()]
     return max(found)[1] if found else None

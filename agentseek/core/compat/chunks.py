@@ -14,7 +14,7 @@ from langchain_core.language_models import chat_models
 
 Listener = Callable[[Any], None]
 
-# Each is given the id of a model call, and may return a listener for that call's chunks.
+# Each finder is given the id of a model call, and may return a listener for that call's chunks.
 listener_finders: list[Callable[[UUID], Listener | None]] = []
 follow_chunks = listener_finders.append
 

@@ -36,7 +36,7 @@ class _BackPressure:
 class _Channel(HTTPChannel):
     """Twisted hangs up without a word on 16 KB of headers, which a token and cookies can reach."""
 
-    # Its own check of the total comes after ours, and answers a bare 400.
+    # Twisted's own check of the total comes after ours, and answers a bare 400.
     MAX_LENGTH = totalHeadersSize = MAX_HEADER_BYTES
 
     def lineReceived(self, line: bytes) -> None:
@@ -121,7 +121,7 @@ class PacedServer(Server):
             await asyncio.wait(tasks, timeout=2)
 
     def kill_all_applications(self) -> None:
-        """`cut_connections` has done it."""
+        """`cut_connections` has cancelled the applications already."""
 
     async def handle_reply(self, protocol: Any, message: dict[str, Any]) -> None:
         details = self.connections.get(protocol)

@@ -24,5 +24,5 @@ ENCRYPTION = Feature(
 
 
 def handlers_of(encryption: Any) -> dict[str, Any]:
-    """Those that the project has given, by the names of their decorators."""
+    """The handlers that the project has given, by the names of their decorators."""
     return {name: found for name, slot in _SLOTS.items() if (found := getattr(encryption, slot))}

@@ -23,7 +23,7 @@ SCRATCHPAD, _SEND, _RESUME_MAP = (
 class Verdict(NamedTuple):
     # The task's answers from here on were given to other questions.
     is_another: bool
-    # The id that it is asked under, if not LangGraph's.
+    # The id that the question is asked under, if not LangGraph's.
     own_id: str | None
 
 
@@ -41,14 +41,14 @@ current_guard: ContextVar[Guard | None] = ContextVar("current_guard", default=No
 
 @contextmanager
 def guarded(guard: Guard, task: tuple[str, ...], node: Any, config: Any) -> Iterator[None]:
-    """For one try of a task."""
+    """Have the guard review each question of one try of a task."""
     settings = config["configurable"]
     scratchpad = settings[SCRATCHPAD]
     next_index, answers = scratchpad.interrupt_counter, scratchpad.resume
     renamed: list[tuple[Any, str]] = []
 
     def review() -> int:
-        # `interrupt()` calls this first. Its users import it by name, so it cannot be replaced.
+        # Projects import `interrupt()` by name, so we replace the counter that it calls first.
         index, value = next_index(), sys._getframe(1).f_locals.get("value")
         verdict = guard.review(task, index, value, node)
         if verdict.own_id:

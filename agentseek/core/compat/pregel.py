@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from copy import copy
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +15,7 @@ from langgraph.store.base import BaseStore
 from langgraph.types import Interrupt, StateUpdate
 
 from agentseek.core.compat.parts import Feature, optional, required
+from agentseek.core.scopes import setting
 
 is_interrupt_id: Callable[[str], bool] = required(
     "langgraph", "langgraph.pregel._utils:is_xxh3_128_hexdigest"
@@ -28,7 +29,7 @@ TOOLS_STREAM_MODE = Feature(
     'The stream mode "tools"', "langgraph", "1.2", optional("langgraph.pregel._tools:") is not None
 )
 
-# Whether LangGraph can stop a graph between two steps. If it cannot, the next step's tasks do that.
+# Whether LangGraph can stop a graph between two steps. If not, the next step's tasks stop it.
 _DRAINS_BY_ITSELF = optional("langgraph.runtime:RunControl") is not None
 
 if TYPE_CHECKING or _DRAINS_BY_ITSELF:
@@ -60,7 +61,7 @@ async def write_to_channels(
 ) -> RunnableConfig:
     """Save a checkpoint with these values, and with the same nodes to run next as its parent.
 
-    An update as a node would replace those by that node's successors. One as an input leaves them.
+    An update as a node would replace the next nodes. An update as an input leaves them.
     """
     values = values or {_NO_WRITES: None}
     opened = copy(graph)
@@ -69,7 +70,7 @@ async def write_to_channels(
 
 
 def nodes_that_raised(error: BaseException) -> list[str]:
-    """From the root graph's node down to the innermost. Each graph adds a note as it passes."""
+    """The nodes, from the root graph's inwards. Each graph adds a note as the error passes."""
     notes = dict.fromkeys(map(str, reversed(getattr(error, "__notes__", ()))))
     found = (re.match("During task with name '(.*)' and id", note) for note in notes)
     return [match[1] for match in found if match]
@@ -82,24 +83,19 @@ class _NothingToSave(Future[None]):
 
 def allow_subgraphs_without_checkpoints() -> None:
     """Subgraphs inherit our `durability="sync"`, under which LangGraph waits for its last save
-    after each step. One compiled with `checkpointer=False` has made none, and would fail on that.
+    after each step. A subgraph with `checkpointer=False` has made no save, and would fail there.
     """
     nothing = _NothingToSave()
     nothing.set_result(None)
     required("langgraph", "langgraph.pregel._loop:PregelLoop")._put_checkpoint_fut = nothing
 
 
-@contextmanager
-def ambient_config(config: RunnableConfig, store: BaseStore, context: Any) -> Iterator[None]:
+def ambient_config(
+    config: RunnableConfig, store: BaseStore, context: Any
+) -> AbstractContextManager[None]:
     """Make `get_config()`, `get_store()` and `get_runtime()` work outside a graph."""
-    runtime = {_RUNTIME_KEY: Runtime(context=context, store=store)}
-    token = var_child_runnable_config.set(
-        config | {"configurable": config["configurable"] | runtime}
-    )
-    try:
-        yield
-    finally:
-        var_child_runnable_config.reset(token)
+    configurable = config["configurable"] | {_RUNTIME_KEY: Runtime(context=context, store=store)}
+    return setting(var_child_runnable_config, config | {"configurable": configurable})
 
 
 # The key of metadata under which a `ToolNode` names the call that is running.
@@ -120,7 +116,7 @@ def task_of(metadata: dict[str, Any]) -> str:
 
 
 def graph_namespace(metadata: dict[str, Any]) -> tuple[str, ...]:
-    """Of the graph in which a streamed message with this metadata was written."""
+    """The namespace of the graph in which a streamed message with this metadata was written."""
     levels = metadata.get("langgraph_checkpoint_ns", "").split("|")[:-1]
     # A `@task` adds a level, though it runs in its caller's graph. Its path holds the caller's.
     path = metadata.get("langgraph_path", ())

@@ -109,7 +109,7 @@ async def _call_numbers() -> bool:
 
 
 async def _batches() -> bool:
-    path = RunnableLambda(lambda _: branches.current_branch(_scope()).path)
+    path: Any = RunnableLambda(lambda _: branches.current_branch(_scope()).path)
     return (await _run(lambda _: {"result": len(set(path.batch([1, 2])))}))["result"] == 2
 
 

@@ -8,12 +8,12 @@ import psycopg
 
 _CHECK_SECONDS = 3
 
-# Given the seconds of silence so far. True starts the count again, and an error ends the wait.
+# The callback gets the seconds of silence. True restarts the count, and an error ends the wait.
 OnSilence = Callable[[float], bool]
 
 
 def watch_for_silence(connection: Any, on_silence: OnSilence) -> None:
-    """Call it every few seconds while a statement's bytes move in neither direction."""
+    """Call `on_silence` every few seconds while a statement's bytes move in neither direction."""
 
     def wait(steps: Generator[Any, Any, Any], *arguments: Any, **keywords: Any) -> Any:
         try:

@@ -9,7 +9,7 @@ from agentseek.core.compat.parts import optional
 
 
 def is_v1_model(value: Any) -> bool:
-    # Importing `pydantic.v1` warns on Python 3.14. A project that has such a model has done it.
+    # Importing `pydantic.v1` warns on Python 3.14. A project that has such a model has imported it.
     v1 = sys.modules.get("pydantic.v1")
     return v1 is not None and isinstance(value, v1.BaseModel)
 
@@ -18,8 +18,8 @@ def is_v1_model(value: Any) -> bool:
 def standard_typed_dicts() -> Iterator[None]:
     """Let Pydantic describe a `typing.TypedDict`, as it does from Python 3.12 on.
 
-    It refuses them because it could not find their inherited Pydantic config, which only matters
-    for validating.
+    Pydantic refuses such a class because it could not find the inherited config, which only
+    matters for validating.
     """
     module = optional("pydantic._internal._generate_schema:")
     if getattr(module, "_SUPPORTS_TYPEDDICT", True):

@@ -19,7 +19,7 @@ def parts_of(runnable: Runnable[Any, Any]) -> list[Any]:
 
 
 def structure_of(graph: Pregel[Any, Any, Any, Any]) -> list[Any]:
-    """Its edges, and for each conditional one its targets and its function."""
+    """The graph's edges, and for each conditional edge its targets and its function."""
     builder = getattr(graph, "builder", None)
     if builder is None:
         return []

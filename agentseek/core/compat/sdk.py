@@ -28,7 +28,7 @@ PRIORITY = Feature("The key priority", "langgraph-sdk", "0.4.9", _Priority is no
 if PRIORITY.is_installed:
     required("langgraph-sdk", "langgraph_sdk:Priority._assign_handler")
 
-# The function has moved between modules, together with the two names that it reads.
+# `get_client` has moved between modules, together with the two names that it reads.
 _CLIENT_MODULE = get_client.__module__
 _waiting_transports = required("langgraph-sdk", f"{_CLIENT_MODULE}:_registered_transports")
 required("langgraph-sdk", f"{_CLIENT_MODULE}:get_asgi_transport")
@@ -77,7 +77,7 @@ def route_local_clients(transport: Callable[[], httpx.AsyncBaseTransport]) -> No
 
 
 def route_cache(get: Any, set: Any, swr: Any, result_class: type) -> None:
-    """Make `langgraph_sdk.cache` call these. A release without that module is left alone."""
+    """Make `langgraph_sdk.cache`, if the installed release has it, call these functions."""
     # As it is imported, the module loads LangGraph's own server if that is installed too, which
     # fails without that server's variables. A None in `sys.modules` makes the import fail at once.
     blocked = "langgraph_api.cache"

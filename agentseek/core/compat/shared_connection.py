@@ -1,7 +1,7 @@
 """Letting every operating-system thread work inside one connection's open transaction.
 
-Each gets a wrapper of its own around that connection. Its transactions are savepoints, taken one
-at a time, so `atomic` and `on_commit` behave for it as they would on a connection of its own.
+Each thread gets a wrapper around that connection. A wrapper's transactions are savepoints, taken
+one at a time, so `atomic` and `on_commit` behave as they would on a separate connection.
 """
 
 import math
@@ -19,7 +19,7 @@ from django.db.backends.sqlite3.base import SQLiteCursorWrapper
 
 _PATIENCE_SECONDS = 60
 _SAVEPOINT = "agentseek_guest"
-# These would otherwise last until the end of the transaction that is shared.
+# A guest's time limits would otherwise last until the end of the transaction that is shared.
 _NO_LIMITS = "SET LOCAL idle_in_transaction_session_timeout = 0; SET LOCAL lock_timeout = 0"
 
 

@@ -13,6 +13,6 @@ _live_receivers = required("django", "django.dispatch:Signal._live_receivers")
 
 
 def receivers_of(signal: Signal, sender: object) -> list[Receiver]:
-    """In the order in which `send` calls them."""
+    """The signal's receivers, in the order in which `send` calls them."""
     synchronous, asynchronous = _live_receivers(signal, sender)
     return [*synchronous, *asynchronous]

@@ -65,7 +65,7 @@ def without_validation(graph: Any) -> Any:
 async def newest_try(
     saver: BaseCheckpointSaver[Any], subgraph: Any, state: StateSnapshot, task: PregelTask
 ) -> StateSnapshot | None:
-    """Of the subgraph that is this task's node. LangGraph shows the first try of a retry policy."""
+    """The state of the newest try of this task's subgraph. LangGraph shows the first try."""
     place, tries = state.config["configurable"], []
     first = "|".join(filter(None, (place["checkpoint_ns"], f"{task.name}:{task.id}")))
     subgraph = without_validation(subgraph)

@@ -22,16 +22,16 @@ from agentseek.core.compat.parts import required
 from agentseek.core.compat.pregel import GraphDrained, allow_subgraphs_without_checkpoints
 from agentseek.core.compat.tool_calls import (
     ToolCalls,
+    current_calls,
     follow_tool_calls,
     is_tool_node,
-    task_tool_calls,
 )
 from agentseek.core.compat.untracked import restore_counts
 from agentseek.core.compat.withdrawals import withdraw_into, withdraw_try
 from agentseek.core.db.writer import FenceLost
 from agentseek.core.fingerprints import likeness
 from agentseek.core.halting import Halt, Reach, halt_here
-from agentseek.core.scopes import RootTask, Scope, current_scope
+from agentseek.core.scopes import RootTask, Scope, current_scope, setting
 
 _Loop = required("langgraph", "langgraph.pregel._loop:PregelLoop")
 _runner = required("langgraph", "langgraph.pregel._runner:")
@@ -175,8 +175,7 @@ class _Task:
         if not self._graph.is_root:
             return
         # A task can wait for its checkpoint's commit only if the saver has been given that.
-        saving = getattr(self._graph.loop, "_put_checkpoint_fut", None)
-        if saving is not None and not saving.done():
+        if not (saving := self._graph.loop._put_checkpoint_fut).done():
             await asyncio.wait([saving])
         if self._graph.guard and self._graph.has_asked:
             await self._graph.guard.load()
@@ -195,7 +194,7 @@ class _Task:
         graph, guard, scope = self._graph, self._graph.guard, self._begin_a_try()
         asking = guarded(guard, scope.path, self._runnable, config) if guard else nullcontext()
         try:
-            with scope.entered(), task_tool_calls(self._tool_calls), asking:
+            with scope.entered(), setting(current_calls, self._tool_calls), asking:
                 if graph.halted_by:
                     place = Reach.CALLED_NODES if self.is_called else graph.halted_by
                     graph.all_tasks.halt.check(place)

@@ -34,7 +34,7 @@ def stream_parts(
     """`astream` with typed parts, in which a model's reply comes as content-block events."""
     make_events_from_chunks()
     configurable = config["configurable"] | {_BLOCK_EVENTS: True}
-    # These would turn the values into the schema's class: not what the thread's state shows,
+    # The mappers would turn the values into the schema's class: not what the thread's state shows,
     # and an error while a required field is still unset.
     plain = copy.copy(graph)
     plain._output_mapper = plain._state_mapper = None

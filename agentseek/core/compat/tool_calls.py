@@ -6,7 +6,7 @@ call raises or the run is stopped.
 
 import asyncio
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from functools import partial, wraps
 from typing import Any
@@ -19,7 +19,7 @@ from langgraph.types import Command
 
 from agentseek.core.compat.parts import optional
 from agentseek.core.halting import stay_halted
-from agentseek.core.scopes import current_scope
+from agentseek.core.scopes import current_scope, setting
 
 # None if the installed `langgraph-prebuilt` cannot be imported beside the installed LangGraph.
 ToolNode = optional("langgraph.prebuilt:ToolNode")
@@ -53,18 +53,7 @@ def saved_results(writes: Iterable[PendingWrite]) -> dict[str, Update]:
 
 
 # None inside a call: what a tool's own tools return is no result of the node.
-_calls: ContextVar[ToolCalls | None] = ContextVar("tool_calls", default=None)
-
-
-@contextmanager
-def task_tool_calls(calls: ToolCalls | None) -> Iterator[None]:
-    token = _calls.set(calls)
-    try:
-        yield
-    finally:
-        # An abandoned generator is closed in another context.
-        with suppress(ValueError):
-            _calls.reset(token)
+current_calls: ContextVar[ToolCalls | None] = ContextVar("tool_calls", default=None)
 
 
 def is_tool_node(node: Any) -> bool:
@@ -91,8 +80,8 @@ def follow_tool_calls() -> None:
 def _following(run: Any, id_of: Callable[..., Any], around: Callable[..., Any]) -> Any:
     @wraps(run)
     def following(*args: Any, **kwargs: Any) -> Any:
-        calls = _calls.get()
-        with task_tool_calls(None), around(*args, **kwargs):
+        calls = current_calls.get()
+        with setting(current_calls, None), around(*args, **kwargs):
             result = _noting_errors(run(*args, **kwargs))
         if calls and (call_id := id_of(*args, **kwargs)):
             calls.results[call_id] = result
@@ -104,10 +93,10 @@ def _following(run: Any, id_of: Callable[..., Any], around: Callable[..., Any]) 
 def _afollowing(run: Any, id_of: Callable[..., Any], around: Callable[..., Any]) -> Any:
     @wraps(run)
     async def following(*args: Any, **kwargs: Any) -> Any:
-        calls, task = _calls.get() or ToolCalls(), asyncio.current_task()
+        calls, task = current_calls.get() or ToolCalls(), asyncio.current_task()
         calls.running.add(task)
         try:
-            with task_tool_calls(None), around(*args, **kwargs):
+            with setting(current_calls, None), around(*args, **kwargs):
                 result = _noting_errors(await run(*args, **kwargs))
         finally:
             calls.running.discard(task)

@@ -15,13 +15,13 @@ _attempt: ContextVar[tuple[str, int] | None] = ContextVar("attempt", default=Non
 
 
 def keep_counts(run_id: str, attempt: int) -> None:
-    """In the asyncio task that is about to run the graph."""
+    """Call this in the asyncio task that is about to run the graph."""
     _save_counts()
     _attempt.set((run_id, attempt))
 
 
 def restore_counts(loop: Any) -> None:
-    """For a graph that goes on from its checkpoint."""
+    """Give a graph that goes on from its checkpoint the counts of the run's earlier attempts."""
     run_id, attempt = _attempt.get() or ("", 0)
     for name, channel in loop.channels.items() if attempt > 1 else ():
         saved = loop.checkpoint["channel_values"].get(name)

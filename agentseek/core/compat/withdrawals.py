@@ -19,7 +19,7 @@ from langgraph.errors import GraphBubbleUp
 
 @dataclass(frozen=True)
 class Withdrawal:
-    """In the place of a message. `covers` is given a streamed message's metadata."""
+    """Streamed in the place of a message. `covers` is given a streamed message's metadata."""
 
     covers: Callable[[dict[str, Any]], bool]
 

@@ -301,9 +301,8 @@ async def test_gather_hands_its_results_to_the_set_result_of_its_own_future():
 
 async def test_every_callback_handler_is_given_the_very_metadata_that_tokens_come_with():
     broken = FakeListChatModel(responses=["ab"], error_on_chunk_number=1)
-    graph = graph_of(
-        lambda _: broken.with_fallbacks([FakeListChatModel(responses=["c"])]).invoke("") and None
-    )
+    model = broken.with_fallbacks([FakeListChatModel(responses=["c"])])
+    graph = graph_of(lambda _: {"result": model.invoke("").content})
     follow()
     parts = [x async for x in graph.astream({"count": 0}, stream_mode="messages")]
 
