@@ -73,7 +73,7 @@ async def _run(node: Any, *later_inputs: Any) -> Any:
     return output
 
 
-def _scope(*_: Any) -> Any:
+def _scope() -> Any:
     return current_scope.get()
 
 
@@ -157,7 +157,7 @@ async def _chunks() -> bool:
     return len(heard) == 4
 
 
-# Each proof, with the library and the effect. The later ones build on the first.
+# Each proof, with the library and the effect. The later proofs build on the first.
 _PROOFS = [
     (_scopes, "langgraph", "following each node and subgraph of a run"),
     (_answers, "langgraph", "keeping an answer from a question that a deploy has changed"),
@@ -173,15 +173,21 @@ if thread_protocol.THREAD_PROTOCOL.is_installed:
     _PROOFS += [(_chunks, "langchain-core", "counting the tokens of a reply's events")]
 
 
-@cache
 def prove_patches() -> None:
     """Install the patches. Raises ConfigError if a patch has lost its effect."""
+    if fault := _fault():
+        raise ConfigError(fault)
+
+
+@cache
+def _fault() -> str | None:
+    """A fault is remembered too. A host tries its start again, and must not patch twice."""
     # The caller's operating-system thread may be running an event loop.
     with ThreadPoolExecutor(1) as pool, warnings.catch_warnings(action="ignore"):
-        pool.submit(Context().run, asyncio.run, _prove_all()).result()
+        return pool.submit(Context().run, asyncio.run, _first_fault()).result()
 
 
-async def _prove_all() -> None:
+async def _first_fault() -> str | None:
     _hide_from_tracers()
     for proof, library, effect in _PROOFS:
         cause = ""
@@ -191,19 +197,21 @@ async def _prove_all() -> None:
                 continue
         except Exception as error:
             cause = f" ({error!r})"
-        raise ConfigError(
+        return (
             f"With {library} {version(library)}, AgentSeek's patch for {effect} has lost its"
             f" effect{cause}. Upgrade AgentSeek, or install an earlier {library}."
         )
+    return None
 
 
 def _hide_from_tracers() -> None:
     """Only this context is affected, so a host's other threads are traced as ever."""
     deaf: Any = _Deaf()
     context.tracing_v2_callback_var.set(deaf)
-    for variable, _, _, switch_in_environment in context._configure_hooks:
+    for variable, _, _, switch_in_environment in getattr(context, "_configure_hooks", ()):
         if variable.get() or switch_in_environment:
             variable.set(deaf)
     var_child_runnable_config.set({"callbacks": [deaf]})
-    if otel := sys.modules.get("opentelemetry.context"):
-        otel.attach(otel.set_value(otel._SUPPRESS_INSTRUMENTATION_KEY, True))
+    otel: Any = sys.modules.get("opentelemetry.context")
+    if key := getattr(otel, "_SUPPRESS_INSTRUMENTATION_KEY", None):
+        otel.attach(otel.set_value(key, True))

@@ -8,6 +8,7 @@ from contextvars import ContextVar, copy_context
 from importlib.metadata import version
 from inspect import unwrap
 from pkgutil import resolve_name
+from unittest.mock import patch
 
 import pytest
 from langchain_core import globals as langchain_globals
@@ -17,6 +18,7 @@ from langchain_core.runnables import RunnableLambda
 from langchain_core.tracers import context
 from opentelemetry import context as otel
 
+from agentseek.core.compat import proof
 from agentseek.core.compat.proof import prove_patches
 from agentseek.core.compat.snapshots import EMPTY_CHANNEL
 from agentseek.core.errors import ConfigError
@@ -40,7 +42,10 @@ EVENTS = "langgraph", "streaming a reply over the thread protocol"
 TOKENS = "langchain-core", "counting the tokens"
 needs_tool_node = needs("langgraph.prebuilt:ToolNode")
 
-prove_again = prove_patches.__wrapped__
+
+def prove_again():
+    with patch.object(proof, "_fault", proof._fault.__wrapped__):
+        prove_patches()
 
 
 @pytest.fixture(autouse=True)
@@ -167,6 +172,26 @@ def test_a_process_says_which_patch_has_lost_its_effect(deploy, command):
     done = deploy(files=SMALL).run([sys.executable, "-c", WITH_A_RENAMED_LOCAL, *command])
 
     assert f"{version('langgraph')}, AgentSeek's patch for {ANSWERS[1]} has lost" in refusal(done)
+
+
+WITHOUT_A_METHOD = """
+from langgraph.pregel._loop import PregelLoop
+from agentseek.core.compat.proof import prove_patches
+del PregelLoop._first
+for _ in range(2):
+    try:
+        prove_patches()
+    except Exception as error:
+        print(error)
+print("wrapped twice:", hasattr(PregelLoop.__init__.__wrapped__, "__wrapped__"))
+"""
+
+
+def test_a_start_that_is_tried_again_names_the_lost_method_and_patches_nothing_twice(deploy):
+    printed = deploy(files=SMALL).shell(WITHOUT_A_METHOD)
+
+    assert printed.count("has no attribute '_first'") == 2
+    assert printed.endswith("wrapped twice: False")
 
 
 async def test_the_proof_works_beside_a_running_event_loop_and_leaves_no_scope():
