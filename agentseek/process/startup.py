@@ -9,6 +9,7 @@ from django.db import connections
 
 from agentseek.core.auth.access import project_auth
 from agentseek.core.auth.authentication import authenticator
+from agentseek.core.compat.proof import prove_patches
 from agentseek.core.compat.sqlite import check_sqlite
 from agentseek.core.config import licensed
 from agentseek.core.config.file import warnings_about
@@ -38,6 +39,8 @@ def load_project() -> None:
     of_variables = licensed.warnings_about(config, is_standalone(), options().dev)
     for warning in [*warnings_about(config), *of_variables]:
         logger.warning("%s", warning)
+    # Before the project's modules, which may add instruments to LangChain.
+    prove_patches()
     install_cache()
     project_serde()
     project_keyring()
@@ -50,7 +53,7 @@ def load_project() -> None:
 
 
 def prepare(migrates: bool) -> None:
-    """Synchronous. Raises ConfigError with the cause if the project cannot be served."""
+    """Check and load the project, synchronously. Raises ConfigError if it cannot be served."""
     config, alias = project(), options().database
     found = [] if is_standalone() else check_host()
     if faults := [str(x) for x in found if x.is_serious() and not x.is_silenced()]:
@@ -81,7 +84,7 @@ def prepare(migrates: bool) -> None:
 
 
 def tune_interpreter() -> None:
-    """For a process that is ours alone, once it has imported everything."""
+    """Call this in a process that is ours alone, once everything has been imported."""
     # Else each full collection walks every imported module, and pauses the streams.
     gc.collect()
     gc.freeze()

@@ -19,19 +19,19 @@ from agentseek.core.compat.branches import current_branch, follow_branches
 from agentseek.core.compat.call_numbers import CallNumbers
 from agentseek.core.compat.interrupts import SCRATCHPAD, Guard, current_guard, guarded
 from agentseek.core.compat.parts import required
-from agentseek.core.compat.pregel import GraphDrained
+from agentseek.core.compat.pregel import GraphDrained, allow_subgraphs_without_checkpoints
 from agentseek.core.compat.tool_calls import (
     ToolCalls,
+    current_calls,
     follow_tool_calls,
     is_tool_node,
-    task_tool_calls,
 )
 from agentseek.core.compat.untracked import restore_counts
-from agentseek.core.compat.withdrawals import follow_broken_replies, withdraw_into, withdraw_try
+from agentseek.core.compat.withdrawals import withdraw_into, withdraw_try
 from agentseek.core.db.writer import FenceLost
 from agentseek.core.fingerprints import likeness
 from agentseek.core.halting import Halt, Reach, halt_here
-from agentseek.core.scopes import RootTask, Scope, current_scope
+from agentseek.core.scopes import RootTask, Scope, current_scope, setting
 
 _Loop = required("langgraph", "langgraph.pregel._loop:PregelLoop")
 _runner = required("langgraph", "langgraph.pregel._runner:")
@@ -45,7 +45,7 @@ Writes = tuple[dict[str, str], str, list[tuple[str, Any]]]
 
 
 class Tasks:
-    """Those of one attempt."""
+    """The tasks of one attempt at a run."""
 
     def __init__(self, halt: Halt, save: Callable[[Writes], None]) -> None:
         """`save` must queue the writes, and not wait."""
@@ -54,9 +54,8 @@ class Tasks:
         self.unfinished: dict[str, _Task] = {}
 
     def follow(self) -> None:
-        """In the asyncio task that is about to run the graph."""
+        """Call this in the asyncio task that is about to run the graph."""
         _follow_langgraph()
-        follow_tool_calls()
         follow_branches()
         current_scope.set(Scope())
         _tasks.set(self)
@@ -78,11 +77,11 @@ class _Graph:
     scope: Scope
     guard: Guard | None
     all_tasks: Tasks
-    # The halt that stops it between two steps. None if it could not go on from there.
+    # The halt that stops the graph between two steps. None if the graph could not go on from there.
     halted_by: Reach | None
-    # Whether it starts from a step that had been interrupted.
+    # Whether the graph starts from a step that had been interrupted.
     has_asked: bool = False
-    # The checkpoint that it found.
+    # The checkpoint that the graph found at its start.
     loaded_id: str = ""
     # By their paths, the tasks that have started.
     tasks: dict[Any, "_Task"] = field(default_factory=dict)
@@ -147,7 +146,7 @@ class _Task:
 
     @property
     def is_called(self) -> bool:
-        """Whether it is a `@task`, whose result another task's code is waiting for."""
+        """Whether this is a `@task`, whose result another task's code is waiting for."""
         return self._path[-1] is True
 
     def halt_of_subgraph(self) -> Reach:
@@ -161,7 +160,7 @@ class _Task:
                 yield place, task_id, writes
 
     def _place(self) -> dict[str, str] | None:
-        """Of its checkpoint, if its graph saves any."""
+        """The place of the task's checkpoint, if the task's graph saves any."""
         if self._graph.loop.checkpointer is None:
             return None
         settings = self._graph.loop.config["configurable"]
@@ -176,8 +175,7 @@ class _Task:
         if not self._graph.is_root:
             return
         # A task can wait for its checkpoint's commit only if the saver has been given that.
-        saving = getattr(self._graph.loop, "_put_checkpoint_fut", None)
-        if saving is not None and not saving.done():
+        if not (saving := self._graph.loop._put_checkpoint_fut).done():
             await asyncio.wait([saving])
         if self._graph.guard and self._graph.has_asked:
             await self._graph.guard.load()
@@ -196,7 +194,7 @@ class _Task:
         graph, guard, scope = self._graph, self._graph.guard, self._begin_a_try()
         asking = guarded(guard, scope.path, self._runnable, config) if guard else nullcontext()
         try:
-            with scope.entered(), task_tool_calls(self._tool_calls), asking:
+            with scope.entered(), setting(current_calls, self._tool_calls), asking:
                 if graph.halted_by:
                     place = Reach.CALLED_NODES if self.is_called else graph.halted_by
                     graph.all_tasks.halt.check(place)
@@ -245,11 +243,11 @@ class _Task:
             scope = Scope(root=earlier.root if earlier else root).below(self._id)
             scope.parent = None
             return scope
-        # Its path is the node's name, or the number of a `Send`.
+        # A task's path is the node's name, or the number of a `Send`.
         return graph.scope.below(f"step {self._step}", *map(str, path[1:]))
 
     def _keep_answers(self) -> None:
-        """Or a run that goes on from here would ask the questions again."""
+        """Without the answers, a run that goes on from here would ask the questions again."""
         self._unsaved_answers = [write for write in self._writes if write[0] == RESUME][-1:]
 
 
@@ -257,13 +255,11 @@ class _Task:
 def _follow_langgraph() -> None:
     """Outside a run, where there is no scope, LangGraph works as ever."""
     _Loop.__init__ = _following_graphs(_Loop.__init__)
-    _Loop._first = _following_starts(
-        required("langgraph", "langgraph.pregel._loop:PregelLoop._first")
-    )
-    for name in ("run_with_retry", "arun_with_retry"):
-        run = required("langgraph", f"langgraph.pregel._runner:{name}")
-        setattr(_runner, name, _following_tasks(run))
-    follow_broken_replies()
+    _Loop._first = _following_starts(_Loop._first)
+    _runner.run_with_retry = _following_tasks(_runner.run_with_retry)
+    _runner.arun_with_retry = _following_tasks(_runner.arun_with_retry)
+    allow_subgraphs_without_checkpoints()
+    follow_tool_calls()
 
 
 def _following_graphs(init: Callable[..., None]) -> Callable[..., None]:
@@ -273,7 +269,7 @@ def _following_graphs(init: Callable[..., None]) -> Callable[..., None]:
         if (scope := current_scope.get()) is None:
             return
         if scope.is_in_transaction:
-            # On SQLite its first save would wait for ever for the transaction around it.
+            # On SQLite the graph's first save would wait for ever for the transaction around it.
             raise RuntimeError("A graph cannot be called inside a `once` function.")
         tasks, guard = _tasks.get(), current_guard.get()
         if scope.path:
