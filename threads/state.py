@@ -1,6 +1,6 @@
 """Reading a thread's state through its graph. The caller has checked access already."""
 
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Collection, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any, cast
 from uuid import UUID
@@ -8,14 +8,16 @@ from uuid import UUID
 from django.db import Error as DatabaseError
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
+from langgraph.pregel import Pregel
 from langgraph.types import PregelTask, StateSnapshot
 
 from agentseek.core.auth.access import Caller
 from agentseek.core.compat.checkpoint import (
     DELTA_SNAPSHOT_TYPES,
     TRANSCRIPT_TYPES,
-    TRIGGER,
     interrupts_by_task,
+    is_state,
+    triggered_nodes,
 )
 from agentseek.core.compat.sdk import AccessContext
 from agentseek.core.compat.snapshots import with_open_interrupts, without_validation
@@ -143,16 +145,11 @@ async def _state_without_graph(thread_id: UUID) -> StateSnapshot:
     if (saved := await project_saver().aget_tuple(at(thread_id))) is None:
         return EMPTY
     whole = saved.checkpoint["channel_values"]
-    shown = [
-        name
-        for name, value in whole.items()
-        if not name.startswith(("__", TRIGGER, "join:"))
-        and not isinstance(value, DELTA_SNAPSHOT_TYPES + TRANSCRIPT_TYPES)
-    ]
+    replayed = DELTA_SNAPSHOT_TYPES + TRANSCRIPT_TYPES
+    shown = [name for name in filter(is_state, whole) if not isinstance(whole[name], replayed)]
     waiting = interrupts_by_task(saved.pending_writes or ()).items()
-    triggers = (name for name in whole if name.startswith(TRIGGER) and whole[name] is None)
     return _as_saved(saved, shown)._replace(
-        next=tuple(name.removeprefix(TRIGGER) for name in triggers),
+        next=tuple(triggered_nodes(whole)),
         tasks=tuple(PregelTask(key, "", (), None, tuple(some)) for key, some in waiting),
     )
 
@@ -193,6 +190,14 @@ async def unanswerable(saver: BaseCheckpointSaver[Any], state: StateSnapshot) ->
         if task.interrupts and isinstance(task.state, StateSnapshot):
             lost |= await unanswerable(saver, task.state)
     return lost
+
+
+def subgraph_states(graph: Graph, state: StateSnapshot) -> Iterator[tuple[str, Any, StateSnapshot]]:
+    """For each task that is inside a subgraph: its node, that subgraph, and the state there."""
+    subgraphs = dict(graph.get_subgraphs()) if any(task.state for task in state.tasks) else {}
+    for task in state.tasks:
+        if isinstance(task.state, StateSnapshot) and isinstance(subgraphs.get(task.name), Pregel):
+            yield task.name, subgraphs[task.name], task.state
 
 
 def missing_checkpoint(thread_id: UUID, checkpoint_id: str) -> NotFound:

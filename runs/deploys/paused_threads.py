@@ -4,23 +4,21 @@ from collections.abc import AsyncIterator
 from typing import Any, NamedTuple
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
-from langgraph.pregel import Pregel
 from langgraph.types import StateSnapshot
 
 from agentseek.core.auth.access import SERVER
-from agentseek.core.compat.checkpoint import SENDS, TRIGGER
+from agentseek.core.compat.checkpoint import SENDS, is_state, triggered_nodes
 from agentseek.core.config.project import project
 from agentseek.core.db.bridge import db
 from agentseek.core.db.failures import is_transient
 from assistants.graphs import Graph
-from checkpoints.saver import DjangoSaver
-from checkpoints.serde import project_serde
+from checkpoints.saver import DjangoSaver, project_saver
 from runs.deploys.code import has_changed
 from runs.deploys.records import left_by
 from runs.deploys.versions import version_of
 from runs.submission import acting_runs
 from threads.models import Thread, ThreadStatus
-from threads.state import at, thread_graph, unanswerable
+from threads.state import at, subgraph_states, thread_graph, unanswerable
 
 _PAGE = 200
 
@@ -44,7 +42,7 @@ async def findings(thread: Thread) -> list[Finding]:
     """What the graph, as it is now, would do to the paused thread. Nothing is changed."""
     if thread.graph_id not in project().graphs:
         return [Finding(f"its graph {thread.graph_id!r} is gone")]
-    saver = DjangoSaver(serde=project_serde())
+    saver = project_saver()
     try:
         async with thread_graph(SERVER, thread, saver=saver) as graph:
             state = await graph.aget_state(at(thread.pk), subgraphs=True)
@@ -85,22 +83,16 @@ async def _obstacle(thread: Thread, saver: DjangoSaver, state: StateSnapshot) ->
 async def _lost_keys(saver: DjangoSaver, graph: Graph, state: StateSnapshot) -> set[str]:
     saved = await saver.aget_tuple(state.config) if state.created_at else None
     stored = saved.checkpoint["channel_values"].keys() - graph.channels.keys() if saved else ()
-    lost = {name for name in stored if not name.startswith(("__", TRIGGER, "join:"))}
-    subgraphs = dict(graph.get_subgraphs()) if any(task.state for task in state.tasks) else {}
-    for task in state.tasks:
-        inner = subgraphs.get(task.name)
-        if isinstance(task.state, StateSnapshot) and isinstance(inner, Pregel):
-            lost |= {f"{task.name}/{name}" for name in await _lost_keys(saver, inner, task.state)}
+    lost = set(filter(is_state, stored))
+    for node, inner, inner_state in subgraph_states(graph, state):
+        lost |= {f"{node}/{name}" for name in await _lost_keys(saver, inner, inner_state)}
     return lost
 
 
 async def _missing_nodes(saver: BaseCheckpointSaver[Any], state: StateSnapshot) -> set[str]:
     saved = await saver.aget_tuple(state.config) if state.created_at else None
     channels = saved.checkpoint["channel_values"] if saved else {}
-    # A deferred node's channel holds more than None, and that node is not next yet.
-    triggers = (name for name, value in channels.items() if value is None)
-    waiting = {name.removeprefix(TRIGGER) for name in triggers if name.startswith(TRIGGER)}
-    waiting |= {send.node for send in channels.get(SENDS, ())}
+    waiting = {*triggered_nodes(channels), *(send.node for send in channels.get(SENDS, ()))}
     gone = waiting - {task.name for task in state.tasks}
     for task in state.tasks:
         if isinstance(task.state, StateSnapshot):

@@ -9,7 +9,6 @@ from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.checkpoint.serde.types import ERROR
 
 from agentseek.core.compat.checkpoint import SENDS, without_unfinished_output
-from agentseek.core.compat.pregel import allow_subgraphs_without_checkpoints
 from agentseek.core.compat.tasks import Writes
 from agentseek.core.db.sealed_fields import own_customer
 from agentseek.core.secrets import cleared, printed
@@ -18,8 +17,6 @@ from checkpoints.tables import Place
 from runs.lifecycle.claim import Claimed
 from runs.lifecycle.fence import Lease
 from threads.fenced_saver import FencedSaver
-
-allow_subgraphs_without_checkpoints()
 
 
 @dataclass

@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.pregel import Pregel
 from langgraph.types import Command, StateSnapshot
 
 from agentseek.core.config.options import options
@@ -20,7 +19,7 @@ from runs.storage.rewinds import Kept, Reopen, Rewind
 from runs.storage.saver import RunSaver
 from runs.worker.unfinished_chat import close_open_calls, undo_stop
 from threads.schemas import CheckpointRef, as_command
-from threads.state import at, state_of, unanswerable
+from threads.state import at, state_of, subgraph_states, unanswerable
 
 
 @dataclass(frozen=True)
@@ -81,12 +80,8 @@ async def _is_at_breakpoint(
             last_step = await root.aget_state(state.parent_config)
             if _matches(after, [task.name for task in last_step.tasks]):
                 return True
-    subgraphs = dict(graph.get_subgraphs()) if any(task.state for task in state.tasks) else {}
-    for task in state.tasks:
-        inner = subgraphs.get(task.name)
-        if not (isinstance(task.state, StateSnapshot) and isinstance(inner, Pregel)):
-            continue
-        if await _is_at_breakpoint(run, root, inner, task.state, None, None):
+    for _, inner, inner_state in subgraph_states(graph, state):
+        if await _is_at_breakpoint(run, root, inner, inner_state, None, None):
             return True
     return False
 

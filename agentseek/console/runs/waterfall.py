@@ -15,7 +15,8 @@ from agentseek.console.shared.base import ConsoleAdmin
 from agentseek.console.shared.lists import number_in
 from agentseek.console.shared.markup import duration
 from agentseek.console.shared.money import dollars, marked, sees_costs, shown_error
-from agentseek.console.shared.timeline import id_of, place, saver
+from agentseek.console.shared.timeline import id_of, place
+from checkpoints.saver import project_saver
 from runs.models import Run, RunStatus
 from runs.tracing.reading import trace_of
 from threads.models import Thread
@@ -117,7 +118,9 @@ def step_view(page: ConsoleAdmin, request: HttpRequest, object_id: str) -> HttpR
     root = place(run.thread_id, checkpoint_ns="")
     # A step that did not finish has no checkpoint. The one before it says what happened.
     for number in (step, step - 1):
-        for saved in saver().list(root, filter={"run_id": str(run.pk), "step": number}, limit=1):
+        for saved in project_saver().list(
+            root, filter={"run_id": str(run.pk), "step": number}, limit=1
+        ):
             # One digit more sorts just after the id, so the page starts with this step.
             query = urlencode({"before": f"{id_of(saved.config)}0"})
             return HttpResponseRedirect(f"{timeline}?{query}#step-{id_of(saved.config)}")

@@ -15,9 +15,9 @@ from langgraph.constants import START
 
 from agentseek.console.shared.changes import ABSENT, Change, channel_changes
 from agentseek.console.shared.markup import as_text, clock, duration, folded, short_checkpoint, tree
-from agentseek.core.compat.checkpoint import is_triggered
+from agentseek.core.compat.checkpoint import is_state, is_triggered
 from checkpoints.models import Checkpoint, Write
-from checkpoints.saver import DjangoSaver, project_saver
+from checkpoints.saver import project_saver
 
 PAGE = 30
 _MOST_CHANGES = 20
@@ -30,17 +30,8 @@ _HAPPENINGS = {
 }
 
 
-def saver() -> DjangoSaver:
-    return project_saver()
-
-
 def place(thread_id: object, **rest: str) -> RunnableConfig:
     return {"configurable": {"thread_id": str(thread_id), **rest}}
-
-
-def is_state(channel: str) -> bool:
-    """A channel that holds no state is how LangGraph steers its nodes."""
-    return not channel.startswith(("__", "branch:", "join:", "start:"))
 
 
 def id_of(config: RunnableConfig | None) -> str:
@@ -178,7 +169,7 @@ class Step:
 def read_steps(thread_id: str, before: str = "") -> tuple[list[Step], bool]:
     """A page of steps, newest first and with those of subgraphs, and whether there are older."""
     edge = place(thread_id, checkpoint_id=before) if before else None
-    found = list(saver().list(place(thread_id), before=edge, limit=PAGE + 1))
+    found = list(project_saver().list(place(thread_id), before=edge, limit=PAGE + 1))
     steps = steps_of(thread_id, found[:PAGE], found[PAGE:])
     _mark_branches(thread_id, steps)
     return steps, len(found) > PAGE
@@ -190,7 +181,7 @@ def steps_of(
     known: dict[str, CheckpointTuple | None] = {id_of(x.config): x for x in (*shown, *at_hand)}
     for saved in shown:
         if saved.parent_config and id_of(saved.parent_config) not in known:
-            known[id_of(saved.parent_config)] = saver().get_tuple(saved.parent_config)
+            known[id_of(saved.parent_config)] = project_saver().get_tuple(saved.parent_config)
     writes = Write.objects.filter(thread_id=thread_id, checkpoint_id__in=list(known))
     paths = dict(writes.exclude(task_path="").values_list("task_id", "task_path").distinct())
     return [Step(saved, known.get(id_of(saved.parent_config)), paths) for saved in shown]

@@ -20,13 +20,14 @@ from agentseek.console.shared.markup import short, short_checkpoint
 from agentseek.console.shared.money import run_without_costs, without_amounts
 from agentseek.console.shared.redaction import redacted, redacted_settings
 from agentseek.console.shared.restoring import has_mask, restored
-from agentseek.console.shared.timeline import Step, id_of, place, saver
+from agentseek.console.shared.timeline import Step, id_of, place
 from agentseek.console.threads.downloads import json_download
 from agentseek.core.auth.access import SERVER
 from agentseek.core.config.options import options
 from agentseek.core.encoding import column_text, jsonable
 from agentseek.core.errors import Conflict, RequestError
 from checkpoints.models import Checkpoint, Write
+from checkpoints.saver import project_saver
 from runs import service as runs
 from runs.tracing.models import TracePage
 from threads import service as threads
@@ -63,7 +64,7 @@ def fork(thread: Thread, form: QueryDict) -> Done:
         raise missing_checkpoint(thread.pk, wanted)
     # A fork gives a subgraph a new namespace, so LangGraph can only start that from its beginning.
     start = found["metadata"].get("parents", {}).get("", wanted)
-    if (origin := saver().get_tuple(place(thread.pk, checkpoint_id=start))) is None:
+    if (origin := project_saver().get_tuple(place(thread.pk, checkpoint_id=start))) is None:
         raise missing_checkpoint(thread.pk, start)
     text, is_last = typed_text(form, "values"), Step(origin, None, {}).ends_graph
     values = typed_json(text, "The update") if text else {}

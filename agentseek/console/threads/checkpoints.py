@@ -16,8 +16,10 @@ from agentseek.console.shared.markup import (
     short_id,
     tree,
 )
-from agentseek.console.shared.timeline import is_state, place, saver, steps_of
+from agentseek.console.shared.timeline import place, steps_of
+from agentseek.core.compat.checkpoint import is_state
 from checkpoints.models import Checkpoint, Write
+from checkpoints.saver import project_saver
 from threads.models import Thread
 
 
@@ -41,7 +43,7 @@ class SavedAdmin(ConsoleAdmin):
 
     def saved(self, row: Checkpoint | Write) -> CheckpointTuple | None:
         config = place(row.thread_id, checkpoint_id=row.checkpoint_id)
-        return next(saver().list(config, limit=1), None)
+        return next(project_saver().list(config, limit=1), None)
 
 
 class CheckpointAdmin(SavedAdmin):

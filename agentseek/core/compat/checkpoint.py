@@ -1,6 +1,6 @@
 """What LangGraph puts in a checkpoint and in its pending writes."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from langgraph.checkpoint.base import Checkpoint, PendingWrite
@@ -113,3 +113,14 @@ def last_node(checkpoint: Checkpoint) -> str | None:
     seen = checkpoint["versions_seen"].items()
     found = [(x, node) for node, some in seen if node != INTERRUPT for x in some.values()]
     return max(found)[1] if found else None
+
+
+def is_state(channel: str) -> bool:
+    """The other channels are how LangGraph steers its nodes."""
+    return not channel.startswith(("__", "branch:", "join:", "start:"))
+
+
+def triggered_nodes(values: Mapping[str, Any]) -> list[str]:
+    """From a checkpoint's channels. A deferred node's holds more than None, and is not next yet."""
+    names = (name for name, value in values.items() if value is None)
+    return [name.removeprefix(TRIGGER) for name in names if name.startswith(TRIGGER)]
