@@ -8,9 +8,9 @@ from ninja import Router
 from agentseek.core.db.bridge import db
 from agentseek.core.http.responses import Request, reply
 from runs import service
-from runs.tracing.reading import trace_of
 from runs.tracing.schemas import TraceOut, UsageRow, UsageSearch
 from runs.tracing.service import search_usage as search
+from runs.tracing.spans import trace_of
 
 router = Router(tags=["Traces and usage"])
 

@@ -1,39 +1,58 @@
-"""Tracing an attempt: the little that the worker needs to know."""
+"""Tracing an attempt, here and in LangSmith: the little that the worker needs to know."""
 
-from agentseek.core.auth.access import Caller
+import asyncio
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import langsmith
+from langsmith.utils import tracing_is_enabled
+
 from agentseek.core.config.project import project
 from agentseek.core.db.bridge import db
-from agentseek.core.db.writer import Fence
-from agentseek.core.labels import label
 from runs.models import Run
 from runs.tracing.handler import TraceHandler, current_handler, ending_of
 from runs.tracing.otel_setup import has_provider
-from runs.tracing.trace import Trace, room_for_spans
+from runs.tracing.trace import room_for_spans
 
 
-class Tracing:
-    """With tracing off, LangChain never hears of the handler, and so nothing is recorded."""
+async def start_tracing(handler: TraceHandler) -> None:
+    """Trace what the current task runs from now on. With tracing off, nothing is recorded."""
+    if not project().agentseek.tracing:
+        return
+    trace = handler.trace
+    if trace.run.attempt > 1:
+        trace.room = await db(room_for_spans, trace.run)
+    current_handler.set(handler)
+    if has_provider():
+        from runs.tracing.otel import AttemptExporter
 
-    def __init__(self, run: Run, fence: Fence, caller: Caller) -> None:
-        self.trace = Trace(run, fence, label(caller.user.identity) if caller.user else "")
-        self.handler = TraceHandler(self.trace)
+        trace.exporter = AttemptExporter(trace.run, handler)
 
-    async def start(self) -> None:
-        """Trace whatever the current task runs from now on."""
-        if not project().agentseek.tracing:
-            return
-        if self.trace.run.attempt > 1:
-            self.trace.room = await db(room_for_spans, self.trace.run)
-        current_handler.set(self.handler)
-        if has_provider():
-            from runs.tracing.otel import AttemptExporter
 
-            self.trace.exporter = AttemptExporter(self.trace.run, self.handler)
+def stop_tracing(handler: TraceHandler, outcome: object) -> None:
+    """Call before the attempt's last write, so that the trace is committed with it."""
+    handler.cut_off()
+    handler.trace.close()
+    if exporter := handler.trace.exporter:
+        _, error = ending_of(outcome if isinstance(outcome, BaseException) else None)
+        exporter.close(error)
 
-    def stop(self, outcome: object) -> None:
-        """Call before the attempt's last write, so that the trace is committed with it."""
-        self.handler.cut_off()
-        self.trace.close()
-        if self.trace.exporter:
-            _, error = ending_of(outcome if isinstance(outcome, BaseException) else None)
-            self.trace.exporter.close(error)
+
+def traced(run: Run) -> AbstractContextManager[Any]:
+    """Send the run's trace to the LangSmith project that it names, as well as to the usual one."""
+    tracer = run.spec.langsmith_tracer
+    if not tracer or not tracing_is_enabled():
+        return nullcontext()
+    usual = langsmith.utils.get_tracer_project()
+    chosen: Any = {"project_name": tracer.get("project_name", usual)}
+    if "example_id" in tracer:
+        chosen["updates"] = {"reference_example_id": tracer["example_id"]}
+    others: Any = [{"project_name": usual}] if chosen["project_name"] != usual else []
+    return langsmith.tracing_context(replicas=[chosen, *others])
+
+
+async def feedback_urls(run: Run) -> dict[str, str]:
+    """For each of the run's `feedback_keys`, a URL that lets a browser rate it in LangSmith."""
+    create = langsmith.run_trees.get_cached_client().create_presigned_feedback_token
+    keys = run.spec.feedback_keys or ()
+    return {key: (await asyncio.to_thread(create, run.pk, key)).url for key in keys}

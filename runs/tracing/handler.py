@@ -31,6 +31,8 @@ logger = logging.getLogger("agentseek.tracing")
 
 P = ParamSpec("P")
 Metadata = dict[str, Any] | None
+# The keyword arguments of a start's callback: `run_id`, `parent_run_id`, `metadata` and others.
+Started = dict[str, Any]
 
 _ERROR_LENGTH = 500
 
@@ -75,9 +77,8 @@ class TraceHandler(BaseCallbackHandler):
     run_inline = True
     raise_error = True
 
-    def __init__(self, trace: Trace) -> None:
-        self.trace = trace
-        self.guard: Guard | None = None
+    def __init__(self, trace: Trace, guard: Guard) -> None:
+        self.trace, self._guard = trace, guard
         self._running: dict[UUID | None, _Runnable] = {}
         self._nodes: dict[str | None, _Runnable] = {}
         self._silent_calls: dict[UUID, Call] = {}
@@ -104,35 +105,26 @@ class TraceHandler(BaseCallbackHandler):
         if kwargs.get("run_type") == "llm":
             self.on_chat_model_start(serialized, [str(inputs)], **kwargs)
         else:
-            self._start_chain(serialized, **kwargs)
+            self._start_chain(serialized, kwargs)
 
     @_harmless
-    def _start_chain(
-        self,
-        serialized: Any,
-        *,
-        run_id: UUID,
-        parent_run_id: UUID | None = None,
-        tags: list[str] | None = None,
-        metadata: Metadata = None,
-        **kwargs: Any,
-    ) -> None:
-        name, namespace = _name(serialized, kwargs), _namespace(metadata)
+    def _start_chain(self, serialized: Any, started: Started) -> None:
+        parent_run_id, metadata = started.get("parent_run_id"), started.get("metadata")
+        name, namespace = _name(serialized, started), _namespace(metadata)
         around = self._around(parent_run_id, metadata)
         if around is None or namespace in (None, around.namespace) or name == START:
             span = around.span if around else None
-            self._running[run_id] = _Runnable(name, time.time(), namespace, span)
+            self._running[started["run_id"]] = _Runnable(name, time.time(), namespace, span)
             return
         # A graph looks like any other chain, until one of its nodes starts.
-        is_in_graph = any(tag.startswith("graph:step:") for tag in tags or ())
+        is_in_graph = any(tag.startswith("graph:step:") for tag in started.get("tags") or ())
         if is_in_graph and not around.has_own_span and parent_run_id != self.trace.run.pk:
             self._open(around, "subgraph", metadata)
-        self._nodes[namespace] = self._start("node", name, run_id, parent_run_id, metadata)
+        self._nodes[namespace] = self._start("node", name, started)
 
     def on_chat_model_start(self, serialized: Any, messages: Any, **kwargs: Any) -> None:
-        if self.guard:
-            self.guard.before_model_call()
-        self._start_call(serialized, messages, **kwargs)
+        self._guard.before_model_call()
+        self._start_call(serialized, messages, kwargs)
 
     def on_llm_start(self, serialized: Any, prompts: Any, **kwargs: Any) -> None:
         self.on_chat_model_start(serialized, prompts, **kwargs)
@@ -147,11 +139,13 @@ class TraceHandler(BaseCallbackHandler):
         if meter := self._streaming(run_id):
             meter.add_event(event)
 
+    @_harmless
     def on_tool_start(self, serialized: Any, input_str: Any, **kwargs: Any) -> None:
-        self._start_plain("tool", serialized, **kwargs)
+        self._start("tool", _name(serialized, kwargs), kwargs)
 
+    @_harmless
     def on_retriever_start(self, serialized: Any, query: Any, **kwargs: Any) -> None:
-        self._start_plain("retriever", serialized, **kwargs)
+        self._start("retriever", _name(serialized, kwargs), kwargs)
 
     @_harmless
     def on_chain_end(self, outputs: Any, *, run_id: UUID, **kwargs: Any) -> None:
@@ -177,50 +171,26 @@ class TraceHandler(BaseCallbackHandler):
         return self._meters.get(run_id)
 
     @_harmless
-    def _start_call(
-        self,
-        serialized: Any,
-        prompts: Any,
-        run_id: UUID,
-        parent_run_id: UUID | None = None,
-        metadata: Metadata = None,
-        **kwargs: Any,
-    ) -> None:
+    def _start_call(self, serialized: Any, prompts: Any, started: Started) -> None:
         prices.load_in_background()
-        about, asked = metadata or {}, kwargs.get("invocation_params") or {}
+        run_id = started["run_id"]
+        about, asked = started.get("metadata") or {}, started.get("invocation_params") or {}
         model = about.get("ls_model_name") or asked.get("model") or asked.get("model_name") or ""
         call = Call(label(str(about.get("ls_provider") or "")), label(str(model)), time.time())
         self._silent_calls[run_id] = call
         self._meters[run_id] = meter = Meter(call.model, prompts[0] if prompts else [], asked)
         self._wrappers.start(run_id, _name(serialized, {}), meter)
-        name = call.model or _name(serialized, kwargs)
-        self._start("model", name, run_id, parent_run_id, metadata, call)
-
-    @_harmless
-    def _start_plain(
-        self,
-        kind: Kind,
-        serialized: Any,
-        run_id: UUID,
-        parent_run_id: UUID | None = None,
-        metadata: Metadata = None,
-        **kwargs: Any,
-    ) -> None:
-        self._start(kind, _name(serialized, kwargs), run_id, parent_run_id, metadata)
+        self._start("model", call.model or _name(serialized, started), started, call)
 
     def _start(
-        self,
-        kind: Kind,
-        name: str,
-        run_id: UUID,
-        parent_run_id: UUID | None,
-        metadata: Metadata,
-        call: Call | None = None,
+        self, kind: Kind, name: str, started: Started, call: Call | None = None
     ) -> _Runnable:
-        around = self.span_around(parent_run_id, metadata)
-        self._running[run_id] = started = _Runnable(name, time.time(), _namespace(metadata), around)
-        self._open(started, kind, metadata, call)
-        return started
+        metadata = started.get("metadata")
+        around = self.span_around(started.get("parent_run_id"), metadata)
+        runnable = _Runnable(name, time.time(), _namespace(metadata), around)
+        self._running[started["run_id"]] = runnable
+        self._open(runnable, kind, metadata, call)
+        return runnable
 
     def _open(
         self, runnable: _Runnable, kind: Kind, metadata: Metadata, call: Call | None = None
@@ -242,18 +212,14 @@ class TraceHandler(BaseCallbackHandler):
         self._silent_calls.pop(run_id, None)
         if runnable.span.kind == "node":
             self._nodes.pop(runnable.namespace, None)
-        report = self._end_call(run_id, error, result) if runnable.span.call else None
-        self.trace.end(runnable.span, *ending_of(error), report)
-        if self.guard and runnable.span.call:
-            self.guard.after_model_call(runnable.span.call.model)
-
-    def _end_call(
-        self, run_id: UUID, error: BaseException | None, result: LLMResult | None
-    ) -> Report | None:
+        if runnable.span.call is None:
+            self.trace.end(runnable.span, *ending_of(error))
+            return
         reply = Reply.of(result) if result else None
         report = self._spent(run_id, error, reply)
         del self._meters[run_id]
-        return self._wrappers.end(run_id, report, reply)
+        self.trace.end(runnable.span, *ending_of(error), self._wrappers.end(run_id, report, reply))
+        self._guard.after_model_call(runnable.span.call.model)
 
     def _spent(
         self, run_id: UUID, error: BaseException | None, reply: Reply | None
@@ -293,8 +259,8 @@ def _namespace(metadata: Metadata) -> str | None:
     return metadata.get("langgraph_checkpoint_ns") if metadata else None
 
 
-def _name(serialized: Any, kwargs: dict[str, Any]) -> str:
-    return str(kwargs.get("name") or (serialized or {}).get("name") or "")
+def _name(serialized: Any, started: Started) -> str:
+    return str(started.get("name") or (serialized or {}).get("name") or "")
 
 
 def ending_of(error: BaseException | None) -> tuple[Status, dict[str, str] | None]:

@@ -41,10 +41,8 @@ def counts_by_hour(since: datetime) -> tuple[Counter[tuple[datetime, str]], int]
     counts: Counter[tuple[datetime, str]] = Counter()
     deleted = 0
     # One statement, or a run that is being deleted might be seen twice.
-    rows = counted(Run.objects.all(), False).union(
-        counted(DeletedRun.objects.all(), True), all=True
-    )
-    for hour, status, is_deleted, count in rows:
+    kept, gone = counted(Run.objects.all(), False), counted(DeletedRun.objects.all(), True)
+    for hour, status, is_deleted, count in kept.union(gone, all=True):
         counts[hour, status] += count
         deleted += count if is_deleted else 0
     return counts, deleted

@@ -3,9 +3,8 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import UUID, uuid5
 
 from django.db.models import Model, QuerySet, Sum, Value
@@ -43,10 +42,9 @@ _SUMS = {f"sum_{name}": Sum(name) for name in COUNTS}
 Row = Mapping[str, Any]
 
 
-@dataclass(frozen=True)
-class TenantUsage:
-    today: Usage = Usage()  # noqa: RUF009 (it is frozen)
-    this_month: Usage = Usage()  # noqa: RUF009
+class TenantUsage(NamedTuple):
+    today: Usage = Usage()
+    this_month: Usage = Usage()
 
 
 def usage_of_tenants(tenants: Collection[str]) -> dict[str, TenantUsage]:
@@ -57,11 +55,8 @@ def usage_of_tenants(tenants: Collection[str]) -> dict[str, TenantUsage]:
     ids = [_id_of((month, "tenant", tenant)) for tenant in tenants]
 
     def summed(rows: QuerySet[Any], period: str, key: str = "tenant") -> QuerySet[Any]:
-        return (
-            rows.values(key)
-            .annotate(period=Value(period), **_SUMS)
-            .values_list(key, "period", *_SUMS)
-        )
+        sums = rows.values(key).annotate(period=Value(period), **_SUMS)
+        return sums.values_list(key, "period", *_SUMS)
 
     # One statement, or a call that is being added up might be seen twice or not at all.
     rows = summed(DailyUsage.objects.filter(tenant__in=tenants, day=today), "day").union(
@@ -77,12 +72,11 @@ def usage_of_tenants(tenants: Collection[str]) -> dict[str, TenantUsage]:
 
 
 def usage_of_thread(thread: Thread) -> Usage:
-    """Up to the last commit, with that of its runs that were rolled back or deleted."""
+    """Up to the last commit, including the runs that were rolled back or deleted."""
     years = range(thread.created_at.astimezone(UTC).year, datetime.now(UTC).year + 1)
     months = [date(year, month, 1) for year in years for month in range(1, 13)]
-    totals = MonthlyUsage.objects.filter(
-        pk__in=[_id_of((x, "thread_id", thread.pk)) for x in months]
-    )
+    ids = [_id_of((month, "thread_id", thread.pk)) for month in months]
+    totals = MonthlyUsage.objects.filter(pk__in=ids)
     recent = ModelCall.objects.filter(added_at=None, thread_id=thread.pk)
     rows = totals.values_list(*COUNTS).union(recent.values_list(*COUNTS), all=True)
     return sum((Usage(*row) for row in rows), Usage())
@@ -138,10 +132,8 @@ def erase_user(identity: str) -> None:
     name, now = label(identity), timezone.now()
     with atomic():
         _lock(waits=True)
-        going = Run.objects.filter(is_head=True, attempt__gt=0)
-        theirs = [
-            ErasedRun(run.pk, now) for run in going.only("secrets") if _user_of(run) == identity
-        ]
+        going = Run.objects.filter(is_head=True, attempt__gt=0).only("secrets")
+        theirs = [ErasedRun(run.pk, now) for run in going if _user_of(run) == identity]
         ErasedRun.objects.bulk_create(theirs, ignore_conflicts=True)
         ModelCall.objects.filter(user=name).update(user=ERASED)
         _rename(DailyUsage.objects.filter(user=name), DIMENSIONS, "user")
@@ -176,16 +168,12 @@ def _add_calls(calls: list[dict[str, Any]]) -> None:
         ModelCall.objects.filter(pk=call["id"]).update(user=ERASED, tenant=call["tenant"])
     _add(DailyUsage, DIMENSIONS, _sums((tuple(x[name] for name in DIMENSIONS), x) for x in calls))
     monthly = (
-        ((_month_of(call), name, str(call[name])), call)
+        ((call["day"].replace(day=1), name, str(call[name])), call)
         for call in calls
         for name in _MONTHLY
         if call[name] is not None
     )
     _add(MonthlyUsage, ("month", "dimension", "key"), _sums(monthly))
-
-
-def _month_of(call: Row) -> date:
-    return call["day"].replace(day=1)
 
 
 def _sums(keyed: Iterable[tuple[tuple[Any, ...], Row]]) -> dict[Any, Counter[str]]:

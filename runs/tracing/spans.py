@@ -1,4 +1,4 @@
-"""A span, and the form in which it is stored."""
+"""A span, the form in which it is stored, and the form in which clients and the admin see it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -9,6 +9,8 @@ import orjson
 
 from agentseek.core.db.packing import pack, unpack
 from agentseek.core.labels import label
+from runs.models import Run, RunStatus
+from runs.tracing.models import TracePage
 from runs.tracing.prices import cost_of
 from runs.tracing.replies import Report
 from runs.usage import Usage
@@ -82,11 +84,6 @@ def pack_spans(spans: Sequence[Span]) -> bytes:
     return pack(orjson.dumps([_as_stored(span) for span in spans]))
 
 
-def unpack_spans(data: bytes) -> list[dict[str, Any]]:
-    """Each span has the keys of `_STORED`. Its times are in microseconds."""
-    return [dict(zip(_STORED, row, strict=False)) for row in orjson.loads(unpack(data))]
-
-
 def _as_stored(span: Span) -> list[Any]:
     times = round(span.start * 1e6), span.end and round(span.end * 1e6)
     what = span.number, span.parent and span.parent.number, span.kind, span.name, span.step
@@ -104,3 +101,43 @@ def _call_as_stored(call: Call) -> dict[str, Any]:
         "estimated": bool(usage and usage.estimated_calls),
         "unpriced": bool(usage and usage.unpriced_calls),
     }
+
+
+def trace_of(run: Run) -> dict[str, Any]:
+    """Synchronous."""
+    spans, left_out = [], 0
+    for page in TracePage.objects.filter(run=run).order_by("attempt", "number"):
+        is_live = run.status == RunStatus.RUNNING and page.attempt == run.attempt
+        rows = orjson.loads(unpack(bytes(page.data)))
+        spans += [_as_json(row, page.attempt, is_live) for row in rows]
+        left_out += page.left_out
+    return {"spans": spans, "spans_left_out": left_out, "usage": run.shown_usage}
+
+
+def _as_json(stored: list[Any], attempt: int, is_live: bool) -> dict[str, Any]:
+    span = dict(zip(_STORED, stored, strict=False))
+    # The span's worker died, so nobody saw the span end.
+    is_lost = span["status"] == "running" and not is_live
+    return {
+        "span_id": f"{attempt}-{span['number']}",
+        "parent_id": None if span["parent"] is None else f"{attempt}-{span['parent']}",
+        "attempt": attempt,
+        "kind": span["kind"],
+        "name": span["name"],
+        "step": span["step"],
+        "started_at": _time(span["start"]),
+        "ended_at": _time(span["end"]),
+        "status": "lost" if is_lost else span["status"],
+        "error": span["error"],
+        **(_call_as_json(span["call"]) if span["call"] else {}),
+    }
+
+
+def _call_as_json(call: dict[str, Any]) -> dict[str, Any]:
+    """Earlier releases stored neither mark."""
+    is_unpriced = call["input_tokens"] is not None and call["cost_usd"] is None
+    return {"estimated": False, "unpriced": is_unpriced} | call
+
+
+def _time(microseconds: int | None) -> datetime | None:
+    return None if microseconds is None else moment(microseconds / 1e6)

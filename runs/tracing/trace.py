@@ -3,9 +3,8 @@
 import asyncio
 import threading
 import time
-from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self
 from uuid import UUID, uuid4
 
 from django.db.models import Sum
@@ -80,11 +79,7 @@ class Trace:
             self._note_change(span)
 
     def end(
-        self,
-        span: Span,
-        status: Status,
-        error: dict[str, str] | None = None,
-        report: Report | None = None,
+        self, span: Span, status: Status, error: dict[str, str] | None, report: Report | None = None
     ) -> None:
         with self._lock:
             was_open = span in self._open
@@ -105,7 +100,7 @@ class Trace:
     def close(self) -> None:
         """Before the attempt's last write. A later call is still counted in the ledger."""
         for span in reversed(list(self._open)):
-            self.end(span, "cancelled")
+            self.end(span, "cancelled", None)
         with self._lock:
             self._save()
             self._is_closed = True
@@ -168,8 +163,7 @@ class Trace:
             writer().post(SaveTrace(self).behind(self._fence))
 
 
-@dataclass(frozen=True)
-class Changes:
+class Changes(NamedTuple):
     pages: list[tuple[Any, ...]]
     # The run's total, if that has changed.
     usage: Usage | None

@@ -53,10 +53,11 @@ from runs.storage.rewinds import Rewind
 from runs.storage.saver import RunSaver
 from runs.streaming.modes import stream_modes
 from runs.streaming.protocol import stream_protocol
-from runs.tracing.attempts import Tracing
+from runs.tracing.attempts import feedback_urls, start_tracing, stop_tracing, traced
+from runs.tracing.handler import TraceHandler
+from runs.tracing.trace import Trace
 from runs.values import Failure
 from runs.worker.config import graph_config, private_settings, with_recursion_limit
-from runs.worker.langsmith import feedback_urls, traced
 from runs.worker.start import starting_point
 from threads.state import at, exact_state, state_of
 from threads.summary import Summary, preview_of
@@ -84,8 +85,9 @@ class Attempt:
         self._tasks = Tasks(self.halt, self._saver.post_writes)
         self._recorder = Recorder(self.lease)
         self._guard = AnswerGuard(run)
-        self._tracing = Tracing(run, self.lease, self.caller)
-        self.budget = self._tracing.handler.guard = Budget(self._tracing.trace, self.halt)
+        trace = Trace(run, self.lease, self.caller.maker)
+        self.budget = Budget(trace, self.halt)
+        self._handler = TraceHandler(trace, self.budget)
 
     def stop(self) -> None:
         """Stop the graph now, in the middle of a node. The lease says why."""
@@ -114,7 +116,7 @@ class Attempt:
 
     async def _end_after_refusal(self, error: Exception) -> None:
         self.lease = self.lease.after_error()
-        self._tracing.trace.save_again(self.lease)
+        self._handler.trace.save_again(self.lease)
         ending = self._guard.with_record(await self._ending(RunStatus.ERROR, error))
         try:
             await writer().write(Record(self.lease, ending))
@@ -141,16 +143,14 @@ class Attempt:
         # Once only: a second cancellation would not wait for the saves in flight.
         task.cancel()
         await asyncio.wait([task], timeout=_STOPPING_SECONDS)
-        if self._stop.done():
-            return GraphDrained("stopped")
-        return RunTimeout(limit)
+        return GraphDrained("stopped") if self._stop.done() else RunTimeout(limit)
 
     async def _drive(self) -> Summary | BaseException | None:
         run, spec = self.run, self.run.spec
         context = spec.context | run.credentials
         opening = open_graph(run.graph_id, "threads.create_run", self.config, self._saver, context)
         try:
-            await self._tracing.start()
+            await start_tracing(self._handler)
             await self._start_budget()
             async with own_connections(), opening as graph:
                 self._saver.progress.triggers = graph.trigger_to_nodes
@@ -159,6 +159,7 @@ class Attempt:
                 start = await starting_point(self.lease, graph, self._saver, config)
                 if start is None:
                     return None
+                given, config = start
                 if spec.feedback_keys:
                     self._recorder.emit("feedback", dumps(await feedback_urls(run)))
                 arguments = {
@@ -175,7 +176,7 @@ class Attempt:
                 CallNames(self.lease, lambda: not self._saver.progress.has_finished_a_node).begin()
                 stream = stream_protocol if spec.protocol else stream_modes
                 with traced(run):
-                    await stream(graph, start.given, start.config, arguments, spec, self._recorder)
+                    await stream(graph, given, config, arguments, spec, self._recorder)
                 return self._known_summary(graph)
         except Halted:
             # A factory has called a model.
@@ -204,7 +205,7 @@ class Attempt:
 
     async def _conclusion(self, outcome: Summary | BaseException | None) -> Ending | Requeue:
         run, lease = self.run, self.lease
-        self._tracing.stop(outcome)
+        stop_tracing(self._handler, outcome)
         if lease.error is not None:
             raise lease.error
         self._recorder.release_questions()

@@ -1,6 +1,6 @@
 """Where an attempt begins. A retry applies no input, update or answer twice."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -22,33 +22,26 @@ from threads.schemas import CheckpointRef, as_command
 from threads.state import at, state_of, subgraph_states, unanswerable
 
 
-@dataclass(frozen=True)
-class Start:
-    given: Any
-    config: RunnableConfig
-
-
 async def starting_point(
     lease: Lease, graph: Graph, saver: RunSaver, config: RunnableConfig
-) -> Start | None:
-    """None means that an earlier attempt had already stopped at a breakpoint."""
+) -> tuple[Any, RunnableConfig] | None:
+    """The graph's input and config. None if an earlier attempt had stopped at a breakpoint."""
     run = lease.run
-    command = run.spec.command
-    given = as_command(command) if command else run.spec.input
+    given = as_command(run.spec.command) if run.spec.command else run.spec.input
     kept = await writer().write(Rewind(lease)) if run.attempt > 1 else Kept.NOTHING
     if kept == Kept.NOTHING and run.spec.has_input:
-        return Start(given, await close_open_calls(run, graph, saver, config))
+        return given, await close_open_calls(run, graph, saver, config)
     if kept == Kept.NOTHING and run.spec.goes_on and not run.spec.checkpoint_id:
         await undo_stop(lease, graph, saver)
     if kept == Kept.NOTHING and not run.answers and run.attempt == 1:
-        return Start(given, config)
+        return given, config
     state = await state_of(graph, at(run.thread_id), subgraphs=True)
     before, after = run.spec.interrupt_before, run.spec.interrupt_after
     if await _is_at_breakpoint(run, graph, graph, state, before, after):
         return None
     if kept == Kept.STEPS:
         place = {k: v for k, v in config["configurable"].items() if k not in CHECKPOINT_KEYS}
-        return Start(None, {**config, "configurable": place})
+        return None, {**config, "configurable": place}
     if kept == Kept.ANSWER and isinstance(given, Command) and not is_by_id(given.resume):
         # An answer with no id would go to the next question too.
         given = replace(given, resume=None) if given.update or given.goto else None
@@ -58,7 +51,7 @@ async def starting_point(
         check_answers(answers, state, await unanswerable(saver, state))
     if run.answers and run.answers.ids:
         await writer().write(Reopen(lease))
-    return Start(given, config)
+    return given, config
 
 
 async def _end_of_branch(run: Run, graph: Graph, checkpoint_id: str) -> StateSnapshot:

@@ -18,7 +18,7 @@ from agentseek.console.shared.money import dollars, marked, sees_costs, shown_er
 from agentseek.console.shared.timeline import id_of, place
 from checkpoints.saver import project_saver
 from runs.models import Run, RunStatus
-from runs.tracing.reading import trace_of
+from runs.tracing.spans import trace_of
 from threads.models import Thread
 
 _ROWS_A_PAGE = 200
