@@ -1,4 +1,5 @@
-from datetime import datetime
+import logging
+from datetime import datetime, timedelta
 from typing import Self
 from uuid import uuid4
 
@@ -9,6 +10,10 @@ from django.utils import timezone
 from agentseek.core.db.bridge import atomic
 from agentseek.core.db.fields import ExactJSONField
 from agentseek.core.db.sealed_fields import SealedBinaryField
+
+logger = logging.getLogger("agentseek.webhooks")
+
+_PAUSE_SECONDS = (1, 3, 10, 30, 60, 300, 900, 1800, 3600, 3600, 3600)
 
 
 class DeliveryStatus(models.TextChoices):
@@ -54,8 +59,19 @@ class DeliveryQuerySet(models.QuerySet["Delivery"]):
     def light(self) -> Self:
         return self.defer("payload", "secrets")
 
+    def claim(self, length: timedelta) -> list["Delivery"]:
+        """Begin an attempt at each delivery that is still due. After `length` it counts as lost."""
+        with atomic():
+            won = list(self.due().select_for_update(skip_locked=True))
+            Delivery.objects.filter(pk__in=[delivery.pk for delivery in won]).update(
+                attempts=models.F("attempts") + 1, next_attempt_at=timezone.now() + length
+            )
+        for delivery in won:
+            delivery.attempts += 1
+        return won
+
     def retry(self) -> int:
-        """Try those that have not been delivered again at once, and say how many they are."""
+        """Try the undelivered ones again at once, and say how many they are."""
         with atomic():
             return self.exclude(status=DeliveryStatus.DELIVERED).update(
                 status=DeliveryStatus.PENDING, next_attempt_at=timezone.now(), finished_at=None
@@ -117,3 +133,36 @@ class Delivery(models.Model):
 
     def __str__(self) -> str:
         return f"Run {self.run_id} to {self.receiver}"
+
+    @property
+    def is_last_attempt(self) -> bool:
+        return self.attempts > len(_PAUSE_SECONDS)
+
+    def renew(self, length: timedelta) -> None:
+        """Let the claim run out after `length` from now."""
+        with atomic():
+            pending = self._claimed().filter(status=DeliveryStatus.PENDING)
+            pending.update(next_attempt_at=timezone.now() + length)
+
+    def succeed(self) -> None:
+        self.finish(DeliveryStatus.DELIVERED, "", payload=None, secrets=None)
+
+    def fail(self, problem: str, may_pass: bool = True) -> None:
+        if may_pass and not self.is_last_attempt:
+            pause = timedelta(seconds=_PAUSE_SECONDS[self.attempts - 1])
+            with atomic():
+                self._claimed().update(last_error=problem, next_attempt_at=timezone.now() + pause)
+            outlook = f"Trying again in {pause.seconds} s."
+        else:
+            self.finish(DeliveryStatus.FAILED, problem)
+            outlook = "Giving up."
+        logger.warning("%s, attempt %d: %s %s", self, self.attempts, problem, outlook)
+
+    def finish(self, status: str, problem: str, **erased: None) -> None:
+        ending = {"status": status, "next_attempt_at": None, "finished_at": timezone.now()}
+        with atomic():
+            self._claimed().update(last_error=problem, **ending, **erased)
+
+    def _claimed(self) -> DeliveryQuerySet:
+        """Empty if the claim ran out and another attempt has begun."""
+        return Delivery.objects.filter(pk=self.pk, attempts=self.attempts)

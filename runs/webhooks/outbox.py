@@ -24,7 +24,6 @@ from agentseek.core.errors import Invalid
 from runs.ending import Ending
 from runs.models import Run
 from runs.streaming.hub import Topic, hub
-from runs.webhooks import attempts
 from runs.webhooks.models import Delivery, DeliveryStatus
 from runs.webhooks.policy import parse_url
 from runs.webhooks.sender import TIMEOUT_SECONDS, Sender
@@ -89,9 +88,7 @@ def claim(in_hand: Collection[Delivery]) -> list[Delivery]:
                 chosen.append(key)
         if len(page) < room:
             break
-    if not chosen:
-        return []
-    return attempts.begin(Delivery.objects.filter(pk__in=chosen), _CLAIM)
+    return Delivery.objects.filter(pk__in=chosen).claim(_CLAIM) if chosen else []
 
 
 async def deliver(sender: Sender, delivery: Delivery) -> None:
@@ -101,18 +98,18 @@ async def deliver(sender: Sender, delivery: Delivery) -> None:
         code = await sender.post(delivery.secrets["url"], _body(delivery), str(delivery.pk), caller)
     except asyncio.CancelledError:
         # The process is stopping. Its successor need not wait for the claim to run out.
-        bridge().submit(attempts.renew, delivery, timedelta(0))
+        bridge().submit(delivery.renew, timedelta(0))
         raise
     except Invalid as refusal:
-        await db(attempts.fail, delivery, str(refusal), may_pass=False)
+        await db(delivery.fail, str(refusal), may_pass=False)
     except Exception as error:
-        await db(attempts.fail, delivery, _describe(error))
+        await db(delivery.fail, _describe(error))
     else:
         if httpx.codes.is_success(code):
-            await db(attempts.succeed, delivery)
+            await db(delivery.succeed)
         else:
             may_pass = code >= 500 or code in _WORTH_RETRYING
-            await db(attempts.fail, delivery, f"The receiver answered {code}.", may_pass)
+            await db(delivery.fail, f"The receiver answered {code}.", may_pass)
 
 
 def purge(limit: int) -> int:

@@ -48,7 +48,6 @@ class Policy:
 
     def __init__(self, config: Config) -> None:
         self._config, self._rules = config, config.webhooks.url or _DEFAULT_RULES
-        self._has_app = config.http.app is not None
         self._domains = [name.lower().rstrip(".") for name in self._rules.allowed_domains or ()]
 
     def check(self, text: str) -> httpx.URL:
@@ -59,7 +58,7 @@ class Policy:
         if url.is_relative_url:
             if rules.disable_loopback:
                 raise _refusal("a relative URL", "disable_loopback")
-            if not self._has_app:
+            if self._config.http.app is None:
                 raise Invalid("webhook: a relative URL needs an `http.app` to receive it.")
             return url
         host = host_of(url).rstrip(".")

@@ -19,7 +19,6 @@ from runs.ending import Ending
 from runs.models import Run
 from runs.signals import run_ended, run_paused
 from runs.streaming.hub import Topic, hub
-from runs.webhooks import attempts
 from runs.webhooks.models import Delivery, DeliveryStatus, SignalName
 
 logger = logging.getLogger("agentseek.signals")
@@ -69,7 +68,7 @@ def claim(in_hand: Collection[Delivery]) -> list[Delivery]:
     due = Delivery.objects.next_signals().due().filter(is_ours)
     # Several, since other processes reach for the same first one.
     for key in due.values_list("pk", flat=True)[:8]:
-        if won := attempts.begin(Delivery.objects.filter(pk=key), _claim_length()):
+        if won := Delivery.objects.filter(pk=key).claim(_claim_length()):
             return won
     return []
 
@@ -81,7 +80,7 @@ async def deliver(delivery: Delivery) -> None:
         await asyncio.wait([sending], timeout=options().lease_seconds / 3)
         if not sending.done():
             # Not awaited: if an outage ended this task, the next signal would queue behind it.
-            bridge().submit(attempts.renew, delivery, _claim_length())
+            bridge().submit(delivery.renew, _claim_length())
     await sending
 
 
@@ -99,14 +98,14 @@ def _send(delivery: Delivery) -> None:
     """The outcome is recorded here, so a call that outlasts the server's stop is not repeated."""
     receivers = _connected(delivery.signal).get(delivery.receiver)
     if not receivers:
-        attempts.fail(delivery, "No receiver of this name is connected.")
+        delivery.fail("No receiver of this name is connected.")
         return
-    if attempts.is_last(delivery):
+    if delivery.is_last_attempt:
         # Beforehand, or a receiver that kills its process would be tried for ever.
-        attempts.finish(delivery, DeliveryStatus.FAILED, "The last attempt has not returned.")
+        delivery.finish(DeliveryStatus.FAILED, "The last attempt has not returned.")
     run = Run.objects.select_related("thread").filter(pk=delivery.run_id).first()
     if run is None:
-        attempts.fail(delivery, "The run has been deleted.", may_pass=False)
+        delivery.fail("The run has been deleted.", may_pass=False)
         return
     problem = None
     for receiver in receivers:
@@ -119,9 +118,9 @@ def _send(delivery: Delivery) -> None:
             # The message may quote the run's data, and this column is not encrypted.
             problem = f"The receiver raised {type(error).__name__}."
     if problem:
-        attempts.fail(delivery, problem)
+        delivery.fail(problem)
     else:
-        attempts.succeed(delivery)
+        delivery.succeed()
 
 
 def _connected(signal: str) -> dict[str, list[Receiver]]:

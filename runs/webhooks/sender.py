@@ -55,9 +55,9 @@ class Sender:
         async with asyncio.timeout(TIMEOUT_SECONDS):
             if url.is_relative_url:
                 # No configured headers: the client may have named a route that shows them.
-                response = await _post_in_process(
-                    self._loopback.transport(caller), url, headers, body
-                )
+                local = httpx.URL("http://localhost", raw_path=url.raw_path)
+                request = httpx.Request("POST", local, headers=headers, content=body)
+                response = await self._loopback.transport(caller).handle_async_request(request)
             else:
                 headers.update(self._headers)
                 response = await self._post_outside(url, headers, body)
@@ -98,14 +98,6 @@ class Sender:
             limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
             self._network = httpx.AsyncHTTPTransport(limits=limits)
         return self._network
-
-
-async def _post_in_process(
-    transport: httpx.AsyncBaseTransport, path: httpx.URL, headers: httpx.Headers, body: bytes
-) -> httpx.Response:
-    url = httpx.URL("http://localhost", raw_path=path.raw_path)
-    request = httpx.Request("POST", url, headers=headers, content=body)
-    return await transport.handle_async_request(request)
 
 
 async def _discard_body(response: httpx.Response) -> None:

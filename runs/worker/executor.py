@@ -155,9 +155,7 @@ class Executor:
         return max(options().n_workers - len(self._held), 0) if may_claim else 0
 
     async def _choose(self, room: int, offers: list[_Offer]) -> list[Claim]:
-        claims = [
-            Claim(*choice, self.name, is_suspect=True) for choice in self._next_suspects(room)
-        ]
+        claims = [Claim(*x, self.name, is_suspect=True) for x in self._next_suspects(room)]
         # An offer does not say whose run it is, which a claim under a cap has to know.
         is_capped = bool(project().agentseek.limits.concurrent_runs)
         looks, self._must_look = self._must_look or self._has_backlog or is_capped, False

@@ -3,16 +3,18 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection
-from contextlib import asynccontextmanager, suppress
-from functools import partial
+from contextlib import ExitStack, asynccontextmanager, suppress
+from functools import cached_property, partial
 from typing import Any, Generic, TypeVar
 
 from django.db.models import Exists, QuerySet
 from django.db.models.functions import Now
+from django.db.models.sql import Query
 
 from agentseek.core.background import start_loop
 from agentseek.core.config.options import options
 from agentseek.core.config.project import project
+from agentseek.core.db import sql
 from agentseek.core.db.bridge import db
 from agentseek.core.db.failures import is_transient
 from agentseek.core.http.loopback import Loopback
@@ -32,7 +34,6 @@ from runs.tracing import history, ledger
 from runs.webhooks import outbox, receivers
 from runs.webhooks.models import Delivery
 from runs.webhooks.sender import Sender
-from runs.worker.due import DueWork
 from runs.worker.executor import Executor
 from runs.worker.poll import poll_for_listeners
 from runs.worker.reaper import Reaper, forget_dead_workers, lapsed_runs
@@ -111,6 +112,30 @@ class RowPoller(PeriodicTask, Generic[T]):
             del self._tasks[row]
 
 
+class DueWork:
+    """One query that wakes the tasks that have rows. Otherwise each would send its own every tick.
+
+    The query is compiled once, so a queryset must use the database's `Now()`.
+    """
+
+    def __init__(self, rows_by_task: dict[PeriodicTask, QuerySet[Any]]) -> None:
+        self._rows_by_task = rows_by_task
+
+    async def wake_tasks(self) -> None:
+        # Not prepared. Blind to which status is meant, Postgres would read every ended run.
+        [found] = await db(lambda: sql.execute(options().database, *self._statement))
+        for task, has_rows in zip(self._rows_by_task, found, strict=True):
+            if has_rows:
+                task.wake()
+
+    @cached_property
+    def _statement(self) -> tuple[str, Any]:
+        query = Query(None)
+        for number, rows in enumerate(self._rows_by_task.values()):
+            query.add_annotation(Exists(rows), f"check_{number}")
+        return query.get_compiler(options().database).as_sql()
+
+
 class PeriodicTasks:
     """Needs a running event loop. Raises ConfigError if the `webhooks` block cannot be obeyed."""
 
@@ -132,17 +157,17 @@ class PeriodicTasks:
         )
         crons = RowPoller("Firing crons", seldom, firing.take_due, firing.fire)
         # Hardly ever unless it is woken, since most projects have no receiver.
-        self._signals = RowPoller("Sending signals", 3600, receivers.claim, receivers.deliver)
+        signals = RowPoller("Sending signals", 3600, receivers.claim, receivers.deliver)
         logs = PeriodicTask("Expiring event logs", tick * 5, _expire_logs)
-        due: dict[Callable[[], None], list[QuerySet[Any]]] = {
-            taking.wake: [Run.objects.claimable(now)] if executor else [],
-            recovery.wake: [lapsed_runs()],
-            orphans.wake: [Run.objects.orphaned()],
-            crons.wake: [Cron.objects.due(now)],
-            self._signals.wake: [Delivery.objects.next_signals().due(now)],
+        due: dict[PeriodicTask, QuerySet[Any]] = {
+            **({taking: Run.objects.claimable(now)} if executor else {}),
+            recovery: lapsed_runs(),
+            orphans: Run.objects.orphaned(),
+            crons: Cron.objects.due(now),
+            signals: Delivery.objects.next_signals().due(now),
         }
         self._tasks = [
-            *(taking, recovery, orphans, crons, logs, self._signals),
+            *(taking, recovery, orphans, crons, logs, signals),
             PeriodicTask("Polling for streams", tick, poll_for_listeners),
             PeriodicTask("Expiring threads", thread_sweep, retention.sweep_threads),
             PeriodicTask("Purging deliveries", tick * 30, partial(in_batches, outbox.purge)),
@@ -154,12 +179,13 @@ class PeriodicTasks:
             PeriodicTask("Expiring the cache", 600, partial(in_batches, sweep_cache)),
             PeriodicTask("Forgetting dead workers", 600, partial(db, forget_dead_workers)),
         ]
-        self._webhooks: PeriodicTask | None = None
+        self._woken_by: dict[Topic, PeriodicTask] = {Topic.SIGNAL_DUE: signals}
         if not config.http.disable_webhooks:
             deliver = partial(outbox.deliver, Sender(config, loopback))
-            self._webhooks = RowPoller("Delivering webhooks", seldom, outbox.claim, deliver)
-            due[self._webhooks.wake] = [Delivery.objects.webhooks().due(now)]
-            self._tasks.append(self._webhooks)
+            webhooks = RowPoller("Delivering webhooks", seldom, outbox.claim, deliver)
+            due[webhooks] = Delivery.objects.webhooks().due(now)
+            self._woken_by[Topic.WEBHOOK_DUE] = webhooks
+            self._tasks.append(webhooks)
         self._tasks.append(PeriodicTask("Looking for work", tick, DueWork(due).wake_tasks))
         if executor:
             self._tasks.append(PeriodicTask("Watching budgets", tick, executor.tick))
@@ -174,20 +200,12 @@ class PeriodicTasks:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        started = [start_loop(task.name, task.repeat) for task in self._tasks]
-        try:
-            with (
-                hub().subscribed(Topic.WEBHOOK_DUE, self._wake_webhooks),
-                hub().subscribed(Topic.SIGNAL_DUE, self._signals.wake),
-            ):
-                yield
-        finally:
-            for task in started:
-                task.cancel()
-
-    def _wake_webhooks(self, _: object) -> None:
-        if self._webhooks:
-            self._webhooks.wake()
+        with ExitStack() as stack:
+            for task in self._tasks:
+                stack.callback(start_loop(task.name, task.repeat).cancel)
+            for topic, task in self._woken_by.items():
+                stack.enter_context(hub().subscribed(topic, task.wake))
+            yield
 
 
 async def in_batches(sweep: Callable[[int], int]) -> None:

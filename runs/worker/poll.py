@@ -30,23 +30,22 @@ async def poll_for_listeners() -> None:
 
 
 def _behind(listeners: list[Listener]) -> list[Listener]:
-    logged: dict[UUID | None, int] = {}
-    for ids in batch_iterate(
-        _CHUNK, {listener.run_id for listener in listeners if listener.run_id}
-    ):
+    run_ids = {listener.run_id for listener in listeners if listener.run_id}
+    thread_ids = {listener.thread_id for listener in listeners if not listener.run_id}
+    # How many events each active run has logged.
+    logged: dict[UUID, int] = {}
+    for ids in batch_iterate(_CHUNK, run_ids):
         runs = Run.objects.filter(pk__in=ids).annotate(newest=newest_seq())
         rows = runs.values_list("pk", "status", "is_head", "newest", "seq_base")
         logged |= {
             pk: (seq - base) * head for pk, status, head, seq, base in rows if status in ACTIVE
         }
+    # Each thread's last `seq` and its revision.
     threads: dict[UUID, tuple[int, int]] = {}
-    for ids in batch_iterate(
-        _CHUNK, {listener.thread_id for listener in listeners if not listener.run_id}
-    ):
-        threads |= _positions(ids)
-    for ids in batch_iterate(
-        _CHUNK, {x.run_id for x in listeners if x.run_id and x.run_id not in logged}
-    ):
+    for ids in batch_iterate(_CHUNK, thread_ids):
+        found = Thread.objects.filter(pk__in=ids).annotate(newest=newest_seq())
+        threads |= {row[0]: row[1:] for row in found.values_list("pk", "newest", "revision")}
+    for ids in batch_iterate(_CHUNK, run_ids - logged.keys()):
         extend_logs(ids)
 
     def is_behind(listener: Listener) -> bool:
@@ -57,12 +56,3 @@ def _behind(listeners: list[Listener]) -> list[Listener]:
         return revision != listener.revision or (listener.seq is not None and seq > listener.seq)
 
     return list(filter(is_behind, listeners))
-
-
-def _positions(thread_ids: list[UUID]) -> dict[UUID, tuple[int, int]]:
-    """Each thread's last `seq` and its revision."""
-    threads = Thread.objects.filter(pk__in=thread_ids).annotate(newest=newest_seq())
-    return {
-        key: (seq, revision)
-        for key, seq, revision in threads.values_list("pk", "newest", "revision")
-    }

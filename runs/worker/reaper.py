@@ -2,6 +2,7 @@
 
 import logging
 import time
+from contextlib import suppress
 from datetime import datetime, timedelta
 from pathlib import Path
 from uuid import UUID
@@ -48,9 +49,7 @@ class Reaper:
         ignores_cancel = Q(cancel_requested_at__lt=now - timedelta(seconds=options().lease_seconds))
         found = _running().annotate(is_lapsed=ExpressionWrapper(is_lapsed, BooleanField()))
         found = found.filter(is_lapsed | ignores_cancel | _is_overdue(workers, now))
-        rows = list(
-            found.values_list("pk", "attempt", "worker", "is_lapsed", "cancel_requested_at")
-        )
+        rows = found.values_list("pk", "attempt", "worker", "is_lapsed", "cancel_requested_at")
         confirmed = self._confirmed([(run_id, attempt) for run_id, attempt, *_ in rows])
         loads: dict[str, WorkerLoad] = {}
         for run_id, attempt, worker, has_lapsed, cancelled_at in rows:
@@ -98,9 +97,11 @@ def _running() -> RunQuerySet:
 
 def _is_dead(worker: Worker) -> bool:
     """The worker's supervisor has said so, or it was embedded here and its lock is free."""
-    if worker.is_dead or not options().embedded:
+    if worker.is_dead or not (options().embedded and lock_file(worker.name).exists()):
         return worker.is_dead
-    return lock_file(worker.name).exists() and _is_free(lock_file(worker.name))
+    with suppress(Timeout), FileLock(lock_file(worker.name), timeout=0):
+        return True
+    return False
 
 
 def _is_overdue(workers: list[Worker], now: datetime) -> Q:
@@ -121,11 +122,3 @@ def _load_at_loss(name: str) -> WorkerLoad:
     with atomic():
         worker.filter(runs_at_loss__isnull=True).update(runs_at_loss=counted)
     return WorkerLoad(*worker.values_list("runs_at_loss", flat=True).first() or counted)
-
-
-def _is_free(file: Path) -> bool:
-    try:
-        with FileLock(file, timeout=0):
-            return True
-    except Timeout:
-        return False
