@@ -27,7 +27,5 @@ class RunsConfig(AppConfig):
         from runs.lifecycle import leftovers
         from runs.storage import order
 
-        # This module listens for copies of threads.
-        import_module("runs.deploys.records")
         rows_deleting.connect(leftovers.clear)
         order.register()

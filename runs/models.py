@@ -49,7 +49,7 @@ FAILED = (RunStatus.ERROR, RunStatus.TIMEOUT)
 _IS_NEXT = Q(is_head=True) & ~Q(status="running")
 
 
-def may_be_claimed(by_this_process: bool = False) -> Q:
+def may_be_claimed(by_this_process: bool) -> Q:
     """Whether a run may be claimed, once it is due.
 
     In a rolling deploy, a run of a new graph waits for a process that has that graph.
@@ -257,11 +257,8 @@ class Run(models.Model):
 
     @property
     def log_lifetime(self) -> timedelta:
-        return (
-            timedelta(seconds=options().run_events_ttl_seconds)
-            if self.spec.resumable
-            else BRIEF_LOG
-        )
+        if_resumable = timedelta(seconds=options().run_events_ttl_seconds)
+        return if_resumable if self.spec.resumable else BRIEF_LOG
 
     def count_outcomes(self, outcome: str) -> int:
         return sum(past.outcome == outcome for past in self.earlier_attempts or ())

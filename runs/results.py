@@ -33,7 +33,7 @@ def output_of(graph: Graph, state: StateSnapshot, unsaved: dict[str, Any] | None
 
 
 def unsaved_outputs(graph: Graph, output: Any) -> dict[str, Any]:
-    """Those values of a streamed output that LangGraph keeps out of checkpoints."""
+    """The values of a streamed output that LangGraph keeps out of checkpoints."""
     names = graph.output_channels
     by_name = {names: output} if isinstance(names, str) else output or {}
     return {name: by_name[name] for name in _untracked(graph) if name in by_name}
@@ -60,16 +60,14 @@ async def wait_for_result(caller: Caller, reader: RunReader) -> bytes:
     try:
         return await reader.ended() or await read_result(caller, reader.run_id)
     except RequestError as error:
-        # Its graph is gone, or cannot be built. The status has been sent already.
+        # The run's graph is gone, or cannot be built. The status has been sent already.
         return failed(describe_error(error))
 
 
 async def read_result(caller: Caller, run_id: UUID) -> bytes:
     """The result of a run that has ended, as JSON, from the checkpoint at which it did."""
-    runs = Run.objects.light().select_related("thread")
-    run = await db(
-        runs.defer("thread__packed_values", "thread__searchable_values").filter(pk=run_id).first
-    )
+    runs = Run.objects.light().filter(pk=run_id).select_related("thread")
+    run = await db(runs.defer("thread__packed_values", "thread__searchable_values").first)
     if run is None:
         return failed({"error": "RunDeleted", "message": "The run was rolled back or deleted."})
     if run.error:

@@ -1,6 +1,7 @@
 """What a caller can do with runs. Each function asks the auth handlers first."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import closing
 from uuid import UUID
 
 from django.db.models import Q
@@ -49,7 +50,7 @@ async def create(wanted: Submission) -> Run:
 async def create_and_follow(wanted: Submission) -> tuple[Run, RunReader]:
     """The caller must close the reader."""
     if wanted.key:
-        # It may be a repeat, whose run has another id and a past.
+        # The request may be a repeat, whose run has another id and a past.
         run = await create(wanted)
         return run, RunReader(run.thread_id, run.pk)
     reader = RunReader(wanted.thread_id, wanted.run_id, is_new=True)
@@ -84,7 +85,7 @@ async def permitted(
 
 
 def on_threads(runs: RunQuerySet, allowed: Q) -> RunQuerySet:
-    """Those of the runs whose threads pass an auth handler's filter."""
+    """The runs whose threads pass an auth handler's filter."""
     return runs.filter(thread__in=Thread.objects.filter(allowed)) if allowed else runs
 
 
@@ -115,11 +116,8 @@ async def cancel(
     if not found:
         raise NotFound(f"There is no pending or running run {run_id} here.")
     if wait:
-        reader = RunReader(found[0].thread_id, run_id)
-        try:
+        with closing(RunReader(found[0].thread_id, run_id)) as reader:
             await reader.ended()
-        finally:
-            reader.close()
 
 
 async def cancel_many(caller: Caller, which: BulkCancel, action: str) -> None:

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from copy import deepcopy
 from datetime import datetime, timedelta
@@ -13,17 +13,15 @@ from django.utils import timezone
 from agentseek.core.auth.access import Caller
 from agentseek.core.db.bridge import atomic, db
 from agentseek.core.db.failures import is_transient
-from agentseek.core.db.sealed_fields import (
-    for_the_servers_words,
-    update_row,
-)
+from agentseek.core.db.sealed_fields import for_the_servers_words, seal_like, update_row
 from agentseek.core.encoding import column_text
 from agentseek.core.encryption.errors import CannotOpen
 from agentseek.core.errors import RequestError
 from agentseek.core.secrets import also_known, cleared
 from runs.crons.models import Cron, missing_cron
+from runs.ending import Ending
 from runs.lifecycle.enqueue import enqueue
-from runs.models import Run
+from runs.models import Run, RunStatus
 from runs.schemas import RunCreate
 from runs.submission import Submission
 
@@ -84,7 +82,7 @@ async def fire(cron: Cron) -> None:
 
 
 async def fire_now(cron: Cron) -> Run:
-    """Start its run, paused or not, and leave its schedule as it is."""
+    """Start the cron's run, even if the cron is paused, and leave its schedule as it is."""
     async with asyncio.timeout(_HANDLER_SECONDS):
         submission = await submission_for(cron.creator, cron)
 
@@ -97,6 +95,19 @@ async def fire_now(cron: Cron) -> Run:
         return run
 
     return await db(start)
+
+
+def record_failures(endings: Iterable[Ending], _: datetime) -> None:
+    """Note on each cron how its last run ended."""
+    by_cron = {
+        cron_id: ending
+        for ending in endings
+        if (cron_id := ending.run.spec.configurable.get("cron_id"))
+        and ending.status != RunStatus.INTERRUPTED
+    }
+    for cron_id, ending in sorted(by_cron.items()):
+        seal_like(cron := Cron(pk=cron_id), ending.run)
+        update_row(cron, last_failure=ending.failure)
 
 
 def _settings_of(cron: Cron) -> list[object]:

@@ -13,7 +13,7 @@ from agentseek.core.db.bridge import db
 from agentseek.core.fingerprints import fingerprint
 from assistants.graphs import Graph
 from runs.deploys.code import code_hash, has_changed
-from runs.deploys.records import left_by
+from runs.deploys.models import left_by
 from runs.deploys.versions import version_of
 from runs.ending import Ending
 from runs.models import Run, RunStatus

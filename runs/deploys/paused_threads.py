@@ -14,7 +14,7 @@ from agentseek.core.db.failures import is_transient
 from assistants.graphs import Graph
 from checkpoints.saver import DjangoSaver, project_saver
 from runs.deploys.code import has_changed
-from runs.deploys.records import left_by
+from runs.deploys.models import left_by
 from runs.deploys.versions import version_of
 from runs.submission import acting_runs
 from threads.models import Thread, ThreadStatus

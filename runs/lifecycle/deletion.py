@@ -1,13 +1,14 @@
-"""Deleting runs, threads and assistants. All of this is synchronous, and checks no access.
+"""Deleting runs, logs, threads and assistants. All of this is synchronous, and checks no access.
 
 `leftovers` removes whatever goes with their rows.
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from uuid import UUID
 
 from django.db.models import ProtectedError, Q, RestrictedError
 from django.db.models.deletion import Collector
+from django.utils import timezone
 
 from agentseek.core.config.options import options
 from agentseek.core.db.bridge import atomic
@@ -16,13 +17,13 @@ from assistants.models import Assistant
 from checkpoints import deletion as checkpoint_deletion
 from checkpoints.serde import project_serde
 from runs.lifecycle.cancel import cancel, erase, scrub_on_commit
-from runs.models import Run
-from runs.streaming import copies
+from runs.models import BRIEF_LOG, Run
+from runs.streaming import copies, log
 from threads.models import Thread, ThreadQuerySet, ThreadStatus
 
 
 def delete_run(run: Run) -> bool:
-    """Delete it with its checkpoints. Returns whether the thread's summary is now out of date."""
+    """Delete the run with its checkpoints. Returns whether its thread's summary is now stale."""
     with atomic():
         Thread.objects.filter(pk=run.thread_id).lock()
         if cancel(Run.objects.filter(pk=run.pk), "rollback"):
@@ -53,7 +54,7 @@ def delete_threads(threads: ThreadQuerySet) -> int:
 
 
 def keep_latest(threads: ThreadQuerySet) -> int:
-    """Drop the older checkpoints of those that are not busy. Returns how many those were."""
+    """Drop the older checkpoints of the threads that are not busy, and count those threads."""
     with atomic():
         ids = threads.exclude(status=ThreadStatus.BUSY).lock()
         checkpoint_deletion.keep_latest(options().database, project_serde(), [str(x) for x in ids])
@@ -65,7 +66,7 @@ def keep_latest(threads: ThreadQuerySet) -> int:
 def delete_assistant(
     assistant_id: UUID, allowed: Q, threads: Iterable[ThreadQuerySet] | None
 ) -> None:
-    """Its pending and running runs go with it, and so do those of `threads` that it last ran on."""
+    """The assistant's active runs go too, and so does each of `threads` that it last ran on."""
     with atomic():
         assistant = Assistant.objects.filter(allowed).select_for_update().find(assistant_id)
         cancel(Run.objects.filter(assistant=assistant), "rollback")
@@ -77,3 +78,22 @@ def delete_assistant(
 def hand_runs_over(assistant: Assistant, heir: Assistant) -> None:
     """So that the assistant's pending and running runs outlast its deletion."""
     Run.objects.active().filter(assistant=assistant).update(assistant=heir)
+
+
+def expire_logs(limit: int) -> int:
+    """Delete up to this many logs whose time is up, and say how many."""
+    due = Run.objects.filter(log_expires_at__lte=timezone.now()).order_by("log_expires_at")
+    if not due.exists():
+        return 0
+    with atomic():
+        runs = list(due.select_for_update(skip_locked=True).values_list("thread_id", "pk")[:limit])
+        log.delete(runs)
+        Run.objects.filter(pk__in=[run for _, run in runs]).update(log_expires_at=None)
+        copies.trim({thread_id for thread_id, _ in runs})
+    return len(runs)
+
+
+def extend_logs(run_ids: Collection[UUID]) -> None:
+    """Put off the deletion of these runs' logs, which a slow client is still reading."""
+    soon, later = timezone.now() + BRIEF_LOG / 2, timezone.now() + BRIEF_LOG
+    Run.objects.filter(pk__in=run_ids, log_expires_at__lt=soon).update(log_expires_at=later)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from datetime import timedelta
-from functools import partial
 from typing import Any, Self
 from uuid import UUID
 
@@ -12,7 +11,6 @@ from django.db.models import Q
 from agentseek.core.config.options import options
 from agentseek.core.db import sql
 from agentseek.core.db.bridge import Bridge, atomic
-from agentseek.core.db.pipeline import Rows
 from agentseek.core.db.sealed_fields import own_customer, set_customer
 from agentseek.core.db.writer import Operation, Writer
 from agentseek.core.encoding import column_text, dumps
@@ -28,7 +26,6 @@ from runs.lifecycle.cancel import cancel
 from runs.lifecycle.dispatch import dispatch_on_commit
 from runs.lifecycle.repeats import unless_repeated
 from runs.limits.admission import Admission, counting_refusals, locks_its_creates
-from runs.limits.models import Tenant
 from runs.limits.priority import NO_GROUP, ThreadPriority, ask_for_priority
 from runs.models import Run
 from runs.spec import CHECKPOINT_KEYS
@@ -40,17 +37,13 @@ from threads.state import missing_checkpoint
 class Enqueue(Operation[Run]):
     """The requests of one moment share their statements and their commit."""
 
-    def __init__(self, submission: Submission) -> None:
-        self.submission = submission
-        self.size = len(dumps([submission.spec.input, submission.spec.command]))
-        # The lock that the create may wait for, so that all that wait for it are set aside.
-        self._owner = (
-            submission.tenant if locks_its_creates(submission.tenant) else submission.thread_id
-        )
+    # The lock that the create may wait for, so that all that wait for it are set aside.
+    owner: UUID | str = ""
 
-    @property
-    def owner(self) -> UUID | str:
-        return self._owner
+    def __init__(self, submission: Submission) -> None:
+        self.submission, tenant = submission, submission.tenant
+        self.size = len(dumps([submission.spec.input, submission.spec.command]))
+        self.owner = tenant if locks_its_creates(tenant) else submission.thread_id
 
     @classmethod
     def apply(cls, alias: str, batch: list[Self]) -> None:
@@ -92,13 +85,9 @@ def _enqueue(submissions: Sequence[Submission]) -> list[Run | RequestError]:
     if new := {x.thread_id: x.new_thread for x in reversed(submissions) if x.new_thread}:
         sql.insert_objects(alias, [new[key] for key in sorted(new)], skip_existing=True)
     threads: dict[UUID, Thread] = {}
-    statements.lock_threads(alias, {x.thread_id for x in submissions}, partial(_keep, threads))
+    statements.lock_threads(alias, {x.thread_id for x in submissions}, threads)
     admission = Admission(submission.tenant for submission in submissions)
-    statements.read_tenants(
-        alias,
-        admission.tenants,
-        lambda rows: admission.know(sql.as_object(alias, Tenant, row) for row in rows),
-    )
+    statements.read_tenants(alias, admission.tenants)
     found = find_assistants([(x.assistant_id, x.assistant_filter) for x in submissions])
     sql.flush(alias)
     outcomes: list[Run | RequestError] = []
@@ -108,18 +97,15 @@ def _enqueue(submissions: Sequence[Submission]) -> list[Run | RequestError]:
             # A thread's second run must find the first in the queue.
             _save(unsaved)
             unsaved = {}
-            statements.lock_threads(alias, [submission.thread_id], partial(_keep, threads))
+            statements.lock_threads(alias, [submission.thread_id], threads)
             sql.flush(alias)
         try:
-            unsaved[submission.thread_id] = _place(
-                submission, assistant, threads.get(submission.thread_id), admission
-            )
+            thread = threads.get(submission.thread_id)
+            unsaved[submission.thread_id] = _place(submission, assistant, thread, admission)
             outcomes.append(unsaved[submission.thread_id][0])
         except RequestError as refusal:
-            if submission.new_thread or submission.body.multitask_strategy in (
-                "interrupt",
-                "rollback",
-            ):
+            stops_others = submission.body.multitask_strategy in ("interrupt", "rollback")
+            if submission.new_thread or stops_others:
                 raise
             outcomes.append(refusal)
     if unsaved:
@@ -139,9 +125,8 @@ def hold_assistants(ids: Iterable[UUID]) -> None:
 def find_assistants(wanted: Sequence[tuple[UUID, Q]]) -> list[Assistant]:
     """For each id and the filter that it must pass, after `hold_assistants`."""
     graphs = {key: graph_id for key, _ in wanted if (graph_id := graph_of_default(key))}
-    found = (
-        {x.pk: x for x in statements.read_assistants(options().database, graphs)} if graphs else {}
-    )
+    defaults = statements.read_assistants(options().database, graphs) if graphs else []
+    found = {assistant.pk: assistant for assistant in defaults}
     found |= {key: Assistant.objects.add_default(graphs[key]) for key in graphs.keys() - found}
     return [
         found.get(key) or Assistant.objects.filter(allowed).find(key) for key, allowed in wanted
@@ -159,13 +144,6 @@ def refuse_a_stateless_thread(thread_id: UUID) -> None:
     if first is not None and first.spec.temporary:
         advice = 'Start that run with on_completion="keep", or use a thread of your own.'
         raise Conflict(f"Thread {thread_id} is a stateless run's, and goes with it. {advice}")
-
-
-def _keep(threads: dict[UUID, Thread], rows: Rows) -> None:
-    found = (
-        sql.as_object(options().database, Thread, row, statements.THREAD_FIELDS) for row in rows
-    )
-    threads.update({thread.pk: thread for thread in found})
 
 
 def _place(

@@ -1,14 +1,16 @@
 """The lease behind which a worker writes for a run. Once it is lost, every write is refused."""
 
 from collections.abc import Callable, Collection
-from typing import Self
+from typing import Self, TypeVar
 from uuid import UUID
 
 from agentseek.core.config.options import options
 from agentseek.core.db import sql
-from agentseek.core.db.writer import Fence
+from agentseek.core.db.writer import Fence, Operation
 from runs.lifecycle import statements
 from runs.models import Run, RunStatus
+
+R = TypeVar("R")
 
 
 class Lease(Fence):
@@ -59,3 +61,20 @@ class Lease(Fence):
         lease = Lease(self.run, self.on_change)
         lease.event_count, lease.is_cancelled = self.event_count, self.is_cancelled
         return lease
+
+
+class RunOperation(Operation[R]):
+    """A write behind a lease that shares no statement with other runs' writes."""
+
+    fence: Lease
+
+    def __init__(self, lease: Lease) -> None:
+        self.fence = lease
+
+    def write(self, alias: str, run: Run) -> R:
+        raise NotImplementedError
+
+    @classmethod
+    def apply(cls, alias: str, batch: list[Self]) -> None:
+        for operation in batch:
+            operation.result = operation.write(alias, operation.fence.run)

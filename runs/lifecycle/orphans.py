@@ -35,18 +35,15 @@ async def _finish_orphan(run: Run) -> None:
         message = f"The worker died {deaths} times during this run. {cause}"
         failure, status = Failure("WorkerLost", message), RunStatus.ERROR
     elif run.cancel_reason == TIMED_OUT:
-        worker = Worker.objects.filter(name=run.worker).values_list(
-            "run_timeout_seconds", flat=True
-        )
-        seconds = await db(worker.first) or options().run_timeout_seconds
+        own = Worker.objects.filter(name=run.worker).values_list("run_timeout_seconds", flat=True)
+        seconds = await db(own.first) or options().run_timeout_seconds
         failure, status = Failure.of(RunTimeout(seconds)), RunStatus.TIMEOUT
     thread = await db(Thread.objects.light().filter(pk=run.thread_id).first)
     if thread is None:
         return
     thread.metadata["graph_id"] = run.graph_id
     # In a task of its own, so that whatever a factory raises stays there.
-    reading = read_state(run.caller, thread)
-    [state] = await asyncio.gather(reading, return_exceptions=True)
+    [state] = await asyncio.gather(read_state(run.caller, thread), return_exceptions=True)
     if isinstance(state, BaseException):
         logger.error("The state of thread %s cannot be read: %r", run.thread_id, state)
         await db(_save, Ending(run, status, None, failure, is_unreadable=bool(failure)))

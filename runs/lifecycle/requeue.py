@@ -1,15 +1,13 @@
 """Putting a running run back in the queue, for another attempt."""
 
 from collections.abc import Sequence
-from typing import Self
 from uuid import UUID
 
 from django.utils import timezone
 
 from agentseek.core.db.bridge import atomic
-from agentseek.core.db.writer import Operation
 from runs.lifecycle.dispatch import dispatch_on_commit
-from runs.lifecycle.fence import Lease
+from runs.lifecycle.fence import Lease, RunOperation
 from runs.lifecycle.retry_policy import TIMED_OUT, WorkerLoad, judge
 from runs.lifecycle.transitions import next_status
 from runs.models import Run, RunStatus
@@ -18,18 +16,14 @@ from runs.values import EarlierAttempt
 from threads.models import Thread
 
 
-class Requeue(Operation[None]):
+class Requeue(RunOperation[None]):
     """The worker that holds the run gives it back."""
-
-    fence: Lease
 
     def __init__(self, lease: Lease, reason: str) -> None:
         self.fence, self.reason = lease, reason
 
-    @classmethod
-    def apply(cls, alias: str, batch: list[Self]) -> None:
-        for operation in batch:
-            _requeue(operation.fence.run, operation.reason)
+    def write(self, alias: str, run: Run) -> None:
+        _requeue(run, self.reason)
 
 
 def requeue_lost(

@@ -49,9 +49,8 @@ class Scheduler:
 
     def waiting_suspects(self) -> list[tuple[Choice, int]]:
         """The suspects whose tenants have room, each with its group's size, smallest first."""
-        suspects = Run.objects.claimable(by_this_process=True).filter(
-            status="pending", attempt__gt=0, group_size__gt=0
-        )
+        claimable = Run.objects.claimable(by_this_process=True)
+        suspects = claimable.filter(status="pending", attempt__gt=0, group_size__gt=0)
         rows = suspects.order_by("group_size", "run_at").values_list("pk", "tenant", "group_size")
         found = list(rows[:1000])
         # Another poll may replace the attribute while this one is still asking the database.
@@ -93,13 +92,11 @@ class Scheduler:
             running, place, taken = heapq.heappop(turns)
             tenant = waiting[place]
             if taken == 1:
-                theirs = Run.objects.claimable(now, by_this_process=True).filter(
-                    priority=priority, tenant=tenant.tenant, group_size=0
-                )
-                others = theirs.exclude(pk__in=[tenant.oldest_run, *self._skipped]).values_list(
-                    "pk", flat=True
-                )
-                runs[place] = [tenant.oldest_run, *others[: room - len(chosen)]]
+                claimable = Run.objects.claimable(now, by_this_process=True)
+                theirs = claimable.filter(priority=priority, tenant=tenant.tenant, group_size=0)
+                others = theirs.exclude(pk__in=[tenant.oldest_run, *self._skipped])
+                ids = others.values_list("pk", flat=True)[: room - len(chosen)]
+                runs[place] = [tenant.oldest_run, *ids]
             if taken and taken == len(runs[place]):
                 continue
             run_id = runs[place][taken] if taken else tenant.oldest_run

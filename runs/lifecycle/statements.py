@@ -7,6 +7,7 @@ ORM cannot do. `agentseek.core.db.pipeline` has the figures.
 from collections.abc import Collection, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from datetime import datetime
+from functools import partial
 from typing import Any
 from uuid import UUID
 
@@ -24,7 +25,7 @@ from runs.limits.models import Tenant
 from runs.models import Run, may_be_claimed
 from threads.models import Thread
 
-THREAD_FIELDS = (
+_THREAD_FIELDS = (
     *("thread_id", "status", "metadata", "config"),
     *("event_seq", "ttl_minutes", "updated_at", "run_priority", "fairness_group"),
 )
@@ -49,17 +50,18 @@ def read_assistants(alias: str, ids: Collection[UUID]) -> list[Assistant]:
     return [sql.as_object(alias, Assistant, x) for x in sql.execute(alias, statement, _hex(ids))]
 
 
-def lock_threads(alias: str, ids: Collection[UUID], then: OnRows) -> None:
-    """`then` gets the threads' `THREAD_FIELDS`."""
-    statement = f"""SELECT {sql.columns(Thread, THREAD_FIELDS)} FROM {_THREADS}
+def lock_threads(alias: str, ids: Collection[UUID], found: dict[UUID, Thread]) -> None:
+    """Once the statement has been sent, `found` has the threads, with their `_THREAD_FIELDS`."""
+    statement = f"""SELECT {sql.columns(Thread, _THREAD_FIELDS)} FROM {_THREADS}
         WHERE thread_id IN ({sql.marks(ids)}) AND discard_at IS NULL
         ORDER BY thread_id {sql.locking(alias, "FOR NO KEY UPDATE")}"""
-    sql.defer(alias, statement, _hex(ids), then)
+    sql.defer(alias, statement, _hex(ids), partial(_keep, found, alias, Thread, _THREAD_FIELDS))
 
 
-def read_tenants(alias: str, names: Collection[str], then: OnRows) -> None:
-    statement = f"SELECT {sql.columns(Tenant)} FROM {_TENANTS} WHERE name IN ({sql.marks(names)})"
-    sql.defer(alias, statement, list(names), then)
+def read_tenants(alias: str, tenants: dict[str, Tenant]) -> None:
+    """Once the statement has been sent, each of the tenants that has a row is replaced by it."""
+    statement = f"SELECT {sql.columns(Tenant)} FROM {_TENANTS} WHERE name IN ({sql.marks(tenants)})"
+    sql.defer(alias, statement, list(tenants), partial(_keep, tenants, alias, Tenant, None))
 
 
 def following_indexes(alias: str) -> AbstractContextManager[None]:
@@ -188,6 +190,11 @@ def promote_heads(alias: str, thread_ids: Collection[UUID], now: datetime, then:
         RETURNING run_id, run_at <= %s"""
     due_by = connections[alias].ops.adapt_datetimefield_value(now)
     sql.defer(alias, statement, [*_hex(thread_ids), due_by], then)
+
+
+def _keep(found: dict[Any, Any], alias: str, model: Any, only: sql.Names, rows: Rows) -> None:
+    objects = (sql.as_object(alias, model, row, only) for row in rows)
+    found.update({one.pk: one for one in objects})
 
 
 def _locking_runs(alias: str, ids: Collection[UUID]) -> str:

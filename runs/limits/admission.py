@@ -1,4 +1,4 @@
-"""Whether a tenant may create another run. It is asked inside the transaction that creates it."""
+"""Whether a tenant may create another run. This is asked in the run's own transaction."""
 
 import math
 from collections import deque
@@ -27,17 +27,14 @@ _locked_before: set[str] = set()
 
 
 class Admission:
-    """For one transaction. It also counts the runs that it has let in, and that are not saved."""
+    """The checks of one transaction, which also count the runs let in and not yet saved."""
 
     def __init__(self, names: Iterable[str]) -> None:
-        """The caller reads these tenants' rows along with its other queries, and calls `know`."""
+        """The caller reads these tenants' rows into `tenants`, along with its other queries."""
         self.tenants = {name: Tenant(name) for name in names}
         self._queued: dict[str, int] = {}
         self._recent: dict[str, deque[datetime]] = {}
         self._locked: set[str] = set()
-
-    def know(self, tenants: Iterable[Tenant]) -> None:
-        self.tenants.update({tenant.name: tenant for tenant in tenants})
 
     def check(self, name: str, is_answer: bool) -> None:
         if name not in self.tenants:
@@ -75,7 +72,7 @@ class Admission:
         return self._queued[name]
 
     def _creates(self, name: str, most: int) -> deque[datetime]:
-        """The times of the last minute's, oldest first."""
+        """The times of the last minute's creates, oldest first."""
         if name not in self._recent:
             self._lock(name)
             recent = RecentCreate.objects.filter(tenant=name, at__gt=timezone.now() - _MINUTE)

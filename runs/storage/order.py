@@ -6,7 +6,7 @@ creation is not listed: `runs.lifecycle.enqueue` has a writer of its own.
 
 from agentseek.core.db.writer import Writer
 from checkpoints.operations import Save
-from runs.crons.endings import record_failures
+from runs.crons.firing import record_failures
 from runs.lifecycle import finish
 from runs.lifecycle.claim import Claim
 from runs.lifecycle.requeue import Requeue

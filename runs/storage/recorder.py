@@ -59,9 +59,8 @@ class Recorder:
         values = (ending.summary and ending.summary.values) or b""
         # With a key, a row's values are opened only when they are used, which a blob's cannot be.
         is_copied = len(values) >= _LARGE_SUMMARY and not project_keyring().is_on
-        return Record(
-            self.lease, ending, self._copier.copy("values", values) if is_copied else None
-        )
+        copy = self._copier.copy("values", values) if is_copied else None
+        return Record(self.lease, ending, copy)
 
     def saw_values(self, values: Any, encoded: bytes | None = None) -> None:
         self.has_values, self.values, self.encoded_values = True, values, encoded

@@ -1,9 +1,7 @@
 """Taking checkpoints and answers back, before an attempt starts its graph."""
 
 from enum import Enum, auto
-from typing import Self, TypeVar
 
-from agentseek.core.db.writer import Operation
 from checkpoints.deletion import delete_for_runs
 from checkpoints.progress import (
     forget_used_answer,
@@ -13,10 +11,8 @@ from checkpoints.progress import (
 )
 from checkpoints.questions import Questions
 from checkpoints.serde import project_serde
-from runs.lifecycle.fence import Lease
+from runs.lifecycle.fence import Lease, RunOperation
 from runs.models import Run
-
-R = TypeVar("R")
 
 
 class Kept(Enum):
@@ -29,22 +25,7 @@ class Kept(Enum):
     STEPS = auto()
 
 
-class _OfOneRun(Operation[R]):
-    fence: Lease
-
-    def __init__(self, lease: Lease) -> None:
-        self.fence = lease
-
-    def write(self, alias: str, run: Run) -> R:
-        raise NotImplementedError
-
-    @classmethod
-    def apply(cls, alias: str, batch: list[Self]) -> None:
-        for operation in batch:
-            operation.result = operation.write(alias, operation.fence.run)
-
-
-class Rewind(_OfOneRun[Kept]):
+class Rewind(RunOperation[Kept]):
     """Undo what an earlier attempt left that would be applied again."""
 
     def __init__(self, lease: Lease, wholly: bool = False) -> None:
@@ -64,7 +45,7 @@ class Rewind(_OfOneRun[Kept]):
         return Kept.ANSWER if has_answered else Kept.NOTHING
 
 
-class Reopen(_OfOneRun[None]):
+class Reopen(RunOperation[None]):
     """Take back what earlier runs answered to the questions that this run answers."""
 
     def write(self, alias: str, run: Run) -> None:
@@ -73,7 +54,7 @@ class Reopen(_OfOneRun[None]):
         questions.reopen(run.answers.ids, str(run.pk))
 
 
-class UndoStop(_OfOneRun[bool]):
+class UndoStop(RunOperation[bool]):
     """Delete the checkpoint that a Stop has added. The result says whether there was one."""
 
     def write(self, alias: str, run: Run) -> bool:

@@ -56,7 +56,7 @@ def erase_unused(thread_ids: Collection[UUID]) -> None:
     alias = options().database
     for thread_id in _having_copies(thread_ids):
         if _in_summary(thread_id):
-            # It may be that of a run that is being withdrawn.
+            # The summary's copy may belong to a run that is being withdrawn.
             thread = Thread.objects.only("packed_values", "config").get(pk=thread_id)
             update_row(thread, packed_values=pack(unpack(thread.packed_values)))
         bases = blobs.lock_all(alias, key_of(thread_id))
@@ -87,7 +87,6 @@ def _used(thread_id: UUID) -> set[int]:
 
 def _in_summary(thread_id: UUID) -> int:
     start = Substr("packed_values", 1, Reference.LENGTH, output_field=BinaryField())
-    reference = Reference.read(
-        Thread.objects.filter(pk=thread_id).values_list(start, flat=True).first()
-    )
+    stored = Thread.objects.filter(pk=thread_id).values_list(start, flat=True).first()
+    reference = Reference.read(stored)
     return reference.blob_id if reference else 0

@@ -52,11 +52,8 @@ class Notification(NamedTuple):
 
     @property
     def size(self) -> int:
-        return (
-            _NOTIFICATION_BYTES
-            + len(self.batch.data if self.batch else b"")
-            + len(self.result or b"")
-        )
+        events = self.batch.data if self.batch else b""
+        return _NOTIFICATION_BYTES + len(events) + len(self.result or b"")
 
 
 class Listener:
@@ -126,17 +123,14 @@ class Hub:
 
     def add(self, listener: Listener) -> None:
         with self._lock:
-            self._listeners[listener.thread_id] = (
-                *self._listeners.get(listener.thread_id, ()),
-                listener,
-            )
+            others = self._listeners.get(listener.thread_id, ())
+            self._listeners[listener.thread_id] = (*others, listener)
         self.emit(Topic.LISTENER_ADDED, [listener.thread_id])
 
     def discard(self, listener: Listener) -> None:
         with self._lock:
-            if rest := tuple(
-                x for x in self._listeners.get(listener.thread_id, ()) if x is not listener
-            ):
+            known = self._listeners.get(listener.thread_id, ())
+            if rest := tuple(x for x in known if x is not listener):
                 self._listeners[listener.thread_id] = rest
             else:
                 self._listeners.pop(listener.thread_id, None)

@@ -1,7 +1,6 @@
 """The event log's rows. All of this is synchronous."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 from uuid import UUID
 
 from django.db.models import Case, OuterRef, QuerySet, Subquery, When
@@ -34,21 +33,18 @@ def read(thread_id: UUID, after_seq: int, up_to_seq: int | None = None) -> list[
 def _page(thread_id: UUID, rows: QuerySet[Event]) -> list[Batch]:
     # A large row's data is fetched afterwards, and only if the page has room for it.
     if_small = Case(When(size__lte=_PAGE_BYTES // _PAGE_ROWS, then="data"))
-    listed = rows.annotate(size=Length("data"))
+    sized = rows.annotate(size=Length("data"))
+    listed = sized.values_list(*_COLUMNS[:-1], if_small, "size", "whole_size")
     page: dict[int, Batch] = {}
     shortened, total = [], 0
-    for *columns, size, whole_size in listed.values_list(
-        *_COLUMNS[:-1], if_small, "size", "whole_size"
-    )[:_PAGE_ROWS]:
+    for *columns, size, whole_size in listed[:_PAGE_ROWS]:
         batch = Batch._make(columns)
         page[batch.last_seq] = batch
         shortened += [batch.last_seq] if whole_size else []
         if (total := total + (whole_size or size)) >= _PAGE_BYTES:
             break
     if large := [seq for seq, batch in page.items() if batch.data is None]:
-        found: dict[int, Any] = dict(
-            rows.filter(last_seq__in=large).values_list("last_seq", "data")
-        )
+        found = dict(rows.filter(last_seq__in=large).values_list("last_seq", "data"))
         if len(found) < len(large):
             # The log was deleted between the two queries.
             return _page(thread_id, rows)
@@ -59,7 +55,7 @@ def _page(thread_id: UUID, rows: QuerySet[Event]) -> list[Batch]:
 
 
 def is_full_page(batches: Sequence[Batch]) -> bool:
-    """Whether there may be more behind it."""
+    """Whether there may be more batches behind these."""
     return len(batches) == _PAGE_ROWS or sum(len(x.data) for x in batches) >= _PAGE_BYTES
 
 

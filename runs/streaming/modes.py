@@ -16,9 +16,9 @@ from langchain_core.runnables import RunnableConfig
 from agentseek.core.compat.pregel import TOOL_CALL_KEY, GraphDrained
 from agentseek.core.compat.withdrawals import Withdrawal, is_withdrawal
 from agentseek.core.encoding import describe_error, dumps
+from agentseek.core.secrets import cleared, cleared_error
 from assistants.graphs import Graph
 from runs.spec import RunSpec
-from runs.streaming.errors import with_cleared_errors
 from runs.streaming.frames import now_in_milliseconds
 from threads.snapshots import checkpoint_json
 
@@ -39,10 +39,10 @@ class Sink(Protocol):
     """Where a run's events go."""
 
     def emit(self, name: str, data: bytes, may_wait: bool = False) -> None:
-        """One that `may_wait` is held for up to 30 ms, to share a commit with others."""
+        """An event that `may_wait` is held for up to 30 ms, to share a commit with others."""
 
     async def emit_question(self, name: str, data: bytes, is_root: bool) -> None:
-        """For an event that shows an interrupt. It is logged only once that can be answered."""
+        """Log an event that shows an interrupt, but only once the interrupt can be answered."""
 
     def saw_values(self, values: Any, encoded: bytes | None = None) -> None:
         """The root graph's newest output. It spares reading the state back at the end."""
@@ -92,7 +92,7 @@ class Subgraphs:
     """Tells from the `tasks` parts when each subgraph starts and ends."""
 
     def __init__(self) -> None:
-        # Each with the tool call that it runs under, if any.
+        # For each running subgraph, the tool call that it runs under, if any.
         self._running: dict[Namespace, str | None] = {}
         # Only a subgraph's first task names that tool call, so what comes before it must wait.
         self._early: dict[Namespace, list[Part]] = {}
@@ -266,6 +266,26 @@ def _asks(mode: str, data: Any) -> bool:
     if mode == "tasks":
         return bool(data.get("interrupts"))
     return mode in ("values", "updates") and isinstance(data, dict) and INTERRUPT in data
+
+
+def with_cleared_errors(mode: str, data: Any) -> Any:
+    """Remove credentials from a part's errors, in a copy: a node may be reading the same stream."""
+    if mode in ("tasks", "events") and data.get("error"):
+        return data | {"error": _cleared(data["error"])}
+    if mode == "tools" and data.get("event") == "tool-error":
+        return data | {"message": cleared(data["message"])}
+    if mode == "checkpoints" and any(task.get("error") for task in data["tasks"]):
+        return data | {"tasks": [with_cleared_errors("tasks", task) for task in data["tasks"]]}
+    if mode == "debug":
+        inner = "checkpoints" if data["type"] == "checkpoint" else "tasks"
+        return data | {"payload": with_cleared_errors(inner, data["payload"])}
+    if mode == "messages" and isinstance(data[0], dict) and data[0].get("event") == "error":
+        return cleared(data[0]), *data[1:]
+    return data
+
+
+def _cleared(error: Any) -> Any:
+    return cleared_error(error) if isinstance(error, BaseException) else cleared(error)
 
 
 def _hide_configs(mode: str, data: Any) -> None:

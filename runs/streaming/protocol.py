@@ -22,9 +22,8 @@ from agentseek.core.compat.withdrawals import Withdrawal, is_withdrawal
 from agentseek.core.encoding import dumps
 from assistants.graphs import Graph
 from runs.spec import RunSpec, is_by_id
-from runs.streaming.errors import with_cleared_errors
 from runs.streaming.frames import now_in_milliseconds
-from runs.streaming.modes import INTERRUPT, Namespace, Part, Sink, Subgraphs
+from runs.streaming.modes import INTERRUPT, Namespace, Part, Sink, Subgraphs, with_cleared_errors
 
 PREFIX = "v2/"
 # The name of an event that lists the ids of messages which a later try replaces.
@@ -108,7 +107,7 @@ async def _parts(
             part["data"] = with_cleared_errors(part["type"], part["data"])
             namespace, mode, data = part["ns"], part["type"], part["data"]
             if part.get("interrupts"):
-                # Its values only repeat the last ones.
+                # This part's values only repeat the last ones.
                 yield namespace, INTERRUPT, part["interrupts"]
             elif mode == "values" and not namespace:
                 sink.saw_values(data)
@@ -130,7 +129,7 @@ async def _parts(
 
 
 class _Transformers:
-    """Those that the graph was compiled with, and no others: the channels need none."""
+    """Only the transformers that the graph was compiled with: the channels need none."""
 
     def __init__(self, graph: Graph) -> None:
         self._passed: deque[Any] = deque()
@@ -193,7 +192,7 @@ class _Translator:
                 sink.emit(*_logged(namespace, topic, payload))
 
     def release_values(self, namespace: Namespace) -> None:
-        """Those of this graph and of the subgraphs inside it."""
+        """Log the values that are held for this graph and for the subgraphs inside it."""
         for held in [x for x in self._values if x[: len(namespace)] == namespace]:
             self.sink.emit(*self._values.pop(held))
 
@@ -256,7 +255,7 @@ def _logged(namespace: Namespace, topic: str, data: Any, **more: Any) -> tuple[s
 
 
 def _checkpoint(data: dict[str, Any]) -> dict[str, Any]:
-    """Only its place: the rest repeats the state, and the run's config with its credentials."""
+    """Only the checkpoint's place: the rest repeats the state, and a config with credentials."""
     parent = (data["parent_config"] or {}).get("configurable", {}).get("checkpoint_id")
     return {
         "id": data["config"]["configurable"]["checkpoint_id"],

@@ -6,8 +6,9 @@ to those that follow its thread. The few that a server makes go to everyone.
 
 import asyncio
 import logging
+import time
 from collections import defaultdict, deque
-from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Any
@@ -18,7 +19,6 @@ from channels_redis.pubsub import RedisPubSubChannelLayer
 from agentseek.core.background import start_loop
 from agentseek.core.config.options import options
 from agentseek.core.config.redis_url import RedisUrl
-from runs.streaming.followers import REPEAT_SECONDS, Followers
 from runs.streaming.frames import Batch
 from runs.streaming.hub import Notification, Topic, hub
 
@@ -30,6 +30,48 @@ _EVERYONE, _FOLLOWING, _STOPPED = "everyone", "following", "stopped"
 _BACKLOG = 2000
 # Redis disconnects a subscriber that is sent too much. Readers fetch a larger batch themselves.
 _MAX_NOTIFICATION_BYTES = 1024 * 1024
+# Each process repeats all that it follows this often, so a lost message is soon made up for.
+REPEAT_SECONDS = 3
+_FORGOTTEN_SECONDS = 4 * REPEAT_SECONDS
+
+
+class Followers:
+    """Which processes follow which threads, as a worker has heard. A thread is its id's bytes."""
+
+    def __init__(self) -> None:
+        self._threads: dict[str, set[bytes]] = {}
+        self._heard_at: dict[str, float] = {}
+        # The threads about which something was sent in this period, and in the one before.
+        self._lately: tuple[set[bytes], set[bytes]] = set(), set()
+        self.start_listening()
+
+    @property
+    def are_known(self) -> bool:
+        """Whether every process has had time to say what it follows."""
+        return time.monotonic() - self._listening_since > 2 * REPEAT_SECONDS
+
+    def start_listening(self) -> None:
+        self._listening_since = time.monotonic()
+
+    def hear(self, process: str, threads: Iterable[bytes], is_all: bool) -> set[bytes]:
+        """Returns the process's new threads whose latest notifications it may have missed."""
+        known, named = self._threads.setdefault(process, set()), set(threads)
+        missed = {x for x in named - known if any(x in period for period in self._lately)}
+        if is_all:
+            known.clear()
+        known |= named
+        self._heard_at[process] = time.monotonic()
+        return missed
+
+    def of(self, thread: bytes) -> list[str]:
+        self._lately[0].add(thread)
+        return [process for process, threads in self._threads.items() if thread in threads]
+
+    def next_period(self) -> None:
+        self._lately = set(), self._lately[0]
+        for process, heard_at in list(self._heard_at.items()):
+            if time.monotonic() - heard_at > _FORGOTTEN_SECONDS:
+                del self._threads[process], self._heard_at[process]
 
 
 class Relay:
@@ -94,7 +136,7 @@ class Relay:
 
     def _listen_for_notifications(self) -> None:
         for group in (_EVERYONE, self._origin.hex()):
-            self._listen(group, _receive_notifications)
+            self._listen(group, lambda items: hub().deliver(map(_from_wire, items)))
 
     async def _repeat(self) -> None:
         while True:
@@ -162,10 +204,6 @@ class Relay:
             except Exception as error:
                 logger.warning("A message from Redis cannot be read, and is skipped: %r", error)
                 await asyncio.sleep(0)
-
-
-def _receive_notifications(items: list[Any]) -> None:
-    hub().deliver(map(_from_wire, items))
 
 
 def _to_wire(notification: Notification) -> list[Any]:

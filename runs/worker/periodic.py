@@ -25,7 +25,7 @@ from runs import retention
 from runs.crons import firing
 from runs.crons.models import Cron
 from runs.idempotency.keys import expire_keys
-from runs.lifecycle.logs import expire_logs
+from runs.lifecycle.deletion import expire_logs
 from runs.lifecycle.orphans import finish_orphans
 from runs.limits import tenants
 from runs.models import Run, Worker

@@ -6,7 +6,7 @@ from uuid import UUID
 from langchain_core.utils.iter import batch_iterate
 
 from agentseek.core.db.bridge import db
-from runs.lifecycle.logs import extend_logs
+from runs.lifecycle.deletion import extend_logs
 from runs.models import ACTIVE, Run
 from runs.streaming.hub import Listener, hub
 from runs.streaming.log import newest_seq

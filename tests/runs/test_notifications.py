@@ -11,8 +11,8 @@ from langchain_core.language_models import GenericFakeChatModel
 from agentseek.core.db.writer import Operation, Writer
 from runs.ending import Ending
 from runs.storage.events import Record
-from runs.streaming.followers import REPEAT_SECONDS, Followers
 from runs.streaming.frames import encode
+from runs.streaming.relay import REPEAT_SECONDS, Followers
 from tests.runs.faults.victim import Victim
 from tests.runs.tracing.support import HELLO, ask, finished_run, graph_of
 

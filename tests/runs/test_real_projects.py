@@ -6,7 +6,7 @@ import pytest
 from django.utils import timezone
 
 from agentseek import Run
-from runs.lifecycle.logs import expire_logs
+from runs.lifecycle.deletion import expire_logs
 from tests.support.api import ALL_STEPS, EMPTY, events, finish, refused, unique
 
 

@@ -11,7 +11,7 @@ from langchain_core.messages import AIMessage
 from langgraph.graph import START, MessagesState, StateGraph
 
 from checkpoints.models import Blob
-from runs.lifecycle.logs import expire_logs
+from runs.lifecycle.deletion import expire_logs
 from runs.models import Event, Run
 from threads import state_copies
 
