@@ -4,6 +4,9 @@ from django.apps import AppConfig
 
 from agentseek.core.compat.cascades import rows_deleting
 
+# The packages that have models of their own.
+_PARTS = ("api_keys", "crons", "idempotency", "limits", "tracing", "once", "deploys", "webhooks")
+
 
 class RunsConfig(AppConfig):
     name = "runs"
@@ -13,14 +16,8 @@ class RunsConfig(AppConfig):
 
     def import_models(self) -> None:
         super().import_models()
-        import_module("runs.api_keys.models")
-        import_module("runs.crons.models")
-        import_module("runs.idempotency.models")
-        import_module("runs.limits.models")
-        import_module("runs.tracing.models")
-        import_module("runs.once.models")
-        import_module("runs.deploys.models")
-        import_module("runs.webhooks.models")
+        for part in _PARTS:
+            import_module(f"runs.{part}.models")
 
     def ready(self) -> None:
         # These need the models.

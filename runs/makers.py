@@ -27,7 +27,7 @@ from runs.models import Run
 from threads.models import Thread
 
 _BATCH = 200
-# How long a start waits for it. For most databases that is enough.
+# How long a start waits for the makers. For most databases that is enough.
 _PATIENCE_SECONDS = 3
 
 
@@ -66,7 +66,7 @@ def _settle_thread(thread_id: UUID, **_: Any) -> None:
 
 
 def _settle_threads(threads: QuerySet[Thread]) -> int:
-    """A batch of those that have no maker yet. Returns how many that was."""
+    """Settle a batch of the threads that have no maker yet, and say how many."""
     # A copy that has not run holds nothing but its original's conversation.
     found = threads.filter(made_by=None).values_list("pk", _first_run(), "copied_from")
     firsts = {key: own or _first_run_above(original) for key, own, original in found[:_BATCH]}
@@ -80,7 +80,7 @@ def _first_run() -> Subquery:
 
 
 def _first_run_above(original: UUID | None) -> UUID | None:
-    """That of a copy's original, which may be a copy too. An id can be reused, so it may loop."""
+    """The first run of a copy's original, which may be a copy too. A reused id can make a loop."""
     run_id, seen = None, set()
     while original and not run_id and original not in seen:
         seen.add(original)

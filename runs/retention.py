@@ -81,19 +81,16 @@ def expire_threads(limit: int) -> tuple[int, int]:
     return len(threads), len(doomed) + len(trimmed)
 
 
-def discarded(now: datetime) -> ThreadQuerySet:
-    return Thread.objects.filter(discard_at__lte=now).order_by("discard_at")
-
-
 def discard_threads(limit: int) -> int:
     """The threads of stateless runs, once nobody can be reading their logs.
 
-    That of a run that failed is emptied, and is due again when the run has been kept long enough.
+    A failed run's thread is emptied, and is due again when the run has been kept long enough.
     """
     now = timezone.now()
     being_read = Run.objects.filter(log_expires_at__gt=now, thread=OuterRef("pk"))
     undelivered = Delivery.objects.undelivered_signals().filter(thread_id=OuterRef("pk"))
-    due = discarded(now).filter(~Exists(being_read), ~Exists(undelivered))
+    discarded = Thread.objects.filter(discard_at__lte=now).order_by("discard_at")
+    due = discarded.filter(~Exists(being_read), ~Exists(undelivered))
     if ids := list(due.values_list("pk", flat=True)[:limit]):
         with atomic():
             locked = due.filter(pk__in=ids).lock()
@@ -104,7 +101,7 @@ def discard_threads(limit: int) -> int:
 
 
 def _keep_only_failures(ids: Sequence[UUID], now: datetime) -> set[UUID]:
-    """Empty those of the threads whose run has failed lately, and return them."""
+    """Empty the threads whose run has failed lately, and return their ids."""
     runs = Run.objects.filter(thread_id__in=ids)
     # Asked by status, Postgres might search a week of failures for those of these threads.
     failed = {
@@ -171,7 +168,7 @@ def _prune_checkpoints(ids: Sequence[UUID], dry_run: bool, freed: Freed) -> None
 
 
 def _delete(ids: Sequence[UUID], dry_run: bool = False) -> list[UUID]:
-    """Returns those that stay, because a host project's rows protect them."""
+    """Returns the ids of the threads that stay, because a host project's rows protect them."""
     try:
         if dry_run:
             deletion.check_deletable(_with_ids(ids))

@@ -8,5 +8,5 @@ from django.dispatch import Signal
 
 # The run stopped at an interrupt or a breakpoint.
 run_paused = Signal()
-# It ended in any other way. Its `status` says which.
+# The run ended in any other way. Its `status` says which.
 run_ended = Signal()

@@ -83,7 +83,7 @@ class RunSpec:
 
     @property
     def goes_on(self) -> bool:
-        """Whether it only continues the thread's step, perhaps with an update of the state."""
+        """Whether the run only continues the thread's step, perhaps with an update of the state."""
         return not (self.has_input or self.resume is not None or (self.command or {}).get("goto"))
 
     @property

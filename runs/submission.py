@@ -55,13 +55,13 @@ class Submission:
     is_awaited: bool = False
     thread_filter: Q = field(default_factory=Q)
     assistant_filter: Q = field(default_factory=Q)
-    # Set it before `authorize`. Queueing a repeat gives the run that its first copy made.
+    # Set the key before `authorize`. Queueing a repeat gives the run that its first copy made.
     key: RequestKey | None = None
-    # That run, if `authorize` has found it already.
+    # The first copy's run, if `authorize` has found it already.
     repeats: Run | None = None
     # The thread's priority, or the one that it is to get. None without a priority handler.
     priority: ThreadPriority | None = None
-    # For a run without a user that follows up on another: that one's.
+    # For a run without a user that follows up on another: the earlier run's tenant.
     inherited_tenant: str = ""
 
     @classmethod
@@ -280,7 +280,7 @@ def _inherited_fields(thread: Thread, earlier: Run | None) -> dict[str, Any]:
 
 
 def _own_settings(spec: RunSpec) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Its config and context, without what came from its assistant, which may have changed."""
+    """The config and context, without what came from the assistant, which may have changed."""
     not_config = {"configurable", *spec.from_assistant.get("config", ())}
     not_context = spec.from_assistant.get("context", ())
     return (

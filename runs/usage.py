@@ -40,7 +40,7 @@ class Usage:
 
     @property
     def cost_usd(self) -> float | None:
-        """Of all that has a price. None if there were calls, and nothing in them has."""
+        """The cost of all that has a price. None if there were calls, and nothing in them has."""
         is_unknown = 0 < self.calls <= self.unknown_calls + self.unpriced_calls
         return None if is_unknown and not self.cost_nano_usd else self.cost_nano_usd / NANO
 

@@ -33,7 +33,7 @@ class CronQuerySet(models.QuerySet["Cron"]):
         return self.filter(next_run_date__lte=moment or now()).order_by("next_run_date")
 
     def set_enabled(self, enabled: bool) -> int:
-        """Pause or resume them, and say how many changed. What a pause missed is not made up."""
+        """Pause or resume the crons, and count the changes. What a pause missed is not made up."""
         with atomic():
             chosen = Cron.objects.filter(pk__in=self.values("pk")).exclude(enabled=enabled)
             crons = list(chosen.select_for_update().order_by("pk"))
@@ -47,7 +47,7 @@ class CronQuerySet(models.QuerySet["Cron"]):
 class Cron(Made):
     cron_id = models.UUIDField(primary_key=True)
     assistant = models.ForeignKey(Assistant, models.CASCADE, "crons")
-    # Without one, each firing makes a thread of its own.
+    # Without a thread, each firing makes one of its own.
     thread = models.ForeignKey(Thread, models.CASCADE, "crons", null=True, blank=True)
     user_id = models.TextField(null=True, blank=True)  # noqa: DJ001 (the API shows null)
 
@@ -55,21 +55,21 @@ class Cron(Made):
     timezone = models.CharField(max_length=255, null=True, blank=True)  # noqa: DJ001 (as above)
     end_time = models.DateTimeField(null=True, blank=True)
     enabled = models.BooleanField(default=True)
-    # Null while it is paused, and once its end time leaves no firing.
+    # Null while the cron is paused, and once its end time leaves no firing.
     next_run_date = models.DateTimeField(null=True, blank=True)
 
     # The options of each run, without their credentials.
     payload = ExactJSONField(default=dict)
     metadata = MetadataField(default=dict, blank=True)
     on_run_completed = models.CharField(max_length=16, blank=True)
-    # Its creator, and the credentials of its config and context. Only its runs' graphs see them.
+    # The creator, and the credentials of the config and context. Only the runs' graphs see them.
     secrets = ExactJSONField(null=True)
 
     last_fired_at = models.DateTimeField(null=True, blank=True)
     last_run_id = models.UUIDField(null=True, blank=True)
     # Why the last firing started no run.
     last_error = SealedTextField(blank=True)
-    # The `failure` of the last of its runs that ended. A stateless run itself is soon deleted.
+    # The `failure` of the cron's last run that ended. A stateless run itself is soon deleted.
     last_failure = ExactJSONField(null=True, kind=Failure)
 
     created_at = models.DateTimeField(default=now)

@@ -10,7 +10,7 @@ _RANDOM = re.compile(r"\br\b", re.IGNORECASE)
 
 
 def check_schedule(schedule: str) -> str:
-    """Raise ValueError unless it is a cron expression that fires some day."""
+    """Raise ValueError unless the schedule is a cron expression that fires some day."""
     if len(schedule.split()) not in (5, 6) and not schedule.startswith("@"):
         raise ValueError("expected five fields, such as `0 9 * * 1-5`, or six with seconds last")
     if _RANDOM.search(schedule):

@@ -40,7 +40,7 @@ class CronFields(RunOptions):
     on_run_completed: OnRunCompleted = "delete"
 
     def run_options(self) -> dict[str, Any]:
-        """Those that were given, other than the metadata."""
+        """The options that were given, other than the metadata."""
         given = self.model_fields_set & RunOptions.model_fields.keys() - {"metadata"}
         found = {name: getattr(self, name) for name in sorted(given)}
         return found | {"config": self.config.given()} if "config" in given else found

@@ -93,9 +93,8 @@ def _checkpoints_named(run: Run) -> dict[str, str]:
     if checkpoint_id := place.get("checkpoint_id"):
         named[namespace] = checkpoint_id
     if namespace in named and "" not in named:
-        saved = Checkpoint.objects.filter(
-            thread_id=str(run.thread_id), checkpoint_id=column_text(named[namespace])
-        )
+        saved = Checkpoint.objects.filter(thread_id=str(run.thread_id))
+        saved = saved.filter(checkpoint_id=column_text(named[namespace]))
         named = (saved.values_list("metadata", flat=True).first() or {}).get("parents", {}) | named
     # After a fork in a subgraph, LangGraph's maps go on listing the place that was forked.
     return {key: column_text(one) for key, one in named.items() if namespace.startswith(key)}

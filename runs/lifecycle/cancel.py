@@ -49,7 +49,7 @@ def _interrupt(runs: Sequence[Run], reason: str) -> None:
 def _roll_back(runs: Sequence[Run]) -> None:
     """A thread's summary is of the time before its active runs, so it is right again after this."""
     alias = options().database
-    # Those who follow the thread must still hear that the run has ended.
+    # The thread's readers must still hear that the run has ended.
     batches = {
         run.pk: Ending(run, RunStatus.INTERRUPTED).last_batch(log.count_logged(run))
         for run in runs
@@ -95,7 +95,7 @@ def _restore_graphs(withdrawn: Collection[Run]) -> None:
             ids = {"graph_id": last.graph_id, "assistant_id": str(last.assistant_id)}
             thread.switch_graph(ids, {"configurable": last.spec.context})
         else:
-            # With no graph to go back to it keeps this one, which may have edited its state.
+            # With no earlier graph the thread keeps this one, which may have edited its state.
             thread.switch_graph(base["ids"] or thread.graph_ids, base["config"])
 
 

@@ -34,7 +34,7 @@ def as_messages(given: Any) -> list[BaseMessage]:
 
 
 def open_calls(chat: Sequence[BaseMessage]) -> Iterator[tuple[BaseMessage, Any]]:
-    """Each with its message. A result must follow its call, so only the newest can be given one."""
+    """Each open call and its message. A result must follow its call, so only the newest count."""
     answered = {None, ""}
     for message in reversed(chat):
         if not isinstance(message, ToolMessage):

@@ -41,7 +41,7 @@ async def _kept(ending: Ending) -> Ending:
     if thread is None or ending.summary is None:
         return ending
     if await db(thread.runs.active().exclude(pk=run.pk).filter(answers__isnull=False).exists):
-        # What has stopped it is the answer to its question, which must stay open.
+        # What has stopped the run is the answer to its question, which must stay open.
         return ending
     # A newer run has pointed the thread at its own graph and settings already.
     thread.metadata |= {"graph_id": run.graph_id, "assistant_id": str(run.assistant_id)}

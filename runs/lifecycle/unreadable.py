@@ -28,7 +28,7 @@ async def ending_if_unreadable(run: Run, thread_metadata: Any = None) -> Ending 
     except (CannotOpen, ContextNeeded) as error:
         logger.error("Run %s cannot be read: %s", run.pk, error)
         run.spec = RunSpec()
-        # Its own key may be the one that is missing.
+        # The run's own key may be the one that is missing.
         set_customer(run, NO_SECRET.id)
         return Ending(run, RunStatus.ERROR, None, Failure.of(error))
     return None
@@ -43,6 +43,6 @@ def open_thread_metadata(run: Run, stored: Any) -> dict[str, Any]:
 def _open(run: Run, thread_metadata: Any) -> tuple[Any, ...]:
     keyring = project_keyring()
     if keyring.seals and not (own_customer(run) or keyring.seals_without_context()):
-        # It was queued before the project had these handlers.
+        # The run was queued before the project had these handlers.
         raise ContextNeeded
     return run.kwargs, run.secrets, run.metadata, open_thread_metadata(run, thread_metadata)

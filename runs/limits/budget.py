@@ -17,12 +17,12 @@ from runs.usage import NANO, Usage
 
 logger = logging.getLogger("agentseek.limits")
 
-# It names no amount, because an error is shown to people who may not see costs.
+# The text names no amount, because an error is shown to people who may not see costs.
 MONTH_SPENT = "this month's budget has been spent"
 
 
 class BudgetExceeded(Exception):
-    """The run's error. The graph never sees it: that is halted."""
+    """The run's error. The graph is halted, and never sees the error."""
 
 
 class SpentBudget(NamedTuple):
@@ -32,7 +32,7 @@ class SpentBudget(NamedTuple):
 
 
 def spent_budget(limits: Limits, usage: TenantUsage) -> SpentBudget | None:
-    """The month's before the day's, since it lasts longer."""
+    """The month's budget comes before the day's, since it lasts longer."""
     today = _today()
     if (most := limits.usd_per_month) and usage.this_month.cost_nano_usd / NANO >= most:
         next_month = (today.replace(day=1) + timedelta(days=31)).replace(day=1)
@@ -58,7 +58,7 @@ class Budget:
 
     @property
     def is_watched(self) -> bool:
-        """Whether it needs `refresh`. A tenant may be given its first budget at any time."""
+        """Whether the budget needs `refresh`. A tenant may get its first one at any time."""
         return self._has_called or self.limits.has_budget
 
     def before_model_call(self) -> None:
@@ -111,7 +111,7 @@ class Budget:
 
 
 async def refresh(budgets: Collection[Budget]) -> None:
-    """Tell each what its tenant's limits and usage are now."""
+    """Tell each budget what its tenant's limits and usage are now."""
     if budgets:
         limits, usage = await db(_read, {budget.tenant for budget in budgets})
         for budget in budgets:

@@ -12,7 +12,7 @@ LIMIT_NAMES = tuple(Limits.model_fields)
 
 class TenantQuerySet(models.QuerySet["Tenant"]):
     def named(self, names: Collection[str]) -> dict[str, "Tenant"]:
-        """One for each name. Those that have no row are unsaved, and have the project's limits."""
+        """A tenant for each name. A tenant with no row is unsaved, and has the project's limits."""
         found = self.in_bulk(list(names))
         return {name: found.get(name) or Tenant(name) for name in names}
 

@@ -21,7 +21,7 @@ _REFUSALS_KEPT = timedelta(days=31)
 
 
 def set_limits(name: str, given: Mapping[str, Any]) -> None:
-    """None gives a limit back to the project. Those that are not named stay as they are."""
+    """None gives a limit back to the project. Limits that are not named stay as they are."""
     limits = validated(Limits, dict(given))
     if limits.has_budget and not project().agentseek.tracing:
         raise Invalid("A budget needs the counts of tokens, and agentseek.tracing is off.")

@@ -32,16 +32,10 @@ class _Claim(NamedTuple):
     scope: Scope
 
 
-class _Ids(NamedTuple):
-    held: set[str]
-    # Those of a finished task whose subgraph has not been reached yet, and may never be.
-    in_doubt: set[str]
-
-
 class Calls:
-    """For one attempt at one task of the root graph. Any operating-system thread may call it.
+    """The calls of one attempt at one task of the root graph, from any operating-system thread.
 
-    It takes and gives plain ids, and keeps them in the form in which they are stored.
+    The methods take and give plain ids, and keep them in the form in which they are stored.
     """
 
     def __init__(self, root: RootTask, prefix: str, lease: Lease, forms: StoredForms) -> None:
@@ -91,22 +85,23 @@ class Calls:
     def _choose(self, scope: Scope, function: str, kind: str) -> tuple[str, bool, bool]:
         if scope.is_undone:
             raise OnceError(f"{function} was called by a try that has failed, and been replaced.")
-        ids = self._ids()
+        held, in_doubt = self._taken_ids()
         candidates = (self._prefix + fingerprint([kind, number])[:32] for number in count())
-        call_id = next(one for one in candidates if self.forms.call_id(one) not in ids.held)
+        call_id = next(one for one in candidates if self.forms.call_id(one) not in held)
         stored, done = self.forms.call_id(call_id), self._done.get(function, set())
-        is_other = stored not in done and bool(done - ids.held)
-        return call_id, stored in ids.in_doubt, is_other
+        is_other = stored not in done and bool(done - held)
+        return call_id, stored in in_doubt, is_other
 
-    def _ids(self) -> _Ids:
+    def _taken_ids(self) -> tuple[set[str], set[str]]:
+        """The ids held, and those of finished tasks whose subgraphs may or may not be reached."""
         standing = (claim.call_id for claim in self._claims if not claim.scope.is_undone)
-        ids = _Ids(set(standing if self._root.has_retries else self._claimed), set())
+        held, in_doubt = set(standing if self._root.has_retries else self._claimed), set[str]()
         for task in self._finished:
             if is_skipped := self._is_skipped(task.namespace):
-                ids.held.update(task.calls)
+                held.update(task.calls)
             elif is_skipped is None and not task.is_in_a_retry:
-                ids.in_doubt.update(task.calls)
-        return ids
+                in_doubt.update(task.calls)
+        return held, in_doubt
 
     def _is_skipped(self, namespace: str) -> bool | None:
         """Whether this attempt has passed over a task that an earlier one finished."""
@@ -153,7 +148,7 @@ class Calls:
             calls=[claim.call_id for claim in own if not claim.scope.is_undone],
             is_in_a_retry=_is_in_a_retry(task),
         )
-        # The task's writes are queued after it, so they are never committed without it.
+        # The task's writes are queued after this row, so they are never committed without it.
         writer().post(SaveFinishedTask(row).behind(self._lease))
 
     def _load(self) -> None:
@@ -176,7 +171,7 @@ class SaveFinishedTask(Operation[None]):
 
 
 def _is_in_a_retry(task: Scope) -> bool:
-    """Whether a subgraph around it has been called before, from the same place."""
+    """Whether a subgraph around the task has been called before, from the same place."""
     graphs, around = list(task.root.graphs.values()), set(task.outwards())
     places = [(graph.path[:-1], graph.lasting_path) for graph in graphs]
     return any(places[n] in places[:n] for n, graph in enumerate(graphs) if graph in around)

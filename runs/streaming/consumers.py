@@ -39,9 +39,8 @@ class LiveConsumer(AsyncHttpConsumer):
 
     async def handle(self, body: bytes = b"") -> None:
         await self.response.settle()
-        await self.send_headers(
-            status=self.response.status_code, headers=asgi_headers(self.response)
-        )
+        headers = asgi_headers(self.response)
+        await self.send_headers(status=self.response.status_code, headers=headers)
         self.has_begun = True
         # Daphne holds the headers back until the body begins. An empty chunk begins it.
         await self.send_body(b"", more_body=True)

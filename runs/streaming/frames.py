@@ -24,9 +24,7 @@ END = "__end__"
 SEPARATOR = b"\n\n"
 _LINE_BREAK = re.compile(r"[\x00-\x1f\x85\u2028\u2029\ud800-\udfff]")
 # JSON may hold these raw, but some clients split lines at them.
-_ESCAPES = [(c.encode(), c.encode("unicode_escape")) for c in "\u2028\u2029"] + [
-    ("\x85".encode(), rb"\u0085")
-]
+_ESCAPES = [(c.encode(), rb"\u%04x" % ord(c)) for c in "\u2028\u2029\x85"]
 
 
 def now_in_milliseconds() -> int:

@@ -55,7 +55,7 @@ def _page(thread_id: UUID, rows: QuerySet[Event]) -> list[Batch]:
 
 
 def is_full_page(batches: Sequence[Batch]) -> bool:
-    """Whether there may be more batches behind these."""
+    """Whether there may be more batches behind the page."""
     return len(batches) == _PAGE_ROWS or sum(len(x.data) for x in batches) >= _PAGE_BYTES
 
 

@@ -218,9 +218,8 @@ class _Translator:
             return
         earlier = self.so_far.get(message.id)
         if earlier is None:
-            self.sink.emit(
-                "messages/metadata", dumps({message.id: {"metadata": metadata}}), may_wait
-            )
+            about = {message.id: {"metadata": metadata}}
+            self.sink.emit("messages/metadata", dumps(about), may_wait)
         if isinstance(message, BaseMessageChunk):
             message = earlier + message if isinstance(earlier, BaseMessageChunk) else message
             self.sink.emit("messages/partial", dumps([message_chunk_to_message(message)]), may_wait)
@@ -270,8 +269,9 @@ def _asks(mode: str, data: Any) -> bool:
 
 def with_cleared_errors(mode: str, data: Any) -> Any:
     """Remove credentials from a part's errors, in a copy: a node may be reading the same stream."""
-    if mode in ("tasks", "events") and data.get("error"):
-        return data | {"error": _cleared(data["error"])}
+    if mode in ("tasks", "events") and (error := data.get("error")):
+        clear = cleared_error if isinstance(error, BaseException) else cleared
+        return data | {"error": clear(error)}
     if mode == "tools" and data.get("event") == "tool-error":
         return data | {"message": cleared(data["message"])}
     if mode == "checkpoints" and any(task.get("error") for task in data["tasks"]):
@@ -282,10 +282,6 @@ def with_cleared_errors(mode: str, data: Any) -> Any:
     if mode == "messages" and isinstance(data[0], dict) and data[0].get("event") == "error":
         return cleared(data[0]), *data[1:]
     return data
-
-
-def _cleared(error: Any) -> Any:
-    return cleared_error(error) if isinstance(error, BaseException) else cleared(error)
 
 
 def _hide_configs(mode: str, data: Any) -> None:

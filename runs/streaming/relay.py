@@ -216,6 +216,5 @@ def _to_wire(notification: Notification) -> list[Any]:
 def _from_wire(item: list[Any]) -> Notification:
     thread, run, batch, has_ended, result = item
     thread_id, run_id = UUID(bytes=thread), run and UUID(bytes=run)
-    return Notification(
-        thread_id, run_id, batch and Batch(thread_id, run_id, *batch), has_ended, result
-    )
+    batch = batch and Batch(thread_id, run_id, *batch)
+    return Notification(thread_id, run_id, batch, has_ended, result)

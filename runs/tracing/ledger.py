@@ -104,9 +104,7 @@ def add_up(waits: bool = True) -> None:
             some: list[Any] = list(calls.values()[:_BATCH])
             outcomes = list(RunOutcome.objects.values()[:_BATCH])
             _add_calls(some)
-            increments = metrics.increments(some, outcomes)
-            values = {key: {"value": value} for key, value in increments.items()}
-            _add(MetricCounter, ("name", "graph_id", "part"), values)
+            _add(MetricCounter, ("name", "graph_id", "part"), metrics.increments(some, outcomes))
             ModelCall.objects.filter(pk__in=[x["id"] for x in some]).update(added_at=timezone.now())
             RunOutcome.objects.filter(pk__in=[x["id"] for x in outcomes]).delete()
         is_behind = _BATCH in (len(some), len(outcomes))

@@ -48,7 +48,7 @@ def record_outcomes(endings: Iterable[Ending], now: datetime) -> None:
 
 def increments(
     calls: Iterable[Mapping[str, Any]], outcomes: Iterable[Mapping[str, Any]]
-) -> Increments:
+) -> dict[tuple[str, str, str], dict[str, float]]:
     added: Increments = defaultdict(float)
     for call in calls:
         for kind in _TOKEN_TYPES:
@@ -61,7 +61,7 @@ def increments(
         _observe(added, "queue_wait", outcome["graph_id"], outcome["wait_seconds"])
         _observe(added, "run_duration", outcome["graph_id"], outcome["run_seconds"])
     # A call that ends late takes back its estimate. Prometheus would read a fall as a restart.
-    return defaultdict(float, {key: max(amount, 0) for key, amount in added.items()})
+    return {key: {"value": max(amount, 0)} for key, amount in added.items()}
 
 
 def families(graph_ids: Collection[str]) -> Iterator[Metric]:

@@ -33,7 +33,7 @@ class Report:
 
 @dataclass(frozen=True, slots=True)
 class Reply:
-    # One for each choice. Each repeats the usage of the whole call.
+    # A message for each choice. Each repeats the usage of the whole call.
     messages: list[BaseMessage]
     metadata: Mapping[str, Any]
     usage: Mapping[str, Any]

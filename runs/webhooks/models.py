@@ -1,6 +1,6 @@
 import logging
 from datetime import datetime, timedelta
-from typing import Self
+from typing import Any, Self
 from uuid import uuid4
 
 from django.db import models
@@ -62,7 +62,7 @@ class DeliveryQuerySet(models.QuerySet["Delivery"]):
     def claim(self, length: timedelta) -> list["Delivery"]:
         """Begin an attempt at each delivery that is still due. After `length` it counts as lost."""
         with atomic():
-            won = list(self.due().select_for_update(skip_locked=True))
+            won: list[Any] = list(self.due().select_for_update(skip_locked=True))
             Delivery.objects.filter(pk__in=[delivery.pk for delivery in won]).update(
                 attempts=models.F("attempts") + 1, next_attempt_at=timezone.now() + length
             )
@@ -71,7 +71,7 @@ class DeliveryQuerySet(models.QuerySet["Delivery"]):
         return won
 
     def retry(self) -> int:
-        """Try the undelivered ones again at once, and say how many they are."""
+        """Make the undelivered deliveries due at once, and say how many they are."""
         with atomic():
             return self.exclude(status=DeliveryStatus.DELIVERED).update(
                 status=DeliveryStatus.PENDING, next_attempt_at=timezone.now(), finished_at=None

@@ -59,7 +59,7 @@ def record_signals(endings: Sequence[Ending], now: datetime) -> None:
 
 
 def claim(in_hand: Collection[Delivery]) -> list[Delivery]:
-    """One at a time, so that a slow or fatal call costs no other signal its turn or an attempt."""
+    """One signal at a time, so that a slow or fatal call costs no other its turn or an attempt."""
     if in_hand:
         return []
     is_ours = Q(next_attempt_at__lt=timezone.now() - _UNCLAIMED)
@@ -124,7 +124,7 @@ def _send(delivery: Delivery) -> None:
 
 
 def _connected(signal: str) -> dict[str, list[Receiver]]:
-    """By the name under which every process knows them. A module's lambdas share one."""
+    """The receivers, by the name that every process knows. A module's lambdas share a name."""
     found: dict[str, list[Receiver]] = {}
     for receiver in receivers_of(_SIGNALS[signal], Run):
         function = receiver.func if isinstance(receiver, partial) else receiver

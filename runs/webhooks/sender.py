@@ -94,7 +94,7 @@ class Sender:
     def _transport(self) -> httpx.AsyncBaseTransport:
         """Made at the first call, since most processes never need to load the certificates."""
         if self._network is None:
-            # Its pool knows only addresses, and would reuse a connection for another name.
+            # The pool knows only addresses, and would reuse a connection for another name.
             limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
             self._network = httpx.AsyncHTTPTransport(limits=limits)
         return self._network

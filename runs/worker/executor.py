@@ -49,6 +49,10 @@ class _Offer(NamedTuple):
     run_id: UUID
     handled: "asyncio.Future[None]"
 
+    def finish(self) -> None:
+        if not self.handled.done():
+            self.handled.set_result(None)
+
 
 class Executor:
     def __init__(self, supervisor: SupervisorLink | None = None) -> None:
@@ -148,7 +152,7 @@ class Executor:
                     logger.warning("No run can be claimed for now: %r", error)
                 self._is_failing = True
             for offer in offers:
-                _finish(offer)
+                offer.finish()
 
     def _room(self) -> int:
         may_claim = self._heartbeat.has_lease and not self._is_draining
@@ -230,7 +234,7 @@ class Executor:
             self._group_sizes.pop(run.pk, None)
             self._held.discard(run.pk)
             if offer:
-                _finish(offer)
+                offer.finish()
             # Under a cap, the tenant's next run may have been waiting for this one to end.
             is_capped = claimed.has_own_limits or bool(project().agentseek.limits.concurrent_runs)
             self._must_look |= self._has_backlog or is_capped or run.pk in self._wanted_again
@@ -270,8 +274,3 @@ class Executor:
     def _check_runs(self, run_ids: Sequence[UUID]) -> None:
         if not self._held.isdisjoint(run_ids):
             self._heartbeat.check_now()
-
-
-def _finish(offer: _Offer) -> None:
-    if not offer.handled.done():
-        offer.handled.set_result(None)

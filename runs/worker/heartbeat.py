@@ -31,7 +31,7 @@ class Heartbeat:
     ) -> None:
         """Without `renews`, a supervisor renews the lease."""
         self._name, self._leases, self._held, self._renews = name, leases, held, renews
-        # False while a frozen supervisor lets it lapse. Any run claimed then would be taken away.
+        # False while a frozen supervisor lets the lease lapse. A run claimed then would be lost.
         self.has_lease = True
         self._bridge = Bridge(options().database, width=1, name="lease")
         self._wake, self._is_stopped = threading.Event(), False

@@ -143,20 +143,20 @@ class PeriodicTasks:
         tick, config = options().tick_seconds, project()
         thread_sweep = config.checkpointer.ttl.sweep_interval_minutes * 60
         self._reaper = Reaper()
-        # These are woken when there is something for them, and otherwise seldom look.
+        # These tasks are woken when there is something for them, and otherwise seldom look.
         seldom, now = tick * 30, Now()
         taking = (
             PeriodicTask("Taking runs", seldom, executor.poll)
             if executor
             else PeriodicTask("Looking for workers", tick * 5, _warn_without_workers)
         )
-        # More often, since it tells an outage by its own silence, and also finds overdue runs.
+        # More often, since the reaper tells an outage by its own silence, and finds overdue runs.
         recovery = PeriodicTask("Recovering runs", tick * 4, self.recover)
         orphans = PeriodicTask(
             "Ending orphaned runs", seldom, partial(finish_orphans, Run.objects.all())
         )
         crons = RowPoller("Firing crons", seldom, firing.take_due, firing.fire)
-        # Hardly ever unless it is woken, since most projects have no receiver.
+        # Hardly ever unless the task is woken, since most projects have no receiver.
         signals = RowPoller("Sending signals", 3600, receivers.claim, receivers.deliver)
         logs = PeriodicTask("Expiring event logs", tick * 5, _expire_logs)
         due: dict[PeriodicTask, QuerySet[Any]] = {

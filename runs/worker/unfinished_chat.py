@@ -41,7 +41,7 @@ async def undo_stop(lease: Lease, graph: Graph, saver: RunSaver) -> None:
             await refresh_summary(run.caller, run.thread_id)
     elif not _has_next(head):
         place = at(run.thread_id, CheckpointRef(checkpoint_id=edits.checkpoint_id))
-        # It may have been pruned.
+        # The checkpoint may have been pruned.
         if await saver.aget_tuple(place):
             place["configurable"]["checkpoint_ns"] = ""
             place["metadata"] = {"graph_id": run.graph_id, "run_id": str(run.pk)}

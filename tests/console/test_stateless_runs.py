@@ -203,5 +203,5 @@ def test_a_sweep_takes_no_more_queries_for_more_failures_and_then_leaves_them_al
 
     assert sweeping(2) == sweeping(8)
     assert Run.objects.count() == 10
-    assert not retention.discarded(now() + timedelta(days=6)).exists()
+    assert not Thread.objects.filter(discard_at__lte=now() + timedelta(days=6)).exists()
     assert queries(retention.discard_threads, 100) == 1
