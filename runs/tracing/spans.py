@@ -19,6 +19,7 @@ Kind = Literal["node", "subgraph", "model", "tool", "retriever"]
 # `interrupted` is a pause for an answer. `cancelled` is a span whose attempt ended before it did.
 Status = Literal["running", "success", "error", "interrupted", "cancelled"]
 
+# The values of a stored span. Its times are in microseconds.
 _STORED = ("number", "parent", "kind", "name", "step", "start", "end", "status", "error", "call")
 
 

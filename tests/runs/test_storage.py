@@ -7,6 +7,7 @@ import pytest
 from agentseek.core.db.packing import pack
 from agentseek.core.db.writer import Operation, Writer
 from runs.lifecycle.enqueue import Enqueue
+from runs.lifecycle.fence import RunOperation
 from runs.lifecycle.scheduling import Scheduler
 from runs.models import Run
 from runs.storage.order import OPERATIONS
@@ -24,7 +25,8 @@ def test_every_operation_has_its_place_in_a_commit(serve):
     # Serving imports every module that has an operation.
     serve(graphs={"agent": graph_of(ask)})
 
-    assert kinds_below(Operation) == {*OPERATIONS, Enqueue}
+    # A create has a writer of its own, and `RunOperation` is only a base class.
+    assert kinds_below(Operation) == {*OPERATIONS, Enqueue, RunOperation}
     assert Writer.order == OPERATIONS
 
 
