@@ -7,12 +7,12 @@ import math
 import re
 import sys
 from collections import deque
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Iterator, Mapping, Set
 from contextlib import suppress
 from datetime import date, time, timedelta
 from decimal import Decimal
 from functools import partial
-from typing import Any
+from typing import IO, Any
 
 import orjson
 from langchain_core.messages import BaseMessage
@@ -47,6 +47,23 @@ def dumps(value: Any) -> bytes:
         return orjson.dumps(value, _simplify, _OPTIONS)
     except TypeError:
         return orjson.dumps(_tame(value, ()), _simplify, _OPTIONS)
+
+
+def write_json(file: IO[bytes], value: Any) -> None:
+    """For JSON too large for memory: an iterator becomes a list, written an item at a time."""
+    if isinstance(value, Iterator):
+        file.write(b"[")
+        for position, item in enumerate(value):
+            file.write(b"," * bool(position))
+            write_json(file, item)
+        file.write(b"]")
+    elif isinstance(value, dict) and any(isinstance(x, Iterator) for x in value.values()):
+        for position, (key, item) in enumerate(value.items()):
+            file.write(b"%b%b:" % (b"," if position else b"{", dumps(key)))
+            write_json(file, item)
+        file.write(b"}")
+    else:
+        file.write(dumps(value))
 
 
 def jsonable(value: Any) -> Any:

@@ -5,7 +5,7 @@ from typing import IO, Any
 
 from django.db.models import Q, QuerySet
 
-from agentseek.core.json_files import write_json
+from agentseek.core.encoding import write_json
 from agentseek.core.labels import label
 from agentseek.privacy.belongings import Belongings, in_batches
 from agentseek.store.models import items

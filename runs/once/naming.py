@@ -10,7 +10,7 @@ from django.core.exceptions import ValidationError
 from django.db import connections
 
 from agentseek.core.compat.branches import current_branch
-from agentseek.core.compat.transactions import is_in_transaction
+from agentseek.core.compat.django import is_in_transaction
 from agentseek.core.config.options import options
 from agentseek.core.db.bridge import bridge
 from agentseek.core.db.writer import Operation, writer

@@ -5,8 +5,8 @@ from typing import Any
 
 from channels.generic.http import AsyncHttpConsumer
 
+from agentseek.core.background import until_next_tick
 from agentseek.core.http.responses import LiveResponse, asgi_headers
-from agentseek.core.timers import until_next_tick
 
 
 class LiveConsumer(AsyncHttpConsumer):

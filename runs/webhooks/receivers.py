@@ -11,7 +11,7 @@ from asgiref.sync import async_to_sync, iscoroutinefunction
 from django.db.models import Max, Q
 from django.utils import timezone
 
-from agentseek.core.compat.signals import Receiver, receivers_of
+from agentseek.core.compat.django import Receiver, receivers_of
 from agentseek.core.config.options import options
 from agentseek.core.db.bridge import bridge, on_commit
 from agentseek.core.db.thread_pools import NodeThreads

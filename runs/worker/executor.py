@@ -17,14 +17,13 @@ from uuid import UUID
 from django.db import Error
 from filelock import FileLock
 
-from agentseek.core.background import start_loop
+from agentseek.core.background import start_loop, until_next_tick
 from agentseek.core.config.options import options
 from agentseek.core.config.project import project
 from agentseek.core.db.bridge import db
 from agentseek.core.db.thread_pools import PerRunThreads
 from agentseek.core.db.writer import FenceLost, writer
 from agentseek.core.halting import Reach
-from agentseek.core.timers import until_next_tick
 from runs.lifecycle.claim import Claim, Claimed
 from runs.lifecycle.fence import Lease
 from runs.lifecycle.scheduling import Choice, Scheduler

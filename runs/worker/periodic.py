@@ -10,13 +10,12 @@ from typing import Any, Generic, TypeVar
 from django.db.models import Exists, QuerySet
 from django.db.models.functions import Now
 
-from agentseek.core.background import start_loop
+from agentseek.core.background import start_loop, until_next_tick
 from agentseek.core.config.options import options
 from agentseek.core.config.project import project
 from agentseek.core.db.bridge import db
 from agentseek.core.db.failures import is_transient
 from agentseek.core.http.loopback import Loopback
-from agentseek.core.timers import until_next_tick
 from agentseek.store.cache import sweep_cache
 from agentseek.store.store import project_reindexer, sweep_expired
 from runs import retention

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from agentseek.core.compat.encryption import ENCRYPTION
+from agentseek.core.compat.sdk import ENCRYPTION
 from agentseek.core.encryption import data_keys
 from agentseek.core.encryption.models import KeyRecord
 from agentseek.core.errors import ConfigError

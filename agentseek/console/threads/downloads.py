@@ -6,7 +6,7 @@ from typing import Any
 
 from django.http import FileResponse
 
-from agentseek.core.json_files import write_json
+from agentseek.core.encoding import write_json
 
 _IN_MEMORY_BYTES = 32 * 1024 * 1024
 

@@ -28,6 +28,23 @@ PRIORITY = Feature("The key priority", "langgraph-sdk", "0.4.9", _Priority is no
 if PRIORITY.is_installed:
     required("langgraph-sdk", "langgraph_sdk:Priority._assign_handler")
 
+Encryption = optional("langgraph_sdk:Encryption")
+EncryptionContext = optional("langgraph_sdk:EncryptionContext")
+_ENCRYPTION_SLOTS = {
+    "encrypt.blob": "_blob_encryptor",
+    "decrypt.blob": "_blob_decryptor",
+    "encrypt.json": "_json_encryptor",
+    "decrypt.json": "_json_decryptor",
+    "context": "_context_handler",
+}
+ENCRYPTION = Feature(
+    "Encrypting with a project's handlers",
+    "langgraph-sdk",
+    "0.3.3",
+    EncryptionContext is not None
+    and all(hasattr(Encryption, x) for x in _ENCRYPTION_SLOTS.values()),
+)
+
 # `get_client` has moved between modules, together with the two names that it reads.
 _CLIENT_MODULE = get_client.__module__
 _waiting_transports = required("langgraph-sdk", f"{_CLIENT_MODULE}:_registered_transports")
@@ -62,6 +79,12 @@ def assign_handler(priority: object) -> Any:
 
 def priority_context(**fields: Any) -> Any:
     return _Priority.types.PriorityContext(**fields)
+
+
+def handlers_of(encryption: Any) -> dict[str, Any]:
+    """An `Encryption`'s handlers that the project has given, by the names of their decorators."""
+    found = {name: getattr(encryption, slot) for name, slot in _ENCRYPTION_SLOTS.items()}
+    return {name: handler for name, handler in found.items() if handler}
 
 
 def route_local_clients(transport: Callable[[], httpx.AsyncBaseTransport]) -> None:

@@ -16,8 +16,8 @@ from typing import Any, TypeVar
 from starlette.authentication import UnauthenticatedUser
 
 from agentseek.core.auth.refusals import refusals
-from agentseek.core.compat.encryption import ENCRYPTION, Encryption, EncryptionContext, handlers_of
 from agentseek.core.compat.parts import NotInstalled
+from agentseek.core.compat.sdk import ENCRYPTION, Encryption, EncryptionContext, handlers_of
 from agentseek.core.config.file import Config
 from agentseek.core.config.imports import import_object
 from agentseek.core.encoding import jsonable

@@ -1,15 +1,32 @@
 """Removing known credentials, and unmistakable tokens, from text and from errors."""
 
+import re
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 from agentseek.core.secrets.known import known_spans
-from agentseek.core.secrets.shapes import token_spans
 from agentseek.core.secrets.spans import Span, masked
 
 T = TypeVar("T")
+
+# Tokens that their issuers have made recognisable, so that they need no name beside them.
+_TOKEN = re.compile(
+    r"""(?<![\w-])(?:
+        (?:sk-|[sr]k_(?:live|test)_|whsec_|gh[pousr]_|github_pat_|glpat-|xox[abeprs]-|xapp-
+          |lsv2_|tvly-|gsk_|xai-|pplx-|pypi-AgE|ya29\.)
+        # A digit tells a key from a placeholder, such as `sk-your-api-key-goes-here`.
+        (?=[\w-]{0,60}\d)(?=[\w-]{0,60}[A-Za-z0-9]{12})[\w-]{20,}
+      | (?:hf|npm)_[A-Za-z0-9]{34,}
+      | (?:AKIA|ASIA)[A-Z0-9]{16}(?![\w+/])
+      | AIza[\w-]{35}(?![\w+/-])
+      | eyJ[\w-]{10,}+\.eyJ[\w-]{10,}+\.[\w-]{10,}
+      | -----BEGIN[ A-Z]{1,20}PRIVATE\ KEY-----[\s\\]*+[\w+/=]{20}[\w+/=\s\\]*+
+        (?:-----END[ A-Z]{1,40}-----)?
+    )""",
+    re.VERBOSE | re.ASCII,
+)
 
 
 def cleared(value: T) -> T:
@@ -30,7 +47,7 @@ def cleared(value: T) -> T:
 
 
 def credential_spans(text: str) -> list[Span]:
-    return [*known_spans(text), *token_spans(text)]
+    return [*known_spans(text), *(token.span() for token in _TOKEN.finditer(text))]
 
 
 def cleared_traceback(error: BaseException) -> str:
