@@ -1,7 +1,7 @@
 """The places of a run: each try of a task, and the graphs, tools and `once` functions below it."""
 
 from collections.abc import Callable, Container, Hashable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from itertools import count
@@ -9,6 +9,7 @@ from typing import Any
 
 from langgraph.errors import GraphBubbleUp
 
+from agentseek.core.contexts import setting
 from agentseek.core.fingerprints import likeness
 
 
@@ -155,17 +156,6 @@ class Scope:
                 self.close(error, key)
                 raise
             self.close(None, key)
-
-
-@contextmanager
-def setting(variable: ContextVar[Any], value: Any) -> Iterator[None]:
-    token = variable.set(value)
-    try:
-        yield
-    finally:
-        # An abandoned generator is closed in another context.
-        with suppress(ValueError):
-            variable.reset(token)
 
 
 # None outside a run.

@@ -15,7 +15,7 @@ from langgraph.store.base import BaseStore
 from langgraph.types import Interrupt, StateUpdate
 
 from agentseek.core.compat.parts import Feature, optional, required
-from agentseek.core.scopes import setting
+from agentseek.core.contexts import setting
 
 is_interrupt_id: Callable[[str], bool] = required(
     "langgraph", "langgraph.pregel._utils:is_xxh3_128_hexdigest"

@@ -28,10 +28,11 @@ from agentseek.core.compat.tool_calls import (
 )
 from agentseek.core.compat.untracked import restore_counts
 from agentseek.core.compat.withdrawals import withdraw_into, withdraw_try
+from agentseek.core.contexts import setting
 from agentseek.core.db.writer import FenceLost
 from agentseek.core.fingerprints import likeness
 from agentseek.core.halting import Halt, Reach, halt_here
-from agentseek.core.scopes import RootTask, Scope, current_scope, setting
+from agentseek.core.scopes import RootTask, Scope, current_scope
 
 _Loop = required("langgraph", "langgraph.pregel._loop:PregelLoop")
 _runner = required("langgraph", "langgraph.pregel._runner:")

@@ -18,8 +18,9 @@ from langgraph.checkpoint.base import PendingWrite
 from langgraph.types import Command
 
 from agentseek.core.compat.parts import optional
+from agentseek.core.contexts import setting
 from agentseek.core.halting import stay_halted
-from agentseek.core.scopes import current_scope, setting
+from agentseek.core.scopes import current_scope
 
 # None if the installed `langgraph-prebuilt` cannot be imported beside the installed LangGraph.
 ToolNode = optional("langgraph.prebuilt:ToolNode")

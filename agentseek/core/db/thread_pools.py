@@ -3,7 +3,7 @@
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import AbstractContextManager, asynccontextmanager, contextmanager
 from contextvars import ContextVar
 from typing import ParamSpec, TypeVar
 
@@ -11,6 +11,7 @@ from asgiref.sync import ThreadSensitiveContext, sync_to_async
 from django.db import connections
 
 from agentseek.core.compat.asgiref import current_context, executors
+from agentseek.core.contexts import setting
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -100,14 +101,9 @@ class SharedThreads(NodeThreads):
         self._context = ThreadSensitiveContext()
         executors[self._context] = self
 
-    @contextmanager
-    def activated(self) -> Iterator[None]:
+    def activated(self) -> AbstractContextManager[None]:
         """Run the block's async ORM calls, and whatever else it gives `sync_to_async`."""
-        token = current_context.set(self._context)
-        try:
-            yield
-        finally:
-            current_context.reset(token)
+        return setting(current_context, self._context)
 
 
 auth_threads = SharedThreads(8, "auth")

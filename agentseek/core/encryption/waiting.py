@@ -7,12 +7,13 @@ for the work then waits for the key, and asks again.
 
 import asyncio
 import threading
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import TypeVar
 
+from agentseek.core.contexts import setting
 from agentseek.core.encryption.errors import HandlerFailed
 
 T = TypeVar("T")
@@ -53,13 +54,8 @@ class KeyNeeds:
             current_customer.reset(token)
 
 
-@contextmanager
-def for_customer(key_id: bytes | None) -> Iterator[None]:
-    token = current_customer.set(key_id)
-    try:
-        yield
-    finally:
-        current_customer.reset(token)
+def for_customer(key_id: bytes | None) -> AbstractContextManager[None]:
+    return setting(current_customer, key_id)
 
 
 def mark_shared_thread() -> None:

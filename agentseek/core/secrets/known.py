@@ -3,13 +3,14 @@
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from functools import cached_property
 from typing import Any
 from urllib.parse import unquote
 
 from agentseek.core.config.project import chosen_project
+from agentseek.core.contexts import setting
 from agentseek.core.secrets.named import SCHEME, address_spans
 from agentseek.core.secrets.names import holds_credential
 from agentseek.core.secrets.spans import MASK, Span
@@ -45,14 +46,9 @@ def set_known(*settings: object) -> None:
     _current.set((_Known(settings),))
 
 
-@contextmanager
-def also_known(*settings: object) -> Iterator[None]:
-    """As `set_known`, for the length of a block, and beside those that are known already."""
-    token = _current.set((*_current.get(), _Known(settings)))
-    try:
-        yield
-    finally:
-        _current.reset(token)
+def also_known(*settings: object) -> AbstractContextManager[None]:
+    """As `set_known`, for the length of a block, and beside the credentials known already."""
+    return setting(_current, (*_current.get(), _Known(settings)))
 
 
 def is_serving() -> bool:
