@@ -10,15 +10,7 @@ from typing import Annotated, Any, Literal
 
 from dotenv.main import resolve_variables
 from dotenv.parser import parse_stream
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    PositiveFloat,
-    PositiveInt,
-)
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, PositiveFloat, PositiveInt
 from pydantic import ValidationError as PydanticError
 
 from agentseek.core.errors import ConfigError, first_problem
@@ -53,8 +45,8 @@ _REPLACED = {
 }
 
 
-class Section(BaseModel):
-    model_config = ConfigDict(extra="allow")
+class Section(BaseModel, extra="allow"):
+    """Other tools read the file too, so an unknown key gets only a warning."""
 
 
 class GraphSpec(Section):
@@ -188,10 +180,8 @@ def _check_ignorable(key: str) -> str:
 Dollars = Annotated[float, Field(ge=0, le=1e6, allow_inf_nan=False)]
 
 
-class Price(BaseModel):
+class Price(BaseModel, extra="forbid", strict=True):
     """Dollars for a million tokens. Without prices of their own, cached tokens cost as `input`."""
-
-    model_config = ConfigDict(extra="forbid", strict=True)
 
     input: Dollars
     output: Dollars
@@ -215,10 +205,8 @@ RunCount = Annotated[int, Field(gt=0, le=10**9)]
 TokenCount = Annotated[int, Field(gt=0, le=10**15)]
 
 
-class Limits(BaseModel):
+class Limits(BaseModel, extra="forbid", strict=True):
     """For each tenant. None means that there is no such limit."""
-
-    model_config = ConfigDict(extra="forbid", strict=True)
 
     concurrent_runs: RunCount | None = None
     queued_runs: RunCount | None = None
@@ -232,10 +220,8 @@ class Limits(BaseModel):
         return bool(self.tokens_per_run or self.tokens_per_day or self.usd_per_month)
 
 
-class OwnKeys(BaseModel):
+class OwnKeys(BaseModel, extra="forbid", strict=True):
     """The key `agentseek`. No other tool reads it, so an unknown key in it is a mistake."""
-
-    model_config = ConfigDict(extra="forbid", strict=True)
 
     ignore: list[Annotated[str, AfterValidator(_check_ignorable)]] = []
     # None obeys only the process's database and warns of the rest. False ignores all, silently.

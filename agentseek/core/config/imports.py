@@ -146,11 +146,11 @@ def _own_module(name: str, roots: list[Path]) -> str | None:
     """The project's module that has the name of one of our packages. A data folder is none."""
     if name not in OUR_PACKAGES:
         return None
-    spec = PathFinder.find_spec(name, [str(root) for root in roots if root != _INSTALLED_AT])
+    roots = [root for root in roots if root != _INSTALLED_AT]
+    spec = PathFinder.find_spec(name, list(map(str, roots)))
     if spec is None or spec.origin:
         return spec.origin if spec else None
-    folders = [root / name for root in roots if root != _INSTALLED_AT]
-    return next((str(folder) for folder in folders if any(folder.glob("*.py"))), None)
+    return next((str(root / name) for root in roots if any((root / name).glob("*.py"))), None)
 
 
 def _clash_message(file: str) -> str:

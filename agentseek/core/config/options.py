@@ -11,7 +11,6 @@ from pydantic import (
     AfterValidator,
     BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
@@ -45,11 +44,10 @@ def _as_list(given: Any) -> Any:
 
 
 _AesKey = Annotated[bytes, AfterValidator(parse_key)]
+_AesKeys = Annotated[list[_AesKey], BeforeValidator(_as_list)]
 
 
-class Options(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", alias_generator=str.upper)
-
+class Options(BaseModel, frozen=True, extra="forbid", alias_generator=str.upper):
     config: Path | dict[str, Any] = Path("langgraph.json")
     database: str = "default"
     redis_url: Annotated[str, AfterValidator(_check_redis_url)] | None = None
@@ -67,9 +65,7 @@ class Options(BaseModel):
     worker_spare_processes: PositiveInt = 4
     worker_silence_seconds: PositiveFloat = 300
     langgraph_aes_key: _AesKey | None = Field(None, repr=False)
-    langgraph_aes_fallback_keys: Annotated[list[_AesKey], BeforeValidator(_as_list)] = Field(
-        [], repr=False
-    )
+    langgraph_aes_fallback_keys: _AesKeys = Field([], repr=False)
     langgraph_aes_json_keys: Annotated[list[str], BeforeValidator(_as_list)] = []
     open_access: bool = False
     dev: bool = False

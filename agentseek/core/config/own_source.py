@@ -10,6 +10,7 @@ import sys
 import tomllib
 from collections.abc import Collection, Sequence
 from contextlib import suppress
+from functools import cache
 from importlib import import_module
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder
@@ -39,11 +40,10 @@ class SourceFinder(MetaPathFinder, Loader):
         sys.modules[module.__name__] = import_module(module.__spec__.loader_state)
 
 
+@cache
 def source_finder() -> SourceFinder:
-    found = next((finder for finder in sys.meta_path if isinstance(finder, SourceFinder)), None)
-    if found is None:
-        sys.meta_path.insert(0, found := SourceFinder())
-    return found
+    sys.meta_path.insert(0, finder := SourceFinder())
+    return finder
 
 
 def hidden_packages(root: Path, entries: Sequence[Path], reserved: Collection[str]) -> list[str]:
@@ -57,13 +57,10 @@ def hidden_packages(root: Path, entries: Sequence[Path], reserved: Collection[st
         if name in reserved or name in sys.stdlib_module_names or name in sys.modules:
             continue
         spec = PathFinder.find_spec(name)
-        if (
-            spec is None
-            or not spec.origin
-            or Path(spec.origin).resolve().parents[module.ispkg] == root
-        ):
+        origin = spec.origin if spec else None
+        if not origin or Path(origin).resolve().parents[module.ispkg] == root:
             continue
-        installed = Path(spec.origin).parent
+        installed = Path(origin).parent
         inside = [entry for entry in entries if entry.is_relative_to(root / name)]
         has_entry = any((installed / x.relative_to(root / name)).is_file() for x in inside)
         if has_entry or _was_built_from(root.parent if root.name == "src" else root, name):
@@ -75,9 +72,8 @@ def _was_built_from(folder: Path, package: str) -> bool:
     own_name = None
     with suppress(OSError, ValueError):
         declared = tomllib.loads((folder / "pyproject.toml").read_text("utf-8-sig"))
-        own_name = (declared.get("project") or declared.get("tool", {}).get("poetry", {})).get(
-            "name"
-        )
+        section = declared.get("project") or declared.get("tool", {}).get("poetry", {})
+        own_name = section.get("name")
     for name in packages_distributions().get(package, ()):
         origin = json.loads(distribution(name).read_text("direct_url.json") or "{}")
         if origin.get("url") == folder.as_uri() or _normal(name) == _normal(own_name or ""):

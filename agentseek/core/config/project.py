@@ -14,10 +14,10 @@ def project() -> Config:
     global _current
     if _current is None:
         source, base = options().config, _base_folder()
-        is_inline = isinstance(source, dict)
-        config = (
-            parse_config(source, base / FILE_NAME) if is_inline else load_config(base / str(source))
-        )
+        if isinstance(source, dict):
+            config = parse_config(source, base / FILE_NAME)
+        else:
+            config = load_config(base / source)
         # Only a host comes this way. Our own settings have chosen the project, and applied its env.
         if config.env:
             apply_env(config)
