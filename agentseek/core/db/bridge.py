@@ -9,7 +9,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, ParamSpec, TypeVar
@@ -214,18 +214,14 @@ def atomic(alias: str | None = None) -> Iterator[None]:
     """A transaction that writes. Inside another one, it is a savepoint."""
     alias = alias or options().database
     connection = connections[alias]
-    if connection.in_atomic_block:
-        with django_transaction.atomic(alias):
-            yield
-    elif connection.vendor == "sqlite":
-        # SQLite's own waiting sleeps and retries, ten times slower than queueing on a lock.
-        with _sqlite_locks[alias], django_transaction.atomic(alias):
-            yield
-    else:
-        with django_transaction.atomic(alias):
+    is_outermost, is_sqlite = not connection.in_atomic_block, connection.vendor == "sqlite"
+    # SQLite's own waiting sleeps and retries, ten times slower than queueing on a lock.
+    turn = _sqlite_locks[alias] if is_outermost and is_sqlite else nullcontext()
+    with turn, django_transaction.atomic(alias):
+        if is_outermost and not is_sqlite:
             with connection.cursor() as cursor:
                 cursor.execute(";".join(time_limits(getattr(_this_thread, "lock_limit", None))))
-            yield
+        yield
 
 
 def on_commit(work: Callable[[], Any]) -> None:

@@ -14,10 +14,8 @@ def time_limits(lock_milliseconds: int | None, upload_seconds: float = 0) -> lis
     the time in which a statement is arriving as idle, so a large one needs more.
     """
     idle = f"SET LOCAL idle_in_transaction_session_timeout = '{8 + upload_seconds:.0f}s'"
-    return [
-        idle,
-        *([f"SET LOCAL lock_timeout = {lock_milliseconds:d}"] if lock_milliseconds else []),
-    ]
+    lock = [f"SET LOCAL lock_timeout = {lock_milliseconds:d}"] if lock_milliseconds else []
+    return [idle, *lock]
 
 
 def allow_idle_time(connection: Any, extra_seconds: float) -> None:

@@ -161,7 +161,6 @@ def _sqlite_has_pair(column: str | None, operand: str) -> bool:
 @receiver(connection_created)
 def _register_functions(connection: BaseDatabaseWrapper, **_: Any) -> None:
     if connection.vendor == "sqlite":
-        for name, function in (("holds", _sqlite_holds), ("has_pair", _sqlite_has_pair)):
-            connection.connection.create_function(
-                f"agentseek_{name}", 2, function, deterministic=True
-            )
+        create = connection.connection.create_function
+        create("agentseek_holds", 2, _sqlite_holds, deterministic=True)
+        create("agentseek_has_pair", 2, _sqlite_has_pair, deterministic=True)

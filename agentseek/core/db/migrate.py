@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from django.core.management import call_command
 from django.db import connections
@@ -34,11 +34,9 @@ def migration_lock(alias: str) -> Iterator[None]:
     """Held by one process at a time. Take it before connecting: entering WAL mode is a race too."""
     connection = connections[alias]
     if connection.vendor == "sqlite":
-        if connection.is_in_memory_db():  # type: ignore[attr-defined]
+        in_memory = connection.is_in_memory_db()  # type: ignore[attr-defined]
+        with nullcontext() if in_memory else FileLock(f"{connection.settings_dict['NAME']}.lock"):
             yield
-        else:
-            with FileLock(f"{connection.settings_dict['NAME']}.lock"):
-                yield
         return
     # A transaction's lock on a connection of its own, as a session's would not pass PgBouncer.
     holder = connection.copy()

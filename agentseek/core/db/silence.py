@@ -46,16 +46,12 @@ class SilenceCheck:
     def __call__(self, seconds: float) -> bool:
         if seconds < _ASK_AFTER_SECONDS:
             return False
-        if self._is_uploading():
-            return True
+        is_lost = seconds >= _GIVE_UP_SECONDS
         try:
-            if self._is_server_working():
+            if self._is_uploading() or self._is_server_working():
                 return True
-            is_lost = seconds >= _GIVE_UP_SECONDS
-        except (ConnectionSilent, ConnectionTimeout):
-            is_lost = True
-        except psycopg.Error:
-            is_lost = seconds >= _GIVE_UP_SECONDS
+        except psycopg.Error as error:
+            is_lost |= isinstance(error, ConnectionSilent | ConnectionTimeout)
         if is_lost and not has_input(self._socket):
             raise ConnectionSilent(f"Postgres has not answered for {seconds:.0f} s.")
         return False

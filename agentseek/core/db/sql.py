@@ -92,7 +92,7 @@ def insert(
     changed = [name for name in (*columns, *reset) if name not in replace_by]
     changes = ", ".join(f'"{name}" = excluded."{name}"' for name in changed)
     action = f"({', '.join(replace_by)}) DO UPDATE SET {changes}" if replace_by else "DO NOTHING"
-    _insert(alias, table, names, rows, f"ON CONFLICT {action}")
+    _with_values(alias, f"INSERT INTO {table} ({names}) VALUES", rows, f"ON CONFLICT {action}")
 
 
 def insert_objects(alias: str, objects: Sequence[Model], skip_existing: bool = False) -> None:
@@ -138,11 +138,11 @@ def update(
         by_shape[tuple(values)].append(row)
     for names, rows in by_shape.items():
         fields = [key, *map(model._meta.get_field, names)]
-        statement = _updating(model, names, alias, **formulas)
+        head, tail = _updating(model, names, alias, **formulas)
         prepared = [
             [_prepared(*pair, connection) for pair in zip(fields, row, strict=True)] for row in rows
         ]
-        _with_values(alias, statement, prepared)
+        _with_values(alias, head, prepared, tail)
 
 
 @cache
@@ -198,26 +198,17 @@ def _insert_objects(alias: str, objects: Sequence[Model], suffix: str) -> Rows:
     rows = [[_prepared(f, f.pre_save(x, True), connection) for f in fields] for x in objects]
     for one in objects:
         one._state.adding, one._state.db = False, alias
-    return _insert(alias, model._meta.db_table, columns(model), rows, suffix)
+    head = f"INSERT INTO {model._meta.db_table} ({columns(model)}) VALUES"
+    return _with_values(alias, head, rows, suffix)
 
 
-def _insert(
-    alias: str, table: str, names: str, rows: Sequence[Sequence[Any]], suffix: str
-) -> list[tuple[Any, ...]]:
-    return _with_values(alias, (f"INSERT INTO {table} ({names}) VALUES", suffix), rows)
-
-
-def _with_values(
-    alias: str, around: tuple[str, str], rows: Sequence[Sequence[Any]]
-) -> list[tuple[Any, ...]]:
+def _with_values(alias: str, head: str, rows: Sequence[Sequence[Any]], tail: str) -> Rows:
     returned = []
     size = _MAX_PARAMETERS // len(rows[0]) if rows else 1
     for start in range(0, len(rows), size):
         some = rows[start : start + size]
         values = ", ".join([f"({marks(some[0])})"] * len(some))
-        returned += execute(
-            alias, f"{around[0]} {values} {around[1]}", [*chain.from_iterable(some)]
-        )
+        returned += execute(alias, f"{head} {values} {tail}", [*chain.from_iterable(some)])
     return returned
 
 

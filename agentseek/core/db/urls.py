@@ -29,11 +29,10 @@ def database_settings(url: str, folder: Path = Path()) -> dict[str, Any]:
     """A relative SQLite path is taken from `folder`."""
     expected = "expected postgresql://user:password@host:port/name or sqlite:///file"
     scheme, separator, rest = url.partition("://")
+    # SQLAlchemy's URLs name a driver, as in postgresql+asyncpg://.
+    plain = scheme.partition("+")[0] + separator + rest
     try:
-        # SQLAlchemy's URLs name a driver, as in postgresql+asyncpg://.
-        parsed: dict[str, Any] = dict(
-            dj_database_url.parse(scheme.partition("+")[0] + separator + rest)
-        )
+        parsed: dict[str, Any] = dict(dj_database_url.parse(plain))
     except ValueError:
         # The cause would repeat the URL, and so the password.
         raise ConfigError(f"The database URL cannot be read: {expected}") from None

@@ -219,13 +219,10 @@ class Writer:
         """Returns the operations that are blocked. Each other one has committed or failed."""
         tries, is_optimistic = 0, True
         while batch:
-            upload_seconds = (
-                sum(x.size for x in batch) / _SLOWEST_BYTES_A_SECOND * min(tries + 1, 10)
-            )
+            upload_seconds = sum(x.size for x in batch) / _SLOWEST_BYTES_A_SECOND
+            limits = time_limits(lock_milliseconds, upload_seconds * min(tries + 1, 10))
             try:
-                kinds = self._transact(
-                    batch, is_optimistic, time_limits(lock_milliseconds, upload_seconds)
-                )
+                kinds = self._transact(batch, is_optimistic, limits)
             except Exception as error:
                 if is_blocked(error):
                     return self._find_blocked(batch, lock_milliseconds)
