@@ -13,9 +13,9 @@ class RequestError(Exception):
 
     status = 400
 
-    def __init__(self, detail: str, headers: dict[str, str] | None = None) -> None:
+    def __init__(self, detail: str, headers: dict[str, str] | None = None, status: int = 0) -> None:
         super().__init__(detail)
-        self.headers = headers or {}
+        self.headers, self.status = headers or {}, status or self.status
 
 
 class Unauthenticated(RequestError):

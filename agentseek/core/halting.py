@@ -17,7 +17,6 @@ class Halted(BaseException):
 class Reach(IntEnum):
     """Where a graph is stopped. Each reach includes the smaller ones."""
 
-    NOWHERE = 0
     # Before a node of the root graph, or of a subgraph that is itself a node. Nothing repeats.
     NODES = 1
     # Before a `@task`, or a node of a graph that code has called. That code starts again.
@@ -32,14 +31,14 @@ class Halt:
     def __init__(self) -> None:
         # A node can read this as `runtime.control`, and ask for a handover through it.
         self.control = RunControl()
-        self._reach = Reach.NOWHERE
+        self._reach = Reach.NODES
 
     def request(self, reach: Reach) -> None:
         self._reach = max(self._reach, reach)
         self.control.request_drain()
 
     def reaches(self, place: Reach) -> bool:
-        return self.control.drain_requested and place <= max(self._reach, Reach.NODES)
+        return self.control.drain_requested and place <= self._reach
 
     def check(self, place: Reach) -> None:
         if self.reaches(place):

@@ -152,15 +152,14 @@ class Caller:
 
     def stored(self) -> dict[str, Any]:
         """For a private column, from which a run or a cron acts as this caller later."""
-        user = self.user.stored() if self.user else None
         fields = {
-            "user": user,
+            "user": self.user.stored() if self.user else None,
             "headers": dict(self.headers),
             "is_studio": self.is_studio,
             "tenant": self.given_tenant,
+            "customer": self.customer.hex() if self.customer else None,
         }
-        customer = {"customer": self.customer.hex()} if self.customer else {}
-        return {name: value for name, value in fields.items() if value} | customer
+        return {name: value for name, value in fields.items() if value}
 
     @classmethod
     def restore(cls, stored: Mapping[str, Any]) -> "Caller":

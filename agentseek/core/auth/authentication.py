@@ -137,9 +137,8 @@ def chosen_headers(scope: Scope, patterns: HeaderPatterns) -> dict[str, str]:
     """A wildcard never matches a header that looks like a credential. Name that one in full."""
     if not patterns.includes:
         return {}
-    includes, excludes = (
-        [x.lower() for x in some] for some in (patterns.includes, patterns.excludes)
-    )
+    includes = [pattern.lower() for pattern in patterns.includes]
+    excludes = [pattern.lower() for pattern in patterns.excludes]
 
     def is_chosen(name: str) -> bool:
         # A name with an underscore could stand in for one of the server's own keys.
@@ -157,17 +156,14 @@ def authenticator() -> tuple[Callable[..., Any], list[str]]:
     handler = authenticate_handler(auth)
     names: list[str] = []
     for name, parameter in inspect.signature(handler).parameters.items():
+        is_required = parameter.default is parameter.empty
         if parameter.kind is parameter.VAR_KEYWORD:
             names += _PARAMETERS
         elif name in _PARAMETERS:
             names.append(name)
-        elif (
-            parameter.default is parameter.empty and parameter.kind is not parameter.VAR_POSITIONAL
-        ):
-            known = ", ".join(sorted(_PARAMETERS))
-            raise project().error(
-                "auth.path", f"`authenticate` takes {name!r}. It may take: {known}"
-            )
+        elif is_required and parameter.kind is not parameter.VAR_POSITIONAL:
+            cause = f"`authenticate` takes {name!r}. It may take: {', '.join(sorted(_PARAMETERS))}"
+            raise project().error("auth.path", cause)
     return handler, names
 
 

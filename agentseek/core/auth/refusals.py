@@ -14,10 +14,7 @@ def refusals(assertion_status: int) -> Iterator[None]:
     try:
         yield
     except (Auth.exceptions.HTTPException, StarletteHTTPException) as error:
-        refusal = RequestError(str(error.detail), dict(error.headers or {}))
-        refusal.status = error.status_code
-        raise refusal from None
+        headers = dict(error.headers or {})
+        raise RequestError(str(error.detail), headers, error.status_code) from None
     except AssertionError as error:
-        refusal = RequestError(str(error) or "Not allowed.")
-        refusal.status = assertion_status
-        raise refusal from None
+        raise RequestError(str(error) or "Not allowed.", status=assertion_status) from None

@@ -33,7 +33,7 @@ def is_from_this_machine(scope: Scope) -> bool:
         return False
     if not addresses:
         # A proxy that does not say for whom it speaks may speak for anyone.
-        return not any(_is_from_a_proxy(name) for name, _ in said)
+        return not any(name == "via" or name.startswith("x-forwarded-") for name, _ in said)
     # Any client can write 127.0.0.1 in a header, and a server that trusts it as a proxy copies
     # that to `client`. uvicorn and Daphne then forget the peer, but not where it connected to.
     return _is_loopback_end(scope.get(PEER_KEY, scope.get("server")))
@@ -66,10 +66,6 @@ def _statements(scope: Scope) -> Iterator[tuple[str, str]]:
             yield from ((name, item.strip()) for item in value.split(","))
         else:
             yield name, value
-
-
-def _is_from_a_proxy(header: str) -> bool:
-    return header == "via" or header.startswith("x-forwarded-")
 
 
 def _is_loopback_end(end: tuple[str, int | None] | None) -> bool:

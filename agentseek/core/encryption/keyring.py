@@ -36,10 +36,7 @@ class Keyring:
     """With no key it leaves bytes as they are. A `customer` matters only with handlers."""
 
     def __init__(
-        self,
-        key: bytes | None = None,
-        fallbacks: Sequence[bytes] = (),
-        sealed_names: Collection[str] = (),
+        self, key: bytes | None = None, fallbacks: Sequence[bytes] = (), names: Collection[str] = ()
     ) -> None:
         self.current = Key(key) if key else None
         keys = [*map(Key, fallbacks), *filter(None, [self.current])]
@@ -47,7 +44,7 @@ class Keyring:
         # Whether new values are sealed, and whether stored ones may be.
         self.seals, self.is_on = bool(key), bool(keys)
         # The keys of metadata whose values are sealed, and those that were in rows still stored.
-        self.sealed_names: set[str] = set(sealed_names)
+        self.sealed_names: set[str] = set(names)
         self.former_names: set[str] = set()
         # `digests` keeps the project's here, once it has read it.
         self.digest_secret: bytes | None = None

@@ -128,10 +128,8 @@ class LateResponse(LiveResponse):
 
 
 def asgi_headers(response: HttpResponseBase) -> list[tuple[bytes, bytes]]:
-    pairs = [
-        *response.items(),
-        *(("set-cookie", x.OutputString()) for x in response.cookies.values()),
-    ]
+    cookies = [("set-cookie", cookie.OutputString()) for cookie in response.cookies.values()]
+    pairs = [*response.items(), *cookies]
     return [(name.lower().encode("ascii"), value.encode("latin-1")) for name, value in pairs]
 
 

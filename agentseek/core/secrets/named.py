@@ -44,17 +44,12 @@ _CODE = re.compile(r"\w\(|\w[ \t]+[\w/~.-]")
 _BRACKET = re.compile(r"[][{}]")
 _TEXT_IN_BLOCK = re.compile(r""":[ \t]*+[\\"']*+(?!null|None)[\d_-]*+[A-Za-z]""")
 # Credentials with a place in a URL or a command, where no name is needed or a short one will do.
-_BY_PLACE = tuple(
-    map(
-        re.compile,
-        (
-            r"""://[^\s/:"']{0,200}:([^\s/"']{1,500})@""",
-            r"""https?://([^\s/:"'@?#]{1,500})(?::|:x-oauth-basic)?@""",
-            r"""(?i)[?&](?:key|sig|(?:x-amz-|x-goog-)?signature|auth|appid)=([^\s&#"'\\)]+)""",
-            r"""\s(?:-u|--user)[ =]["']?[^\s:"']{1,200}:(?![$/]|\d+\s)([^\s"']+)""",
-            r"""Bearer +((?=[\w.~+/-]{0,100}\d)[\w.~+/-]{8,}=*)""",
-        ),
-    )
+_BY_PLACE = (
+    re.compile(r"""://[^\s/:"']{0,200}:([^\s/"']{1,500})@"""),
+    re.compile(r"""https?://([^\s/:"'@?#]{1,500})(?::|:x-oauth-basic)?@"""),
+    re.compile(r"""(?i)[?&](?:key|sig|(?:x-amz-|x-goog-)?signature|auth|appid)=([^\s&#"'\\)]+)"""),
+    re.compile(r"""\s(?:-u|--user)[ =]["']?[^\s:"']{1,200}:(?![$/]|\d+\s)([^\s"']+)"""),
+    re.compile(r"""Bearer +((?=[\w.~+/-]{0,100}\d)[\w.~+/-]{8,}=*)"""),
 )
 
 
