@@ -22,20 +22,14 @@ from agentseek.core.fingerprints import likeness
 _NUMBER = "__call_number__"
 
 Place = tuple[str, ...]
+# The callback gets the id of a task that does not exist, and that task's writes.
+Save = Callable[[str, list[tuple[str, Any]]], None]
 
 
 class CallNumbers:
-    """Stands in for one of a task's counters, which `name` tells from all others.
+    """Stands in for one of a task's counters, which `name` tells from all others."""
 
-    `save` is given the id of a task that does not exist, and its writes.
-    """
-
-    def __init__(
-        self,
-        name: str,
-        saved: Iterable[PendingWrite],
-        save: Callable[[str, list[tuple[str, Any]]], None],
-    ) -> None:
+    def __init__(self, name: str, saved: Iterable[PendingWrite], save: Save) -> None:
         self._name, self._writes, self._save = name, saved, save
         self._numbers, self._lock = count(), threading.Lock()
         self._calls: Counter[Place] = Counter()

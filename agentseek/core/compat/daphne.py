@@ -110,11 +110,8 @@ class PacedServer(Server):
 
     async def cut_connections(self) -> None:
         """A stream that is cut, not ended, makes its client reconnect to another process."""
-        tasks = [
-            x["application_instance"]
-            for x in self.connections.values()
-            if "application_instance" in x
-        ]
+        found = (details.get("application_instance") for details in self.connections.values())
+        tasks = [task for task in found if task is not None]
         for task in tasks:
             task.cancel()
         if tasks:

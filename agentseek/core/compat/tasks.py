@@ -15,17 +15,12 @@ from typing import Any
 from langgraph.checkpoint.serde.types import INTERRUPT, RESUME
 from langgraph.pregel import Pregel
 
+from agentseek.core.compat import tool_calls
 from agentseek.core.compat.branches import current_branch, follow_branches
 from agentseek.core.compat.call_numbers import CallNumbers
 from agentseek.core.compat.interrupts import SCRATCHPAD, Guard, current_guard, guarded
 from agentseek.core.compat.parts import required
 from agentseek.core.compat.pregel import GraphDrained, allow_subgraphs_without_checkpoints
-from agentseek.core.compat.tool_calls import (
-    ToolCalls,
-    current_calls,
-    follow_tool_calls,
-    is_tool_node,
-)
 from agentseek.core.compat.untracked import restore_counts
 from agentseek.core.compat.withdrawals import withdraw_into, withdraw_try
 from agentseek.core.contexts import setting
@@ -111,7 +106,7 @@ class _Task:
         self._namespace = task.config["configurable"]["checkpoint_ns"]
         self._checkpoint_id = graph.loop.checkpoint["id"]
         self._scope: Scope | None = None
-        self._tool_calls = ToolCalls()
+        self._tool_calls = tool_calls.ToolCalls()
         self._unsaved_answers: list[tuple[str, Any]] = []
         self._counters = {
             name: CallNumbers(f"{task.id} {name}", graph.loop.checkpoint_pending_writes, self._save)
@@ -195,7 +190,7 @@ class _Task:
         graph, guard, scope = self._graph, self._graph.guard, self._begin_a_try()
         asking = guarded(guard, scope.path, self._runnable, config) if guard else nullcontext()
         try:
-            with scope.entered(), setting(current_calls, self._tool_calls), asking:
+            with scope.entered(), setting(tool_calls.current_calls, self._tool_calls), asking:
                 if graph.halted_by:
                     place = Reach.CALLED_NODES if self.is_called else graph.halted_by
                     graph.all_tasks.halt.check(place)
@@ -221,7 +216,7 @@ class _Task:
         graph, earlier = self._graph, self._scope
         self._scope = scope = self._new_scope(earlier)
         scope.namespace, scope.step_tasks = self._namespace, graph.loop.tasks
-        scope.is_tool_node = is_tool_node(self._node)
+        scope.is_tool_node = tool_calls.is_tool_node(self._node)
         scope.root.tasks[self._namespace] = scope
         graph.all_tasks.unfinished[self._namespace] = self
         if earlier:
@@ -260,7 +255,7 @@ def _follow_langgraph() -> None:
     _runner.run_with_retry = _following_tasks(_runner.run_with_retry)
     _runner.arun_with_retry = _following_tasks(_runner.arun_with_retry)
     allow_subgraphs_without_checkpoints()
-    follow_tool_calls()
+    tool_calls.follow_tool_calls()
 
 
 def _following_graphs(init: Callable[..., None]) -> Callable[..., None]:
@@ -324,9 +319,7 @@ def _following_starts(start: Callable[..., Any]) -> Callable[..., Any]:
         # has removed would count as news, and stop the thread there every time.
         versions, seen = loop.checkpoint["channel_versions"], loop.checkpoint["versions_seen"]
         if INTERRUPT in seen:
-            seen[INTERRUPT] |= {
-                key: versions[key] for key in versions.keys() - loop.channels.keys()
-            }
+            seen[INTERRUPT] |= {key: x for key, x in versions.items() if key not in loop.channels}
         return started
 
     return following

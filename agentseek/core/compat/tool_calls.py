@@ -132,12 +132,8 @@ def _tool_scope(
 def _noting_errors(result: Any) -> Any:
     """With `handle_tool_error`, a tool returns its error. Middleware may then try it again."""
     scope = current_scope.get()
-    if (
-        isinstance(result, ToolMessage)
-        and result.status == "error"
-        and scope
-        and not scope.namespace
-    ):
+    is_error = isinstance(result, ToolMessage) and result.status == "error"
+    if is_error and scope and not scope.namespace:
         scope.has_failed = True
     return result
 

@@ -38,11 +38,10 @@ class _Withdrawer(BaseCallbackHandler):
         self._metadata: dict[UUID, Any] = {}
 
     def withdraw(self, covers: Callable[[dict[str, Any]], bool]) -> None:
+        part = (), "messages", (Withdrawal(covers), {})
         # A sync node may outlive its loop.
         with suppress(RuntimeError):
-            self._loop.call_soon_threadsafe(
-                self._stream, ((), "messages", (Withdrawal(covers), {}))
-            )
+            self._loop.call_soon_threadsafe(self._stream, part)
 
     def on_chat_model_start(self, *_: Any, run_id: UUID, metadata: Any = None, **__: Any) -> None:
         self._metadata[run_id] = metadata
