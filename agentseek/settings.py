@@ -9,8 +9,7 @@ from filelock import FileLock
 from agentseek.core.config import licensed
 from agentseek.core.config.file import apply_env, config_file, load_config
 from agentseek.core.config.options import Options, parse_options
-from agentseek.core.config.project import chosen_project, data_folder, use_project
-from agentseek.core.db.local import LOCAL_DATABASE
+from agentseek.core.config.project import LOCAL_DATABASE, chosen_project, data_folder, use_project
 from agentseek.core.db.urls import database_settings, sqlite_settings
 from agentseek.core.errors import ConfigError
 from agentseek.host import APPS

@@ -5,12 +5,13 @@ the project asks for it. The database is the exception: ignoring it would lose d
 """
 
 import os
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 from pydantic import ValidationError
 
 from agentseek.core.config.file import DATABASE_URIS, FROM_ENV_FILE, Config, Cors, Http
-from agentseek.core.db.local import holds_users_data
 from agentseek.core.errors import ConfigError, first_problem
 
 # Each licensed variable, and the variable of ours that it stands for. Of two, the first wins.
@@ -32,6 +33,14 @@ _UNSUPPORTED = {
 }
 VARIABLES = (*_EQUIVALENTS, "MOUNT_PREFIX", "CORS_ALLOW_ORIGINS", *_UNSUPPORTED)
 _LINE = '"agentseek": {"licensed_variables": true}'
+_NO_DEFAULT = "WHERE json_extract(metadata, '$.created_by') IS NOT 'system'"
+# These tables are read by hand, since Django has no settings yet.
+_USERS_ROWS = {
+    "agentseek_threads_thread": "",
+    "agentseek_runs_cron": "",
+    "agentseek_store_item": "",
+    "agentseek_assistants_assistant": _NO_DEFAULT,
+}
 
 
 def stand_ins(config: Config, is_dev: bool) -> dict[str, tuple[str, str]]:
@@ -52,7 +61,7 @@ def stand_ins(config: Config, is_dev: bool) -> dict[str, tuple[str, str]]:
 
 def refuse_two_databases(config: Config, name: str, local: Path) -> None:
     """Before the variable of this name takes the place of the local database."""
-    if config.agentseek.licensed_variables is None and holds_users_data(local):
+    if config.agentseek.licensed_variables is None and _holds_users_data(local):
         raise ConfigError(
             f"{name} names a database, but the local one, {local}, has threads or other data too."
             f" Choose one. For that of {name}, set DATABASE_URL to the same value, or add {_LINE}"
@@ -89,6 +98,22 @@ def warnings_about(config: Config, is_standalone: bool, is_dev: bool) -> list[st
         f"These variables of the licensed server are set, and ignored: {names}. {advice}"
         " If they are your own, set that key to false."
     ]
+
+
+def _holds_users_data(file: Path) -> bool:
+    """Whether a SQLite file has more than a start puts there. An unreadable file may have."""
+    if not file.exists():
+        return False
+    try:
+        with closing(sqlite3.connect(file, timeout=30)) as database:
+            tables = {name for (name,) in database.execute("SELECT name FROM sqlite_master")}
+            return any(
+                database.execute(f"SELECT 1 FROM {table} {condition} LIMIT 1").fetchone()
+                for table, condition in _USERS_ROWS.items()
+                if table in tables
+            )
+    except sqlite3.Error:
+        return True
 
 
 def _obeyed_unasked(config: Config, is_dev: bool) -> str | None:

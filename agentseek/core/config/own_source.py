@@ -10,7 +10,6 @@ import sys
 import tomllib
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from functools import cache
 from importlib import import_module
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder
@@ -40,10 +39,11 @@ class SourceFinder(MetaPathFinder, Loader):
         sys.modules[module.__name__] = import_module(module.__spec__.loader_state)
 
 
-@cache
 def source_finder() -> SourceFinder:
-    sys.meta_path.insert(0, finder := SourceFinder())
-    return finder
+    found = next((finder for finder in sys.meta_path if isinstance(finder, SourceFinder)), None)
+    if found is None:
+        sys.meta_path.insert(0, found := SourceFinder())
+    return found
 
 
 def hidden_packages(root: Path, entries: Sequence[Path], reserved: Collection[str]) -> list[str]:

@@ -7,6 +7,9 @@ from django.conf import settings
 from agentseek.core.config.file import FILE_NAME, Config, apply_env, load_config, parse_config
 from agentseek.core.config.options import options
 
+# From the project's folder: the SQLite file that a project uses when it is given no database.
+LOCAL_DATABASE = Path(".agentseek", "db.sqlite3")
+
 _current: Config | None = None
 
 
@@ -51,7 +54,7 @@ def is_standalone() -> bool:
 
 def data_folder(project_folder: Path) -> Path:
     """Where the database, the secret key and the locks live. It is made on first use."""
-    folder = project_folder / ".agentseek"
+    folder = project_folder / LOCAL_DATABASE.parent
     if not folder.is_dir():
         folder.mkdir(mode=0o700, exist_ok=True)
         (folder / ".gitignore").write_text("*\n")
