@@ -6,7 +6,7 @@ from urllib.parse import quote
 from agentseek.core.encoding import column_text
 
 _LABEL_LENGTH = 255
-# The maker of a row that an earlier release stored, if nothing tells who that was. It is shared.
+# The maker of a row that an earlier release stored, if nothing tells who. Such rows are shared.
 UNKNOWN_MAKER = "(unknown)"
 
 

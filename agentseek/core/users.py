@@ -17,7 +17,7 @@ _STANDARD = ("identity", "display_name", "is_authenticated", "permissions")
 class User(Public):
     """Whatever `authenticate` returned, readable by attribute and by key.
 
-    Its fields may hold tokens, so it shows only its identity in JSON and in logs.
+    The fields may hold tokens, so JSON and logs show only the identity.
     """
 
     __slots__ = ("_fields",)

@@ -49,11 +49,11 @@ class Caller:
     # The request's headers that `http.configurable_headers` hands to the graph.
     headers: Mapping[str, str] = field(default_factory=dict)
     is_studio: bool = False
-    # The request's `traceparent` and `tracestate`. They are for its own runs, so not a cron's.
+    # The request's `traceparent` and `tracestate`. They are for that request's runs, not a cron's.
     trace_context: Mapping[str, str] = field(default_factory=dict)
     # With `encryption.path`: the id of the data key of the request's context.
     customer: bytes | None = None
-    # The name of its API key. Inside a run, it is the run's tenant.
+    # The name of the caller's API key, or inside a run the run's tenant.
     given_tenant: str = ""
 
     @property
@@ -63,7 +63,7 @@ class Caller:
 
     @property
     def tenant(self) -> str:
-        """Unless the priority handler gives a thread another."""
+        """The tenant of the caller's threads, unless the priority handler gives another."""
         return self.given_tenant or self.maker
 
     @property
@@ -72,7 +72,7 @@ class Caller:
         return {"made_by": self.maker, "tenant": self.tenant}
 
     def reaches_only_own(self, resource: str, action: str) -> bool:
-        """Whether it is a user whose action no handler covers. Studio is no customer."""
+        """Whether the caller is a user whose action no handler covers. Studio is no customer."""
         auth = project_auth()
         if auth is None or self.user is None or self.is_studio:
             return False

@@ -27,7 +27,7 @@ def new_key() -> str:
 
 
 def is_api_key(text: str) -> bool:
-    """Whether it has the form of ours. The SDKs send LangSmith's key in the same header."""
+    """Whether the text has our keys' form. The SDKs send LangSmith's key in the same header."""
     return _KEY.fullmatch(text) is not None
 
 

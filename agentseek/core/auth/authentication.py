@@ -102,7 +102,7 @@ def _is_trusted(scope: Scope) -> bool:
 
 
 def _trace_context(scope: Scope) -> dict[str, str]:
-    """W3C's two headers. OpenTelemetry checks them, and ignores what is malformed."""
+    """W3C's two trace headers. OpenTelemetry checks them, and ignores what is malformed."""
     return {
         name.decode(): value[:512].decode("latin-1")
         for name, value in scope["headers"]
@@ -151,7 +151,7 @@ def chosen_headers(scope: Scope, patterns: HeaderPatterns) -> dict[str, str]:
 
 @per_runtime
 def authenticator() -> tuple[Callable[..., Any], list[str]]:
-    """The handler and the names that it takes. Raises ConfigError for one that we cannot give."""
+    """The handler and the names that it takes. Raises ConfigError for a name we cannot give."""
     auth: Any = project_auth()
     handler = authenticate_handler(auth)
     names: list[str] = []

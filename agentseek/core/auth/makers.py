@@ -12,8 +12,8 @@ maker_needed = Signal()
 
 
 class Made(models.Model):
-    # A user's identity, or `UNKNOWN_MAKER`, or empty if it was made with no user. It is null in a
-    # row of an earlier release until `runs.makers` has looked at it.
+    # A user's identity, or `UNKNOWN_MAKER`, or empty if no user made the row. The column is null
+    # in a row of an earlier release until `runs.makers` has looked at that row.
     made_by = models.TextField(null=True, blank=True, default="")  # noqa: DJ001
     tenant = models.TextField(null=True, blank=True, default="")  # noqa: DJ001
 

@@ -29,7 +29,7 @@ class SignInAttemptsQuerySet(models.QuerySet["SignInAttempts"]):
     def take(self, limits: Collection[Limit]) -> timedelta | None:
         """Count a try against all the limits, or count nothing and say how long it must wait.
 
-        It is counted before its password is checked, so that concurrent tries cannot all pass.
+        A try is counted before its password is checked, so that concurrent tries cannot all pass.
         """
         # Without a lock first, so that a flood of refused tries writes nothing.
         if wait := self._wait(limits):
@@ -69,7 +69,7 @@ class SignInAttempts(models.Model):
 
     # A keyed hash, since what was typed as a username may be a password.
     key = models.CharField(primary_key=True, max_length=64)
-    # When all of them will have been forgotten. Each puts it off by the limit's interval.
+    # When all the tries will have been forgotten. Each try adds the limit's interval.
     clears_at = models.DateTimeField(default=timezone.now, db_index=True)
 
     objects = SignInAttemptsQuerySet.as_manager()

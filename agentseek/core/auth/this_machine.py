@@ -46,7 +46,7 @@ def without_port(address: str) -> str:
 
 
 def parsed_address(text: str) -> IPv4Address | IPv6Address | None:
-    """None if it is no address. One of IPv4 comes back as such, also from IPv6's form for it."""
+    """None if the text is no address. An IPv4 address in IPv6's form comes back as IPv4."""
     try:
         address = ip_address(text)
     except ValueError:

@@ -187,7 +187,7 @@ class Price(BaseModel, extra="forbid", strict=True):
     output: Dollars
     cache_read: Dollars | None = None
     cache_write: Dollars | None = None
-    # A call that uses one of the rest is unpriced unless its price is given.
+    # A call that uses anything below is unpriced unless that price is given.
     cache_write_1h: Dollars | None = None
     input_audio: Dollars | None = None
     output_audio: Dollars | None = None
@@ -323,7 +323,7 @@ def parse_config(data: Any, file: Path) -> Config:
 
 
 def warnings_about(config: Config) -> list[str]:
-    """One for each key that has no effect, unless the project has said that it knows."""
+    """A warning for each key that has no effect, unless the project has said that it knows."""
     ignored = _ignored_keys(config)
     return [
         f"{config.file}: {key} is ignored. {_way_out(key, 'silence this')}"

@@ -74,7 +74,7 @@ def _add_roots(config: Config, roots: list[Path]) -> None:
         ]
         for name in hidden_packages(root, entries, OUR_PACKAGES):
             source_finder().roots.setdefault(name, root)
-            # Checkpoints may hold its classes under the name that importing it by path gives.
+            # Checkpoints may hold the package's classes under the name of an import by path.
             source_finder().old_names[_name_by_path(root / name, config.folder)] = name
 
 

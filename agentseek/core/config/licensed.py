@@ -44,7 +44,7 @@ _USERS_ROWS = {
 
 
 def stand_ins(config: Config, is_dev: bool) -> dict[str, tuple[str, str]]:
-    """For each variable of ours that is not set: the name and the value of the one that is."""
+    """For each variable of ours that is not set: the name and the value of its stand-in."""
     if name := _obeyed_unasked(config, is_dev):
         return {"DATABASE_URL": (name, _value(name))}
     if not config.agentseek.licensed_variables:

@@ -34,7 +34,7 @@ def _check_redis_url(url: str) -> str:
 
 
 def _as_list(given: Any) -> Any:
-    """A variable separates its items by commas. If an item has one, it is a list in JSON."""
+    """A variable separates its items by commas. If an item has a comma, give a list in JSON."""
     if not isinstance(given, str):
         return given
     with suppress(ValueError):

@@ -16,7 +16,7 @@ _FOR_CELERY = (
 
 @dataclass(frozen=True)
 class RedisUrl:
-    # As redis-py's connections take them.
+    # The options, as redis-py's connections take them.
     options: dict[str, Any]
     is_tls: bool
     # Pub/sub ignores the database's number, so the names of channels carry it.

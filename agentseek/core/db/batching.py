@@ -5,7 +5,7 @@ With 1 ms to Postgres, the server makes 7% more steps with this, and up to 17% m
 
 import math
 
-# How long each of those whom a commit released is given to come back, and all of them together.
+# How long each run that a commit released is given to come back, and all such runs together.
 _RETURN_SECONDS, _GATHERING_SECONDS = 0.0015, 0.012
 
 

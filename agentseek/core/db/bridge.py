@@ -151,7 +151,7 @@ class Bridge:
 
 
 def is_on_a_bridge() -> bool:
-    """Whether this operating-system thread, and so its connection, is one of ours."""
+    """Whether this operating-system thread, and so its connection, belongs to a bridge."""
     return hasattr(_this_thread, "bridge")
 
 
@@ -211,7 +211,7 @@ def drop_connection(alias: str) -> None:
 
 @contextmanager
 def atomic(alias: str | None = None) -> Iterator[None]:
-    """A transaction that writes. Inside another one, it is a savepoint."""
+    """A transaction that writes. Inside another transaction, it is a savepoint."""
     alias = alias or options().database
     connection = connections[alias]
     is_outermost, is_sqlite = not connection.in_atomic_block, connection.vendor == "sqlite"

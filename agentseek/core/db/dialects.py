@@ -46,7 +46,7 @@ def erase_old_pages(alias: str) -> None:
 
 
 def bytes_on_disk(alias: str, tables: Sequence[str]) -> int:
-    """Of these tables and their indexes. SQLite knows only the size of its whole file."""
+    """The size of these tables and their indexes. SQLite knows only that of its whole file."""
     connection = connections[alias]
     if connection.vendor == "sqlite":
         pages = "SELECT page_count * page_size FROM pragma_page_count(), pragma_page_size()"

@@ -37,7 +37,7 @@ def is_lock_timeout(error: BaseException) -> bool:
 
 
 def is_hang(error: BaseException) -> bool:
-    """Whether it took seconds to fail, because Postgres did not answer."""
+    """Whether the work took seconds to fail, because Postgres did not answer."""
     return type(error.__cause__).__name__ in ("ConnectionSilent", "ConnectionTimeout")
 
 

@@ -34,8 +34,8 @@ class Stored:
 class ExactJSONField(SealedField, _BinaryField):
     """JSON kept as bytes, so NUL, NaN, huge numbers and key order survive. Not searchable.
 
-    With `is_secret=False` it is never sealed, and must hold nothing that a user or a graph said.
-    Nor is `{}`, so that a query can ask for it, unless `seals_empty` is set.
+    With `is_secret=False` the column is never sealed, and must hold nothing that a user or a graph
+    said. Nor is `{}` sealed, so that a query can ask for it, unless `seals_empty` is set.
 
     With a `kind`, the value is an object of that class, or a list of them.
     """

@@ -1,4 +1,4 @@
-"""Compressing bytes for a column or a message. The first byte says whether it was worth it."""
+"""Compressing bytes for a column or a message. The first byte says if they are compressed."""
 
 import threading
 

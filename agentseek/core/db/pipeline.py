@@ -17,7 +17,7 @@ from agentseek.core.db.plans import Plans
 Rows = list[tuple[Any, ...]]
 OnRows = Callable[[Rows], object]
 
-# Postgres logs it as part of an error.
+# Postgres logs this text as part of an error.
 _UNEXPECTED = "AgentSeek will look again, no harm done"
 
 
@@ -115,7 +115,7 @@ def pipeline_of(connection: Any) -> Pipeline:
 
 @contextmanager
 def pipelined(alias: str, limits: Sequence[str], may_expect: bool = False) -> Iterator[None]:
-    """As `atomic`, but the error of a statement without rows may come from a later one."""
+    """As `atomic`, but the error of a statement without rows may come from a later statement."""
     connection: Any = connections[alias]
     if not can_pipeline(connection):
         with atomic(alias):

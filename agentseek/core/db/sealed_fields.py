@@ -187,7 +187,7 @@ class SealedJSONField(SealedField, models.JSONField):
 
 
 class ReadableCopy(_Field):
-    """A mixin for a copy of a sealed column that searches use. With a key, it is stored empty."""
+    """A mixin for a copy of a sealed column that searches use. With a key, the copy is empty."""
 
     @property
     def when_sealed(self) -> Any:
@@ -209,7 +209,7 @@ def as_text(sealed: bytes) -> str:
 
 
 def from_text(text: Any) -> Sealed | None:
-    """None unless the text is what `as_text` gives. Without a key, anyone may store one."""
+    """None unless the text is what `as_text` gives. Without a key, anyone may store such text."""
     if not (isinstance(text, str) and text.startswith(_PREFIX) and project_keyring().is_on):
         return None
     try:

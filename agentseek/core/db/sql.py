@@ -49,7 +49,7 @@ def read(alias: str, sql: str, parameters: Sequence[Any]) -> Rows:
 
 
 def defer(alias: str, sql: str, parameters: Sequence[Any], then: OnRows | None = None) -> None:
-    """As `execute`, but it may travel with the next query or with the commit.
+    """As `execute`, but the statement may travel with the next query or with the commit.
 
     So `then`, which gets its rows, must neither query nor refuse anything.
     """
@@ -101,7 +101,7 @@ def insert_objects(alias: str, objects: Sequence[Model], skip_existing: bool = F
 
 
 def insert_if_new(alias: str, one: Model) -> bool:
-    """Whether it was inserted, which `bulk_create` cannot say."""
+    """Whether the object was inserted, which `bulk_create` cannot say."""
     return bool(_insert_objects(alias, [one], "ON CONFLICT DO NOTHING RETURNING 1"))
 
 

@@ -21,7 +21,7 @@ _own_pool: ContextVar[Sequence[ThreadPoolExecutor]] = ContextVar("own_pool", def
 
 
 def as_a_request(work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-    """Whatever CONN_MAX_AGE says: hundreds of idle operating-system threads would each keep one."""
+    """Ignores CONN_MAX_AGE: hundreds of idle operating-system threads would keep connections."""
     try:
         return work(*args, **kwargs)
     finally:
@@ -36,7 +36,7 @@ class NodeThreads(ThreadPoolExecutor):
 
 
 class PerRunThreads(NodeThreads):
-    """The event loop's default executor. Inside `own_threads` it hands work on to that block's."""
+    """The event loop's default executor. Inside `own_threads`, that block's pool does the work."""
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         for pool in _own_pool.get():
@@ -48,7 +48,7 @@ class PerRunThreads(NodeThreads):
 def own_threads(width: int) -> Iterator[None]:
     """Give the block's synchronous nodes and tools operating-system threads that nobody else has.
 
-    One that is still busy when the block ends runs on, and takes no place from anyone.
+    A thread that is still busy when the block ends runs on, and takes no place from anyone.
     """
     # A list, so that it can be emptied for the tasks that outlive the block.
     pools = [NodeThreads(width, thread_name_prefix="agentseek-node")]

@@ -1,8 +1,8 @@
 """The ordered writer: whatever has queued up, for every run, commits in one transaction.
 
 On Postgres, an owner that would hold the others up is set aside. Its operations then go on, in
-order, on another connection, until it has none left. That happens to one that waits for a lock, and
-to one that writes something large.
+order, on another connection, until it has none left. That happens to an owner that waits for a lock
+or writes something large.
 """
 
 import asyncio
@@ -157,7 +157,7 @@ class Writer:
     def close(self) -> None:
         """Commit what is queued, and close the connections."""
         if self._is_scheduled:
-            # The operations that fail with this one tell their own senders.
+            # The operations that fail with this flush tell their own senders.
             with suppress(Error):
                 self.write_sync(Operation())
         for each in (self._large, self._blocked, self.bridge):
@@ -216,7 +216,7 @@ class Writer:
             _release([operation for operation in batch if operation not in blocked])
 
     def _commit(self, batch: list[Operation], lock_milliseconds: int) -> list[Operation]:
-        """Returns the operations that are blocked. Each other one has committed or failed."""
+        """Returns the operations that are blocked. All others have committed or failed."""
         tries, is_optimistic = 0, True
         while batch:
             upload_seconds = sum(x.size for x in batch) / _SLOWEST_BYTES_A_SECOND

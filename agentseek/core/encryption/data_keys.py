@@ -47,7 +47,7 @@ _CONTEXTS_TRIED = 5
 
 class _Answer(NamedTuple):
     until: float
-    # It is kept after a failure, so that a run that is going on can still seal its ending.
+    # The key is kept after a failure, so that a run that is going on can still seal its ending.
     key: Key | None
     problem: str | None = None
 
@@ -233,7 +233,7 @@ class DataKeyring(Keyring):
         self._unreplaced.pop(key_id, None)
         if replacement:
             try:
-                # It is tried first, since a faulty one would lose all that the key has sealed.
+                # A replacement is tried first: a faulty one would lose all that the key sealed.
                 await self._unwrap(record, replacement)
                 # On SQLite, whoever waits for this key may hold the right to write.
                 await asyncio.wait_for(db(_replace, record, replacement), _REPLACING_SECONDS)

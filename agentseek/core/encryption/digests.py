@@ -20,7 +20,7 @@ from agentseek.core.encryption.project import project_keyring
 # Hexadecimal text, or an id that was made from a hash.
 Digest = TypeVar("Digest", str, UUID)
 
-# A keyed text starts with the first, which is no hexadecimal digit. An id ends with the second.
+# A keyed text starts with its mark, which is no hexadecimal digit. A keyed id ends with its mark.
 _TEXT_MARK, _ID_MARK = "k", b"keyd"
 
 
@@ -36,13 +36,13 @@ class DigestKey(models.Model):
 
     @classmethod
     def of(cls, secret: bytes) -> Self:
-        """Sealed for no customer, whichever request needs it first."""
+        """The secret is sealed for no customer, whichever request needs it first."""
         field = cast(SealedBinaryField, cls._meta.get_field("secret"))
         return cls(secret=field.seal(secret, "1", None))
 
 
 def new_secret() -> bytes:
-    # The first byte tells it from a sealed value, as that of `pack` does.
+    # The first byte tells the secret from a sealed value, as `pack`'s first byte does.
     return b"\0" + os.urandom(32)
 
 
@@ -53,7 +53,7 @@ def is_keyed(digest: str | UUID) -> bool:
 
 
 def keyed(secret: bytes | None, digest: Digest) -> Digest:
-    """Of the same size. With no secret, or if it is keyed already, the digest as it is."""
+    """The keyed digest, of the same size. With no secret, or if keyed already, it is unchanged."""
     if secret is None or is_keyed(digest):
         return digest
     code = hmac.digest(secret, str(digest).encode(), "sha256")

@@ -16,7 +16,7 @@ class HandlerFailed(CannotOpen):
 
 
 class HandlerRaised(HandlerFailed):
-    """It may be how the handler says that it does not know what it was given."""
+    """Raising may be how the handler says that it does not know what it was given."""
 
 
 class ContextNeeded(Invalid):

@@ -59,7 +59,7 @@ class Handlers:
                 raise config.error(_KEY, f"{path} needs both encrypt.{kind} and decrypt.{kind}")
         if not self._given.keys() - {"context"}:
             raise config.error(_KEY, f"{path} has no handler that encrypts")
-        # Which of them guard new data keys.
+        # Which of the handlers guard new data keys.
         self.kind = "blob" if "encrypt.blob" in self._given else "json"
         self.reads_metadata = "encrypt.json" in self._given
         self._loop = asyncio.new_event_loop()
@@ -69,7 +69,7 @@ class Handlers:
         self._loop.call_soon_threadsafe(self._loop.stop)
 
     def submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
-        """The coroutines of this class must be run through it."""
+        """The coroutines of this class must be run through this method."""
         # A fresh context, so that the work takes nothing along from whoever asked first.
         return Context().run(asyncio.run_coroutine_threadsafe, work, self._loop)
 

@@ -24,7 +24,7 @@ def parse_key(key: str | bytes) -> bytes:
 
 
 def pairs_in(value: Any) -> Iterator[tuple[str, Any]]:
-    """Those of every object in this JSON, at any depth."""
+    """The keys and values of every object in this JSON, at any depth."""
     if isinstance(value, dict):
         yield from value.items()
         value = list(value.values())
@@ -33,7 +33,7 @@ def pairs_in(value: Any) -> Iterator[tuple[str, Any]]:
 
 
 class Keyring:
-    """With no key it leaves bytes as they are. A `customer` matters only with handlers."""
+    """With no key, bytes are left as they are. A `customer` matters only with handlers."""
 
     def __init__(
         self, key: bytes | None = None, fallbacks: Sequence[bytes] = (), names: Collection[str] = ()
@@ -46,7 +46,7 @@ class Keyring:
         # The keys of metadata whose values are sealed, and those that were in rows still stored.
         self.sealed_names: set[str] = set(names)
         self.former_names: set[str] = set()
-        # `digests` keeps the project's here, once it has read it.
+        # `digests` keeps the project's secret here, once it has been read.
         self.digest_secret: bytes | None = None
 
     def seal(self, owner: str, purpose: str, data: bytes, customer: bytes | None = None) -> bytes:
@@ -72,7 +72,7 @@ class Keyring:
         return None
 
     def prefetch(self, key_id: bytes | None) -> None:
-        """Start fetching a key that will be needed soon. None is the project's own."""
+        """Start fetching a key that will be needed soon. None stands for the project's key."""
 
     def saw_sealed(self, names: Collection[str]) -> None:
         """These keys of a row's metadata were sealed."""
@@ -84,7 +84,7 @@ class Keyring:
         """As `review_metadata`, for synchronous code."""
 
     def renew_data_keys(self) -> list[str]:
-        """Have the handlers open each, so that they can replace it. Returns what went wrong."""
+        """Have the handlers open each data key, and perhaps replace it. Returns the problems."""
         return []
 
     async def customer_for(self, user: Any, header: str | None) -> bytes | None:

@@ -6,7 +6,7 @@ class KeyRecord(models.Model):
     """A key that stored values may need. Of a key from the settings, it holds only the id."""
 
     id = models.BinaryField(primary_key=True)
-    # The keys of metadata that have been sealed with it.
+    # The keys of metadata that have been sealed with this key.
     sealed_names = models.JSONField(default=list)
     created_at = models.DateTimeField(default=timezone.now)
 

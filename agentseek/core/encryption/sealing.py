@@ -24,7 +24,7 @@ NO_OWNER = ""
 class Key:
     def __init__(self, secret: bytes, key_id: bytes | None = None) -> None:
         self._secret = secret
-        # It tells keys apart, and gives nothing of them away.
+        # A fingerprint tells keys apart, and gives nothing of them away.
         self.fingerprint = hmac.digest(secret, b"fingerprint", "sha256")
         self.digest_secret = hmac.digest(secret, b"digests", "sha256")
         self.id = key_id or _CONFIGURED + self.fingerprint[:4]
@@ -84,7 +84,7 @@ def customer_of(stored: bytes | memoryview) -> bytes | None:
 
 
 def name_of(key_id: bytes) -> str:
-    """As messages show it."""
+    """A key's id as messages show it."""
     return key_id[1:].hex()
 
 

@@ -76,7 +76,7 @@ def will_need(loading: Future[None]) -> None:
 
 
 async def loaded(loads: Collection[Future[None]]) -> None:
-    """If this is cancelled the loads go on, since others may be waiting for them too."""
+    """If the wait is cancelled the loads go on, since others may be waiting for them too."""
     await asyncio.wait([asyncio.wrap_future(loading) for loading in loads])
 
 

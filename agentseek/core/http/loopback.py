@@ -24,7 +24,7 @@ _answering: set["asyncio.Task[None]"] = set()
 class Loopback:
     def __init__(self, app: ASGIApp) -> None:
         self.app = app
-        # What a custom app's lifespan opened belongs to one event loop. None means the caller's.
+        # What a custom app's lifespan opened belongs to one event loop. None is the caller's loop.
         self.loop: asyncio.AbstractEventLoop | None = None
 
     def transport(self, caller: Caller | None = None) -> httpx.AsyncBaseTransport:
@@ -55,14 +55,14 @@ class _Transport(httpx.AsyncBaseTransport):
 
 
 class _Exchange(httpx.AsyncByteStream):
-    """One request. The client may be on any event loop; the queue and the event are on ours."""
+    """One request. The client may be on any loop; the queue and the event are on the app's."""
 
     def __init__(
         self, request: httpx.Request, body: bytes, loop: asyncio.AbstractEventLoop
     ) -> None:
         self._request, self._unread = request, [{"type": "http.request", "body": body}]
         self._loop = loop
-        # A client that reads slowly holds the application back. None says that it has returned.
+        # A client that reads slowly holds the application back. None says that the app is done.
         self._sent: asyncio.Queue[Message | None] = asyncio.Queue(1)
         self._has_left = asyncio.Event()
 

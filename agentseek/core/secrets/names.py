@@ -75,7 +75,7 @@ def holds_credential(name: str, value: Any) -> bool:
 
 
 def split_credentials(settings: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The settings that may be stored, and the credentials. One that may be either is stored."""
+    """The settings that may be stored, and the credentials. A doubtful setting is stored."""
     hidden = {
         name: value
         for name, value in settings.items()
