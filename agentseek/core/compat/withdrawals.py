@@ -38,7 +38,7 @@ class _Withdrawer(BaseCallbackHandler):
         self._metadata: dict[UUID, Any] = {}
 
     def withdraw(self, covers: Callable[[dict[str, Any]], bool]) -> None:
-        part = (), "messages", (Withdrawal(covers), {})
+        part: Any = (), "messages", (Withdrawal(covers), {})
         # A sync node may outlive its loop.
         with suppress(RuntimeError):
             self._loop.call_soon_threadsafe(self._stream, part)
