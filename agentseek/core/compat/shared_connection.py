@@ -71,8 +71,7 @@ class _Guest:
     def close(self) -> None:
         pass
 
-    def close_if_unusable_or_obsolete(self) -> None:
-        pass
+    close_if_unusable_or_obsolete = close
 
     def create_cursor(self, name: str | None = None) -> Any:
         if self.vendor == "sqlite":

@@ -52,11 +52,10 @@ def own_threads(width: int) -> Iterator[None]:
     """
     # A list, so that it can be emptied for the tasks that outlive the block.
     pools = [NodeThreads(width, thread_name_prefix="agentseek-node")]
-    token = _own_pool.set(pools)
     try:
-        yield
+        with setting(_own_pool, pools):
+            yield
     finally:
-        _own_pool.reset(token)
         pools.pop().shutdown(wait=False)
 
 

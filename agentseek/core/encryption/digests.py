@@ -7,7 +7,7 @@ a sealed value like any other, so a change of keys changes no digest.
 import hmac
 import os
 from functools import partial
-from typing import Self, TypeVar, cast
+from typing import TypeVar
 from uuid import UUID
 
 from django.db import models
@@ -16,6 +16,7 @@ from agentseek.core.db.bridge import atomic, on_commit
 from agentseek.core.db.sealed_fields import SealedBinaryField
 from agentseek.core.encryption.errors import ContextNeeded
 from agentseek.core.encryption.project import project_keyring
+from agentseek.core.encryption.waiting import for_customer
 
 # Hexadecimal text, or an id that was made from a hash.
 Digest = TypeVar("Digest", str, UUID)
@@ -33,12 +34,6 @@ class DigestKey(models.Model):
     class Meta:
         app_label = "agentseek_store"
         default_permissions = ()
-
-    @classmethod
-    def of(cls, secret: bytes) -> Self:
-        """The secret is sealed for no customer, whichever request needs it first."""
-        field = cast(SealedBinaryField, cls._meta.get_field("secret"))
-        return cls(secret=field.seal(secret, "1", None))
 
 
 def new_secret() -> bytes:
@@ -77,8 +72,9 @@ def projects_secret() -> bytes | None:
     if keyring.digest_secret or not keyring.is_on:
         return keyring.digest_secret
     if not DigestKey.objects.exists() and keyring.seals_without_context():
-        with atomic():
-            DigestKey.objects.bulk_create([DigestKey.of(new_secret())], ignore_conflicts=True)
+        # The secret is sealed for no customer, whichever request needs it first.
+        with for_customer(None), atomic():
+            DigestKey.objects.bulk_create([DigestKey(secret=new_secret())], ignore_conflicts=True)
     if (row := DigestKey.objects.first()) is None:
         return None
     # A transaction around this may yet undo the row.
