@@ -102,7 +102,7 @@ def _is_trusted(scope: Scope) -> bool:
 
 
 def _trace_context(scope: Scope) -> dict[str, str]:
-    """W3C's two headers. OpenTelemetry checks them, and ignores what is malformed."""
+    """W3C's two trace headers. OpenTelemetry checks them, and ignores what is malformed."""
     return {
         name.decode(): value[:512].decode("latin-1")
         for name, value in scope["headers"]
@@ -137,9 +137,8 @@ def chosen_headers(scope: Scope, patterns: HeaderPatterns) -> dict[str, str]:
     """A wildcard never matches a header that looks like a credential. Name that one in full."""
     if not patterns.includes:
         return {}
-    includes, excludes = (
-        [x.lower() for x in some] for some in (patterns.includes, patterns.excludes)
-    )
+    includes = [pattern.lower() for pattern in patterns.includes]
+    excludes = [pattern.lower() for pattern in patterns.excludes]
 
     def is_chosen(name: str) -> bool:
         # A name with an underscore could stand in for one of the server's own keys.
@@ -152,22 +151,19 @@ def chosen_headers(scope: Scope, patterns: HeaderPatterns) -> dict[str, str]:
 
 @per_runtime
 def authenticator() -> tuple[Callable[..., Any], list[str]]:
-    """The handler and the names that it takes. Raises ConfigError for one that we cannot give."""
+    """The handler and the names that it takes. Raises ConfigError for a name we cannot give."""
     auth: Any = project_auth()
     handler = authenticate_handler(auth)
     names: list[str] = []
     for name, parameter in inspect.signature(handler).parameters.items():
+        is_required = parameter.default is parameter.empty
         if parameter.kind is parameter.VAR_KEYWORD:
             names += _PARAMETERS
         elif name in _PARAMETERS:
             names.append(name)
-        elif (
-            parameter.default is parameter.empty and parameter.kind is not parameter.VAR_POSITIONAL
-        ):
-            known = ", ".join(sorted(_PARAMETERS))
-            raise project().error(
-                "auth.path", f"`authenticate` takes {name!r}. It may take: {known}"
-            )
+        elif is_required and parameter.kind is not parameter.VAR_POSITIONAL:
+            cause = f"`authenticate` takes {name!r}. It may take: {', '.join(sorted(_PARAMETERS))}"
+            raise project().error("auth.path", cause)
     return handler, names
 
 

@@ -33,7 +33,7 @@ def is_from_this_machine(scope: Scope) -> bool:
         return False
     if not addresses:
         # A proxy that does not say for whom it speaks may speak for anyone.
-        return not any(_is_from_a_proxy(name) for name, _ in said)
+        return not any(name == "via" or name.startswith("x-forwarded-") for name, _ in said)
     # Any client can write 127.0.0.1 in a header, and a server that trusts it as a proxy copies
     # that to `client`. uvicorn and Daphne then forget the peer, but not where it connected to.
     return _is_loopback_end(scope.get(PEER_KEY, scope.get("server")))
@@ -46,7 +46,7 @@ def without_port(address: str) -> str:
 
 
 def parsed_address(text: str) -> IPv4Address | IPv6Address | None:
-    """None if it is no address. One of IPv4 comes back as such, also from IPv6's form for it."""
+    """None if the text is no address. An IPv4 address in IPv6's form comes back as IPv4."""
     try:
         address = ip_address(text)
     except ValueError:
@@ -66,10 +66,6 @@ def _statements(scope: Scope) -> Iterator[tuple[str, str]]:
             yield from ((name, item.strip()) for item in value.split(","))
         else:
             yield name, value
-
-
-def _is_from_a_proxy(header: str) -> bool:
-    return header == "via" or header.startswith("x-forwarded-")
 
 
 def _is_loopback_end(end: tuple[str, int | None] | None) -> bool:

@@ -18,8 +18,9 @@ from langgraph.checkpoint.base import PendingWrite
 from langgraph.types import Command
 
 from agentseek.core.compat.parts import optional
+from agentseek.core.contexts import setting
 from agentseek.core.halting import stay_halted
-from agentseek.core.scopes import current_scope, setting
+from agentseek.core.scopes import current_scope
 
 # None if the installed `langgraph-prebuilt` cannot be imported beside the installed LangGraph.
 ToolNode = optional("langgraph.prebuilt:ToolNode")
@@ -131,12 +132,8 @@ def _tool_scope(
 def _noting_errors(result: Any) -> Any:
     """With `handle_tool_error`, a tool returns its error. Middleware may then try it again."""
     scope = current_scope.get()
-    if (
-        isinstance(result, ToolMessage)
-        and result.status == "error"
-        and scope
-        and not scope.namespace
-    ):
+    is_error = isinstance(result, ToolMessage) and result.status == "error"
+    if is_error and scope and not scope.namespace:
         scope.has_failed = True
     return result
 

@@ -74,7 +74,7 @@ def _add_roots(config: Config, roots: list[Path]) -> None:
         ]
         for name in hidden_packages(root, entries, OUR_PACKAGES):
             source_finder().roots.setdefault(name, root)
-            # Checkpoints may hold its classes under the name that importing it by path gives.
+            # Checkpoints may hold the package's classes under the name of an import by path.
             source_finder().old_names[_name_by_path(root / name, config.folder)] = name
 
 
@@ -146,11 +146,11 @@ def _own_module(name: str, roots: list[Path]) -> str | None:
     """The project's module that has the name of one of our packages. A data folder is none."""
     if name not in OUR_PACKAGES:
         return None
-    spec = PathFinder.find_spec(name, [str(root) for root in roots if root != _INSTALLED_AT])
+    roots = [root for root in roots if root != _INSTALLED_AT]
+    spec = PathFinder.find_spec(name, list(map(str, roots)))
     if spec is None or spec.origin:
         return spec.origin if spec else None
-    folders = [root / name for root in roots if root != _INSTALLED_AT]
-    return next((str(folder) for folder in folders if any(folder.glob("*.py"))), None)
+    return next((str(root / name) for root in roots if any((root / name).glob("*.py"))), None)
 
 
 def _clash_message(file: str) -> str:

@@ -7,6 +7,9 @@ from django.conf import settings
 from agentseek.core.config.file import FILE_NAME, Config, apply_env, load_config, parse_config
 from agentseek.core.config.options import options
 
+# From the project's folder: the SQLite file that a project uses when it is given no database.
+LOCAL_DATABASE = Path(".agentseek", "db.sqlite3")
+
 _current: Config | None = None
 
 
@@ -14,10 +17,10 @@ def project() -> Config:
     global _current
     if _current is None:
         source, base = options().config, _base_folder()
-        is_inline = isinstance(source, dict)
-        config = (
-            parse_config(source, base / FILE_NAME) if is_inline else load_config(base / str(source))
-        )
+        if isinstance(source, dict):
+            config = parse_config(source, base / FILE_NAME)
+        else:
+            config = load_config(base / source)
         # Only a host comes this way. Our own settings have chosen the project, and applied its env.
         if config.env:
             apply_env(config)
@@ -51,7 +54,7 @@ def is_standalone() -> bool:
 
 def data_folder(project_folder: Path) -> Path:
     """Where the database, the secret key and the locks live. It is made on first use."""
-    folder = project_folder / ".agentseek"
+    folder = project_folder / LOCAL_DATABASE.parent
     if not folder.is_dir():
         folder.mkdir(mode=0o700, exist_ok=True)
         (folder / ".gitignore").write_text("*\n")

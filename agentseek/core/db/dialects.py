@@ -14,10 +14,8 @@ def time_limits(lock_milliseconds: int | None, upload_seconds: float = 0) -> lis
     the time in which a statement is arriving as idle, so a large one needs more.
     """
     idle = f"SET LOCAL idle_in_transaction_session_timeout = '{8 + upload_seconds:.0f}s'"
-    return [
-        idle,
-        *([f"SET LOCAL lock_timeout = {lock_milliseconds:d}"] if lock_milliseconds else []),
-    ]
+    lock = [f"SET LOCAL lock_timeout = {lock_milliseconds:d}"] if lock_milliseconds else []
+    return [idle, *lock]
 
 
 def allow_idle_time(connection: Any, extra_seconds: float) -> None:
@@ -48,7 +46,7 @@ def erase_old_pages(alias: str) -> None:
 
 
 def bytes_on_disk(alias: str, tables: Sequence[str]) -> int:
-    """Of these tables and their indexes. SQLite knows only the size of its whole file."""
+    """The size of these tables and their indexes. SQLite knows only that of its whole file."""
     connection = connections[alias]
     if connection.vendor == "sqlite":
         pages = "SELECT page_count * page_size FROM pragma_page_count(), pragma_page_size()"

@@ -34,8 +34,8 @@ class Stored:
 class ExactJSONField(SealedField, _BinaryField):
     """JSON kept as bytes, so NUL, NaN, huge numbers and key order survive. Not searchable.
 
-    With `is_secret=False` it is never sealed, and must hold nothing that a user or a graph said.
-    Nor is `{}`, so that a query can ask for it, unless `seals_empty` is set.
+    With `is_secret=False` the column is never sealed, and must hold nothing that a user or a graph
+    said. Nor is `{}` sealed, so that a query can ask for it, unless `seals_empty` is set.
 
     With a `kind`, the value is an object of that class, or a list of them.
     """
@@ -161,7 +161,6 @@ def _sqlite_has_pair(column: str | None, operand: str) -> bool:
 @receiver(connection_created)
 def _register_functions(connection: BaseDatabaseWrapper, **_: Any) -> None:
     if connection.vendor == "sqlite":
-        for name, function in (("holds", _sqlite_holds), ("has_pair", _sqlite_has_pair)):
-            connection.connection.create_function(
-                f"agentseek_{name}", 2, function, deterministic=True
-            )
+        create = connection.connection.create_function
+        create("agentseek_holds", 2, _sqlite_holds, deterministic=True)
+        create("agentseek_has_pair", 2, _sqlite_has_pair, deterministic=True)

@@ -3,7 +3,7 @@
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import AbstractContextManager, asynccontextmanager, contextmanager
 from contextvars import ContextVar
 from typing import ParamSpec, TypeVar
 
@@ -11,6 +11,7 @@ from asgiref.sync import ThreadSensitiveContext, sync_to_async
 from django.db import connections
 
 from agentseek.core.compat.asgiref import current_context, executors
+from agentseek.core.contexts import setting
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -20,7 +21,7 @@ _own_pool: ContextVar[Sequence[ThreadPoolExecutor]] = ContextVar("own_pool", def
 
 
 def as_a_request(work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-    """Whatever CONN_MAX_AGE says: hundreds of idle operating-system threads would each keep one."""
+    """Ignores CONN_MAX_AGE: hundreds of idle operating-system threads would keep connections."""
     try:
         return work(*args, **kwargs)
     finally:
@@ -35,7 +36,7 @@ class NodeThreads(ThreadPoolExecutor):
 
 
 class PerRunThreads(NodeThreads):
-    """The event loop's default executor. Inside `own_threads` it hands work on to that block's."""
+    """The event loop's default executor. Inside `own_threads`, that block's pool does the work."""
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         for pool in _own_pool.get():
@@ -47,15 +48,14 @@ class PerRunThreads(NodeThreads):
 def own_threads(width: int) -> Iterator[None]:
     """Give the block's synchronous nodes and tools operating-system threads that nobody else has.
 
-    One that is still busy when the block ends runs on, and takes no place from anyone.
+    A thread that is still busy when the block ends runs on, and takes no place from anyone.
     """
     # A list, so that it can be emptied for the tasks that outlive the block.
     pools = [NodeThreads(width, thread_name_prefix="agentseek-node")]
-    token = _own_pool.set(pools)
     try:
-        yield
+        with setting(_own_pool, pools):
+            yield
     finally:
-        _own_pool.reset(token)
         pools.pop().shutdown(wait=False)
 
 
@@ -100,14 +100,9 @@ class SharedThreads(NodeThreads):
         self._context = ThreadSensitiveContext()
         executors[self._context] = self
 
-    @contextmanager
-    def activated(self) -> Iterator[None]:
+    def activated(self) -> AbstractContextManager[None]:
         """Run the block's async ORM calls, and whatever else it gives `sync_to_async`."""
-        token = current_context.set(self._context)
-        try:
-            yield
-        finally:
-            current_context.reset(token)
+        return setting(current_context, self._context)
 
 
 auth_threads = SharedThreads(8, "auth")

@@ -24,7 +24,7 @@ def parse_key(key: str | bytes) -> bytes:
 
 
 def pairs_in(value: Any) -> Iterator[tuple[str, Any]]:
-    """Those of every object in this JSON, at any depth."""
+    """The keys and values of every object in this JSON, at any depth."""
     if isinstance(value, dict):
         yield from value.items()
         value = list(value.values())
@@ -33,13 +33,10 @@ def pairs_in(value: Any) -> Iterator[tuple[str, Any]]:
 
 
 class Keyring:
-    """With no key it leaves bytes as they are. A `customer` matters only with handlers."""
+    """With no key, bytes are left as they are. A `customer` matters only with handlers."""
 
     def __init__(
-        self,
-        key: bytes | None = None,
-        fallbacks: Sequence[bytes] = (),
-        sealed_names: Collection[str] = (),
+        self, key: bytes | None = None, fallbacks: Sequence[bytes] = (), names: Collection[str] = ()
     ) -> None:
         self.current = Key(key) if key else None
         keys = [*map(Key, fallbacks), *filter(None, [self.current])]
@@ -47,9 +44,9 @@ class Keyring:
         # Whether new values are sealed, and whether stored ones may be.
         self.seals, self.is_on = bool(key), bool(keys)
         # The keys of metadata whose values are sealed, and those that were in rows still stored.
-        self.sealed_names: set[str] = set(sealed_names)
+        self.sealed_names: set[str] = set(names)
         self.former_names: set[str] = set()
-        # `digests` keeps the project's here, once it has read it.
+        # `digests` keeps the project's secret here, once it has been read.
         self.digest_secret: bytes | None = None
 
     def seal(self, owner: str, purpose: str, data: bytes, customer: bytes | None = None) -> bytes:
@@ -75,7 +72,7 @@ class Keyring:
         return None
 
     def prefetch(self, key_id: bytes | None) -> None:
-        """Start fetching a key that will be needed soon. None is the project's own."""
+        """Start fetching a key that will be needed soon. None stands for the project's key."""
 
     def saw_sealed(self, names: Collection[str]) -> None:
         """These keys of a row's metadata were sealed."""
@@ -87,7 +84,7 @@ class Keyring:
         """As `review_metadata`, for synchronous code."""
 
     def renew_data_keys(self) -> list[str]:
-        """Have the handlers open each, so that they can replace it. Returns what went wrong."""
+        """Have the handlers open each data key, and perhaps replace it. Returns the problems."""
         return []
 
     async def customer_for(self, user: Any, header: str | None) -> bytes | None:
