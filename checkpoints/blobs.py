@@ -25,17 +25,6 @@ from checkpoints.tables import BLOBS, blob_rows, chunks
 _RADIX = 16
 # A chain starts again once reading it would fetch this many times the value's size.
 _HEAVIEST = 1.5
-_COLUMNS = (
-    "thread_id",
-    "blob_id",
-    "base_id",
-    "number",
-    "weight",
-    "size",
-    "channel",
-    "kind",
-    "data",
-)
 
 
 class BlobGone(LookupError):
@@ -73,6 +62,7 @@ class _Link(NamedTuple):
     data: bytes = b""
 
 
+_COLUMNS = ("thread_id", *_Link._fields[:4], "size", "channel", "kind", "data")
 _ids_lock = threading.Lock()
 _last_id = 0
 
@@ -142,8 +132,7 @@ def collect(
 ) -> None:
     """Delete the unused among the locked blobs, and encode anew those that were built on them."""
     rows, unused = blob_rows(alias).filter(thread_id=thread_id), bases.keys() - used
-    orphans = {blob_id: base for blob_id, base in bases.items() if base in unused}
-    orphans = {blob_id: base for blob_id, base in orphans.items() if blob_id in used}
+    orphans = {key: base for key, base in bases.items() if key in used and base in unused}
     for blob_id, base_id in orphans.items():
         while base_id in unused:
             base_id = bases[base_id]

@@ -1,6 +1,5 @@
 """A serializer taken apart, so that bytes are compared and compressed before being encrypted."""
 
-from collections.abc import Callable
 from typing import Any
 
 import ormsgpack
@@ -44,10 +43,10 @@ class Codec:
         # A bytearray is handed back as it is, and may change while it is queued.
         return kind, bytes(data)
 
-    def load(self, stored: tuple[str, bytes], loads: Callable[[Any], Any] | None = None) -> Any:
+    def load(self, stored: tuple[str, bytes]) -> Any:
         if stored[0] == POINTER:
             return TranscriptRef(*ormsgpack.unpackb(stored[1]))
-        return (loads or self.serde.loads_typed)(stored)
+        return self.serde.loads_typed(stored)
 
     def seal(self, thread_id: str, data: bytes, replacing: bytes = b"") -> bytes:
         """The name of the serializer's cipher, a NUL, then the data. Our own key seals all that.

@@ -68,21 +68,18 @@ def delete_for_runs(
                 within.filter(run_id__in=some).values_list("thread_id", flat=True).distinct()
             )
     for found in sorted(thread_ids):
-        thread = ThreadRows(alias, Codec(serde, alias), found)
+        thread = ThreadRows(alias, serde, found)
         thread.delete(lambda row: row.run_id in runs, lambda write: write.run_id in runs)
 
 
 def keep_latest(alias: str, serde: SerializerProtocol, thread_ids: Iterable[str]) -> None:
     """Keep the newest checkpoint of each namespace, with its writes."""
     for thread_id in sorted(set(thread_ids)):
-        ThreadRows(alias, Codec(serde, alias), thread_id).keep_latest()
+        ThreadRows(alias, serde, thread_id).keep_latest()
 
 
 def delete_checkpoint(alias: str, serde: SerializerProtocol, place: Place) -> bool:
-    thread, key = (
-        ThreadRows(alias, Codec(serde, alias), place.thread_id),
-        (place.scope, place.checkpoint_id),
-    )
+    thread, key = ThreadRows(alias, serde, place.thread_id), (place.scope, place.checkpoint_id)
     if key not in thread.checkpoints or thread.checkpoints[key].is_remnant:
         return False
     thread.delete(lambda row: _key(row) == key)
@@ -96,8 +93,8 @@ def _key(row: _Outline | WriteOutline) -> Key:
 class ThreadRows:
     """The outline of one thread, read with its blobs locked."""
 
-    def __init__(self, alias: str, codec: Codec, thread_id: str) -> None:
-        self._alias, self._codec, self._thread_id = alias, codec, thread_id
+    def __init__(self, alias: str, serde: SerializerProtocol, thread_id: str) -> None:
+        self._alias, self._codec, self._thread_id = alias, Codec(serde, alias), thread_id
         self._bases = blobs.lock_all(alias, thread_id)
         rows = checkpoint_rows(alias).filter(thread_id=thread_id).order_by("scope", "checkpoint_id")
         self.checkpoints: dict[Key, _Outline] = {}
@@ -119,7 +116,7 @@ class ThreadRows:
 
     def delete(
         self,
-        checkpoints: Callable[[_Outline], bool] = lambda _: False,
+        checkpoints: Callable[[_Outline], bool],
         writes: Callable[[WriteOutline], bool] = lambda _: False,
     ) -> None:
         doomed = {

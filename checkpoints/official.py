@@ -3,9 +3,8 @@
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import ormsgpack
 import psycopg
@@ -33,8 +32,7 @@ class SourceError(Exception):
     """The source cannot be read. The message says why, and holds no password."""
 
 
-@dataclass(frozen=True)
-class _Dialect:
+class _Dialect(NamedTuple):
     mark: str
     writes_table: str
     value_column: str
@@ -128,9 +126,8 @@ class OfficialDatabase:
             WHERE thread_id = ? AND checkpoint_ns = ? AND checkpoint_id = ?"""
         for task_id, path, idx, channel, kind, data in self._cursor(sql, *place).fetchall():
             write = channel, codec.serde.loads_typed((kind, data))
-            yield Save(codec, recent).of_writes(
-                PutWrites(target.config(), [write], task_id, path), idx
-            )
+            put = PutWrites(target.config(), [write], task_id, path)
+            yield Save(codec, recent).of_writes(put, idx)
 
     def _cursor(self, sql: str, *parameters: str) -> Any:
         options = {"row_factory": tuple_row} if self._dialect is _POSTGRES else {}
@@ -194,9 +191,8 @@ def open_official(
         try:
             if "postgresql" in where.get("ENGINE", ""):
                 connection = stack.enter_context(closing(_connect(where)))
-                opened = OfficialDatabase(
-                    PostgresSaver(connection, serde=serde), connection, _POSTGRES
-                )
+                postgres = PostgresSaver(connection, serde=serde)
+                opened = OfficialDatabase(postgres, connection, _POSTGRES)
             else:
                 uri = f"{Path(where['NAME']).resolve().as_uri()}?mode=ro"
                 connection = stack.enter_context(closing(sqlite3.connect(uri, uri=True)))

@@ -8,7 +8,6 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.types import RESUME
 
 from agentseek.core.compat.checkpoint import NULL_TASK_ID, STATUS_CHANNELS
-from checkpoints.codec import Codec
 from checkpoints.deletion import ThreadRows
 from checkpoints.metadata import STOP_KEY
 from checkpoints.tables import checkpoint_rows, chunks, outline_writes, write_rows
@@ -48,7 +47,7 @@ def undo_stop(alias: str, serde: SerializerProtocol, thread_id: str) -> bool:
     if (stop := stop_at_head(alias, thread_id)) is None:
         return False
     task = "", stop.parent_id, stop.metadata["run_id"]
-    rows = ThreadRows(alias, Codec(serde, alias), thread_id)
+    rows = ThreadRows(alias, serde, thread_id)
     rows.delete(lambda row: row.id == stop.pk, lambda write: write.task == task)
     return True
 

@@ -2,15 +2,12 @@
 
 import json
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, ParamSpec, Self, TypeVar
 
 import orjson
 from django.db import connections
-from langgraph.checkpoint.base import (
-    CheckpointTuple,
-    PendingWrite,
-)
+from langgraph.checkpoint.base import CheckpointTuple, PendingWrite
 
 from agentseek.core.compat.checkpoint import DeltaChannelHistory
 from agentseek.core.db.packing import unpack
@@ -25,12 +22,14 @@ from checkpoints.codec import Codec
 from checkpoints.message_lists import message_lists
 from checkpoints.metadata import READABLE
 from checkpoints.recent import Recent
-from checkpoints.tables import CHECKPOINTS, WRITES, Place, current_writes, write_rows
+from checkpoints.tables import CHECKPOINTS, WRITES, Place, WriteRow, current_writes, write_rows
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 _TRIES = 5
+# A listing is read a page at a time, so that a long history need not fit in memory.
+_PAGE = 100
 
 # Both kinds of row come from one statement, and so from one moment. Their columns line up.
 _CHECKPOINT_COLUMNS = """c.thread_id, c.scope, c.checkpoint_id, c.checkpoint_ns, c.parent_id,
@@ -60,24 +59,6 @@ class CheckpointRow(NamedTuple):
         return Place(self.thread_id, self.namespace, self.checkpoint_id)
 
 
-class _WriteRow(NamedTuple):
-    thread_id: str
-    scope: str
-    checkpoint_id: str
-    task_id: str
-    task_path: str
-    channel: str
-    kind: str
-    value: bytes
-    id: int
-    idx: int
-    blob_id: int
-
-    @property
-    def is_emptied(self) -> bool:
-        return self.value is None
-
-
 @dataclass(frozen=True)
 class Selection:
     """Which checkpoints to read. They come newest first."""
@@ -89,6 +70,11 @@ class Selection:
     # The last checkpoint of the page before.
     after: Place | None = None
     limit: int = 1
+
+    def rest_after(self, page: list[CheckpointTuple]) -> Self:
+        if len(page) < _PAGE:
+            return replace(self, limit=0)
+        return replace(self, after=Place.of(page[-1].config), limit=self.limit - _PAGE)
 
     def where(self, vendor: str) -> tuple[str, list[Any]]:
         parts: list[tuple[Any, ...]] = [("NOT is_remnant",)]
@@ -142,16 +128,13 @@ class Reader:
 
     def __init__(self, alias: str, codec: Codec, recent: Recent) -> None:
         self._alias, self._codec, self._recent = alias, codec, recent
-        self._loads = codec.serde.loads_typed
         self._blobs: dict[tuple[str, int], Value] = {}
 
     def checkpoint(self, place: Place) -> CheckpointTuple | None:
         rows, writes = self._select(Selection(place))
         return self.checkpoint_in(rows[0], writes) if rows else None
 
-    def checkpoint_in(
-        self, row: CheckpointRow, writes: Sequence[_WriteRow] = ()
-    ) -> CheckpointTuple:
+    def checkpoint_in(self, row: CheckpointRow, writes: Sequence[WriteRow] = ()) -> CheckpointTuple:
         """It queries only if the row names a large value."""
         [found] = self._tuples([row], list(writes))
         # The next checkpoint is likely to be this one's child.
@@ -165,15 +148,14 @@ class Reader:
         for name in (selection.metadata or ()) if self._codec.keyring.is_on else ():
             if name not in READABLE:
                 raise SealedSearch(f"the key {name!r} of a checkpoint's metadata")
-        rows, writes = self._select(selection)
-        return self._tuples(rows, writes)
+        return self._tuples(*self._select(selection))
 
     def written_values(self, write_ids: Sequence[int]) -> dict[int, Any]:
         """The values of these rows of the table of writes."""
         if not write_ids:
             return {}
-        rows = write_rows(self._alias).filter(pk__in=write_ids).values_list(*_WriteRow._fields)
-        writes = [_WriteRow._make(row) for row in rows]
+        rows = write_rows(self._alias).filter(pk__in=write_ids).values_list(*WriteRow._fields)
+        writes = [WriteRow._make(row) for row in rows]
         self._load_blobs([], writes)
         return {write.id: self._write(write)[2] for write in writes}
 
@@ -227,12 +209,13 @@ class Reader:
             history[channel]["seed"] = self._values(row)[channel]
         return history
 
-    def _select(self, selection: Selection) -> tuple[list[CheckpointRow], list[_WriteRow]]:
+    def _select(self, selection: Selection) -> tuple[list[CheckpointRow], list[WriteRow]]:
         where, parameters = selection.where(connections[self._alias].vendor)
+        size = min(selection.limit, _PAGE)
         sql = f"""
             WITH c AS (
                 SELECT * FROM {CHECKPOINTS} WHERE {where}
-                ORDER BY checkpoint_id DESC, thread_id DESC, scope DESC LIMIT {selection.limit:d}
+                ORDER BY checkpoint_id DESC, thread_id DESC, scope DESC LIMIT {size:d}
             )
             SELECT {_CHECKPOINT_COLUMNS} FROM c UNION ALL
             SELECT {_WRITE_COLUMNS} FROM c CROSS JOIN {WRITES} w
@@ -240,12 +223,12 @@ class Reader:
             AND w.checkpoint_id = c.checkpoint_id"""
         return self._rows(sql, parameters)
 
-    def _rows(self, sql: str, parameters: list[Any]) -> tuple[list[CheckpointRow], list[_WriteRow]]:
+    def _rows(self, sql: str, parameters: list[Any]) -> tuple[list[CheckpointRow], list[WriteRow]]:
         """Checkpoints, newest first, and the writes that stand, in the order to apply them."""
         checkpoints, writes = [], []
         for row in read(self._alias, sql, parameters):
             if row[8] is None:
-                writes.append(_WriteRow._make(row[:8] + row[9:]))
+                writes.append(WriteRow._make(row[:8] + row[9:]))
             else:
                 checkpoints.append(CheckpointRow.of(row))
         checkpoints.sort(key=lambda x: (x.checkpoint_id, x.thread_id, x.scope), reverse=True)
@@ -254,30 +237,23 @@ class Reader:
         writes.sort(key=lambda x: (x.checkpoint_id, x.task_path, x.task_id, x.idx))
         return checkpoints, writes
 
-    def _tuples(self, rows: list[CheckpointRow], writes: list[_WriteRow]) -> list[CheckpointTuple]:
+    def _tuples(self, rows: list[CheckpointRow], writes: list[WriteRow]) -> list[CheckpointTuple]:
         self._load_blobs(rows, writes)
         by_checkpoint = group_by(writes, lambda write: write[:3])
-        tuples = []
-        for row in rows:
-            header = self._codec.unwrap(row.thread_id, row.header)
-            checkpoint, *exact = (self._loads(tuple(x)) for x in header)
-            metadata = exact[0] if exact else orjson.loads(row.metadata)
-            if key_id_of(row.header):
-                metadata = orjson.loads(row.metadata) | metadata
-            checkpoint["channel_values"] = self._values(row)
-            parent = row.place._replace(checkpoint_id=row.parent_id)
-            tuples.append(
-                CheckpointTuple(
-                    config=row.place.config(),
-                    checkpoint=checkpoint,
-                    metadata=metadata,
-                    parent_config=parent.config() if row.parent_id else None,
-                    pending_writes=[self._write(x) for x in by_checkpoint.get(row[:3], ())],
-                )
-            )
-        return tuples
+        return [self._tuple(row, by_checkpoint.get(row[:3], ())) for row in rows]
 
-    def _load_blobs(self, rows: Iterable[CheckpointRow], writes: Iterable[_WriteRow]) -> None:
+    def _tuple(self, row: CheckpointRow, writes: Iterable[WriteRow]) -> CheckpointTuple:
+        header = self._codec.unwrap(row.thread_id, row.header)
+        checkpoint, *exact = (self._codec.serde.loads_typed(tuple(x)) for x in header)
+        metadata = exact[0] if exact else orjson.loads(row.metadata)
+        if key_id_of(row.header):
+            metadata = orjson.loads(row.metadata) | metadata
+        checkpoint["channel_values"] = self._values(row)
+        parent = row.place._replace(checkpoint_id=row.parent_id).config() if row.parent_id else None
+        pending = [self._write(write) for write in writes]
+        return CheckpointTuple(row.place.config(), checkpoint, metadata, parent, pending)
+
+    def _load_blobs(self, rows: Iterable[CheckpointRow], writes: Iterable[WriteRow]) -> None:
         keys = {(write.thread_id, write.blob_id) for write in writes if write.blob_id}
         for row in rows:
             for channel, blob_id in row.blob_ids.items():
@@ -290,19 +266,17 @@ class Reader:
             self._blobs |= {(thread_id, blob_id): value for blob_id, value in loaded.items()}
 
     def _values(self, row: CheckpointRow) -> dict[str, Any]:
-        inline = self._codec.unwrap(row.thread_id, row.inline)
+        inline, load = self._codec.unwrap(row.thread_id, row.inline), self._codec.load
         return {
-            name: self._blob(row.thread_id, blob_id)
-            if blob_id
-            else self._codec.load(tuple(inline[name]), self._loads)
+            name: self._blob(row.thread_id, blob_id) if blob_id else load(tuple(inline[name]))
             for name, blob_id in row.blob_ids.items()
         }
 
-    def _write(self, row: _WriteRow) -> PendingWrite:
+    def _write(self, row: WriteRow) -> PendingWrite:
         if row.blob_id:
             return row.task_id, row.channel, self._blob(row.thread_id, row.blob_id)
         data = unpack(self._codec.unseal(row.thread_id, row.value))
-        return row.task_id, row.channel, self._loads((row.kind, data))
+        return row.task_id, row.channel, self._codec.serde.loads_typed((row.kind, data))
 
     def _blob(self, thread_id: str, blob_id: int) -> Any:
         value = self._blobs[thread_id, blob_id]

@@ -3,10 +3,10 @@
 import asyncio
 import os
 import random
+import sys
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from django.db.backends.base.base import BaseDatabaseWrapper
 from langchain_core.runnables import RunnableConfig
@@ -29,19 +29,14 @@ from checkpoints import copies, deletion, transcripts
 from checkpoints.blobs import BlobGone
 from checkpoints.codec import Codec
 from checkpoints.database import Database, borrow_database, default_database, open_database
-from checkpoints.deletion import delete_threads, keep_latest
 from checkpoints.operations import Put, PutWrites, Save
 from checkpoints.reader import CheckpointRow, Reader, Selection, retry_if_deleted
 from checkpoints.serde import project_serde
 from checkpoints.sizes import Stats, stats
 from checkpoints.tables import Place, thread_key
 
-P = ParamSpec("P")
 T = TypeVar("T")
-Page = list[CheckpointTuple]
 Keys = str | bytes | Sequence[str | bytes] | None
-
-_PAGE = 100
 
 
 class DjangoSaver(BaseCheckpointSaver[str]):
@@ -133,9 +128,11 @@ class DjangoSaver(BaseCheckpointSaver[str]):
         before: RunnableConfig | None = None,
         limit: int | None = None,
     ) -> Iterator[CheckpointTuple]:
-        listing = _Listing(config, filter, before, limit)
-        while listing.next:
-            yield from listing.advance(self._call(self._read, Reader.page, listing.next))
+        wanted = _selection(config, filter, before, limit)
+        while wanted.limit > 0:
+            page = self._call(self._read, Reader.page, wanted)
+            wanted = wanted.rest_after(page)
+            yield from page
 
     async def alist(
         self,
@@ -145,9 +142,11 @@ class DjangoSaver(BaseCheckpointSaver[str]):
         before: RunnableConfig | None = None,
         limit: int | None = None,
     ) -> AsyncIterator[CheckpointTuple]:
-        listing = _Listing(config, filter, before, limit)
-        while listing.next:
-            for found in listing.advance(await self._run(self._read, Reader.page, listing.next)):
+        wanted = _selection(config, filter, before, limit)
+        while wanted.limit > 0:
+            page = await self._run(self._read, Reader.page, wanted)
+            wanted = wanted.rest_after(page)
+            for found in page:
                 yield found
 
     def get_delta_channel_history(
@@ -299,17 +298,15 @@ class DjangoSaver(BaseCheckpointSaver[str]):
     def _prune(self, thread_ids: Sequence[str], strategy: str) -> None:
         keys = _ids(thread_ids, thread_key)
         if strategy == "delete":
-            self._delete(delete_threads, keys)
+            self._delete(deletion.delete_threads, keys)
         elif strategy == "keep_latest":
-            self._delete(keep_latest, self.serde, keys)
+            self._delete(deletion.keep_latest, self.serde, keys)
         else:
             raise ValueError(f'The strategy is "keep_latest" or "delete", not {strategy!r}.')
 
-    def _delete(
-        self, work: Callable[Concatenate[str, P], T], *args: P.args, **kwargs: P.kwargs
-    ) -> T:
+    def _delete(self, work: Callable[..., T], *args: Any) -> T:
         with atomic(self._database.alias):
-            result = work(self._database.alias, *args, **kwargs)
+            result = work(self._database.alias, *args)
         erase_old_pages(self._database.alias)
         return result
 
@@ -333,39 +330,18 @@ def _ids(ids: Sequence[str], key: Callable[[Any], str]) -> list[str]:
     return [key(each) for each in ids]
 
 
-class _Listing:
-    """A `list` call, a page at a time, so that a long history need not fit in memory."""
-
-    next: Selection | None
-
-    def __init__(
-        self,
-        config: RunnableConfig | None,
-        filter: dict[str, Any] | None,
-        before: RunnableConfig | None,
-        limit: int | None,
-    ) -> None:
-        configurable = (config or {}).get("configurable") or {}
-        before_id = ((before or {}).get("configurable") or {}).get("checkpoint_id")
-        self._left = limit
-        self._plan(
-            Selection(
-                place=Place.of(config) if config else None,
-                in_any_namespace=configurable.get("checkpoint_ns") is None,
-                metadata=filter,
-                before=column_text(str(before_id or "")),
-            )
-        )
-
-    def advance(self, page: Page) -> Page:
-        if self._left is not None:
-            self._left -= len(page)
-        if self.next and len(page) == _PAGE:
-            self._plan(replace(self.next, after=Place.of(page[-1].config)))
-        else:
-            self.next = None
-        return page
-
-    def _plan(self, selection: Selection) -> None:
-        size = _PAGE if self._left is None else min(self._left, _PAGE)
-        self.next = replace(selection, limit=size) if size > 0 else None
+def _selection(
+    config: RunnableConfig | None,
+    filter: dict[str, Any] | None,
+    before: RunnableConfig | None,
+    limit: int | None,
+) -> Selection:
+    configurable = (config or {}).get("configurable") or {}
+    before_id = ((before or {}).get("configurable") or {}).get("checkpoint_id")
+    return Selection(
+        place=Place.of(config) if config else None,
+        in_any_namespace=configurable.get("checkpoint_ns") is None,
+        metadata=filter,
+        before=column_text(str(before_id or "")),
+        limit=sys.maxsize if limit is None else limit,
+    )

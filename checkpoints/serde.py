@@ -62,12 +62,11 @@ def serde_for(config: Serde, **extra: Any) -> JsonPlusSerializer:
     for name in {"allowed_json_modules", "allowed_msgpack_modules"} & config.model_fields_set:
         modules = getattr(config, name)
         lists[name] = [tuple(x) for x in modules] if isinstance(modules, list) else modules
-    if MSGPACK_ALLOWLIST.is_installed:
-        serde = TolerantSerializer(pickle_fallback=config.pickle_fallback, **lists, **extra)
-        return serde.with_msgpack_allowlist([_INT])
-    if lists.pop("allowed_msgpack_modules", True) is not True:
+    has_allowlist = MSGPACK_ALLOWLIST.is_installed
+    if not has_allowlist and lists.pop("allowed_msgpack_modules", True) is not True:
         MSGPACK_ALLOWLIST.require()
-    return TolerantSerializer(pickle_fallback=config.pickle_fallback, **lists, **extra)
+    serde = TolerantSerializer(pickle_fallback=config.pickle_fallback, **lists, **extra)
+    return serde.with_msgpack_allowlist([_INT]) if has_allowlist else serde
 
 
 @per_runtime

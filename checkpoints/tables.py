@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable, Iterable, Iterator
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
 from django.db.models import BooleanField, ExpressionWrapper, Q, QuerySet
 from langchain_core.runnables import RunnableConfig
@@ -61,34 +61,6 @@ def thread_key(thread_id: Any) -> str:
     return text
 
 
-class Slotted(Protocol):
-    @property
-    def id(self) -> int: ...
-    @property
-    def scope(self) -> str: ...
-    @property
-    def checkpoint_id(self) -> str: ...
-    @property
-    def task_id(self) -> str: ...
-    @property
-    def idx(self) -> int: ...
-    @property
-    def is_emptied(self) -> bool: ...
-
-
-S = TypeVar("S", bound=Slotted)
-
-
-def current_writes(writes: Iterable[S]) -> list[S]:
-    """One write for each slot: the first output, but the last interrupt, answer or error."""
-    slots: dict[tuple[str, str, str, int], S] = {}
-    for write in sorted(writes, key=lambda write: write.id):
-        slot = (write.scope, write.checkpoint_id, write.task_id, write.idx)
-        if write.idx < 0 or slot not in slots:
-            slots[slot] = write
-    return [write for write in slots.values() if not write.is_emptied]
-
-
 class WriteOutline(NamedTuple):
     """A write without its value."""
 
@@ -106,6 +78,37 @@ class WriteOutline(NamedTuple):
     @property
     def task(self) -> tuple[str, str, str]:
         return self.scope, self.checkpoint_id, self.task_id
+
+
+class WriteRow(NamedTuple):
+    thread_id: str
+    scope: str
+    checkpoint_id: str
+    task_id: str
+    task_path: str
+    channel: str
+    kind: str
+    value: bytes
+    id: int
+    idx: int
+    blob_id: int
+
+    @property
+    def is_emptied(self) -> bool:
+        return self.value is None
+
+
+W = TypeVar("W", WriteOutline, WriteRow)
+
+
+def current_writes(writes: Iterable[W]) -> list[W]:
+    """One write for each slot: the first output, but the last interrupt, answer or error."""
+    slots: dict[tuple[str, str, str, int], W] = {}
+    for write in sorted(writes, key=lambda write: write.id):
+        slot = (write.scope, write.checkpoint_id, write.task_id, write.idx)
+        if write.idx < 0 or slot not in slots:
+            slots[slot] = write
+    return [write for write in slots.values() if not write.is_emptied]
 
 
 def outline_writes(alias: str, thread_id: str, since: str = "") -> list[WriteOutline]:
