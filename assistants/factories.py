@@ -6,9 +6,8 @@ import logging
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, AsyncExitStack
 from contextvars import copy_context
-from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 
@@ -18,31 +17,21 @@ from agentseek.core.db.thread_pools import NodeThreads
 logger = logging.getLogger("agentseek.graphs")
 
 
-@dataclass
 class Factory:
-    build: Callable[..., Any]
-    # For each parameter of `build`: its name, if it has to be passed by name, and what it gets.
-    parameters: tuple[tuple[str | None, str], ...]
-    # An async factory runs on the event loop. So does a synchronous one that has asked for it.
-    needs_the_loop: bool
-
-    @classmethod
-    def of(cls, build: Callable[..., Any]) -> Self:
+    def __init__(self, build: Callable[..., Any]) -> None:
+        self.build, self._parameters = build, _parameters_of(build)
+        self.takes_runtime = "runtime" in self._parameters
         inner = inspect.unwrap(build)
-        is_async = inspect.iscoroutinefunction(inner) or inspect.isasyncgenfunction(inner)
-        return cls(build, _parameters_of(build), needs_the_loop=is_async)
-
-    @property
-    def takes_runtime(self) -> bool:
-        return any(what == "runtime" for _, what in self.parameters)
+        # An async factory runs on the event loop. So does a synchronous one that has asked for it.
+        self._needs_loop = inspect.iscoroutinefunction(inner) or inspect.isasyncgenfunction(inner)
 
     async def call(self, config: RunnableConfig, runtime: Any, stack: AsyncExitStack) -> Any:
         """If the factory gives a context manager, the stack leaves that."""
         given = {"config": config, "runtime": runtime}
-        args = [given[what] for name, what in self.parameters if name is None]
-        kwargs = {name: given[what] for name, what in self.parameters if name is not None}
+        args = [given[what] for what, name in self._parameters.items() if name is None]
+        kwargs = {name: given[what] for what, name in self._parameters.items() if name}
         build = partial(self.build, *args, **kwargs)
-        if self.needs_the_loop:
+        if self._needs_loop:
             made = build()
         else:
             try:
@@ -51,7 +40,7 @@ class Factory:
                 if "event loop" not in str(error):
                     raise
                 logger.warning("%r uses the event loop, so it holds up every run", self.build)
-                self.needs_the_loop, made = True, build()
+                self._needs_loop, made = True, build()
         if inspect.isawaitable(made):
             made = await made
         if isinstance(made, AbstractAsyncContextManager):
@@ -68,9 +57,8 @@ async def _build_in_thread(build: Callable[[], Any], stack: AsyncExitStack) -> A
 
     def enter() -> Any:
         made = build()
-        if isinstance(made, AbstractAsyncContextManager) or not isinstance(
-            made, AbstractContextManager
-        ):
+        is_async = isinstance(made, AbstractAsyncContextManager)
+        if is_async or not isinstance(made, AbstractContextManager):
             return made
         graph = made.__enter__()
         entered.append(made)
@@ -95,7 +83,8 @@ async def _build_in_thread(build: Callable[[], Any], stack: AsyncExitStack) -> A
     return made
 
 
-def _parameters_of(build: Callable[..., Any]) -> tuple[tuple[str | None, str], ...]:
+def _parameters_of(build: Callable[..., Any]) -> dict[str, str | None]:
+    """The names of the "config" and "runtime" parameters, or None for a positional-only one."""
     taken: dict[str, str | None] = {}
     for parameter in inspect.signature(build).parameters.values():
         if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
@@ -111,4 +100,4 @@ def _parameters_of(build: Callable[..., Any]) -> tuple[tuple[str | None, str], .
             taken[what] = None if parameter.kind is parameter.POSITIONAL_ONLY else parameter.name
     if "runtime" in taken:
         SERVER_RUNTIME.require()
-    return tuple((name, what) for what, name in taken.items())
+    return taken

@@ -4,10 +4,7 @@ import asyncio
 import copy
 import logging
 from collections.abc import AsyncIterator, Collection
-from contextlib import (
-    AsyncExitStack,
-    asynccontextmanager,
-)
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import fields, is_dataclass
 from typing import Any
 
@@ -127,7 +124,7 @@ def _load(graph_id: str, spec: str) -> Graph | Factory:
             return _compiled(graph_id, found)
         if not callable(found):
             raise TypeError(f"it is {type(found).__name__}, not a graph or a factory of graphs")
-        return Factory.of(found)
+        return Factory(found)
     except (TypeError, ValueError, NotInstalled) as error:
         raise config.error(key, f"{spec}: {error}") from error
 

@@ -13,10 +13,7 @@ from agentseek.core.config.project import project
 from agentseek.core.db.bridge import atomic
 from agentseek.core.db.fields import ExactJSONField
 from agentseek.core.db.metadata_field import MetadataField
-from agentseek.core.db.sealed_fields import (
-    customer_of_row,
-    update_row,
-)
+from agentseek.core.db.sealed_fields import customer_of_row, update_row
 from agentseek.core.encryption.sealing import NO_SECRET
 from agentseek.core.encryption.waiting import for_customer
 from agentseek.core.errors import ConfigError, Conflict, NotFound

@@ -138,12 +138,8 @@ async def versions(
 async def _matching(
     caller: Caller, query: AssistantFilter, limit: int, offset: int
 ) -> AssistantQuerySet:
-    value = {
-        "graph_id": query.graph_id,
-        "metadata": deepcopy(query.metadata),
-        "limit": limit,
-        "offset": offset,
-    }
+    value: dict[str, Any] = {"graph_id": query.graph_id, "metadata": deepcopy(query.metadata)}
+    value |= {"limit": limit, "offset": offset}
     allowed = await caller.authorize("assistants", "search", value)
     if query.graph_id:
         check_graph_id(query.graph_id)

@@ -46,9 +46,8 @@ async def edit_state(
     """
 
     async def edit(graph: Graph, config: RunnableConfig) -> RunnableConfig:
-        saver = cast(EditSaver, graph.checkpointer)
         made = await graph.abulk_update_state(config, supersteps)
-        await note_edit(saver, saver.edited, made, supersteps)
+        await note_edit(cast(EditSaver, graph.checkpointer), made, supersteps)
         return made
 
     return await _edit(caller, thread_id, edit, checkpoint, revision=revision)
@@ -114,23 +113,18 @@ async def _edit(
         saver = saver_class(thread)
         try:
             made = await _apply(caller, thread, saver, edit, checkpoint)
+            break
         except FenceLost:
             # Starting again would apply the supersteps that are saved a second time.
             if saver.has_saved or tries == _MAX_TRIES:
                 raise Conflict("Others changed this thread's state during the update.") from None
             await asyncio.sleep(random.uniform(0, 0.01 * tries))
-        else:
-            break
     await refresh_summary(caller, thread_id)
     return made
 
 
 async def _apply(
-    caller: Caller,
-    thread: Thread,
-    saver: EditSaver,
-    edit: _Edit,
-    checkpoint: CheckpointRef,
+    caller: Caller, thread: Thread, saver: EditSaver, edit: _Edit, checkpoint: CheckpointRef
 ) -> RunnableConfig:
     config = at(thread.pk, checkpoint)
     config["configurable"].setdefault("checkpoint_ns", "")

@@ -89,10 +89,7 @@ class ThreadQuerySet(models.QuerySet["Thread"]):
             return sql.insert_if_new(self.db, thread)
 
     def patch(
-        self,
-        thread_id: UUID,
-        metadata: dict[str, Any],
-        ttl: tuple[float | None, str] | None = None,
+        self, thread_id: UUID, metadata: dict[str, Any], ttl: tuple[float | None, str] | None = None
     ) -> "Thread":
         with atomic():
             thread = self.select_for_update(no_key=True).find(thread_id)
@@ -242,9 +239,8 @@ class Thread(Made):
 
     def _json_field(self, name: str) -> Any:
         if name == "values":
-            return (
-                None if self.packed_values is None else orjson.Fragment(unpack(self.packed_values))
-            )
+            packed = self.packed_values
+            return None if packed is None else orjson.Fragment(unpack(packed))
         if name == "context":
             return masked_settings(self.config.get("configurable", {}))
         if name == "config":

@@ -125,10 +125,7 @@ async def copy(caller: Caller, thread_id: UUID) -> Thread:
 
 async def storage(caller: Caller, thread_id: UUID) -> dict[str, Any]:
     await get(caller, thread_id)
-    return {
-        "thread_id": thread_id,
-        **await db(sizes.storage, options().database, str(thread_id)),
-    }
+    return {"thread_id": thread_id, **await db(sizes.storage, options().database, str(thread_id))}
 
 
 def _ttl_in(value: dict[str, Any]) -> tuple[float, str] | None:

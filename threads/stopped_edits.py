@@ -5,13 +5,14 @@ makes it again on the last step that was saved before the Stop.
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
+from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.types import StateUpdate
 
 from checkpoints.metadata import STOP_KEY
+from threads.edit_saver import EditSaver
 
 # No graph has this channel, so LangGraph passes over a write to it. It is the task's id too.
 _EDITS = "__edits_since_stop__"
@@ -34,13 +35,9 @@ def edits_since_stop(saved: CheckpointTuple) -> Edits | None:
 
 
 async def note_edit(
-    saver: BaseCheckpointSaver[Any],
-    edited: CheckpointTuple | None,
-    made: RunnableConfig,
-    supersteps: Sequence[Sequence[StateUpdate]],
+    saver: EditSaver, made: RunnableConfig, supersteps: Sequence[Sequence[StateUpdate]]
 ) -> None:
-    if earlier := edited and edits_since_stop(edited):
-        steps = [
-            [[x.values, x.as_node] for x in step] for step in (*earlier.supersteps, *supersteps)
-        ]
+    if earlier := saver.edited and edits_since_stop(saver.edited):
+        every_step = (*earlier.supersteps, *supersteps)
+        steps = [[[x.values, x.as_node] for x in step] for step in every_step]
         await saver.aput_writes(made, [(_EDITS, [earlier.checkpoint_id, steps])], _EDITS)

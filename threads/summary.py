@@ -49,13 +49,13 @@ class Summary:
 
     def columns(self, now: datetime, stored_as: bytes | None = None) -> dict[str, Any]:
         """The thread's fields that it sets, other than `status`. See `threads.state_copies`."""
-        is_small = self.values is not None and len(self.values) <= _SEARCHABLE_BYTES
+        searched = None
+        if self.values is not None and len(self.values) <= _SEARCHABLE_BYTES:
+            searched = searchable(orjson.Fragment(self.values))
         return {
             "resting_status": str(self.status),
             "packed_values": stored_as or (self.values and pack(self.values)),
-            "searchable_values": searchable(orjson.Fragment(self.values or b""))
-            if is_small
-            else None,
+            "searchable_values": searched,
             "interrupts": self.interrupts,
             "error": self.error,
             "preview": self.preview,
