@@ -45,15 +45,16 @@ class Belongings:
         _prepare(identity, "user")
         name = label(identity)
         own = Q(made_by=name) | Q(metadata__holds={OWNER: searchable(identity)})
-        return cls._of(
+        found = _items_of(identity)
+        return cls(
             users=[identity],
             tenants=[name] if is_own_tenant(name) else [],
-            threads=[own],
-            assistants=[own],
+            threads=_oldest_first(Thread.objects.all(), [own]),
+            assistants=_oldest_first(_made_assistants(), [own]),
             # A cron that the user took over holds their input and their credentials.
-            crons=[own | Q(user_id=name)],
-            own_items=_items_of(identity),
-            other_items=[items().filter(made_by=name), items().naming(identity)],
+            crons=_oldest_first(Cron.objects.all(), [own | Q(user_id=name)]),
+            store_items=sorted(found),
+            shared_items=_shared([items().filter(made_by=name), items().naming(identity)], found),
         )
 
     @classmethod
@@ -72,39 +73,14 @@ class Belongings:
             found.update(_ids(put[0].owned_by(user or "")))
         for user in members:
             found.update(_items_of(user))
-        return cls._of(
+        return cls(
             users=members,
             tenants=[name],
-            threads=[*theirs, Q(tenant=name) & HAS_RUN],
-            assistants=theirs,
-            crons=theirs,
-            own_items=found,
-            other_items=[*put, items().naming(tenant)],
-        )
-
-    @classmethod
-    def _of(
-        cls,
-        users: list[str],
-        tenants: list[str],
-        threads: list[Q],
-        assistants: list[Q],
-        crons: list[Q],
-        own_items: set[UUID],
-        other_items: list[ItemQuerySet],
-    ) -> Self:
-        # A handler may have marked a graph's default assistant with whoever edited it.
-        graphs = Assistant.objects.order_by().values_list("graph_id", flat=True).distinct()
-        made = Assistant.objects.exclude(pk__in=[default_assistant_id(x) for x in graphs])
-        others = (pair for rows in other_items for pair in rows.values_list("pk", "namespace"))
-        return cls(
-            users=users,
-            tenants=tenants,
-            threads=_oldest_first(Thread.objects.all(), threads),
-            assistants=_oldest_first(made, assistants),
-            crons=_oldest_first(Cron.objects.all(), crons),
-            store_items=sorted(own_items),
-            shared_items={key: namespace for key, namespace in others if key not in own_items},
+            threads=_oldest_first(Thread.objects.all(), [*theirs, Q(tenant=name) & HAS_RUN]),
+            assistants=_oldest_first(_made_assistants(), theirs),
+            crons=_oldest_first(Cron.objects.all(), theirs),
+            store_items=sorted(found),
+            shared_items=_shared([*put, items().naming(tenant)], found),
         )
 
     @property
@@ -127,6 +103,17 @@ def _prepare(name: str, kind: str) -> None:
 def _oldest_first(rows: QuerySet[Any], filters: list[Q]) -> list[UUID]:
     found = {pair for one in filters for pair in rows.filter(one).values_list("created_at", "pk")}
     return [key for _, key in sorted(found)]
+
+
+def _made_assistants() -> QuerySet[Assistant]:
+    # A handler may have marked a graph's default assistant with whoever edited it.
+    graphs = Assistant.objects.order_by().values_list("graph_id", flat=True).distinct()
+    return Assistant.objects.exclude(pk__in=[default_assistant_id(x) for x in graphs])
+
+
+def _shared(candidates: list[ItemQuerySet], own: set[UUID]) -> dict[UUID, str]:
+    pairs = (pair for rows in candidates for pair in rows.values_list("pk", "namespace"))
+    return {key: namespace for key, namespace in pairs if key not in own}
 
 
 def _items_of(identity: str) -> set[UUID]:

@@ -111,8 +111,7 @@ class _Source:
 
 def sweep_cache(limit: int) -> int:
     """Delete up to this many expired entries, and say how many."""
-    expired = CacheEntry.objects.filter(expires_at__lte=timezone.now())
-    return delete_some(expired, limit)
+    return delete_some(CacheEntry.objects.filter(expires_at__lte=timezone.now()), limit)
 
 
 def keyed_entry(row: CacheEntry) -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
@@ -19,24 +18,18 @@ _SAMPLES = 8
 _MOST_GUESSES = 20
 
 
-@dataclass(frozen=True)
-class _Sample:
-    vector: Vector
-    value: Any
-
-
 async def check_earlier_vectors(embedder: Embedder, setup: IndexSetup) -> None:
     """Once for a database. Raises EmbeddingFailed in an outage, and decides nothing then."""
     if not await db(EarlierVectors.objects.filter(is_checked=False).exists):
         return
     samples = await db(_samples, embedder.dims)
-    verdicts = [await _is_reproduced(embedder, sample) for sample in samples]
+    verdicts = [await _is_reproduced(embedder, vector, value) for vector, value in samples]
     if are_good := True in verdicts and False not in verdicts:
         logger.info("The store's vectors match %s, and are kept", embedder.name)
     await db(_record, setup if are_good else None)
 
 
-def _samples(dims: int) -> list[_Sample]:
+def _samples(dims: int) -> list[tuple[Vector, Any]]:
     """From the first to the last, since the model may have been changed on the way."""
     earlier = Embedding.objects.filter(model=None, dims=dims).order_by("pk")
     ends = earlier.aggregate(first=Min("pk"), last=Max("pk"))
@@ -46,18 +39,18 @@ def _samples(dims: int) -> list[_Sample]:
     places = {ends["first"] + span * number // (_SAMPLES - 1) for number in range(_SAMPLES)}
     rows = {earlier.filter(pk__gte=place).select_related("item").first() for place in places}
     values = [(row, row.item.readable_value()) for row in rows if row]
-    return [_Sample(row.vector, value) for row, value in values if value is not None]
+    return [(row.vector, value) for row, value in values if value is not None]
 
 
-async def _is_reproduced(embedder: Embedder, sample: _Sample) -> bool | None:
+async def _is_reproduced(embedder: Embedder, stored: Vector, value: Any) -> bool | None:
     """None if the provider refuses the item."""
-    usual = embedder.texts_of(sample.value, None)
+    usual = embedder.texts_of(value, None)
     # The put may have named fields of its own.
-    guesses = set(islice(_strings(sample.value), _MOST_GUESSES)) - usual
+    guesses = set(islice(_strings(value), _MOST_GUESSES)) - usual
     for texts in filter(None, (usual, guesses)):
         if (vectors := await embedder.embed_unless_refused(texts)) is None:
             return None
-        if any(are_alike(sample.vector, vector) for vector in vectors.values()):
+        if any(are_alike(stored, vector) for vector in vectors.values()):
             return True
     return False
 

@@ -16,6 +16,7 @@ from agentseek.core.config.file import Config, StoreIndex
 from agentseek.core.config.imports import import_object
 from agentseek.core.encoding import column_text
 from agentseek.store.errors import EmbeddingFailed
+from agentseek.store.models import IndexSetup
 from agentseek.store.vectors import Vector
 
 logger = logging.getLogger("agentseek.store")
@@ -46,6 +47,8 @@ class Embedder:
         # Once the model has answered, `probe` is its vector for PROBE, or None if it refuses that.
         self.has_answered = False
         self.probe: Vector | None = None
+        # The row that stands for this embedder, once `current_setup` has found it.
+        self.setup: IndexSetup | None = None
         self._probing = asyncio.Lock()
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, name="agentseek-embed", daemon=True).start()

@@ -2,8 +2,6 @@
 
 from urllib.parse import unquote
 
-from langgraph.store.base import MatchCondition
-
 from agentseek.core.labels import namespace_label
 
 Namespace = tuple[str, ...]
@@ -40,16 +38,3 @@ def from_path(path: bytes | memoryview) -> Namespace:
 def path_after(prefix: Namespace) -> bytes:
     """The lowest path above all that begin with the prefix. UTF-8 never holds the byte FF."""
     return to_path(prefix) + b"\xff"
-
-
-def fixed_start(condition: MatchCondition) -> Namespace:
-    """The labels with which every match begins."""
-    labels = tuple(condition.path) if condition.match_type == "prefix" else ()
-    return labels[: labels.index(WILDCARD)] if WILDCARD in labels else labels
-
-
-def matches(namespace: Namespace, condition: MatchCondition) -> bool:
-    spare = len(namespace) - len(condition.path)
-    labels = namespace if condition.match_type == "prefix" else namespace[spare:]
-    pairs = zip(labels, condition.path, strict=False)
-    return spare >= 0 and all(wanted in (label, WILDCARD) for label, wanted in pairs)

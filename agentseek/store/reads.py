@@ -15,14 +15,7 @@ from langgraph.store import base
 
 from agentseek.store.filters import Condition
 from agentseek.store.models import BATCH, Item, ItemQuerySet, item_id, items
-from agentseek.store.namespaces import (
-    Namespace,
-    fixed_start,
-    from_path,
-    matches,
-    path_after,
-    to_path,
-)
+from agentseek.store.namespaces import WILDCARD, Namespace, from_path, path_after, to_path
 from agentseek.store.vectors import Query, best_score
 
 # Up to this many items, comparing them all is no slower than a scan of the index.
@@ -107,17 +100,30 @@ def _most_similar(scope: ItemQuerySet, op: base.SearchOp, query: Query) -> list[
 def _namespaces(reach: ItemQuerySet, op: base.ListNamespacesOp) -> Iterator[Namespace]:
     """Walk the index of paths in order, only as far as the caller reads."""
     conditions = op.match_conditions or ()
-    prefix = max(map(fixed_start, conditions), key=len, default=())
+    prefix = max(map(_fixed_start, conditions), key=len, default=())
     paths = reach.live().order_by("path").values_list("path", flat=True).distinct()
     start, end, last = to_path(prefix), path_after(prefix), None
     while True:
         found = [from_path(path) for path in paths.filter(path__gte=start, path__lt=end)[:BATCH]]
         for namespace in found:
             shown = namespace[: op.max_depth]
-            if shown != last and all(matches(namespace, each) for each in conditions):
+            if shown != last and all(_matches(namespace, each) for each in conditions):
                 yield (last := shown)
         if len(found) < BATCH:
             return
         # Whatever lies below a namespace that was cut to `max_depth` would only repeat it.
         is_cut = len(shown) == op.max_depth and shown == last
         start = path_after(shown) if is_cut else to_path(namespace) + b"\0"
+
+
+def _fixed_start(condition: base.MatchCondition) -> Namespace:
+    """The labels with which every match begins."""
+    labels = tuple(condition.path) if condition.match_type == "prefix" else ()
+    return labels[: labels.index(WILDCARD)] if WILDCARD in labels else labels
+
+
+def _matches(namespace: Namespace, condition: base.MatchCondition) -> bool:
+    spare = len(namespace) - len(condition.path)
+    labels = namespace if condition.match_type == "prefix" else namespace[spare:]
+    pairs = zip(labels, condition.path, strict=False)
+    return spare >= 0 and all(wanted in (label, WILDCARD) for label, wanted in pairs)

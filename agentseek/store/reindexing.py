@@ -32,7 +32,7 @@ from agentseek.store.models import (
     ItemQuerySet,
     items,
 )
-from agentseek.store.setups import Setups, lease_end, mark_in_use
+from agentseek.store.setups import current_setup, lease_end, mark_in_use
 from agentseek.store.vectors import Vector
 from agentseek.store.writes import replace_vectors
 
@@ -53,8 +53,8 @@ class _Job:
 class Reindexer:
     """Every process calls its reindexer's `work` every few ticks. One of them holds the lease."""
 
-    def __init__(self, embedder: Embedder, setups: Setups) -> None:
-        self._embedder, self._setups, self._id = embedder, setups, uuid4()
+    def __init__(self, embedder: Embedder) -> None:
+        self._embedder, self._id = embedder, uuid4()
         self._pause = self._paused_until = 0.0
 
     async def work(self) -> None:
@@ -71,7 +71,7 @@ class Reindexer:
             if is_paused or not await db(items().exists):
                 return
             await self._embedder.ask_for_probe()
-        setup = await db(self._setups.current)
+        setup = await db(current_setup, self._embedder)
         if not setup or not await db(_has_work, setup) or is_paused:
             return
         renewing = asyncio.create_task(self._keep_lease(setup))

@@ -15,27 +15,20 @@ from agentseek.store.models import EmbeddingModel, IndexSetup
 from agentseek.store.vectors import are_alike
 
 
-class Setups:
-    """Finds the row that stands for an embedder, once."""
-
-    def __init__(self, embedder: Embedder) -> None:
-        self._embedder = embedder
-        self._found: IndexSetup | None = None
-
-    def current(self) -> IndexSetup | None:
-        """None until the model has answered, since its answer is part of its identity."""
-        if self._found or not self._embedder.has_answered:
-            return self._found
-        with atomic():
-            model, fields = _model_of(self._embedder), sorted(set(self._embedder.fields))
-            setup, _ = IndexSetup.objects.get_or_create(
-                pk=_digest(model.pk, fields), defaults={"model": model}
-            )
-            setup.model = model
-            mark_in_use(setup)
-            # A put may be part of the project's own transaction, and be rolled back with it.
-            on_commit(lambda: setattr(self, "_found", setup))
-        return setup
+def current_setup(embedder: Embedder) -> IndexSetup | None:
+    """None until the model has answered, since its answer is part of its identity."""
+    if embedder.setup or not embedder.has_answered:
+        return embedder.setup
+    with atomic():
+        model, fields = _model_of(embedder), sorted(set(embedder.fields))
+        setup, _ = IndexSetup.objects.get_or_create(
+            pk=_digest(model.pk, fields), defaults={"model": model}
+        )
+        setup.model = model
+        mark_in_use(setup)
+        # A put may be part of the project's own transaction, and be rolled back with it.
+        on_commit(lambda: setattr(embedder, "setup", setup))
+    return setup
 
 
 def lease_end() -> Combinable:

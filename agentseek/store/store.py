@@ -34,9 +34,9 @@ from agentseek.store.access import Access, ambient_access
 from agentseek.store.embedder import Embedded, Embedder, load_embedder
 from agentseek.store.errors import Refused
 from agentseek.store.filters import Condition, conditions_of
-from agentseek.store.models import BATCH, IndexSetup, items
+from agentseek.store.models import IndexSetup, items
 from agentseek.store.reindexing import Reindexer
-from agentseek.store.setups import Setups
+from agentseek.store.setups import current_setup
 from agentseek.store.vectors import Pgvector, Query, set_up_pgvector
 from agentseek.store.writes import Write, apply_writes, json_copy, plan_write
 
@@ -47,13 +47,11 @@ class DjangoStore(BaseStore):
     supports_ttl = True
     ttl_config: TTLConfig
 
-    def __init__(self, ttl: StoreTtl | None = None, embedder: Embedder | None = None) -> None:
-        ttl = ttl or StoreTtl()
+    def __init__(self, ttl: StoreTtl, embedder: Embedder | None) -> None:
         self.ttl_config = TTLConfig(
             default_ttl=ttl.default_ttl, refresh_on_read=ttl.refresh_on_read
         )
         self.embedder = embedder
-        self.setups = Setups(embedder) if embedder else None
         self.pgvector: Pgvector | None = None
         self._access: Callable[[], Access] = ambient_access
 
@@ -99,7 +97,7 @@ class _Batch:
 
     def __init__(self, store: DjangoStore, ops: Iterable[Op], access: Access) -> None:
         self.ops, self.access = [_checked(op) for op in ops], access
-        self._setups, self._pgvector = store.setups, store.pgvector
+        self._embedder, self._pgvector = store.embedder, store.pgvector
         self.writes: dict[UUID, Write] = {}
         self.conditions: dict[int, list[Condition]] = {}
         for position, op in enumerate(self.ops):
@@ -139,7 +137,8 @@ class _Batch:
         return reads.rank(reads.scope_of(self.access.reach(), op, self.conditions[0]), op, query)
 
     def _setup(self) -> IndexSetup | None:
-        return self._setups.current() if self._setups and (self.writes or self.queries) else None
+        embedder = self._embedder
+        return current_setup(embedder) if embedder and (self.writes or self.queries) else None
 
 
 def _checked(op: Op) -> Op:
@@ -191,10 +190,10 @@ def prepare_store() -> None:
 
 
 def project_reindexer() -> Reindexer | None:
-    store = project_store()
-    return Reindexer(store.embedder, store.setups) if store.embedder and store.setups else None
+    embedder = project_store().embedder
+    return Reindexer(embedder) if embedder else None
 
 
-def sweep_expired(limit: int = BATCH) -> int:
+def sweep_expired(limit: int) -> int:
     """Delete up to `limit` expired items, and say how many. Many processes may do so at once."""
     return items().expired().erase(limit, skip_locked=True)
