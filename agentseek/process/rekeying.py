@@ -84,10 +84,9 @@ class Table:
                 project_keyring().review_metadata_now(self.meta.model_name, metadata)
 
     def changes(self, row: Any) -> dict[str, Any]:
-        keyed = _DIGESTS[self.meta.model](row) if self.meta.model in _DIGESTS else {}
-        wanted = {
-            x.name: x.when_sealed for x in self.meta.fields if isinstance(x, ReadableCopy)
-        } | keyed
+        wanted = {x.name: x.when_sealed for x in self.meta.fields if isinstance(x, ReadableCopy)}
+        if self.meta.model in _DIGESTS:
+            wanted |= _DIGESTS[self.meta.model](row)
         changes = {name: value for name, value in wanted.items() if getattr(row, name) != value}
         for one in self.fields:
             stored, owner = row.__dict__[one.attname], one.owner_of(row)

@@ -23,7 +23,7 @@ from agentseek.gateways.ui.routes import prepare_ui
 from agentseek.process.runtime import Runtime
 from agentseek.process.startup import tune_interpreter
 from agentseek.process.wrapper import RUNTIME_KEY, Wrapper
-from agentseek.web.front import Front
+from agentseek.web.application import Front
 from agentseek.web.routes import api_prefix
 from runs.worker.event_loop import GraphLoop
 
@@ -50,6 +50,7 @@ def serve(
         on_loaded()
     url = _url(listener) + api_prefix()
     os.environ.setdefault("LANGGRAPH_API_URL", url)
+    # A Django project's users are its own business.
     banner = _banner(url) + (greet_first_user() if options().dev and is_standalone() else "")
     lives: list[asyncio.Task[None]] = []
     server = PacedServer(

@@ -11,10 +11,6 @@ Check = Callable[[LangGraphClient, str, Show], Awaitable[None]]
 _STEPS = [f"step{number}" for number in range(1, 6)]
 
 
-class Failed(Exception):
-    pass
-
-
 async def resuming(client: LangGraphClient, thread: str, show: Show) -> None:
     """A run goes on when its client leaves, and the client misses nothing when it returns"""
     created = await client.runs.create(
@@ -74,4 +70,4 @@ CHECKS: list[Check] = [resuming, tokens, approval, second_message]
 
 def _expect(seen: object, expected: object, what: str) -> None:
     if seen != expected:
-        raise Failed(f"{what}: expected {expected!r}, got {seen!r}")
+        raise AssertionError(f"{what}: expected {expected!r}, got {seen!r}")

@@ -29,6 +29,7 @@ _RENEW = """UPDATE agentseek_runs_worker SET runs_at_loss = NULL,
     expires_at = now() + make_interval(secs => %s) WHERE name = ANY(%s)"""
 _BURY = "UPDATE agentseek_runs_worker SET is_dead = true, expires_at = now() WHERE name = ANY(%s)"
 _LONGEST_PAUSE_SECONDS = 30
+_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT, signal.SIGHUP, signal.SIGCHLD)
 
 
 @dataclass(frozen=True)
@@ -128,13 +129,7 @@ class Supervisor:
         for end in (signals, alarm):
             end.setblocking(False)
         signal.set_wakeup_fd(alarm.fileno())
-        for number in (
-            signal.SIGTERM,
-            signal.SIGINT,
-            signal.SIGQUIT,
-            signal.SIGHUP,
-            signal.SIGCHLD,
-        ):
+        for number in _SIGNALS:
             signal.signal(number, lambda *_: None)
         self._leases.start()
         while self._children or not self._is_stopping:

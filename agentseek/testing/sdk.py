@@ -32,19 +32,14 @@ def client(
 
     A call that waits or streams executes what is queued. Any other leaves that to `run_queued`.
     """
-    transport = _Transport(user)
+
+    def handle(request: httpx.Request) -> httpx.Response:
+        caller = Caller(as_user(user)) if user else None
+        return inside_the_test(partial(_answer, request, caller))
+
+    transport = httpx.MockTransport(handle)
     http = httpx.Client(transport=transport, base_url="http://testserver", headers=headers)
     return SyncLangGraphClient(http)
-
-
-class _Transport(httpx.BaseTransport):
-    def __init__(self, user: "AbstractBaseUser | None") -> None:
-        self._user = user
-
-    def handle_request(self, request: httpx.Request) -> httpx.Response:
-        request.read()
-        caller = Caller(as_user(self._user)) if self._user else None
-        return inside_the_test(partial(_answer, request, caller))
 
 
 async def _answer(request: httpx.Request, caller: Caller | None) -> httpx.Response:

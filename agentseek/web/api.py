@@ -103,7 +103,6 @@ def _add_custom_routes(document: dict[str, Any], custom: dict[str, Any]) -> None
         document["components"][kind] = named | document["components"].get(kind, {})
 
 
-_has_docs = not project().http.disable_meta
 api = Api(
     title="AgentSeek",
     version=version("agentseek-django"),
@@ -112,7 +111,7 @@ api = Api(
     auth=authenticate,
     parser=StrictParser(),
     docs=Swagger(settings={"validatorUrl": None}),
-    openapi_url="/openapi.json" if _has_docs else None,
+    openapi_url=None if project().http.disable_meta else "/openapi.json",
 )
 for _router in routers():
     api.add_router("", _router)

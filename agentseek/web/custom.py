@@ -11,6 +11,7 @@ from agentseek.core.config.custom_app import lifespan_state
 from agentseek.core.config.project import project
 from agentseek.core.db.thread_pools import own_connections
 from agentseek.core.errors import RequestError
+from agentseek.core.scopes import setting
 from agentseek.web.routes import api_prefix, find_route, is_guarded, read_body, refuse, serve_routes
 
 
@@ -96,8 +97,5 @@ async def _authenticated(app: ASGIApp, scope: Scope, receive: Receive, send: Sen
     scope[CALLER_KEY] = caller
     if caller.user:
         scope.update(user=caller.user, auth=AuthCredentials(caller.user.permissions))
-    token = run_caller.set(caller)
-    try:
+    with setting(run_caller, caller):
         return await app(scope, replay, send)
-    finally:
-        run_caller.reset(token)

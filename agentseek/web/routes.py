@@ -69,10 +69,13 @@ async def serve_routes(scope: Scope, receive: Receive, send: Send) -> None:
     if isinstance(response, LiveResponse):
         await LiveConsumer(response)(dict(scope), receive, send)
     elif response is not None:
-        await send_response(_for_its_clients(response, scope), send)
+        await _send_response(response, scope, send)
 
 
-async def send_response(response: HttpResponse, send: Send) -> None:
+async def _send_response(response: HttpResponse, scope: Scope, send: Send) -> None:
+    # OpenAI's clients expect their own shape of every error, whichever layer it came from.
+    if response.status_code >= 400 and scope["path"].startswith(f"{api_prefix()}/v1/"):
+        openai_errors.reshape(response)
     body, headers = response.content, asgi_headers(response)
     if response.status_code not in (204, 304):
         headers.append((b"content-length", b"%d" % len(body)))
@@ -84,14 +87,7 @@ async def refuse(error: RequestError, scope: Scope, send: Send) -> None:
     if scope["type"] == "websocket":
         await send({"type": "websocket.close"})
     else:
-        await send_response(_for_its_clients(reply_error(error), scope), send)
-
-
-def _for_its_clients(response: HttpResponse, scope: Scope) -> HttpResponse:
-    """OpenAI's clients expect their own shape of every error, whichever layer it came from."""
-    if response.status_code >= 400 and scope["path"].startswith(f"{api_prefix()}/v1/"):
-        openai_errors.reshape(response)
-    return response
+        await _send_response(reply_error(error), scope, send)
 
 
 async def read_body(receive: Receive) -> bytes | None:

@@ -247,7 +247,7 @@ def _server_loop():
 async def _serve(runtime, listener, stack):
     """What `serve` does, except that closing the stack stops it, where a signal would."""
     from agentseek.core.compat.daphne import PacedServer, reactor
-    from agentseek.web.front import Front
+    from agentseek.web.application import Front
 
     stack.push_async_callback(_cancel_leftovers, reactor)
     server = PacedServer(Front(), listener, on_ready=None)

@@ -24,17 +24,13 @@ class Command(BaseCommand):
                     "This project has `auth`, so its `authenticate` decides who gets in, "
                     "and API keys are not consulted. No key was made."
                 )
-            _prepare_database()
+            # As `serve` does, so that a key can be made before the first start.
+            if is_standalone():
+                migrate(agentseek_options().database)
+            else:
+                require_migrated()
             key = ApiKey.objects.issue(options["name"])
         # Only the key goes to standard output, so that a script can capture it.
         self.stdout.write(key)
         note = "This key reaches all data, and is not shown again. You can revoke it in the admin."
         self.stderr.write(note, style_func=str)
-
-
-def _prepare_database() -> None:
-    """As `serve` does, so that a key can be made before the first start."""
-    if is_standalone():
-        migrate(agentseek_options().database)
-    else:
-        require_migrated()

@@ -40,10 +40,8 @@ class Command(DataCommand):
 
     def work(self, options: dict[str, Any]) -> None:
         freed = retention.prune(options["older_than"], options["keep_latest"], options["dry_run"])
-        threads, checkpoints = (
-            some(freed.threads, "thread"),
-            some(freed.checkpoints, "checkpoint"),
-        )
+        threads = some(freed.threads, "thread")
+        checkpoints = some(freed.checkpoints, "checkpoint")
         if options["keep_latest"]:
             what = f"{checkpoints} of {threads}"
         else:

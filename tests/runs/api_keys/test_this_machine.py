@@ -5,8 +5,7 @@ import pytest
 from langgraph_sdk import Auth
 from uvicorn.middleware.proxy_headers import ProxyHeadersMiddleware
 
-from agentseek.web.application import from_outside
-from agentseek.web.front import Front
+from agentseek.web.application import Front, from_outside
 from tests.runs.api_keys.support import AFAR, LANGSMITH_KEY, UNKNOWN_KEY, project
 
 HERE = [
