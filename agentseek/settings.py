@@ -92,7 +92,7 @@ INSTALLED_APPS = [
     "django.contrib.staticfiles",
     "ninja",
 ]
-# These serve the admin alone. API requests never reach them: see `agentseek.web`.
+# The middleware serves the admin alone. API requests never reach it: see `agentseek.web`.
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",

@@ -44,7 +44,7 @@ def default_recursion_limit() -> int:
 
 
 def factory_config(config: RunnableConfig, is_for_execution: bool) -> RunnableConfig:
-    """A copy, with every key that a factory may expect. It may change it, or bind it to a graph."""
+    """A copy with every key that a factory may expect, for it to change or to bind to a graph."""
     configurable = config["configurable"]
     copied = config.copy()
     # A subagent that is bound to these two would take itself for the run.

@@ -182,7 +182,7 @@ class Assistant(Definition, Made):
 
 class AssistantVersion(Definition):
     assistant = models.ForeignKey(Assistant, models.CASCADE, "versions", db_index=False)
-    # The version that was edited to make it. After a rollback that is not the one before it.
+    # The version that was edited to make this one. After a rollback that is not the one before it.
     based_on = models.PositiveIntegerField(null=True, blank=True)
     sealed_for = "assistant"
 

@@ -38,12 +38,12 @@ class Value:
     kind: str
     data: bytes
     blob_id: int = 0
-    # Its place in its chain, if that is known without asking.
+    # The blob's place in its chain, if that is known without asking.
     link: "_Link | None" = None
 
 
 class NewBlob(NamedTuple):
-    """A value that a row is about to refer to, and the one that it probably resembles."""
+    """A value that a row is about to refer to, and the earlier value that it may resemble."""
 
     codec: Codec
     thread_id: str
@@ -147,7 +147,7 @@ def collect(
 
 
 def trim(alias: str, thread_id: str, find_used: Callable[[], set[int]]) -> None:
-    """Delete the blobs that no used one is built on. Unlike `collect`, it holds up no writer."""
+    """Delete the blobs that no used one is built on. Unlike `collect`, this holds up no writer."""
     rows = blob_rows(alias).filter(thread_id=thread_id)
 
     def unneeded() -> set[int]:

@@ -166,7 +166,7 @@ class ThreadRows:
         return replayed
 
     def _reduce(self, row: _Outline, replayed: set[str]) -> list[int]:
-        """Make it a remnant, and return the blobs that it still uses."""
+        """Make the checkpoint a remnant, and return the blobs that it still uses."""
         seeds = [entry for name, entry in row.channels.items() if name in replayed]
         if not row.is_remnant or len(seeds) < len(row.channels):
             stored, inline, old = checkpoint_rows(self._alias).filter(pk=row.id), {}, b""

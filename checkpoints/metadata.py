@@ -9,7 +9,7 @@ from langgraph.checkpoint.base import EXCLUDED_METADATA_KEYS
 from agentseek.core.encoding import column_text, searchable
 from agentseek.core.secrets import split_credentials
 
-# It marks the checkpoint that a Stop has added to the step that it cut short.
+# This key marks the checkpoint that a Stop has added to the step that it cut short.
 STOP_KEY = "agentseek_stop"
 # With a key, the rest is sealed: it repeats the run's context.
 READABLE = (
@@ -48,12 +48,12 @@ def run_of(config: RunnableConfig, metadata: Mapping[str, Any] | None = None) ->
 
 
 def is_plain(value: Any) -> bool:
-    """Whether a JSON column gives it back unaltered, so that no exact copy is needed."""
+    """Whether a JSON column gives the value back unaltered, so that no exact copy is needed."""
     kind = type(value)
     if kind is str:
         return bool((value.isascii() and "\0" not in value) or column_text(value) == value)
     if kind is dict:
-        # All of its text at once, since this runs for some twenty keys at every step.
+        # All of the dict's text at once, since this runs for some twenty keys at every step.
         texts = [*value, *[item for item in value.values() if type(item) is str]]
         others = [item for item in value.values() if type(item) is not str]
         return set(map(type, texts)) <= {str} and is_plain("".join(texts)) and is_plain(others)

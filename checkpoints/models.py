@@ -88,9 +88,9 @@ class Blob(models.Model):
     blob_id = models.BigIntegerField()
     # Zero for a value that is stored whole.
     base_id = models.BigIntegerField()
-    # How many versions separate it from the start of its chain.
+    # How many versions separate the blob from the start of its chain.
     number = models.IntegerField()
-    # The stored bytes that a read of it fetches.
+    # The stored bytes that a read of the value fetches.
     weight = models.BigIntegerField()
     size = models.BigIntegerField()
     channel = models.TextField()

@@ -90,7 +90,7 @@ class Save(Operation[Any]):
     """A checkpoint, or one task's writes. One class, so that a batch shares its statements."""
 
     is_step = True
-    # With the values that are stored already.
+    # The size together with the values that are stored already.
     whole_size = 0
 
     def __init__(self, codec: Codec, recent: Recent) -> None:
@@ -181,7 +181,7 @@ class Save(Operation[Any]):
         ready: list[Self] = []
         for save in batch:
             if save._additions:
-                # They are checked against the parent checkpoint, which may be in this batch.
+                # Additions are checked against the parent checkpoint, which may be in this batch.
                 cls._insert(alias, ready)
                 ready, where = [], (save._place, save._parent_id)
                 if not transcripts.store(alias, save._codec, *where, save._additions):

@@ -22,13 +22,13 @@ def head_id(alias: str, thread_id: str) -> str | None:
 
 
 def owns_root_checkpoint(alias: str, thread_id: str, run_id: str) -> bool:
-    """One that its graph has made, unlike those with which the server closes tool calls."""
+    """Only checkpoints that the graph made count, not those that close open tool calls."""
     own = _root_checkpoints(alias, thread_id).filter(run_id=run_id)
     return bool(own.exclude(metadata__holds={"source": "update"}).values("pk")[:1])
 
 
 def has_moved_on(alias: str, thread_id: str, checkpoint_ids: Collection[str]) -> bool:
-    """Whether a step, an edit or a fork has followed any of them."""
+    """Whether a step, an edit or a fork has followed any of these checkpoints."""
     rows = checkpoint_rows(alias).filter(thread_id=thread_id, is_remnant=False)
     return rows.filter(parent_id__in=checkpoint_ids).exists()
 
@@ -43,7 +43,7 @@ def stop_at_head(alias: str, thread_id: str) -> "Checkpoint | None":
 
 
 def undo_stop(alias: str, serde: SerializerProtocol, thread_id: str) -> bool:
-    """Delete that checkpoint, and the writes that made it. False if there is none."""
+    """Delete a Stop's checkpoint, and the writes that made it. False if there is none."""
     if (stop := stop_at_head(alias, thread_id)) is None:
         return False
     task = "", stop.parent_id, stop.metadata["run_id"]

@@ -19,7 +19,7 @@ from checkpoints.tables import WriteOutline, current_writes, outline_writes, wri
 
 
 class Questions:
-    """Synchronous. It reads the root's newest step, and the subgraphs' steps inside that one."""
+    """Reads, synchronously, the root's newest step and the subgraphs' steps inside it."""
 
     def __init__(
         self, alias: str, serde: SerializerProtocol, thread_id: str, head: str | None = None
@@ -29,7 +29,7 @@ class Questions:
         retry_if_deleted(self._read, Reader(alias, Codec(serde, alias), Recent()))
         # The ids of the interrupts that wait for an answer.
         self.waiting: list[str] = []
-        # Those whose answer was used by a node that then finished, before the run failed.
+        # The ids of the interrupts whose answer a finished node used, before the run failed.
         self.spent: list[str] = []
         for write in self._unfinished():
             for one in self._asked[write] if not write.scope else ():
@@ -37,7 +37,7 @@ class Questions:
                 found += [] if one in found else [one]
 
     def reopen(self, interrupt_ids: Collection[str], run_id: str) -> None:
-        """Take back the answers that earlier runs gave to these, or LangGraph would replay them.
+        """Take back the answers that earlier runs gave, or LangGraph would replay them.
 
         The run's own rows cover the old ones, so rolling it back undoes this too.
         """

@@ -111,7 +111,7 @@ def retry_if_deleted(work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs)
 def newest_row(thread_id: str) -> str:
     """A subquery for the `CheckpointRow` of a root graph. `thread_id` is an SQL expression.
 
-    It gives none if that checkpoint has writes, which may be many.
+    There is no row if that checkpoint has writes, which may be many.
     """
     return f"""
         SELECT {_CHECKPOINT_COLUMNS} FROM (
@@ -135,7 +135,7 @@ class Reader:
         return self.checkpoint_in(rows[0], writes) if rows else None
 
     def checkpoint_in(self, row: CheckpointRow, writes: Sequence[WriteRow] = ()) -> CheckpointTuple:
-        """It queries only if the row names a large value."""
+        """Makes a query only if the row names a large value."""
         [found] = self._tuples([row], list(writes))
         # The next checkpoint is likely to be this one's child.
         for channel, blob_id in row.blob_ids.items():

@@ -1,7 +1,7 @@
 """The large values that this process handled last.
 
-They spare a read, or serialising a channel that did not change. Nothing here is trusted to be in
-the database still: the transaction that builds on a value checks that.
+Keeping them spares a read, or serialising an unchanged channel. None is trusted to be in the
+database still: the transaction that builds on a value checks that.
 """
 
 import threading

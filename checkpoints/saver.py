@@ -212,7 +212,7 @@ class DjangoSaver(BaseCheckpointSaver[str]):
         await self._aput_writes(PutWrites(config, writes, task_id, task_path))
 
     def _of_checkpoint(self, put: Put) -> Save:
-        """Serialised but not queued. Its `result` is the new checkpoint's config already."""
+        """A `Save` that is not queued yet. Its `result` is the new checkpoint's config already."""
         return Save(self._codec(), self._database.recent).of_checkpoint(put)
 
     def _of_writes(self, put: PutWrites) -> Save:

@@ -17,7 +17,7 @@ CHECKPOINTS = "agentseek_checkpoints_checkpoint"
 WRITES = "agentseek_checkpoints_write"
 BLOBS = "agentseek_checkpoints_blob"
 
-# With the rest of a write's key, it must fit the 2,704 bytes of a Postgres index entry.
+# With the rest of a write's key, a thread id must fit the 2,704 bytes of a Postgres index entry.
 _MAX_THREAD_ID_BYTES = 2000
 _CHUNK = 5000
 
@@ -123,7 +123,7 @@ def _rows_of(model: str) -> Callable[[str], QuerySet[Any]]:
     return lambda alias: QuerySet(getattr(import_module("checkpoints.models"), model), using=alias)
 
 
-# Each takes a database's alias. The checkpoints include remnants.
+# Each function takes a database's alias. The checkpoints include remnants.
 checkpoint_rows: Callable[[str], "QuerySet[Checkpoint]"] = _rows_of("Checkpoint")
 write_rows: Callable[[str], "QuerySet[Write]"] = _rows_of("Write")
 blob_rows: Callable[[str], "QuerySet[Blob]"] = _rows_of("Blob")

@@ -1,4 +1,4 @@
-"""The thread and state routes. Those that stop runs or follow them are in `runs`."""
+"""The thread and state routes. Routes that stop runs or follow them are in `runs`."""
 
 from functools import partial
 from typing import Any

@@ -10,7 +10,7 @@ from threads.state import at
 
 
 def checkpoints_with_writes(thread_id: UUID) -> Iterator[dict[str, Any]]:
-    """Each has its writes, not its values, which would repeat the whole conversation."""
+    """Each checkpoint has its writes, not its values, which would repeat the whole chat."""
     for saved in project_saver().list(at(thread_id)):
         yield {
             "checkpoint": checkpoint_json(saved.config),

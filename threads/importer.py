@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
@@ -25,7 +26,7 @@ from threads.models import Thread
 from threads.state import read_state
 from threads.summary import Summary
 
-# Imported threads' ids are made from it, so it must never change.
+# Imported threads' ids are made from this UUID, so it must never change.
 _NAMESPACE = UUID("6f1d3c0e-8a57-4b7e-9c41-52d0a7e3b9f4")
 OLD_ID = "imported_thread_id"
 
@@ -47,11 +48,9 @@ class Report:
 
 def new_thread_id(old_id: str) -> UUID:
     """Only the usual spelling of a UUID is kept, so that two old ids never meet in one."""
-    try:
+    with suppress(ValueError):
         if str(parsed := UUID(old_id)) == old_id:
             return parsed
-    except ValueError:
-        pass
     return uuid5(_NAMESPACE, old_id)
 
 

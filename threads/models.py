@@ -84,7 +84,7 @@ class ThreadQuerySet(models.QuerySet["Thread"]):
         return self.filter(models.Q(searchable_values__holds=wanted) | models.Q(pk__in=found))
 
     def add(self, thread: "Thread") -> bool:
-        """Insert it, unless its id is taken. Returns whether it was inserted."""
+        """Insert the thread, unless its id is taken. Returns whether it was inserted."""
         with atomic():
             return sql.insert_if_new(self.db, thread)
 
@@ -107,18 +107,18 @@ class ThreadQuerySet(models.QuerySet["Thread"]):
 class Thread(Made):
     thread_id = models.UUIDField(primary_key=True)
     status = models.CharField(max_length=16, choices=ThreadStatus, default=ThreadStatus.IDLE)
-    # The status that its state gives it, which shows whenever no run is pending or running.
+    # The status that the state gives, which shows whenever no run is pending or running.
     resting_status = models.CharField(max_length=16, default=ThreadStatus.IDLE)
     metadata = MetadataField(default=dict, blank=True)
     # The last run's config. A factory needs it to build the graph that reads the state.
     # Sealed even if empty, since its key is the one that the thread keeps.
     config = ExactJSONField(default=dict, seals_empty=True)
-    # The graph and config that it was last given by other means than a run, and when.
+    # The graph and config that the thread was last given by other means than a run, and when.
     baseline = ExactJSONField(null=True)
     # No foreign key: the original may be deleted.
     copied_from = models.UUIDField(null=True, blank=True)
 
-    # What the project's priority handler gave it. Null until that has been asked.
+    # What the project's priority handler gave the thread. Null until that has been asked.
     run_priority = models.SmallIntegerField(null=True, blank=True)
     fairness_group = models.TextField(null=True, blank=True)  # noqa: DJ001
 
@@ -131,12 +131,12 @@ class Thread(Made):
 
     # Raised by whoever changes the state, so that a slower writer can tell that it lost.
     revision = models.PositiveBigIntegerField(default=0)
-    # How many events its runs have logged, as of the last run that ended.
+    # How many events the thread's runs have logged, as of the last run that ended.
     event_seq = models.PositiveBigIntegerField(default=0)
 
     ttl_minutes = models.FloatField(null=True, blank=True)
     ttl_strategy = models.CharField(max_length=16, choices=TtlStrategy, default=TtlStrategy.DELETE)
-    # When the sweeper should look at it. It has expired if `expiry` has passed too.
+    # When the sweeper should look at the thread, which has expired if `expiry` has passed too.
     expires_at = models.DateTimeField(null=True, blank=True)
     # Set when a stateless run ends. The thread stays, unseen, for as long as the run's log.
     discard_at = models.DateTimeField(null=True, blank=True)
@@ -216,14 +216,14 @@ class Thread(Made):
         return self.updated_at + timedelta(minutes=self.ttl_minutes)
 
     def touch(self) -> list[str]:
-        """Mark it as changed now. Returns the fields to save."""
+        """Mark the thread as changed now. Returns the fields to save."""
         # Always forwards, so that its runs keep their order although servers' clocks differ.
         self.updated_at = max(timezone.now(), self.updated_at + timedelta(microseconds=1))
         self.expires_at = self.expiry
         return ["updated_at", "expires_at"]
 
     def set_baseline(self) -> None:
-        """Without saving. This is what it goes back to if all later runs are withdrawn."""
+        """Without saving. The thread goes back to this if all later runs are withdrawn."""
         since = self.updated_at.isoformat()
         self.baseline = {"ids": self.graph_ids, "config": self.config, "since": since}
 

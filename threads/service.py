@@ -91,7 +91,7 @@ async def update_state(
 
 
 async def search(caller: Caller, query: ThreadSearch) -> ThreadQuerySet:
-    """All that match, in order, with the columns that `as_found` needs."""
+    """The threads that match, in order, with the columns that `as_found` needs."""
     found = await _matching(caller, query, query.limit, query.offset)
     found = found.for_json(query.select, also=_roots(query.extract))
     return found.order_by(*ordering(query.sort_by, query.sort_order))
@@ -102,7 +102,7 @@ def as_found(query: ThreadSearch, thread: Thread) -> dict[str, Any]:
         extracted = {"extracted": _extract(thread, query.extract)} if query.extract else {}
         return thread.as_json(query.select) | extracted
     except CannotOpen as error:
-        # It must neither hide the other threads, nor pass for an empty one.
+        # An unreadable thread must neither hide the others, nor pass for an empty one.
         known = thread.as_json(("thread_id", "created_at", "updated_at"))
         return known | {"status": ThreadStatus.ERROR, "error": describe_error(error)}
 

@@ -69,7 +69,7 @@ async def thread_graph(
 
 
 async def _assistant_context(caller: Caller, thread: Thread) -> dict[str, Any]:
-    """Of its assistant, or else of its graph's default one. Only a factory has a use for it."""
+    """The context of the thread's assistant, or else of the default one. Only a factory uses it."""
     if thread.graph_id is None or not isinstance(graphs().get(thread.graph_id), Factory):
         return {}
     for reference in (thread.metadata.get("assistant_id"), thread.graph_id):

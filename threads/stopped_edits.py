@@ -19,7 +19,7 @@ _EDITS = "__edits_since_stop__"
 
 
 class Edits(NamedTuple):
-    # The last one before the Stop.
+    # The last checkpoint before the Stop.
     checkpoint_id: str
     supersteps: list[list[StateUpdate]]
 

@@ -48,7 +48,7 @@ class Summary:
         )
 
     def columns(self, now: datetime, stored_as: bytes | None = None) -> dict[str, Any]:
-        """The thread's fields that it sets, other than `status`. See `threads.state_copies`."""
+        """The thread's fields for this summary, but `status`. See `threads.state_copies`."""
         searched = None
         if self.values is not None and len(self.values) <= _SEARCHABLE_BYTES:
             searched = searchable(orjson.Fragment(self.values))

@@ -10,6 +10,6 @@ if TYPE_CHECKING:
 
 
 def user_namespace(user: "AbstractBaseUser | User | str") -> tuple[str, str]:
-    """Where `session_auth` keeps a user's store items. It takes a user, or an identity."""
+    """Where `session_auth` keeps a user's store items. `user` may be an identity."""
     identity = user.identity if isinstance(user, User) else getattr(user, "pk", user)
     return home_of(str(identity))

@@ -14,7 +14,7 @@ ORIGINAL_ENVIRONMENT = dict(os.environ)
 
 
 def main() -> None:
-    # The settings depend on it, and Django reads the settings before a command's arguments.
+    # The settings depend on --config, and Django reads the settings before a command's arguments.
     early = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     early.add_argument("--config")
     known, rest = early.parse_known_args()
@@ -30,7 +30,7 @@ def main() -> None:
     os.environ["AGENTSEEK_DEV"] = "1" if rest[:1] == ["dev"] else ""
     os.environ["DJANGO_SETTINGS_MODULE"] = "agentseek.settings"
     try:
-        # Django would hide an error in them, and say that it knows no such command.
+        # Django would hide an error in the settings, and say that it knows no such command.
         import_module("agentseek.settings")
         execute_from_command_line([sys.argv[0], *rest])
     except ImproperlyConfigured as error:

@@ -1,6 +1,6 @@
 """Sealing every stored value with the newest key, beside servers that are at work.
 
-It keeps no note of its progress. Each value says which key it has, so a second run skips the rest.
+No note of the progress is kept. Each value says which key it has, so a second run skips the rest.
 """
 
 import time
@@ -42,7 +42,7 @@ from runs.once.models import FinishedTask, SavedResult
 from threads.state_copies import Reference, ValuesField
 
 _ROWS, _BYTES = 200, 8 * 1024 * 1024
-# The models that hold digests, each with what gives a row's in their keyed form.
+# The models that hold digests, each with the function that gives a row's digests keyed.
 _DIGESTS: dict[Any, Callable[[Any], dict[str, Any]]] = {
     CacheEntry: keyed_entry,
     FinishedTask: keyed_task,
@@ -53,7 +53,7 @@ _DIGESTS: dict[Any, Callable[[Any], dict[str, Any]]] = {
 
 @dataclass
 class Findings:
-    """Of one pass over the database."""
+    """What one pass over the database has found."""
 
     rewritten: int = 0
     # By table: the rows with a value that cannot be opened.
@@ -164,7 +164,7 @@ def rekey(progress: Callable[[int], object]) -> Findings:
 
 
 def reset_default_assistants(lost: str) -> int:
-    """Empty what the key of this name sealed in them, since no graph can run without its own."""
+    """Empty what the key of this name sealed, since no graph runs without its default assistant."""
     table = Table(Assistant.objects.filter(pk__in=map(default_assistant_id, project().graphs)))
     count = 0
     with atomic():
@@ -206,7 +206,7 @@ def _rewrite(table: Table, keys: list[Any], findings: Findings) -> list[Any]:
 
 
 def _rewrite_locked(table: Table, keys: list[Any], findings: Findings, waits: bool) -> set[Any]:
-    """Returns the keys of the rows that it could lock."""
+    """Returns the keys of the rows that could be locked."""
     with atomic():
         chosen = table.rows.filter(pk__in=keys)
         locked = list(chosen.select_for_update(no_key=True, skip_locked=not waits))

@@ -37,7 +37,7 @@ class ProjectFilter(DefaultFilter):
 
 
 class ImportedFiles:
-    """The list of the files that the server has imported. It writes it, and `dev` reads it."""
+    """The list of the files that the server has imported. The server writes it for `dev`."""
 
     def __init__(self, supervisor: int | None = None) -> None:
         self.file = data_folder(project().folder) / f"imported-{supervisor or os.getpid()}.json"
@@ -71,7 +71,7 @@ class ImportedFiles:
 
 
 def supervise() -> None:
-    """A first start that fails ends it. After an edit, a failure waits for the next one."""
+    """A first start that fails ends `dev`. After an edit, a failure waits for the next edit."""
     is_stopping = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda *_: is_stopping.set())

@@ -39,9 +39,9 @@ class Runtime:
 
     def open(self, migrates: bool) -> None:
         """Synchronous. Raises ConfigError with the cause if the project cannot be served."""
-        # This reads the project and its keys.
+        # `prepare` reads the project and its keys.
         prepare(migrates)
-        # Now, or two operating-system threads might each make one. They close in reverse order.
+        # Now, or two operating-system threads might each make a resource. The last closes first.
         for resource in (hub, bridge, writer, enqueue_writer):
             resource()
 

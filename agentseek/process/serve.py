@@ -4,14 +4,20 @@ import asyncio
 import ipaddress
 import logging
 import os
+import secrets
+import shlex
+import shutil
 import signal
 import socket
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, cast
 
 from django.conf import settings
+from django.contrib.auth import get_user_model
 from django.core.handlers.asgi import ASGIHandler
+from django.db import connections
 from django.utils.module_loading import import_string
 from starlette.types import ASGIApp
 from twisted.internet import asyncioreactor
@@ -38,7 +44,6 @@ def serve(
     loop = _reactors_loop()
     asyncio.set_event_loop(loop)
     from agentseek.core.compat.daphne import PacedServer
-    from agentseek.process.first_user import greet_first_user
 
     project()
     default_host = "127.0.0.1" if options().dev else os.environ.get("HOST") or "0.0.0.0"
@@ -122,7 +127,7 @@ def _bind(host: str, port: int) -> socket.socket:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = socket.socket(family)
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        # Connections inherit it. Without it a stream's second write waits 40 ms for an ACK.
+        # Connections inherit the option. Else a stream's second write waits 40 ms for an ACK.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         listener.bind((host, port))
     except (OSError, OverflowError) as error:
@@ -147,3 +152,24 @@ def _banner(url: str) -> str:
         f"  Docs        {url}/docs\n{admin}"
         f"  Studio      https://smith.langchain.com/studio/?baseUrl={url}\n"
     )
+
+
+def greet_first_user() -> str:
+    """Make the first admin user. The password is shown this once, and kept only as a hash."""
+    users, password = get_user_model().objects, secrets.token_urlsafe(12)
+    try:
+        if not users.exists():
+            users.create_superuser("admin", password=password)
+            return f"\nSign in to the admin as admin, with the password {password}\n"
+        return f"\nTo set a new admin password: {_command('changepassword', 'admin')}\n"
+    finally:
+        connections.close_all()
+
+
+def _command(*arguments: str) -> str:
+    """The command as it must be typed here. A virtual environment may be in use but not active."""
+    found = shutil.which("agentseek-api")
+    is_ours = found and Path(found).parent == Path(sys.executable).parent
+    program = ["agentseek-api"] if is_ours else [sys.executable, "-m", "agentseek"]
+    config = os.environ.get("AGENTSEEK_CONFIG")
+    return shlex.join([*program, *arguments, *(["--config", config] if config else [])])

@@ -93,7 +93,7 @@ def _become_supervisor(processes: int) -> NoReturn:
         "silence_seconds": options().worker_silence_seconds,
         "log_level": logging.getLogger("agentseek").getEffectiveLevel(),
     }
-    # Through a pipe, since it holds the database's password.
+    # Through a pipe, since the plan holds the database's password.
     reading, writing = os.pipe()
     os.write(writing, json.dumps(plan).encode())
     os.close(writing)
@@ -127,7 +127,7 @@ def _consume_tasks(
     signals.worker_ready.connect(announce)
     # With a receiver here, Celery leaves the logging as Django set it up.
     signals.setup_logging.connect(lambda **_: None, weak=False)
-    # It would repeat this at each lost connection, although we have chosen that setting.
+    # Celery would repeat this warning at each lost connection, although we chose that setting.
     warnings.filterwarnings("ignore", r"\s*In Celery 5.1 we introduced an optional breaking")
     hosts_app = celery.current_app._get_current_object()
     worker = celery_app().Worker(

@@ -1,4 +1,4 @@
-"""Search filters. One is flattened into conditions, which each database checks in the same way."""
+"""A search's filter is flattened into conditions, which each database checks in the same way."""
 
 import json
 import math

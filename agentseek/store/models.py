@@ -14,13 +14,13 @@ from django.db.models.lookups import GreaterThan
 from django.utils import timezone
 from langchain_core.utils.iter import batch_iterate
 
-from agentseek.core.auth.sign_in_limits import SignInAttempts  # noqa: F401 (and this one's)
+from agentseek.core.auth.sign_in_limits import SignInAttempts  # noqa: F401 (its table is in this app)
 from agentseek.core.config.options import options
 from agentseek.core.db.bridge import atomic
 from agentseek.core.db.fields import ExactJSONField
 from agentseek.core.db.sealed_fields import unless_unreadable
 from agentseek.core.encoding import jsonable
-from agentseek.core.encryption import digests  # noqa: F401 (their tables)
+from agentseek.core.encryption import digests  # noqa: F401 (its tables are in this app)
 from agentseek.core.labels import label
 from agentseek.store.filters import ComparableField
 from agentseek.store.namespaces import (

@@ -182,7 +182,7 @@ def project_store() -> DjangoStore:
 
 
 def prepare_store() -> None:
-    """Load the embedder and set up pgvector. Call it once at the start, after the migrations."""
+    """Load the embedder and set up pgvector. Called once at the start, after the migrations."""
     store, alias = project_store(), options().database
     if store.embedder:
         with migration_lock(alias):

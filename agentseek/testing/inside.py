@@ -46,7 +46,7 @@ async def _prepared(work: Callable[[], Awaitable[T]]) -> T:
 
 @per_runtime
 def _event_loop() -> asyncio.AbstractEventLoop:
-    """One for all tests, since a model's client stays bound to the loop that first used it."""
+    """One loop for all tests, since a model's client stays bound to the loop that first used it."""
     loopback = Loopback(from_inside)
     loopback.install()
     load_project()

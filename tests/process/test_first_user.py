@@ -3,7 +3,7 @@
 import shlex
 import sys
 
-from agentseek.process.first_user import greet_first_user
+from agentseek.process.serve import greet_first_user
 
 
 def test_the_hint_about_a_lost_password_needs_nothing_on_the_path(serve, monkeypatch):
