@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable, Iterable, Iterator
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
 from django.db.models import BooleanField, ExpressionWrapper, Q, QuerySet
 from langchain_core.runnables import RunnableConfig
@@ -17,7 +17,7 @@ CHECKPOINTS = "agentseek_checkpoints_checkpoint"
 WRITES = "agentseek_checkpoints_write"
 BLOBS = "agentseek_checkpoints_blob"
 
-# With the rest of a write's key, it must fit the 2,704 bytes of a Postgres index entry.
+# With the rest of a write's key, a thread id must fit the 2,704 bytes of a Postgres index entry.
 _MAX_THREAD_ID_BYTES = 2000
 _CHUNK = 5000
 
@@ -61,34 +61,6 @@ def thread_key(thread_id: Any) -> str:
     return text
 
 
-class Slotted(Protocol):
-    @property
-    def id(self) -> int: ...
-    @property
-    def scope(self) -> str: ...
-    @property
-    def checkpoint_id(self) -> str: ...
-    @property
-    def task_id(self) -> str: ...
-    @property
-    def idx(self) -> int: ...
-    @property
-    def is_emptied(self) -> bool: ...
-
-
-S = TypeVar("S", bound=Slotted)
-
-
-def current_writes(writes: Iterable[S]) -> list[S]:
-    """One write for each slot: the first output, but the last interrupt, answer or error."""
-    slots: dict[tuple[str, str, str, int], S] = {}
-    for write in sorted(writes, key=lambda write: write.id):
-        slot = (write.scope, write.checkpoint_id, write.task_id, write.idx)
-        if write.idx < 0 or slot not in slots:
-            slots[slot] = write
-    return [write for write in slots.values() if not write.is_emptied]
-
-
 class WriteOutline(NamedTuple):
     """A write without its value."""
 
@@ -108,6 +80,37 @@ class WriteOutline(NamedTuple):
         return self.scope, self.checkpoint_id, self.task_id
 
 
+class WriteRow(NamedTuple):
+    thread_id: str
+    scope: str
+    checkpoint_id: str
+    task_id: str
+    task_path: str
+    channel: str
+    kind: str
+    value: bytes
+    id: int
+    idx: int
+    blob_id: int
+
+    @property
+    def is_emptied(self) -> bool:
+        return self.value is None
+
+
+W = TypeVar("W", WriteOutline, WriteRow)
+
+
+def current_writes(writes: Iterable[W]) -> list[W]:
+    """One write for each slot: the first output, but the last interrupt, answer or error."""
+    slots: dict[tuple[str, str, str, int], W] = {}
+    for write in sorted(writes, key=lambda write: write.id):
+        slot = (write.scope, write.checkpoint_id, write.task_id, write.idx)
+        if write.idx < 0 or slot not in slots:
+            slots[slot] = write
+    return [write for write in slots.values() if not write.is_emptied]
+
+
 def outline_writes(alias: str, thread_id: str, since: str = "") -> list[WriteOutline]:
     """The thread's writes, in every namespace, from the checkpoint with this id on."""
     rows = write_rows(alias).filter(thread_id=thread_id, checkpoint_id__gte=since)
@@ -120,7 +123,7 @@ def _rows_of(model: str) -> Callable[[str], QuerySet[Any]]:
     return lambda alias: QuerySet(getattr(import_module("checkpoints.models"), model), using=alias)
 
 
-# Each takes a database's alias. The checkpoints include remnants.
+# Each function takes a database's alias. The checkpoints include remnants.
 checkpoint_rows: Callable[[str], "QuerySet[Checkpoint]"] = _rows_of("Checkpoint")
 write_rows: Callable[[str], "QuerySet[Write]"] = _rows_of("Write")
 blob_rows: Callable[[str], "QuerySet[Blob]"] = _rows_of("Blob")
