@@ -8,11 +8,10 @@ from django.http import HttpRequest, HttpResponse
 from agentseek.console.approvals.deploys import deploy_warnings
 from agentseek.console.approvals.questions import listed_questions
 from agentseek.console.shared.chat import own_metadata, split_state
-from agentseek.console.shared.lists import capped_count, count_text, number_in
+from agentseek.console.shared.lists import capped_count, count_text, number_in, warn_unreadable
 from agentseek.console.shared.markup import as_text, folded, when
 from agentseek.console.shared.pages import SinglePage, menu_entry
 from agentseek.console.shared.redaction import redacted
-from agentseek.console.shared.unreadable import warn_unreadable
 from agentseek.core.encryption.errors import CannotOpen
 from runs.models import paused_threads
 from threads.models import Thread

@@ -9,18 +9,20 @@ from zlib import crc32
 from asgiref.sync import async_to_sync
 from django.http import QueryDict
 
-from agentseek.console.approvals.tools import parameters_of
 from agentseek.console.shared.markup import tree
 from agentseek.console.shared.redaction import redacted
 from agentseek.console.shared.restoring import has_mask, restored
+from agentseek.core.auth.access import SERVER
 from agentseek.core.config.options import options
 from agentseek.core.db.fields import same_json
 from agentseek.core.encoding import dumps, jsonable, parse_body
-from agentseek.core.errors import Invalid
+from agentseek.core.errors import Invalid, RequestError
+from assistants.graphs import FactoryError
 from checkpoints.questions import Questions
 from checkpoints.serde import project_serde
 from runs.models import paused_threads
 from threads.models import Thread, ThreadStatus
+from threads.state import thread_graph
 
 _DECISIONS = ("approve", "edit", "reject", "respond")
 
@@ -88,10 +90,22 @@ class ToolRequest:
         """A tool ignores an argument that it does not know, and uses its default instead."""
         if args.keys() <= self.args.keys():
             return
-        known = dict.fromkeys([*self.args, *async_to_sync(parameters_of)(thread, self.name)])
+        known = dict.fromkeys([*self.args, *async_to_sync(_parameters_of)(thread, self.name)])
         if unknown := [name for name in args if name not in known]:
             names = ", ".join(known) or "none"
             raise Invalid(f"{self.name} has no argument {unknown[0]!r}. It has: {names}.")
+
+
+async def _parameters_of(thread: Thread, tool_name: str) -> list[str]:
+    """The tool's parameters, if a `ToolNode` of the graph or of its subgraphs has the tool."""
+    try:
+        async with thread_graph(SERVER, thread) as root:
+            graphs = [root, *(inner for _, inner in root.get_subgraphs(recurse=True))]
+    except (FactoryError, RequestError):
+        return []
+    nodes = [node for graph in graphs for node in getattr(graph, "nodes", {}).values()]
+    tools = [getattr(node.bound, "tools_by_name", {}).get(tool_name) for node in nodes]
+    return [name for tool in tools if tool for name in tool.args]
 
 
 @dataclass(frozen=True)

@@ -2,26 +2,28 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import timedelta
 from typing import Any, TypeVar
 from uuid import UUID
 
+from django.contrib import messages
 from django.contrib.admin import SimpleListFilter
 from django.contrib.admin.options import IncorrectLookupParameters
 from django.contrib.admin.views.main import PAGE_VAR, ChangeList
-from django.db.models import Q, QuerySet, TextField
+from django.db.models import Model, Q, QuerySet, TextField
 from django.db.models.functions import Cast
 from django.db.models.lookups import Contains, Regex
 from django.http import HttpRequest
 from django.utils import timezone
 
 from agentseek.console.shared.redaction import read_own_names
-from agentseek.console.shared.unreadable import blank_unreadable
 from agentseek.core.config.project import project
 from agentseek.core.db.metadata_field import refuse_sealed_names
+from agentseek.core.db.sealed_fields import SealedField, Unopened
 from agentseek.core.encoding import parse_body, searchable
+from agentseek.core.encryption.errors import CannotOpen
 from agentseek.core.errors import Invalid
 from agentseek.core.secrets import is_credential
 
@@ -67,7 +69,7 @@ class QuickList(ChangeList):
             raise IncorrectLookupParameters from None
         has_more = len(rows) > size
         self.result_list = rows[:size]
-        blank_unreadable(request, self.result_list)
+        _blank_unreadable(request, self.result_list)
         self.multi_page = has_more or start > 0
         self.result_count = capped_count(self.queryset) if self.multi_page else len(rows)
         self.count_text = count_text(self.result_count)
@@ -76,6 +78,25 @@ class QuickList(ChangeList):
         self.show_admin_actions = bool(rows)
         self.show_full_result_count = self.can_show_all = False
         self.full_result_count = None
+
+
+def _blank_unreadable(request: HttpRequest, rows: Iterable[Model]) -> None:
+    """One field that cannot be decrypted must not take a list down. The rows must not be saved."""
+    for row in rows:
+        problem = None
+        for field in (x for x in row._meta.fields if isinstance(x, SealedField)):
+            try:
+                if isinstance(row.__dict__.get(field.attname), Unopened):
+                    getattr(row, field.attname)
+            except CannotOpen as error:
+                setattr(row, field.attname, field.get_default())
+                problem = error
+        if problem:
+            warn_unreadable(request, row, problem)
+
+
+def warn_unreadable(request: HttpRequest, row: Any, error: CannotOpen) -> None:
+    messages.warning(request, f"The {row._meta.verbose_name} {row.pk} cannot be read. {error}")
 
 
 class GraphFilter(SimpleListFilter):

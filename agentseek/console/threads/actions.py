@@ -1,8 +1,9 @@
 """What an operator can do to a thread."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from functools import partial
+from tempfile import SpooledTemporaryFile
 from typing import Any
 from uuid import UUID
 
@@ -11,7 +12,7 @@ from django.contrib import messages
 from django.core.paginator import Paginator
 from django.db.models import Model, ProtectedError, RestrictedError
 from django.db.models.deletion import Collector
-from django.http import QueryDict
+from django.http import FileResponse, QueryDict
 
 from agentseek.console.approvals.questions import is_paused, questions_of, typed_json, typed_text
 from agentseek.console.runs import reruns
@@ -21,11 +22,11 @@ from agentseek.console.shared.money import run_without_costs, without_amounts
 from agentseek.console.shared.redaction import redacted, redacted_settings
 from agentseek.console.shared.restoring import has_mask, restored
 from agentseek.console.shared.timeline import Step, id_of, place
-from agentseek.console.threads.downloads import json_download
 from agentseek.core.auth.access import SERVER
 from agentseek.core.config.options import options
 from agentseek.core.encoding import column_text, jsonable
 from agentseek.core.errors import Conflict, RequestError
+from agentseek.core.json_files import write_json
 from checkpoints.models import Checkpoint, Write
 from checkpoints.saver import project_saver
 from runs import service as runs
@@ -37,6 +38,8 @@ from threads.models import Thread
 from threads.state import missing_checkpoint
 
 _BEFORE_PRUNING = Caution("The current state stays. Every earlier step of the timeline is deleted.")
+# A larger export goes to disk.
+_IN_MEMORY_BYTES = 32 * 1024 * 1024
 
 
 def answer(thread: Thread, form: QueryDict) -> Done:
@@ -103,6 +106,15 @@ def delete(thread: Thread, form: QueryDict) -> Done:
     return Done(f"Deleted thread {thread.pk}.")
 
 
+class _Download(FileResponse):
+    block_size = 256 * 1024
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        # Under ASGI, Django would read the whole file before it sent any.
+        for block in self:
+            yield block
+
+
 def export(thread: Thread, form: QueryDict, with_costs: bool = False) -> Done:
     runs = (
         run.as_json()
@@ -114,8 +126,13 @@ def export(thread: Thread, form: QueryDict, with_costs: bool = False) -> Done:
     checkpoints = checkpoints_with_writes(thread.pk)
     lists = {"runs": map(redacted, shown), "checkpoints": map(redacted, checkpoints)}
     summary = thread.as_json() | {"error": without_amounts(thread.error)}
-    file = json_download(f"thread-{thread.pk}.json", {"thread": redacted(summary), **lists})
-    return Done("Exported as JSON.", download=file)
+    # The file is written before it is sent, so a failure is shown.
+    file = SpooledTemporaryFile(_IN_MEMORY_BYTES)  # noqa: SIM115 (the response closes it)
+    write_json(file, {"thread": redacted(summary), **lists})
+    file.seek(0)
+    name = f"thread-{thread.pk}.json"
+    download = _Download(file, as_attachment=True, filename=name, content_type="application/json")
+    return Done("Exported as JSON.", download=download)
 
 
 def _before_deleting(chosen: Sequence[Thread]) -> Caution:

@@ -37,13 +37,14 @@ from agentseek.console.shared.markup import (
 from agentseek.console.shared.money import sees_costs, shown_error, usage_facts
 from agentseek.console.shared.timeline import read_steps
 from agentseek.console.threads.actions import THREAD_ACTIONS
-from agentseek.console.threads.partial_message import arriving_message
 from agentseek.core.auth.access import SERVER
 from agentseek.core.config.options import options
 from agentseek.core.encoding import column_text, jsonable
+from agentseek.core.secrets import cleared
 from assistants.models import Assistant
 from checkpoints.progress import head_id
 from runs.models import Run, RunStatus
+from runs.streaming.messages import MessageReader
 from runs.tracing.ledger import usage_of_thread
 from threads.messages import parsed_json
 from threads.models import Thread, ThreadStatus
@@ -53,6 +54,9 @@ logger = logging.getLogger("agentseek.admin")
 
 _TURNS_A_PAGE = 40
 _RUNS_SHOWN = 8
+# How far back in the log the start of an arriving message is looked for.
+_FRAMES = 5000
+_TOKEN_MODES = {"messages", "messages-tuple"}
 _JSON_START = re.compile(r'\s*[\[{]\s*[\[{"]')
 
 
@@ -104,8 +108,14 @@ class ThreadAdmin(ConsoleAdmin):
         return f"{row.revision} {row.updated_at.timestamp()} {head} {active}"
 
     def draft(self, row: Thread) -> dict[str, Any] | None:
-        running = row.runs.filter(is_head=True, status=RunStatus.RUNNING).defer("secrets").first()
-        return arriving_message(running) if running else None
+        """None if the run logs no tokens, or is between messages."""
+        run = row.runs.filter(is_head=True, status=RunStatus.RUNNING).defer("secrets").first()
+        if run is None or not (run.spec.protocol or _TOKEN_MODES & set(run.spec.stream_mode)):
+            return None
+        messages = list(MessageReader.of_last_step(run, _FRAMES).messages.values())
+        if not messages or messages[-1].role != "ai":
+            return None
+        return {"id": messages[-1].id, "text": cleared(messages[-1].text)}
 
     def frame(self, request: HttpRequest, row: Thread) -> dict[str, Any]:
         tabs = {"change": "Conversation", "timeline": "Timeline"}

@@ -1,7 +1,10 @@
 """The Model Context Protocol over HTTP. It keeps no session, so any server can take any call."""
 
+import asyncio
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from functools import cache, partial
 from importlib.metadata import version
+from itertools import count
 from typing import Any
 
 from django.http import HttpResponseBase
@@ -11,9 +14,8 @@ from pydantic import Field, StrictInt, StrictStr
 from agentseek.core.http.responses import LiveResponse, Request
 from agentseek.core.http.schemas import Offset
 from agentseek.gateways import jsonrpc
-from agentseek.gateways.jsonrpc import METHOD_NOT_FOUND, Call, Params, RpcError
+from agentseek.gateways.jsonrpc import METHOD_NOT_FOUND, Call, Notification, Params, RpcError
 from agentseek.gateways.mcp import tools as mcp_tools
-from agentseek.gateways.mcp.progress import with_progress
 from runs import service
 from runs.api.runs import outcome_of
 from runs.api.streams import closer
@@ -32,6 +34,7 @@ _CAPABILITIES = {"tools": {"listChanged": False}}
 # Each caller has tools of their own, which may change at any time.
 _UNCACHED = {"cacheScope": "private", "ttlMs": 0}
 _HEADER_MISMATCH, _UNSUPPORTED_VERSION = -32020, -32022
+_PROGRESS_SECONDS = 2
 
 
 class Greeting(Params):
@@ -104,7 +107,25 @@ async def _call_tool(request: Request, call: Call, is_modern: bool) -> LiveRespo
     token = asked.meta.progress_token
     if token is None or not request.accepts("text/event-stream"):
         return call.reply_later(result, close)
-    return call.stream(with_progress(result, token), close)
+    return call.stream(_with_progress(result, token), close)
+
+
+async def _with_progress(
+    result: Callable[[], Awaitable[Any]], token: int | str
+) -> AsyncGenerator[Any]:
+    """Notifications, each of which restarts the client's timeout, and then the result."""
+    waiting = asyncio.ensure_future(result())
+    try:
+        # Progress is by the clock: one node may take minutes.
+        for seconds in count(0, _PROGRESS_SECONDS):
+            params = {"progressToken": token, "progress": seconds, "message": f"{seconds} s so far"}
+            yield Notification(method="notifications/progress", params=params)
+            await asyncio.wait([waiting], timeout=_PROGRESS_SECONDS)
+            if waiting.done():
+                break
+        yield waiting.result()
+    finally:
+        waiting.cancel()
 
 
 def _version_of(request: Request, call: Call) -> str:

@@ -15,7 +15,6 @@ from agentseek.gateways.inputs import thread_named
 from agentseek.gateways.openai import catalog
 from agentseek.gateways.openai.answer_nodes import AnswerNodes
 from agentseek.gateways.openai.errors import ChatError
-from agentseek.gateways.openai.finish_reasons import finish_reason
 from agentseek.gateways.openai.preview import Preview
 from agentseek.gateways.openai.questions import Question, describe_pause, takes_text
 from agentseek.gateways.openai.schemas import ChatMessage, ChatRequest
@@ -31,7 +30,22 @@ from runs.schemas import RunCreate
 from runs.streaming.readers import RunReader, expired
 from runs.usage import Usage
 from threads import service as threads
-from threads.messages import text_of
+from threads.messages import Message, text_of
+
+# Where LangChain's models say why they stopped, and where they nest it: for the Responses API, and
+# for a prompt that Google has blocked.
+_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "normalized_finish_reason")
+_NESTED_KEYS = {"incomplete_details": "reason", "prompt_feedback": "block_reason"}
+_REASONS = {
+    "length": (
+        *("length", "max_tokens", "max_output_tokens"),
+        *("model_length", "model_context_window_exceeded", "context_exceeded"),
+    ),
+    "content_filter": (
+        *("content_filter", "refusal", "guardrail_intervened", "safety", "recitation", "spii"),
+        *("blocklist", "prohibited_content", "image_safety", "image_prohibited_content"),
+    ),
+}
 
 
 @dataclass
@@ -113,7 +127,7 @@ class Completion:
             self.text.finish(reply, describe_pause(self.text.questions, self.thread_id))
         else:
             self.text.finish(reply, None)
-            self.finish_reason = finish_reason(reply.message)
+            self.finish_reason = _finish_reason(reply.message)
 
     def usage(self) -> dict[str, Any] | None:
         """The usage of all the ended run's model calls. None if the calls were not counted."""
@@ -132,6 +146,20 @@ class Completion:
         if self.reader:
             cancels = Run.objects.filter(pk=self.reader.run_id) if self.is_disposable else None
             await closer(self.reader, cancels)(has_left)
+
+
+def _finish_reason(message: Message) -> str:
+    """Why the model stopped, from its provider's words into OpenAI's."""
+    about = message.get("response_metadata")
+    if not isinstance(about, dict):
+        return "stop"
+    given = [about.get(key) for key in _KEYS]
+    for name, key in _NESTED_KEYS.items():
+        given += [about[name].get(key)] if isinstance(about.get(name), dict) else []
+    words = [word.lower() for word in given if isinstance(word, str)]
+    # LangChain joins the chunks' values, so a reason that is sent twice reads "lengthlength".
+    found = (name for name, forms in _REASONS.items() if any(x.startswith(forms) for x in words))
+    return next(found, "stop")
 
 
 def _why_no_repeat(run: Run) -> Gone | None:
