@@ -24,7 +24,7 @@ from assistants import service as assistants
 from assistants.models import Assistant
 from assistants.schemas import AssistantSearch
 from runs import service
-from runs.api.runs import agent_result, agent_run, join
+from runs.api.runs import agent_result, agent_run, join_run
 from runs.models import Run
 from runs.schemas import AgentRunOut, CancelAction, Status
 from runs.streaming.readers import RunReader
@@ -107,7 +107,7 @@ async def join_run_by_id(
     request: Request, run_id: UUID, cancel_on_disconnect: bool = False
 ) -> LiveResponse:
     """Wait for a run to end, and answer with its final values."""
-    return await join(request, None, run_id, cancel_on_disconnect)
+    return await join_run(request, None, run_id, cancel_on_disconnect)
 
 
 @run_router.post("/runs/{run_id}/cancel", response={204: None})

@@ -5,7 +5,7 @@ from uuid import UUID
 from django.http import HttpResponse
 from ninja import Query, Router
 
-from agentseek.core.http.responses import LiveResponse, Request, identifier, no_content, reply
+from agentseek.core.http.responses import LiveResponse, Request, no_content, reply
 from assistants.api import router as assistant_router
 from runs import service
 from runs.api.runs import STREAMS
@@ -43,9 +43,7 @@ async def stream_thread(
 ) -> LiveResponse:
     """Follow every run of the thread. `Last-Event-ID: -` starts at the oldest event kept."""
     modes = listed_modes([*stream_modes, *stream_mode], _THREAD_MODES) or ["run_modes"]
-    thread = await threads.get(request.auth, thread_id)
-    last_event_id = request.headers.get("Last-Event-ID")
-    return await thread_events(identifier(request), request.auth, thread, last_event_id, modes)
+    return await thread_events(request, await threads.get(request.auth, thread_id), modes)
 
 
 @assistant_router.delete("/assistants/{assistant_id}", response={204: None})

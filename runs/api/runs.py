@@ -3,11 +3,12 @@
 import json
 from collections.abc import AsyncGenerator
 from functools import partial
-from typing import Any, Literal, get_args
+from typing import Annotated, Any, Literal, get_args
 from uuid import UUID
 
 from django.http import HttpResponse, HttpResponseBase
 from ninja import Body, Query, Router
+from pydantic import WithJsonSchema
 
 from agentseek.core.auth.access import Caller
 from agentseek.core.db.bridge import db
@@ -38,24 +39,41 @@ from threads.messages import with_role
 router = Router(tags=["Runs"])
 
 STREAMS = {"responses": {200: {"description": "Events", "content": {"text/event-stream": {}}}}}
+# A path always gives an id. A route that has no thread in its path calls the same view with None.
+ThreadOrNone = Annotated[UUID | None, WithJsonSchema({"format": "uuid", "type": "string"})]
 
 
 @router.post("/threads/{thread_id}/runs/stream", openapi_extra=STREAMS)
-async def stream_run(request: Request, thread_id: UUID, body: RunRequest) -> LiveResponse:
+async def stream_run(request: Request, thread_id: ThreadOrNone, body: RunRequest) -> LiveResponse:
     """Start a run and stream its events."""
-    return await start_streaming(request, thread_id, body)
+    submission = await _submit(request, thread_id, body)
+    run, reader = await service.create_and_follow(submission)
+    if not run.is_active and not run.log_expires_at:
+        # A late repeat.
+        reader.close()
+        raise expired(run)
+    path = run_path(run, not submission.is_stateless)
+    return run_events(reader, path, cancels=_if_asked(run, body))
 
 
 @router.post("/threads/{thread_id}/runs/wait", response=Any)
-async def wait_for_run(request: Request, thread_id: UUID, body: RunRequest) -> LiveResponse:
+async def wait_for_run(request: Request, thread_id: ThreadOrNone, body: RunRequest) -> LiveResponse:
     """Start a run and answer with its final values."""
-    return await start_waiting(request, thread_id, body)
+    submission = await _submit(request, thread_id, body)
+    submission.is_awaited = True
+    run, reader = await service.create_and_follow(submission)
+    if body.is_agent_protocol:
+        return agent_result(request.auth, reader, run, _if_asked(run, body))
+    return run_result(request.auth, reader, run_path(run), _if_asked(run, body))
 
 
 @router.post("/threads/{thread_id}/runs", response=RunOut)
-async def create_run(request: Request, thread_id: UUID, body: RunRequest) -> HttpResponse:
+async def create_run(request: Request, thread_id: ThreadOrNone, body: RunRequest) -> HttpResponse:
     """Start a run in the background."""
-    return await start(request, thread_id, body)
+    submission = await _submit(request, thread_id, body)
+    run = await service.create(submission)
+    shown = agent_run(run) if body.is_agent_protocol else run.as_json()
+    return reply(shown, headers={"Content-Location": run_path(run, not submission.is_stateless)})
 
 
 @router.get("/threads/{thread_id}/runs", response=list[RunOut])
@@ -86,22 +104,34 @@ async def delete_run(request: Request, thread_id: UUID, run_id: UUID) -> HttpRes
 
 @router.get("/threads/{thread_id}/runs/{run_id}/join", response=Any)
 async def join_run(
-    request: Request, thread_id: UUID, run_id: UUID, cancel_on_disconnect: bool = False
+    request: Request, thread_id: ThreadOrNone, run_id: UUID, cancel_on_disconnect: bool = False
 ) -> LiveResponse:
     """Wait for a run to end, and answer with its final values."""
-    return await join(request, thread_id, run_id, cancel_on_disconnect)
+    run = await service.get(request.auth, thread_id, run_id)
+    cancels = await _cancellable(request, run) if cancel_on_disconnect else None
+    return run_result(request.auth, RunReader(run.thread_id, run_id), run_path(run), cancels)
 
 
 @router.get("/threads/{thread_id}/runs/{run_id}/stream", openapi_extra=STREAMS)
 async def join_run_stream(
     request: Request,
-    thread_id: UUID,
+    thread_id: ThreadOrNone,
     run_id: UUID,
     stream_mode: list[str] = Query([]),
     cancel_on_disconnect: bool = False,
 ) -> LiveResponse:
     """Replay the events after the `Last-Event-ID` header, or all of them, then follow live."""
-    return await join_stream(request, thread_id, run_id, stream_mode, cancel_on_disconnect)
+    modes = listed_modes(stream_mode, get_args(StreamMode))
+    run = await service.get(request.auth, thread_id, run_id)
+    cancels = await _cancellable(request, run) if cancel_on_disconnect else None
+    next_id = await first_unseen(run, request.headers.get("Last-Event-ID"))
+    reader = RunReader(run.thread_id, run_id)
+    path, gap = run_path(run, bool(thread_id)), partial(gap_events, request.auth, run, modes)
+    response = run_events(reader, path, next_id, modes, cancels, if_expired=gap)
+    if modes:
+        # An SDK reconnects to this without its own parameters.
+        response["Location"] += f"?stream_mode={','.join(modes)}"
+    return response
 
 
 @router.post("/threads/{thread_id}/runs/{run_id}/cancel", response={202: None, 204: None})
@@ -126,17 +156,17 @@ async def cancel_run(
 
 @router.post("/runs", response=RunOut)
 async def create_stateless_run(request: Request, body: RunRequest) -> HttpResponse:
-    return await start(request, None, body)
+    return await create_run(request, None, body)
 
 
 @router.post("/runs/stream", openapi_extra=STREAMS)
 async def stream_stateless_run(request: Request, body: RunRequest) -> LiveResponse:
-    return await start_streaming(request, None, body)
+    return await stream_run(request, None, body)
 
 
 @router.post("/runs/wait", response=Any)
 async def wait_for_stateless_run(request: Request, body: RunRequest) -> LiveResponse:
-    return await start_waiting(request, None, body)
+    return await wait_for_run(request, None, body)
 
 
 @router.post("/runs/batch", response=list[RunOut])
@@ -163,61 +193,7 @@ async def join_stateless_run_stream(
     stream_mode: list[str] = Query([]),
     cancel_on_disconnect: bool = False,
 ) -> LiveResponse:
-    return await join_stream(request, None, run_id, stream_mode, cancel_on_disconnect)
-
-
-async def start(request: Request, thread_id: UUID | None, body: RunRequest) -> HttpResponse:
-    submission = await _submit(request, thread_id, body)
-    run = await service.create(submission)
-    shown = agent_run(run) if body.is_agent_protocol else run.as_json()
-    return reply(shown, headers={"Content-Location": run_path(run, not submission.is_stateless)})
-
-
-async def start_streaming(
-    request: Request, thread_id: UUID | None, body: RunRequest
-) -> LiveResponse:
-    submission = await _submit(request, thread_id, body)
-    run, reader = await service.create_and_follow(submission)
-    if not run.is_active and not run.log_expires_at:
-        # A late repeat.
-        reader.close()
-        raise expired(run)
-    return run_events(
-        reader, run_path(run, not submission.is_stateless), cancels=_if_asked(run, body)
-    )
-
-
-async def start_waiting(request: Request, thread_id: UUID | None, body: RunRequest) -> LiveResponse:
-    submission = await _submit(request, thread_id, body)
-    submission.is_awaited = True
-    run, reader = await service.create_and_follow(submission)
-    if body.is_agent_protocol:
-        return agent_result(request.auth, reader, run, _if_asked(run, body))
-    return run_result(request.auth, reader, run_path(run), _if_asked(run, body))
-
-
-async def join(
-    request: Request, thread_id: UUID | None, run_id: UUID, cancels: bool = False
-) -> LiveResponse:
-    run = await service.get(request.auth, thread_id, run_id)
-    doomed = await service.cancellable(request.auth, run.thread_id, run_id) if cancels else None
-    return run_result(request.auth, RunReader(run.thread_id, run_id), run_path(run), doomed)
-
-
-async def join_stream(
-    request: Request, thread_id: UUID | None, run_id: UUID, modes: list[str], cancels: bool
-) -> LiveResponse:
-    modes = listed_modes(modes, get_args(StreamMode))
-    run = await service.get(request.auth, thread_id, run_id)
-    doomed = await service.cancellable(request.auth, run.thread_id, run_id) if cancels else None
-    next_id = await first_unseen(run, request.headers.get("Last-Event-ID"))
-    reader = RunReader(run.thread_id, run_id)
-    path, gap = run_path(run, bool(thread_id)), partial(gap_events, request.auth, run, modes)
-    response = run_events(reader, path, next_id, modes, doomed, if_expired=gap)
-    if modes:
-        # An SDK reconnects to this without its own parameters.
-        response["Location"] += f"?stream_mode={','.join(modes)}"
-    return response
+    return await join_run_stream(request, None, run_id, stream_mode, cancel_on_disconnect)
 
 
 async def outcome_of(caller: Caller, reader: RunReader) -> tuple[Run | None, Any]:
@@ -260,3 +236,7 @@ async def _submit(request: Request, thread_id: UUID | None, body: RunRequest) ->
 
 def _if_asked(run: Run, body: RunRequest) -> RunQuerySet | None:
     return Run.objects.filter(pk=run.pk) if body.on_disconnect == "cancel" else None
+
+
+async def _cancellable(request: Request, run: Run) -> RunQuerySet:
+    return await service.cancellable(request.auth, run.thread_id, run.pk)

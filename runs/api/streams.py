@@ -13,7 +13,7 @@ from agentseek.core.auth.authentication import has_credentials
 from agentseek.core.db.bridge import db
 from agentseek.core.encoding import describe_error, dumps
 from agentseek.core.errors import Gone, Invalid, RequestError
-from agentseek.core.http.responses import Identify, LiveResponse, OnClose
+from agentseek.core.http.responses import Identify, LiveResponse, OnClose, Request, identifier
 from runs import service
 from runs.models import Run, RunQuerySet
 from runs.results import output_of, wait_for_result
@@ -136,16 +136,11 @@ class ThreadAccess:
         return None if run is None else service.on_threads(run, allowed).first()
 
 
-async def thread_events(
-    identify: Identify,
-    caller: Caller,
-    thread: Thread,
-    last_event_id: str | None,
-    modes: Collection[str],
-) -> LiveResponse:
+async def thread_events(request: Request, thread: Thread, modes: Collection[str]) -> LiveResponse:
     """Every run's events, one run after another, with ids that count across the thread."""
+    caller, last_event_id = request.auth, request.headers.get("Last-Event-ID")
     asked = event_number(last_event_id) if last_event_id else None
-    access = ThreadAccess(caller, identify, thread.pk)
+    access = ThreadAccess(caller, identifier(request), thread.pk)
     access.created_at, reader = thread.created_at, access.reader()
     try:
         newest = await reader.skip_the_past()
