@@ -111,8 +111,6 @@ def _graph_of(assistant: Assistant) -> dict[str, Any]:
     except Exception as error:
         # Drawing runs the project's reducers and edges on made-up values, which they may refuse.
         return {"notice": f"The graph cannot be drawn. {redacted(column_text(str(error)))}"}
-    named = {
-        name.title(): schemas[f"{name}_schema"] for name in ("input", "output", "state", "context")
-    }
+    named = {x.title(): schemas[f"{x}_schema"] for x in ("input", "output", "state", "context")}
     trees = {name: tree(schema, 3) for name, schema in named.items() if schema}
     return {"drawing": lay_out(drawing), "schemas": trees}

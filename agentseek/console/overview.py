@@ -61,14 +61,11 @@ class OverviewAdmin(SinglePage):
             *([self._approvals()] if self.sees(request, Thread) else []),
             Figure("Storage", *_storage(), self._url_if_seen(request, Checkpoint)),
         ]
+        seen = [status for status in _STACK if totals[status]]
         context = {
             "title": "Overview",
             "figures": figures,
-            "legend": [
-                (x, f"{totals[x]:,}", self._runs_of_day(status__exact=x))
-                for x in _STACK
-                if totals[x]
-            ],
+            "legend": [(x, f"{totals[x]:,}", self._runs_of_day(status__exact=x)) for x in seen],
             **self._chart(since, counts),
             "deleted": deleted and f"{deleted:,}",
             "failures": run_rows(self, Run.objects.filter(status__in=FAILED), 6),
@@ -125,27 +122,20 @@ class OverviewAdmin(SinglePage):
         # The top is even and round, so that the line halfway up has a whole number too.
         step = 2 * 10 ** max(len(str(tallest)) - 2, 0)
         top = max(ceil(tallest / step), 1) * step
-        bars = [
-            {
-                "label": clock(hour, "%H:%M"),
-                "parts": [
-                    {
-                        "status": status,
-                        "count": counts[hour, status],
-                        "height": f"{100 * counts[hour, status] / top:.2f}",
-                        "url": self.list_url(
-                            Run,
-                            created_at__gte=max(hour, since).isoformat(),
-                            created_at__lt=(hour + _HOUR).isoformat(),
-                            status__exact=status,
-                        ),
-                    }
-                    for status in _STACK
-                    if counts[hour, status]
-                ],
-            }
-            for hour in hours
-        ]
+
+        def part(hour: datetime, status: str) -> dict[str, Any]:
+            start, end = max(hour, since).isoformat(), (hour + _HOUR).isoformat()
+            url = self.list_url(
+                Run, created_at__gte=start, created_at__lt=end, status__exact=status
+            )
+            count = counts[hour, status]
+            height = f"{100 * count / top:.2f}"
+            return {"status": status, "count": count, "height": height, "url": url}
+
+        bars = []
+        for hour in hours:
+            parts = [part(hour, status) for status in _STACK if counts[hour, status]]
+            bars.append({"label": clock(hour, "%H:%M"), "parts": parts})
         return {"bars": bars, "scale": [f"{top:,}", f"{top // 2:,}", "0"]}
 
     def _recent_actions(self, request: HttpRequest) -> list[tuple[LogEntry, str, str]]:

@@ -146,9 +146,8 @@ class Question:
         """
         if requests := self.requests:
             decisions = [one.decision(form, number, thread) for number, one in enumerate(requests)]
-            summary = ", ".join(
-                f"{x['type']} {y.name}" for x, y in zip(decisions, requests, strict=True)
-            )
+            pairs = zip(decisions, requests, strict=True)
+            summary = ", ".join(f"{decision['type']} {one.name}" for decision, one in pairs)
             return decisions[0] if self.is_per_call else {"decisions": decisions}, summary
         if not (text := typed_text(form, "answer")):
             raise Invalid("The answer is empty.")

@@ -57,15 +57,18 @@ class PlaygroundAdmin(SinglePage):
             session = self._session(request, thread_id)
         except Http404 as missing:
             messages.warning(request, str(missing))
-            return HttpResponseRedirect(self._elsewhere(request))
+            if self._assistants(request).exists():
+                return HttpResponseRedirect(self.list_url(Playground))
+            return HttpResponseRedirect(reverse("admin:index", current_app=self.admin_site.name))
         fields, last_context = session.input_fields, session.last_context
+        is_chat = any(field.name == "messages" for field in fields)
         listed = list(self._assistants(request).order_by("created_at")[:_ASSISTANTS_LISTED])
         context = {
             "title": "Playground",
             "is_nav_sidebar_enabled": False,
             "session": session,
             "assistants": listed if session.assistant in listed else [*listed, session.assistant],
-            "mode": "message" if session.is_chat else "form" if fields else "json",
+            "mode": "message" if is_chat else "form" if fields else "json",
             "context_json": json.dumps(last_context, ensure_ascii=False) if last_context else "",
             "home": self.list_url(Playground),
             "first_news": self._news(request, session, ""),
@@ -108,11 +111,6 @@ class PlaygroundAdmin(SinglePage):
         if self.sees(request, Assistant):
             return Assistant.objects.filter(graph_id__in=graph_ids)
         return Assistant.objects.filter(pk__in=list(map(default_assistant_id, graph_ids)))
-
-    def _elsewhere(self, request: HttpRequest) -> str:
-        if self._assistants(request).exists():
-            return self.list_url(Playground)
-        return reverse("admin:index", current_app=self.admin_site.name)
 
     def _links(self, request: HttpRequest, session: Session) -> dict[str, Any]:
         sees_thread = session.thread and self.sees(request, Thread)

@@ -105,7 +105,7 @@ def _contents(session: Session, thread: Thread, head: Run | None) -> dict[str, A
 
 def _nodes_run(steps: list[Step], runs: list[Run]) -> dict[str, str]:
     ids = {str(run.pk) for run in runs}
-    own = (x for x in steps if not x.namespace and x.metadata.get("run_id") in ids)
+    own = (x for x in steps if not x.namespace and x.saved.metadata.get("run_id") in ids)
     return {node: "done" for step in own for node in step.title.split(", ") if node != START}
 
 

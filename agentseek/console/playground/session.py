@@ -76,10 +76,6 @@ class Session:
         return fields_of(self.schemas.get("input_schema"), "input")
 
     @property
-    def is_chat(self) -> bool:
-        return any(field.name == "messages" for field in self.input_fields)
-
-    @property
     def context_fields(self) -> list[Field]:
         schema = self.schemas.get("context_schema")
         return fields_of(schema, "context", self.last_context, self.assistant.context)

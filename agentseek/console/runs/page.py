@@ -12,6 +12,7 @@ from asgiref.sync import async_to_sync
 from django.contrib import admin
 from django.db.models import OuterRef, Q, QuerySet, Subquery
 from django.http import HttpRequest, QueryDict
+from django.urls import URLPattern
 from django.utils import timezone
 from django.utils.html import format_html
 from django.utils.text import capfirst
@@ -68,9 +69,9 @@ def took(run: Run) -> timedelta | None:
     return (run.ended_at or timezone.now()) - run.started_at if run.started_at else None
 
 
-def failure_line(run: Run) -> str:
-    error = shown_error(run.error)
-    return f"{error['error']}: {error['message'][:300]}" if error else ""
+def failure_line(error: dict[str, str] | None) -> str:
+    shown = shown_error(error)
+    return f"{shown['error']}: {shown['message'][:300]}" if shown else ""
 
 
 def run_rows(page: Page, runs: RunQuerySet, limit: int) -> list[dict[str, Any]]:
@@ -80,7 +81,7 @@ def run_rows(page: Page, runs: RunQuerySet, limit: int) -> list[dict[str, Any]]:
             "link": page.link(Run, run.pk),
             "status": badge(run.status),
             "graph": run.graph_id,
-            "failure": failure_line(run),
+            "failure": failure_line(run.error),
             "took": duration(took(run)),
             "created": when(run.created_at),
         }
@@ -153,6 +154,7 @@ class RunAdmin(ConsoleAdmin):
     run = column("Run", "pk", short_id)
     state = column("Status", "status", badge)
     graph = column("Graph", "graph_id")
+    problem = column("Error", "error", lambda error: clip(failure_line(error)))
     created = column("Created", "created_at", when, is_sortable=True)
     list_filter = ("status", GraphFilter, period_filter("created_at", "creation"))
     lookups = (
@@ -172,10 +174,6 @@ class RunAdmin(ConsoleAdmin):
     def in_thread(self, run: Any) -> str:
         return NOTHING if run.discard_at else self.link(Thread, run.thread_id)
 
-    @admin.display(description="Error")
-    def problem(self, run: Run) -> str:
-        return clip(failure_line(run))
-
     def duration(self, run: Run) -> str:
         return duration(took(run))
 
@@ -190,8 +188,9 @@ class RunAdmin(ConsoleAdmin):
     def buttons(self, row: Run) -> list[str]:
         return ["cancel"] if row.is_active else ["retry"] if reruns.may_retry(row) else []
 
-    def row_views(self) -> dict[str, Any]:
-        return super().row_views() | {"step": partial(step_view, self)}
+    def routes(self) -> list[URLPattern]:
+        step = self.route("<object_id>/step/", partial(step_view, self), "step")
+        return [step, *super().routes()]
 
     def version(self, row: Run) -> str:
         progress = f"{row.status} {row.attempt} {row.is_head} {bool(row.cancel_requested_at)}"

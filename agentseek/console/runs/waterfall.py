@@ -118,9 +118,8 @@ def step_view(page: ConsoleAdmin, request: HttpRequest, object_id: str) -> HttpR
     root = place(run.thread_id, checkpoint_ns="")
     # A step that did not finish has no checkpoint. The one before it says what happened.
     for number in (step, step - 1):
-        for saved in project_saver().list(
-            root, filter={"run_id": str(run.pk), "step": number}, limit=1
-        ):
+        wanted = {"run_id": str(run.pk), "step": number}
+        for saved in project_saver().list(root, filter=wanted, limit=1):
             # One digit more sorts just after the id, so the page starts with this step.
             query = urlencode({"before": f"{id_of(saved.config)}0"})
             return HttpResponseRedirect(f"{timeline}?{query}#step-{id_of(saved.config)}")

@@ -6,12 +6,7 @@ from typing import Any, ClassVar
 from django.contrib import admin, messages
 from django.core.exceptions import PermissionDenied
 from django.db.models import Model, Q, QuerySet
-from django.http import (
-    Http404,
-    HttpRequest,
-    HttpResponse,
-    JsonResponse,
-)
+from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
 from django.template.loader import render_to_string
 from django.urls import URLPattern
 from django.utils.text import capfirst
@@ -97,13 +92,8 @@ class ConsoleAdmin(ActionPage):
             messages.error(request, str(refusal))
             return queryset.none(), False
 
-    def row_views(self) -> dict[str, Any]:
-        """The views below a row's address."""
-        return {"live": self.live_view}
-
     def routes(self) -> list[URLPattern]:
-        views = self.row_views().items()
-        return [*(self.route(f"<object_id>/{x}/", view, x) for x, view in views), *super().routes()]
+        return [self.route("<object_id>/live/", self.live_view, "live"), *super().routes()]
 
     def frame(self, request: HttpRequest, row: Any) -> dict[str, Any]:
         """The context of a row's heading."""
@@ -118,21 +108,14 @@ class ConsoleAdmin(ActionPage):
         }
 
     def contents(self, request: HttpRequest, row: Any) -> dict[str, Any]:
-        body = {"body": f"agentseek/{self.body}.html"}
+        frame = self.frame(request, row)
         try:
-            return self.frame(request, row) | body | self.describe(request, row)
+            return frame | {"body": f"agentseek/{self.body}.html"} | self.describe(request, row)
         except CannotOpen as error:
-            return self.frame(request, row) | {
-                "body": "agentseek/facts.html",
-                "problem": str(error),
-            }
+            return frame | {"body": "agentseek/facts.html", "problem": str(error)}
 
     def changeform_view(
-        self,
-        request: HttpRequest,
-        object_id: str | None = None,
-        form_url: str = "",
-        extra_context: Any = None,
+        self, request: HttpRequest, object_id: str | None = None, *args: Any, **kwargs: Any
     ) -> HttpResponse:
         if object_id is None or request.method == "POST":
             raise PermissionDenied

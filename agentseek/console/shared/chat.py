@@ -29,10 +29,8 @@ def gist(item: Any) -> str:
 
 def _gist(message: dict[str, Any]) -> str:
     calls = [f"→ {call['name']}({as_text(call['args'])})" for call in message["tool_calls"]]
-    others = [block for block in blocks_of(message) if block_text(block) is None]
-    kinds = [
-        f"[{x['type']}]" if isinstance(x, dict) and "type" in x else as_text(x) for x in others
-    ]
+    rest = [block for block in blocks_of(message) if block_text(block) is None]
+    kinds = [f"[{x['type']}]" if isinstance(x, dict) and "type" in x else as_text(x) for x in rest]
     return " ".join(filter(None, [redacted_text(message, text_of(message)), *kinds, *calls]))
 
 

@@ -81,7 +81,7 @@ class QuickList(ChangeList):
 
 
 def _blank_unreadable(request: HttpRequest, rows: Iterable[Model]) -> None:
-    """One field that cannot be decrypted must not take a list down. The rows must not be saved."""
+    """A field that cannot be decrypted must not take a list down. The rows must not be saved."""
     for row in rows:
         problem = None
         for field in (x for x in row._meta.fields if isinstance(x, SealedField)):

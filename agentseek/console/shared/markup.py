@@ -97,16 +97,10 @@ def one_line(value: Any, length: int = 120) -> str:
 
 def tree(value: Any, open_levels: int = 2, entries: int = 2000) -> SafeString:
     """Folding JSON, without credentials, and cut short after about this many entries."""
-    html = _Tree(entries).node(redacted(value), "", open_levels)
-    return format_html('<div class="as-json">{}</div>', html)
 
-
-class _Tree:
-    def __init__(self, entries: int) -> None:
-        self.left = entries
-
-    def node(self, value: Any, label: str, open_levels: int, is_root: bool = True) -> SafeString:
-        self.left -= 1
+    def node(value: Any, label: str, open_levels: int, is_root: bool = False) -> SafeString:
+        nonlocal entries
+        entries -= 1
         if not (value and isinstance(value, dict | list)):
             is_text = isinstance(value, str)
             text = f'"{clipped(value)}"' if is_text else json.dumps(value)
@@ -114,10 +108,9 @@ class _Tree:
             return format_html('<div>{}<span class="as-{}">{}</span></div>', label, kind, text)
         pairs = value.items() if isinstance(value, dict) else enumerate(value)
         # However much the earlier entries took, each later one still shows its start.
-        shown = list(islice(pairs, max(self.left, 12 if open_levels > 0 else 0)))
+        shown = list(islice(pairs, max(entries, 12 if open_levels > 0 else 0)))
         rows = [
-            (self.node(item, format_html("<b>{}:</b> ", key), open_levels - 1, False),)
-            for key, item in shown
+            (node(item, format_html("<b>{}:</b> ", key), open_levels - 1),) for key, item in shown
         ]
         if more := len(value) - len(shown):
             rows.append((format_html("<div><i>and {} more</i></div>", more),))
@@ -127,3 +120,6 @@ class _Tree:
         size = f"{{{len(value)}}}" if isinstance(value, dict) else f"[{len(value)}]"
         html = "<details{}><summary>{}<i>{}</i></summary>{}</details>"
         return format_html(html, " open" if open_levels > 0 else "", label, size, inner)
+
+    root = node(redacted(value), "", open_levels, is_root=True)
+    return format_html('<div class="as-json">{}</div>', root)

@@ -10,10 +10,7 @@ from django.contrib.admin.utils import quote
 from django.core.exceptions import PermissionDenied
 from django.db import models, transaction
 from django.db.models import Model
-from django.http import (
-    HttpRequest,
-    HttpResponse,
-)
+from django.http import HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path, reverse
 
@@ -22,14 +19,10 @@ from agentseek.core.config.options import options
 
 
 class Page(admin.ModelAdmin):
-    def has_add_permission(self, request: HttpRequest) -> bool:
-        return False
-
     def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return False
 
-    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return False
+    has_add_permission = has_delete_permission = has_change_permission
 
     def get_urls(self) -> list[URLPattern]:
         patterns = self.routes()
@@ -48,10 +41,9 @@ class Page(admin.ModelAdmin):
         return f"{self.opts.app_label}_{self.opts.model_name}_{view}"
 
     def sees(self, request: HttpRequest, model: type[Model]) -> bool:
-        site = self.admin_site
-        return site.is_registered(model) and site.get_model_admin(model).has_view_permission(
-            request
-        )
+        if not self.admin_site.is_registered(model):
+            return False
+        return self.admin_site.get_model_admin(model).has_view_permission(request)
 
     def address(self, model: type[Model], view: str, *arguments: Any) -> str:
         name = f"admin:{model._meta.app_label}_{model._meta.model_name}_{view}"

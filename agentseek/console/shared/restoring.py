@@ -2,7 +2,6 @@
 
 import json
 import re
-from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
@@ -26,6 +25,8 @@ _EXPOSED = (
 )
 _WORD = re.compile(r"[\w-]+")
 _WORDS_COMPARED = 20
+# The words before a mask and the words after it, each nearest first.
+_Surroundings = tuple[list[str], list[str]]
 
 
 def restored(edited: Any, original: Any) -> Any:
@@ -113,30 +114,16 @@ def _values_behind(shown: str, original: str) -> list[str]:
     raise Invalid(_MISPLACED)
 
 
-@dataclass(frozen=True)
-class _Surroundings:
-    """The words on each side of a mask, nearest first."""
-
-    before: list[str]
-    after: list[str]
-
-    def shared_with(self, other: "_Surroundings") -> tuple[int, int]:
-        return shared_length(self.before, other.before), shared_length(self.after, other.after)
-
-
 def _surroundings(text: str) -> list[_Surroundings]:
-    parts = [_WORD.findall(part) for part in text.split(MASK)]
-    return [
-        _Surroundings(before[::-1][:_WORDS_COMPARED], after[:_WORDS_COMPARED])
-        for before, after in pairwise(parts)
-    ]
+    gaps = pairwise(_WORD.findall(part) for part in text.split(MASK))
+    return [(before[::-1][:_WORDS_COMPARED], after[:_WORDS_COMPARED]) for before, after in gaps]
 
 
 def _value_for(
     around: _Surroundings, old: list[_Surroundings], values: list[str], place: int | None
 ) -> str:
     """The value of the old mask which fits best on both sides. `place` settles a tie."""
-    shared = [around.shared_with(one) for one in old]
+    shared = [tuple(map(shared_length, around, one)) for one in old]
     most = max(before for before, _ in shared), max(after for _, after in shared)
     best = [n for n, fit in enumerate(shared) if fit == most]
     if place is not None and place in best:

@@ -66,10 +66,6 @@ class Step:
         return [level.partition(":")[0] for level in self.namespace.split("|") if level]
 
     @property
-    def metadata(self) -> dict[str, Any]:
-        return dict(self.saved.metadata)
-
-    @property
     def source(self) -> str:
         return self.saved.metadata.get("source", "")
 
@@ -85,7 +81,8 @@ class Step:
     @property
     def took(self) -> str:
         """Empty if the step began in an earlier run: the wait between the runs would count."""
-        if self.parent is None or self.parent.metadata.get("run_id") != self.metadata.get("run_id"):
+        run_id = self.saved.metadata.get("run_id")
+        if self.parent is None or self.parent.metadata.get("run_id") != run_id:
             return ""
         return duration(_moment(self.saved) - _moment(self.parent))
 
@@ -199,7 +196,7 @@ def _mark_branches(thread_id: str, steps: Sequence[Step]) -> None:
             line.add(cursor)
             cursor = parents.pop(cursor)
     for step in steps:
-        step.is_current = line >= {step.id, *(step.metadata.get("parents") or {}).values()}
+        step.is_current = line >= {step.id, *(step.saved.metadata.get("parents") or {}).values()}
         parent = id_of(step.saved.parent_config)
         if parent and first_children.get(parent, step.id) != step.id:
             step.branches_from = short_checkpoint(parent)

@@ -8,14 +8,7 @@ from django.http import HttpRequest
 from langgraph.checkpoint.base import CheckpointTuple
 
 from agentseek.console.shared.base import ConsoleAdmin, column
-from agentseek.console.shared.markup import (
-    NOTHING,
-    anchor,
-    code,
-    short_checkpoint,
-    short_id,
-    tree,
-)
+from agentseek.console.shared.markup import NOTHING, anchor, code, short_checkpoint, short_id, tree
 from agentseek.console.shared.timeline import place, steps_of
 from agentseek.core.compat.checkpoint import is_state
 from checkpoints.models import Checkpoint, Write
@@ -71,10 +64,8 @@ class CheckpointAdmin(SavedAdmin):
 
 class WriteAdmin(SavedAdmin):
     list_display = ("channel", "task", "checkpoint", "thread")
+    task = column("Task", "task_path", lambda x: x.removeprefix("~__pregel_pull, ") or NOTHING)
     large_columns = ("value",)
-
-    def task(self, row: Write) -> str:
-        return row.task_path.removeprefix("~__pregel_pull, ") or NOTHING
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Write]:
         return super().get_queryset(request).filter(is_remnant=False)

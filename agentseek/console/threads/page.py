@@ -8,6 +8,7 @@ from asgiref.sync import async_to_sync
 from django.contrib import admin
 from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse
+from django.urls import URLPattern
 from django.utils.html import format_html
 
 from agentseek.console.approvals.deploys import deploy_warning
@@ -99,8 +100,9 @@ class ThreadAdmin(ConsoleAdmin):
     def buttons(self, row: Thread) -> list[str]:
         return ["copy", "export", "prune", "delete"]
 
-    def row_views(self) -> dict[str, Any]:
-        return super().row_views() | {"timeline": self.timeline_view}
+    def routes(self) -> list[URLPattern]:
+        timeline = self.route("<object_id>/timeline/", self.timeline_view, "timeline")
+        return [timeline, *super().routes()]
 
     def version(self, row: Thread) -> str:
         head = head_id(options().database, str(row.pk))

@@ -6,7 +6,6 @@ from calendar import monthrange
 from datetime import UTC, date, datetime, timedelta
 from typing import Any
 
-from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 
 from agentseek.console.shared.markup import short_id
@@ -42,22 +41,23 @@ class UsageAdmin(SinglePage):
 
     def show(self, request: HttpRequest) -> HttpResponse:
         this_month = datetime.now(UTC).date().replace(day=1)
-        month = _month_in(request) or this_month
+        asked = re.fullmatch(r"(2[0-9]{3})-(0[1-9]|1[0-2])", request.GET.get("month", ""))
+        month = date(int(asked[1]), int(asked[2]), 1) if asked else this_month
         days = [month + timedelta(days=n) for n in range(monthrange(month.year, month.month)[1])]
         bridge().call(ledger.add_up)
         if request.GET.get("format") == "csv":
             return _as_csv(days)
-        by_day = dict(_dearest(_totals(month, "day"), len(days)))
+        by_day = dict(_dearest(month, "day", len(days)))
         total = sum(by_day.values(), Usage())
         by_tokens = request.GET.get("by") == "tokens" or not total.cost_nano_usd
         tables = {
             title: [
                 _row(key or _UNNAMED.get(dimension, ""), usage, total)
-                for key, usage in _dearest(_totals(month, dimension), _ROWS)
+                for key, usage in _dearest(month, dimension)
             ]
             for dimension, title in _TABLES.items()
         }
-        unpriced = _totals(month, "model").filter(unpriced_calls__gt=0)
+        unpriced = _dearest(month, "model", unpriced_calls__gt=0)
         context = {
             "title": "Usage",
             "month": month,
@@ -66,7 +66,7 @@ class UsageAdmin(SinglePage):
             "is_on": project().agentseek.tracing,
             "has_calls": bool(total.calls),
             "figures": _figures(total),
-            "unpriced": [key or _UNNAMED["model"] for key, _ in _dearest(unpriced, _ROWS)],
+            "unpriced": [key or _UNNAMED["model"] for key, _ in unpriced],
             "by_tokens": by_tokens,
             **_chart([(day, by_day.get(str(day), Usage())) for day in days], by_tokens),
             "most_rows": _ROWS,
@@ -75,7 +75,7 @@ class UsageAdmin(SinglePage):
         return self.render(request, "usage", context)
 
     def _threads(self, request: HttpRequest, month: date, total: Usage) -> list[dict[str, str]]:
-        dearest = _dearest(_totals(month, "thread_id"), _ROWS)
+        dearest = _dearest(month, "thread_id")
         kept = Thread.objects.kept().filter(pk__in=[key for key, _ in dearest])
         linked = set(map(str, kept.values_list("pk", flat=True)))
         linked = linked if self.sees(request, Thread) else set()
@@ -85,16 +85,10 @@ class UsageAdmin(SinglePage):
         ]
 
 
-def _month_in(request: HttpRequest) -> date | None:
-    found = re.fullmatch(r"(2[0-9]{3})-(0[1-9]|1[0-2])", request.GET.get("month", ""))
-    return date(int(found[1]), int(found[2]), 1) if found else None
-
-
-def _totals(month: date, dimension: str) -> QuerySet[MonthlyUsage]:
-    return MonthlyUsage.objects.filter(dimension=dimension, month=month)
-
-
-def _dearest(totals: QuerySet[MonthlyUsage], limit: int) -> list[tuple[str, Usage]]:
+def _dearest(
+    month: date, dimension: str, limit: int = _ROWS, **conditions: int
+) -> list[tuple[str, Usage]]:
+    totals = MonthlyUsage.objects.filter(dimension=dimension, month=month, **conditions)
     rows = totals.order_by("-cost_nano_usd", "-input_tokens").values("key", *COUNTS)
     return [(row["key"], Usage.of(row)) for row in rows[:limit]]
 
@@ -140,19 +134,14 @@ def _chart(days: list[tuple[date, Usage]], by_tokens: bool) -> dict[str, Any]:
 
 
 def _as_csv(days: list[date]) -> HttpResponse:
-    disposition = f'attachment; filename="usage-{days[0]:%Y-%m}.csv"'
-    response = HttpResponse(
-        content_type="text/csv; charset=utf-8", headers={"Content-Disposition": disposition}
-    )
+    response = HttpResponse(content_type="text/csv; charset=utf-8")
+    response["Content-Disposition"] = f'attachment; filename="usage-{days[0]:%Y-%m}.csv"'
     # Without quotes, a spreadsheet that splits at semicolons would find a formula inside a name.
     writer = csv.writer(response, quoting=csv.QUOTE_NONNUMERIC)
     writer.writerow([*ledger.DIMENSIONS, *Usage().as_json()])
     rows = DailyUsage.objects.filter(day__range=(days[0], days[-1])).order_by("day", "tenant")
     for row in rows.values(*ledger.DIMENSIONS, *COUNTS):
-        names = [_as_text(str(row[name])) for name in ledger.DIMENSIONS]
+        cells = [str(row[name]) for name in ledger.DIMENSIONS]
+        names = [f"'{cell}" if _FORMULA.match(cell) else cell for cell in cells]
         writer.writerow([*names, *Usage.of(row).as_json().values()])
     return response
-
-
-def _as_text(cell: str) -> str:
-    return f"'{cell}" if _FORMULA.match(cell) else cell

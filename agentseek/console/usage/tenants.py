@@ -87,9 +87,8 @@ class TenantAdmin(SinglePage):
                 _cell(today.total_tokens, limits.tokens_per_day, today.estimated_calls),
             ]
             if shows_costs:
-                cells += [
-                    _cell(month.cost_usd, limits.usd_per_month, month.estimated_calls, dollars)
-                ]
+                budget = limits.usd_per_month
+                cells.append(_cell(month.cost_usd, budget, month.estimated_calls, dollars))
             if self.sees(request, Run):
                 for cell, status in zip(cells, ("running", "pending"), strict=False):
                     cell["url"] = self.list_url(Run, tenant=name, status__exact=status)
