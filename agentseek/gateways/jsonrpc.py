@@ -75,15 +75,13 @@ class Call(Body):
             try:
                 async with aclosing(results):
                     async for result in results:
-                        yield encode("message", dumps(self._as_sent(result))) + b"\n\n"
+                        is_result = not isinstance(result, Notification)
+                        sent = _envelope(self.id, result=result) if is_result else dict(result)
+                        yield encode("message", dumps(sent)) + b"\n\n"
             except Exception as error:
                 yield encode("message", self._broken_off(error)) + b"\n\n"
 
         return _LiveReply(chunks(), on_close=on_close)
-
-    def _as_sent(self, result: Any) -> dict[str, Any]:
-        is_notification = isinstance(result, Notification)
-        return result.model_dump() if is_notification else _envelope(self.id, result=result)
 
     def _broken_off(self, error: Exception) -> bytes:
         """The status has been sent by now, so only the body can tell of a failure."""

@@ -7,9 +7,7 @@ from django.http import HttpResponse, HttpResponseBase
 from django.urls import reverse
 from ninja import Router
 
-from agentseek.core.auth.access import Caller
 from agentseek.core.config.project import project
-from agentseek.core.db.bridge import db
 from agentseek.core.errors import Invalid
 from agentseek.core.http.responses import Request, reply
 from agentseek.gateways import jsonrpc
@@ -42,7 +40,8 @@ async def find_agent_card(request: Request, assistant_id: str | None = None) -> 
 
 @router.get("/a2a/{assistant_id}/.well-known/agent-card.json", response=dict[str, Any])
 async def get_agent_card(request: Request, assistant_id: str) -> HttpResponse:
-    assistant = await _agent(request.auth, assistant_id)
+    # Whoever may run an agent needs its card, which tells no settings.
+    assistant = await assistants.get_runnable(request.auth, assistant_id)
     url = request.build_absolute_uri(reverse("agentseek:call_a2a", args=[assistant.pk]))
     description = assistant.description or f"The assistant {assistant.name}."
     about: dict[str, str] = {"name": assistant.name, "description": description}
@@ -76,15 +75,8 @@ async def get_agent_card(request: Request, assistant_id: str) -> HttpResponse:
 )
 async def call_a2a(request: Request, assistant_id: str) -> HttpResponseBase:
     """Send or stream a message, and get, follow or cancel its task."""
-    assistant = await _agent(request.auth, assistant_id)
+    assistant = await assistants.get_runnable(request.auth, assistant_id)
     return await jsonrpc.serve(request, partial(_answer, request, assistant))
-
-
-async def _agent(caller: Caller, reference: str) -> Assistant:
-    """Found for whoever may run it: a client needs the agent's card, which tells no settings."""
-    assistant_id = assistants.assistant_id_of(reference)
-    allowed = await assistants.runnable(caller, assistant_id)
-    return await db(Assistant.objects.filter(allowed).find, assistant_id)
 
 
 async def _answer(request: Request, assistant: Assistant, call: Call) -> HttpResponseBase:
@@ -110,9 +102,8 @@ async def _answer(request: Request, assistant: Assistant, call: Call) -> HttpRes
             task, reader = await tasks.cancel(caller, assistant, await named_task())
             show = wire.task
         case "SendStreamingMessage" | "message/stream":
-            task, reader = await tasks.send(
-                caller, assistant, _sending(call), key, is_streamed=True
-            )
+            sent = _sending(call)
+            task, reader = await tasks.send(caller, assistant, sent, key, is_streamed=True)
             return call.stream(wire.events(caller, task, reader), closer(reader))
         case "SubscribeToTask" | "tasks/resubscribe":
             task = await named_task()
@@ -122,8 +113,14 @@ async def _answer(request: Request, assistant: Assistant, call: Call) -> HttpRes
             return call.stream(wire.events(caller, task, reader), closer(reader))
         case "GetTask" | "tasks/get":
             return call.reply(wire.task(await named_task()))
-        case _:
-            raise _not_offered(call.method)
+        case "ListTasks":
+            raise RpcError(UNSUPPORTED_OPERATION, "Tasks are not listed. Use POST /runs/search.")
+        case "GetExtendedAgentCard" | "agent/getAuthenticatedExtendedCard":
+            raise RpcError(_NO_EXTENDED_CARD, "This agent has no extended card.")
+        case method if "pushnotificationconfig" in method.lower():
+            raise RpcError(_NO_PUSH, _NO_PUSH_ADVICE)
+        case method:
+            raise RpcError(METHOD_NOT_FOUND, f"There is no method {method!r}.")
 
     async def once_stopped() -> dict[str, Any]:
         await reader.ended()
@@ -139,13 +136,3 @@ def _sending(call: Call) -> Sending:
     if wishes.push_notification_config or wishes.task_push_notification_config:
         raise RpcError(_NO_PUSH, _NO_PUSH_ADVICE)
     return sent
-
-
-def _not_offered(method: str) -> RpcError:
-    if "pushnotificationconfig" in method.lower():
-        return RpcError(_NO_PUSH, _NO_PUSH_ADVICE)
-    if method in ("GetExtendedAgentCard", "agent/getAuthenticatedExtendedCard"):
-        return RpcError(_NO_EXTENDED_CARD, "This agent has no extended card.")
-    if method == "ListTasks":
-        return RpcError(UNSUPPORTED_OPERATION, "Tasks are not listed. Use POST /runs/search.")
-    return RpcError(METHOD_NOT_FOUND, f"There is no method {method!r}.")

@@ -70,11 +70,8 @@ class Wire:
             "parts": [self._part(part) for part in task.says],
         }
         said = {"message": self._tagged("message", message)} if task.says else {}
-        return {
-            "state": state,
-            "timestamp": task.run.updated_at.isoformat().replace("+00:00", "Z"),
-            **said,
-        }
+        timestamp = task.run.updated_at.isoformat().replace("+00:00", "Z")
+        return {"state": state, "timestamp": timestamp, **said}
 
     def _artifact(self, name: str, part: Any) -> dict[str, Any]:
         return {"artifactId": name, "name": name, "parts": [self._part(part)]}

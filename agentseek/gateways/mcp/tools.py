@@ -94,9 +94,8 @@ async def _tools(caller: Caller) -> AsyncIterator[Tool]:
     """The oldest tool first, so that a new assistant never takes a name that is in use."""
     taken = set()
     for offset in count(0, _READ_AT_ONCE):
-        found = await service.search(
-            caller, AssistantSearch(limit=_READ_AT_ONCE, offset=offset, sort_order="asc")
-        )
+        query = AssistantSearch(limit=_READ_AT_ONCE, offset=offset, sort_order="asc")
+        found = await service.search(caller, query)
         for assistant in found[:_READ_AT_ONCE]:
             if assistant.graph_id in project().graphs:
                 tool = Tool(_plain_name(assistant), assistant)

@@ -56,7 +56,6 @@ def as_json(assistant: Assistant) -> dict[str, Any]:
 
 
 async def _search(caller: Caller, name: str | None = None) -> list[Assistant]:
-    found = await service.search(
-        caller, AssistantSearch(name=name, limit=_MOST_LISTED, sort_order="asc")
-    )
+    query = AssistantSearch(name=name, limit=_MOST_LISTED, sort_order="asc")
+    found = await service.search(caller, query)
     return [x for x in found[:_MOST_LISTED] if x.graph_id in project().graphs]

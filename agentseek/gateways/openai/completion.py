@@ -163,7 +163,7 @@ def _finish_reason(message: Message) -> str:
 
 
 def _why_no_repeat(run: Run) -> Gone | None:
-    """For a run that has ended. Without its last checkpoint, a later turn's reply would be read."""
+    """The run has ended. Without its last checkpoint, a later turn's reply would be read."""
     if not run.log_expires_at:
         return expired(run)
     last = {"thread_id": str(run.thread_id), "scope": "", "checkpoint_id": run.checkpoint_id}

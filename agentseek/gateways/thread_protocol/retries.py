@@ -1,4 +1,4 @@
-"""Taking back the messages of a try that a crash or an error cut off. The next writes them anew."""
+"""Taking back the messages of a try that a crash or an error cut off. A retry writes them anew."""
 
 import json
 from collections.abc import Iterator
