@@ -8,6 +8,7 @@ from asgiref.sync import async_to_sync
 from django.contrib import admin
 from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse
+from django.urls import URLPattern
 from django.utils.html import format_html
 
 from agentseek.console.approvals.deploys import deploy_warning
@@ -37,13 +38,14 @@ from agentseek.console.shared.markup import (
 from agentseek.console.shared.money import sees_costs, shown_error, usage_facts
 from agentseek.console.shared.timeline import read_steps
 from agentseek.console.threads.actions import THREAD_ACTIONS
-from agentseek.console.threads.partial_message import arriving_message
 from agentseek.core.auth.access import SERVER
 from agentseek.core.config.options import options
 from agentseek.core.encoding import column_text, jsonable
+from agentseek.core.secrets import cleared
 from assistants.models import Assistant
 from checkpoints.progress import head_id
 from runs.models import Run, RunStatus
+from runs.streaming.messages import MessageReader
 from runs.tracing.ledger import usage_of_thread
 from threads.messages import parsed_json
 from threads.models import Thread, ThreadStatus
@@ -53,6 +55,9 @@ logger = logging.getLogger("agentseek.admin")
 
 _TURNS_A_PAGE = 40
 _RUNS_SHOWN = 8
+# How far back in the log the start of an arriving message is looked for.
+_FRAMES = 5000
+_TOKEN_MODES = {"messages", "messages-tuple"}
 _JSON_START = re.compile(r'\s*[\[{]\s*[\[{"]')
 
 
@@ -95,8 +100,9 @@ class ThreadAdmin(ConsoleAdmin):
     def buttons(self, row: Thread) -> list[str]:
         return ["copy", "export", "prune", "delete"]
 
-    def row_views(self) -> dict[str, Any]:
-        return super().row_views() | {"timeline": self.timeline_view}
+    def routes(self) -> list[URLPattern]:
+        timeline = self.route("<object_id>/timeline/", self.timeline_view, "timeline")
+        return [timeline, *super().routes()]
 
     def version(self, row: Thread) -> str:
         head = head_id(options().database, str(row.pk))
@@ -104,8 +110,14 @@ class ThreadAdmin(ConsoleAdmin):
         return f"{row.revision} {row.updated_at.timestamp()} {head} {active}"
 
     def draft(self, row: Thread) -> dict[str, Any] | None:
-        running = row.runs.filter(is_head=True, status=RunStatus.RUNNING).defer("secrets").first()
-        return arriving_message(running) if running else None
+        """None if the run logs no tokens, or is between messages."""
+        run = row.runs.filter(is_head=True, status=RunStatus.RUNNING).defer("secrets").first()
+        if run is None or not (run.spec.protocol or _TOKEN_MODES & set(run.spec.stream_mode)):
+            return None
+        messages = list(MessageReader.of_last_step(run, _FRAMES).messages.values())
+        if not messages or messages[-1].role != "ai":
+            return None
+        return {"id": messages[-1].id, "text": cleared(messages[-1].text)}
 
     def frame(self, request: HttpRequest, row: Thread) -> dict[str, Any]:
         tabs = {"change": "Conversation", "timeline": "Timeline"}
