@@ -87,8 +87,7 @@ def _is_api_route(scope: Scope) -> bool:
 
 async def _not_started(scope: Scope, receive: Receive, send: Send) -> None:
     """A fault of ours, such as a missing migration, does not take the host's pages down."""
-    failure = RequestError("AgentSeek could not start. See the server's log.")
-    failure.status = 503
+    failure = RequestError("AgentSeek could not start. See the server's log.", status=503)
     await refuse(failure, scope, send)
 
 

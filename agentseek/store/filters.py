@@ -11,9 +11,8 @@ from typing import Any, NamedTuple
 
 from django.db import models
 from django.db.backends.base.base import BaseDatabaseWrapper
-from django.db.backends.signals import connection_created
-from django.dispatch import receiver
 
+from agentseek.core.db.fields import sqlite_functions
 from agentseek.core.db.sealed_fields import ReadableCopy
 from agentseek.core.encoding import MAX_DEPTH
 from agentseek.store.errors import Refused
@@ -160,9 +159,4 @@ def _sqlite_meets(column: str, conditions: str) -> bool:
     return all(_is_met(value, *condition) for condition in _parse_conditions(conditions))
 
 
-@receiver(connection_created)
-def _register_meets(connection: BaseDatabaseWrapper, **_: Any) -> None:
-    if connection.vendor == "sqlite":
-        connection.connection.create_function(
-            "agentseek_meets", 2, _sqlite_meets, deterministic=True
-        )
+sqlite_functions["agentseek_meets"] = _sqlite_meets

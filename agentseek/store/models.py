@@ -20,7 +20,7 @@ from agentseek.core.db.bridge import atomic
 from agentseek.core.db.fields import ExactJSONField
 from agentseek.core.db.sealed_fields import unless_unreadable
 from agentseek.core.encoding import jsonable
-from agentseek.core.encryption import digests  # noqa: F401 (its tables are in this app)
+from agentseek.core.encryption import records  # noqa: F401 (the tables of keys are in this app)
 from agentseek.core.labels import label
 from agentseek.store.filters import ComparableField
 from agentseek.store.namespaces import (

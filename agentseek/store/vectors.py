@@ -14,12 +14,11 @@ from uuid import UUID
 
 from django.db import DatabaseError, connections, models
 from django.db.backends.base.base import BaseDatabaseWrapper
-from django.db.backends.signals import connection_created
 from django.db.models.expressions import RawSQL
-from django.dispatch import receiver
 
 from agentseek.core.db.bridge import atomic
 from agentseek.core.db.failures import is_transient
+from agentseek.core.db.fields import sqlite_functions
 from agentseek.core.db.sql import execute
 
 logger = logging.getLogger("agentseek.store")
@@ -162,7 +161,4 @@ def _sqlite_dot(vector: bytes, query: bytes) -> float:
     return sum(map(mul, array("f", vector), _numbers(query)))
 
 
-@receiver(connection_created)
-def _register_dot(connection: BaseDatabaseWrapper, **_: Any) -> None:
-    if connection.vendor == "sqlite":
-        connection.connection.create_function("agentseek_dot", 2, _sqlite_dot, deterministic=True)
+sqlite_functions["agentseek_dot"] = _sqlite_dot

@@ -11,6 +11,7 @@ from langgraph.checkpoint.serde.types import ERROR
 from agentseek.core.compat.checkpoint import SENDS, without_unfinished_output
 from agentseek.core.compat.tasks import Writes
 from agentseek.core.db.sealed_fields import own_customer
+from agentseek.core.db.writer import writer
 from agentseek.core.secrets import cleared, printed
 from checkpoints.operations import Put, PutWrites, Save
 from checkpoints.tables import Place
@@ -36,8 +37,9 @@ class RunSaver(FencedSaver):
     """Each step waits for its checkpoint, so that a crash repeats only the unfinished node."""
 
     def __init__(self, lease: Lease, private: Collection[str], claimed: Claimed) -> None:
-        super().__init__(lease, private)
-        self.progress, self._claimed = Progress(), claimed
+        """`private` names the keys of `configurable` that stay out of a checkpoint's metadata."""
+        super().__init__(lease)
+        self.progress, self._private, self._claimed = Progress(), private, claimed
         self.thread_id, self._customer = str(lease.run.thread_id), own_customer(lease.run)
         self._run_id = str(lease.run.pk)
         self.saves_input_first = lease.run.spec.durability == "sync"
@@ -74,6 +76,27 @@ class RunSaver(FencedSaver):
                 return await self._aget_row(newest)
         return await super().aget_tuple(config)
 
+    async def _aput(self, put: Put) -> RunnableConfig:
+        save = self._of_checkpoint(put)
+        if self._must_wait(put):
+            await writer().write(save)
+        else:
+            writer().post(save)
+        return save.result
+
+    async def _aput_writes(self, put: PutWrites) -> None:
+        self._queue_writes(put)
+
+    def _queue_writes(self, put: PutWrites) -> None:
+        self.written.add(put.config["configurable"].get("checkpoint_ns", ""))
+        writer().post(self._fenced(self._of_writes(put)))
+
+    def _of_checkpoint(self, put: Put) -> Save:
+        if self._private:
+            shown = {k: v for k, v in put.config["configurable"].items() if k not in self._private}
+            put = put._replace(config={**put.config, "configurable": shown})
+        return super()._of_checkpoint(put)
+
     def _of_writes(self, put: PutWrites) -> Save:
         kept = [
             (channel, _stored_error(value) if channel == ERROR else value)
@@ -81,7 +104,7 @@ class RunSaver(FencedSaver):
         ]
         return super()._of_writes(put._replace(writes=kept))
 
-    def must_wait(self, put: Put) -> bool:
+    def _must_wait(self, put: Put) -> bool:
         if put.config["configurable"].get("checkpoint_ns"):
             return True
         checkpoint, source = put.checkpoint, put.metadata.get("source")

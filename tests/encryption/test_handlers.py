@@ -3,13 +3,17 @@
 import json
 from base64 import b64encode
 from concurrent.futures import ThreadPoolExecutor
+from uuid import UUID
 
 import pytest
 
 from agentseek.core.compat.sdk import ENCRYPTION
+from agentseek.core.db.bridge import bridge
 from agentseek.core.encryption import data_keys
 from agentseek.core.encryption.models import KeyRecord
 from agentseek.core.errors import ConfigError
+from agentseek.core.labels import UNKNOWN_MAKER
+from runs import makers
 from runs.models import Run
 from tests.encryption.support import (
     MARKER,
@@ -180,3 +184,21 @@ def test_an_sdk_without_encryption_stops_the_start(serve, monkeypatch):
 
     with pytest.raises(ConfigError, match=r"encryption\.path: .* needs langgraph-sdk"):
         serve("sealed", WITH_HANDLERS)
+
+
+def test_an_earlier_assistants_owner_counts_although_its_key_is_not_at_hand(tmp_path, database):
+    """Whoever first ran a shared assistant must not become its maker."""
+    with clinic(tmp_path, database, WITH_HANDLERS, LANGGRAPH_AES_JSON_KEYS="patient") as server:
+        metadata = {"owner": "ann", "patient": "Ada"}
+        made = server.client(**of("acme")).assistants.create("clinic", metadata=metadata)
+    key = UUID(made["assistant_id"])
+
+    with clinic(tmp_path, database, WITH_HANDLERS, LANGGRAPH_AES_JSON_KEYS="patient") as server:
+        (slow := server.folder / "slow-acme").touch()
+        with ThreadPoolExecutor() as pool:
+            first_user = {key: {"made_by": "bob", "tenant": "bob"}}
+            settling = pool.submit(bridge().call, makers._unless_anothers, first_user)
+            eventually((server.folder / "waiting").exists)
+            slow.unlink()
+
+    assert settling.result()[key]["made_by"] == UNKNOWN_MAKER

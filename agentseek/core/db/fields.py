@@ -1,6 +1,7 @@
 """Columns and lookups that mean the same on SQLite and on Postgres."""
 
 import json
+from collections.abc import Callable
 from dataclasses import asdict
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Self
@@ -158,9 +159,15 @@ def _sqlite_has_pair(column: str | None, operand: str) -> bool:
     return isinstance(whole, dict) and key in whole and same_json(whole[key], value)
 
 
+# The functions of two arguments that each new SQLite connection gets, by their names in SQL.
+sqlite_functions: dict[str, Callable[[Any, Any], Any]] = {
+    "agentseek_holds": _sqlite_holds,
+    "agentseek_has_pair": _sqlite_has_pair,
+}
+
+
 @receiver(connection_created)
 def _register_functions(connection: BaseDatabaseWrapper, **_: Any) -> None:
     if connection.vendor == "sqlite":
-        create = connection.connection.create_function
-        create("agentseek_holds", 2, _sqlite_holds, deterministic=True)
-        create("agentseek_has_pair", 2, _sqlite_has_pair, deterministic=True)
+        for name, function in sqlite_functions.items():
+            connection.connection.create_function(name, 2, function, deterministic=True)

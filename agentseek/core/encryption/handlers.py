@@ -63,7 +63,12 @@ class Handlers:
         self.kind = "blob" if "encrypt.blob" in self._given else "json"
         self.reads_metadata = "encrypt.json" in self._given
         self._loop = asyncio.new_event_loop()
-        threading.Thread(target=self._loop.run_forever, name="agentseek-keys", daemon=True).start()
+        threading.Thread(target=self._run_loop, name="agentseek-keys", daemon=True).start()
+
+    def _run_loop(self) -> None:
+        # Leaving the block cancels the calls that are still going.
+        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+            runner.get_loop().run_forever()
 
     def close(self) -> None:
         self._loop.call_soon_threadsafe(self._loop.stop)
