@@ -25,7 +25,7 @@ class Codec:
         self, serde: SerializerProtocol, alias: str, customer: bytes | None = None
     ) -> None:
         self.serde, self.keyring = serde, keyring_at(alias)
-        self._customer = customer or current_customer.get()
+        self.customer = customer or current_customer.get()
         self.cipher: CipherProtocol | None = None
         # A subclass that encrypts in a way of its own must see every value.
         is_stock = getattr(type(serde), "dumps_typed", None) is EncryptedSerializer.dumps_typed
@@ -78,4 +78,4 @@ class Codec:
         return ormsgpack.unpackb(unpack(self.unseal(thread_id, column)))
 
     def _customer_after(self, stored: bytes) -> bytes | None:
-        return (customer_of(stored) if stored else None) or self._customer
+        return (customer_of(stored) if stored else None) or self.customer

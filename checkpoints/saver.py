@@ -24,7 +24,7 @@ from agentseek.core.db.bridge import atomic
 from agentseek.core.db.dialects import erase_old_pages
 from agentseek.core.encoding import column_text
 from agentseek.core.encryption.keyring import Keyring, parse_key
-from agentseek.core.encryption.waiting import current_customer, with_keys
+from agentseek.core.encryption.waiting import with_keys
 from checkpoints import copies, deletion, transcripts
 from checkpoints.blobs import BlobGone
 from checkpoints.codec import Codec
@@ -49,8 +49,6 @@ class DjangoSaver(BaseCheckpointSaver[str]):
     `key` encrypts what is stored. Of several keys, the first seals and the others only open. On
     the project's database, a saver without one uses the project's.
     """
-
-    _customer: bytes | None = None
 
     def __init__(
         self,
@@ -273,7 +271,7 @@ class DjangoSaver(BaseCheckpointSaver[str]):
         return self._database
 
     def _codec(self) -> Codec:
-        return Codec(self.serde, self._open().alias, self._customer)
+        return Codec(self.serde, self._open().alias)
 
     def _call(self, work: Callable[..., T], *args: Any) -> T:
         return self._open().bridge.call(work, *args)
@@ -284,7 +282,7 @@ class DjangoSaver(BaseCheckpointSaver[str]):
     def _read(self, method: Callable[..., Any], *args: Any) -> Any:
         codec = self._codec()
         # A graph reads before it writes, and the writer cannot wait for a key.
-        codec.keyring.prefetch(self._customer or current_customer.get())
+        codec.keyring.prefetch(codec.customer)
         reader = Reader(self._database.alias, codec, self._database.recent)
         return retry_if_deleted(method, reader, *args)
 

@@ -9,7 +9,6 @@ from langgraph.channels import BinaryOperatorAggregate, LastValue
 from langgraph.checkpoint.base import CheckpointTuple
 from pydantic import BaseModel, ValidationError
 
-from agentseek.core.db.sealed_fields import customer_of_row
 from agentseek.core.db.writer import Fence, Operation, writer
 from assistants.graphs import Graph
 from checkpoints.operations import Put, PutWrites, Save
@@ -57,8 +56,7 @@ class EditSaver(FencedSaver):
     graph: Graph
 
     def __init__(self, thread: Thread) -> None:
-        super().__init__(EditFence(thread))
-        self._customer = customer_of_row(thread)
+        super().__init__(EditFence(thread), thread)
         self._held: list[Save] = []
         # Lists, since copies of the saver must share them.
         self._commits: list[SaveEdit] = []

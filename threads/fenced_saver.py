@@ -2,11 +2,14 @@
 
 from typing import Any, TypeVar
 
+from django.db.models import Model
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
 
 from agentseek.core.config.sizes import check_size
+from agentseek.core.db.sealed_fields import customer_of_row
 from agentseek.core.db.writer import Fence, Operation, writer
+from checkpoints.codec import Codec
 from checkpoints.operations import Put, Save
 from checkpoints.saver import DjangoSaver
 from checkpoints.serde import project_serde
@@ -17,9 +20,10 @@ Op = TypeVar("Op", bound=Operation[Any])
 class FencedSaver(DjangoSaver):
     """Every write carries the fence. A subclass says when a write is queued."""
 
-    def __init__(self, fence: Fence) -> None:
+    def __init__(self, fence: Fence, row: Model) -> None:
+        """What is saved gets the customer of `row`, on whichever operating-system thread."""
         super().__init__(serde=project_serde())
-        self.fence = fence
+        self.fence, self._row = fence, row
         # The namespaces that may have a write in the queue. Copies of the saver share it.
         self.written: set[str] = set()
 
@@ -30,6 +34,9 @@ class FencedSaver(DjangoSaver):
         if config["configurable"].get("checkpoint_ns", "") in self.written:
             await self.flush()
         return await super().aget_tuple(config)
+
+    def _codec(self) -> Codec:
+        return Codec(self.serde, self._open().alias, customer_of_row(self._row))
 
     def _save(self, save: Save) -> Any:
         """A synchronous node that invokes a subgraph comes this way."""

@@ -17,9 +17,7 @@ from agentseek.core.db.fields import ExactJSONField, SearchableJSONField, holds
 from agentseek.core.db.indexes import ContainmentIndex
 from agentseek.core.db.metadata_field import MetadataField
 from agentseek.core.db.packing import unpack
-from agentseek.core.db.sealed_fields import ReadableCopy, SealedTextField
-from agentseek.core.encryption.errors import SealedSearch
-from agentseek.core.encryption.project import project_keyring
+from agentseek.core.db.sealed_fields import ReadableCopy, SealedTextField, refuse_search_if_sealed
 from agentseek.core.errors import NotFound
 from agentseek.core.secrets import masked_settings
 from threads.schemas import ThreadOut
@@ -76,8 +74,7 @@ class ThreadQuerySet(models.QuerySet["Thread"]):
 
     def holding_values(self, wanted: dict[str, Any]) -> Self:
         """Synchronous: a state too large for a searchable copy is compared here."""
-        if project_keyring().is_on:
-            raise SealedSearch("a thread's `values`")
+        refuse_search_if_sealed("a thread's `values`")
         large = self.filter(searchable_values__isnull=True, packed_values__isnull=False)
         rows = large.values_list("pk", "packed_values").iterator(chunk_size=50)
         found = [pk for pk, packed in rows if holds(json.loads(unpack(packed)), wanted)]

@@ -24,9 +24,8 @@ from agentseek.core.config.options import options
 from agentseek.core.config.project import project
 from agentseek.core.db.bridge import bridge
 from agentseek.core.db.migrate import migration_lock
+from agentseek.core.db.sealed_fields import refuse_search_if_sealed
 from agentseek.core.encoding import SURROGATE
-from agentseek.core.encryption.errors import SealedSearch
-from agentseek.core.encryption.project import project_keyring
 from agentseek.core.http.schemas import MAX_OFFSET
 from agentseek.core.lifetime import per_runtime
 from agentseek.store import reads
@@ -108,8 +107,8 @@ class _Batch:
                 self.writes[write.id] = write
             elif isinstance(op, SearchOp):
                 self.conditions[position] = conditions_of(json_copy("filter", op.filter or {}))
-                if self.conditions[position] and project_keyring().is_on:
-                    raise SealedSearch("a store item's value with `filter`")
+                if self.conditions[position]:
+                    refuse_search_if_sealed("a store item's value with `filter`")
         self.documents = {text for write in self.writes.values() for text in write.texts}
         self.queries = {op.query for op in self.ops if isinstance(op, SearchOp) and op.query}
 

@@ -10,7 +10,6 @@ from langgraph.checkpoint.serde.types import ERROR
 
 from agentseek.core.compat.checkpoint import SENDS, without_unfinished_output
 from agentseek.core.compat.tasks import Writes
-from agentseek.core.db.sealed_fields import own_customer
 from agentseek.core.db.writer import writer
 from agentseek.core.secrets import cleared, printed
 from checkpoints.operations import Put, PutWrites, Save
@@ -38,10 +37,9 @@ class RunSaver(FencedSaver):
 
     def __init__(self, lease: Lease, private: Collection[str], claimed: Claimed) -> None:
         """`private` names the keys of `configurable` that stay out of a checkpoint's metadata."""
-        super().__init__(lease)
+        super().__init__(lease, lease.run)
         self.progress, self._private, self._claimed = Progress(), private, claimed
-        self.thread_id, self._customer = str(lease.run.thread_id), own_customer(lease.run)
-        self._run_id = str(lease.run.pk)
+        self.thread_id, self._run_id = str(lease.run.thread_id), str(lease.run.pk)
         self.saves_input_first = lease.run.spec.durability == "sync"
         # A list, since copies of the saver must share it.
         self._peeked: list[tuple[Place, CheckpointTuple | None]] = []

@@ -18,7 +18,7 @@ from django.db.models.query_utils import DeferredAttribute
 from django.db.models.signals import pre_save
 from django.dispatch import receiver
 
-from agentseek.core.encryption.errors import CannotOpen
+from agentseek.core.encryption.errors import CannotOpen, SealedSearch
 from agentseek.core.encryption.project import project_keyring
 from agentseek.core.encryption.sealing import NO_SECRET, customer_of, is_well_formed, key_id_of
 from agentseek.core.encryption.waiting import KeyNotLoaded, current_customer
@@ -196,6 +196,12 @@ class ReadableCopy(_Field):
     def get_db_prep_save(self, value: Any, connection: Any) -> Any:
         value = self.when_sealed if project_keyring().seals else value
         return super().get_db_prep_save(value, connection)
+
+
+def refuse_search_if_sealed(what: str) -> None:
+    """Before a search of a `ReadableCopy`, which would otherwise find nothing."""
+    if project_keyring().is_on:
+        raise SealedSearch(what)
 
 
 def found_sealed(stored: bytes) -> Sealed:
