@@ -2,8 +2,6 @@
 
 import atexit
 import os
-import sys
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -14,6 +12,7 @@ from django.template.defaultfilters import pluralize
 
 from agentseek.core.config.options import options as agentseek_options
 from agentseek.core.db.migrate import pending_migrations
+from agentseek.core.db.thread_pools import is_at_work
 from agentseek.core.encryption.records import check_keys
 from agentseek.core.errors import ConfigError, RequestError
 
@@ -77,17 +76,8 @@ class ProcessCommand(BaseCommand):
             super().execute(*args, **options)
         except ConfigError as error:
             raise CommandError(error) from None
-        if _is_still_busy():
+        # Python would wait for the project's synchronous code, or for a writer whose database is
+        # down. Neither can be stopped, and their runs and requests have been given up.
+        if is_at_work("node", "writer", "auth", "factory"):
             atexit._run_exitfuncs()
             os._exit(0)
-
-
-def _is_still_busy() -> bool:
-    """Python would wait for the project's synchronous code, or for a writer whose database is down.
-
-    Neither can be stopped, and their runs and requests have been given up.
-    """
-    frames = sys._current_frames()
-    pools = ("agentseek-node", "agentseek-writer", "agentseek-auth", "agentseek-factory")
-    ours = [x.ident or 0 for x in threading.enumerate() if x.name.startswith(pools)]
-    return any(key in frames and frames[key].f_code.co_name != "_worker" for key in ours)

@@ -1,7 +1,6 @@
 """The one object that a process builds at its start. It owns all that the process keeps open."""
 
 import asyncio
-import threading
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
@@ -10,6 +9,7 @@ from agentseek.core.auth.access import project_auth
 from agentseek.core.config.custom_app import custom_lifespan
 from agentseek.core.config.options import options
 from agentseek.core.db.bridge import bridge
+from agentseek.core.db.thread_pools import is_at_work
 from agentseek.core.db.writer import writer
 from agentseek.core.http.loopback import Loopback
 from agentseek.process.startup import prepare
@@ -22,8 +22,6 @@ from runs.tracing.otel_setup import exporting
 from runs.worker.executor import Executor
 from runs.worker.link import SupervisorLink
 from runs.worker.periodic import PeriodicTasks
-
-_CLOSING_SECONDS = 2
 
 
 class Runtime:
@@ -46,11 +44,10 @@ class Runtime:
             resource()
 
     def close(self) -> None:
-        """With nothing left to answer: commit what is queued, disconnect, forget the keys."""
-        closing = threading.Thread(target=lifetime.close_all, name="agentseek-close", daemon=True)
-        closing.start()
-        # A writer waits out an outage, which a process that is stopping cannot.
-        closing.join(_CLOSING_SECONDS)
+        """With nothing left to answer: disconnect, and forget the project and its keys."""
+        # A receiver or a node that outlasts the stop keeps its keys until the process ends.
+        if not is_at_work("node", "auth", "factory", "signals", "writer", "enqueue", "db"):
+            lifetime.close_all()
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:

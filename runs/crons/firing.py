@@ -83,6 +83,8 @@ async def fire(cron: Cron) -> None:
 
 async def fire_now(cron: Cron) -> Run:
     """Start the cron's run, even if the cron is paused, and leave its schedule as it is."""
+    # Read in `db`, which waits for the cron's key.
+    cron = await db(Cron.objects.find, cron.pk)
     async with asyncio.timeout(_HANDLER_SECONDS):
         submission = await submission_for(cron.creator, cron)
 

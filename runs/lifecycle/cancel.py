@@ -37,9 +37,13 @@ def cancel(runs: RunQuerySet, action: str, reason: str = "requested") -> list[Ru
     return found
 
 
+def mark_cancelled(runs: RunQuerySet, reason: str = "requested") -> int:
+    return runs.update(cancel_requested_at=timezone.now(), cancel_reason=reason)
+
+
 def _interrupt(runs: Sequence[Run], reason: str) -> None:
     unasked = Run.objects.filter(pk__in=[run.pk for run in runs], cancel_requested_at=None)
-    unasked.update(cancel_requested_at=timezone.now(), cancel_reason=reason)
+    mark_cancelled(unasked, reason)
     if untouched := [Ending(run, RunStatus.INTERRUPTED) for run in runs if not run.attempt]:
         finish_pending(options().database, untouched)
         _restore_graphs([ending.run for ending in untouched])

@@ -1,7 +1,8 @@
 """Everything that one commit of the writer may write, in the order in which it is written.
 
-The writer first checks the fences of the whole batch, which locks their threads and runs. A run's
-creation is not listed: `runs.lifecycle.enqueue` has a writer of its own.
+The writer first checks the batch's fences. That locks their threads and runs, and moves the
+revision of a thread that is being edited. Three things have transactions of their own: a run's
+creation (`runs.lifecycle.enqueue`), the result of a `once` call, and a write to the store.
 """
 
 from agentseek.core.db.writer import Writer
@@ -21,7 +22,7 @@ from runs.webhooks.receivers import record_signals
 from threads.edit_saver import SaveEdit
 
 OPERATIONS = (
-    # Before a graph starts: taking back an earlier attempt's work, earlier answers, and a Stop.
+    # Taking back an attempt's own work, earlier runs' answers, and what a Stop has added.
     Rewind,
     Reopen,
     UndoStop,
@@ -32,18 +33,20 @@ OPERATIONS = (
     # Spans with the run's usage, and the ledger's model calls.
     SaveTrace,
     SaveCall,
-    # Events. Then, for each run that ends: a Stop's checkpoint, the run's status, its thread's
-    # summary, the next head of the thread's queue, and `ENDING_HOOKS`.
+    # Large copies of the state, and events. Then, for each run that ends: a Stop's checkpoint, the
+    # run's status, its thread's summary, the next head of the thread's queue, `ENDING_HOOKS`, and
+    # the emptying of the answer that the run has used.
     Record,
     # A run that goes back to the queue. It counts the events above.
     Requeue,
+    # How often limits have refused each tenant.
     CountRefusal,
     # Last, and skipping locked rows, so that a claim waits for nothing but other claims' commits.
     Claim,
 )
 
 # What other features write when runs end, also when a request ends a run that no worker holds.
-# Crons are last, since everybody locks a cron after its thread and its runs.
+# A rollback is no ending. Crons are last, since everybody locks them after threads and runs.
 ENDING_HOOKS = (record_outcomes, record_webhooks, record_signals, record_failures)
 
 

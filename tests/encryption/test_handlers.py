@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from uuid import UUID
 
 import pytest
+from asgiref.sync import async_to_sync
 
 from agentseek.core.compat.sdk import ENCRYPTION
 from agentseek.core.db.bridge import bridge
@@ -14,6 +15,8 @@ from agentseek.core.encryption.models import KeyRecord
 from agentseek.core.errors import ConfigError
 from agentseek.core.labels import UNKNOWN_MAKER
 from runs import makers
+from runs.crons.firing import fire_now
+from runs.crons.models import Cron
 from runs.models import Run
 from tests.encryption.support import (
     MARKER,
@@ -202,3 +205,16 @@ def test_an_earlier_assistants_owner_counts_although_its_key_is_not_at_hand(tmp_
             slow.unlink()
 
     assert settling.result()[key]["made_by"] == UNKNOWN_MAKER
+
+
+def test_firing_a_customers_cron_by_hand_waits_for_its_key(tmp_path, database):
+    with clinic(tmp_path, database, WITH_HANDLERS) as server:
+        server.client(**of("acme")).crons.create("clinic", schedule="0 0 1 1 *", input=says("hi"))
+
+    with clinic(tmp_path, database, WITH_HANDLERS) as server, ThreadPoolExecutor() as pool:
+        (slow := server.folder / "slow-acme").touch()
+        firing = pool.submit(async_to_sync(fire_now), Cron.objects.get())
+        eventually((server.folder / "waiting").exists)
+        slow.unlink()
+
+        assert firing.result().kwargs["input"] == says("hi")

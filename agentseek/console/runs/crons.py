@@ -34,7 +34,7 @@ def resume(cron: Cron, form: QueryDict) -> Done:
 
 
 def fire(cron: Cron, form: QueryDict) -> Done:
-    run = async_to_sync(fire_now)(Cron.objects.find(cron.pk))
+    run = async_to_sync(fire_now)(cron)
     return Done(f"Fired the cron, as run {short(run.pk)}.")
 
 

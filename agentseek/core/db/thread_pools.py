@@ -1,5 +1,7 @@
 """Letting the project's own code use the ORM, with connections recycled as around a request."""
 
+import sys
+import threading
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -26,6 +28,13 @@ def as_a_request(work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> 
         return work(*args, **kwargs)
     finally:
         connections.close_all()
+
+
+def is_at_work(*pools: str) -> bool:
+    """Whether an operating-system thread of a pool named `agentseek-<pool>` has work in hand."""
+    frames, names = sys._current_frames(), tuple(f"agentseek-{pool}" for pool in pools)
+    ours = [x.ident or 0 for x in threading.enumerate() if x.name.startswith(names)]
+    return any(key in frames and frames[key].f_code.co_name != "_worker" for key in ours)
 
 
 class NodeThreads(ThreadPoolExecutor):

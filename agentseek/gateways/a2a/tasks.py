@@ -7,7 +7,6 @@ from uuid import UUID, uuid4, uuid5
 
 from django.db import IntegrityError
 from django.db.models import Q
-from django.utils import timezone
 from langgraph.constants import END
 
 from agentseek.core.auth.access import Caller
@@ -24,6 +23,7 @@ from agentseek.gateways.replies.tokens import shows_tokens
 from assistants.models import Assistant
 from runs import service
 from runs.idempotency.keys import RequestKey
+from runs.lifecycle.cancel import mark_cancelled
 from runs.models import Run, RunQuerySet, RunStatus
 from runs.results import output_of_run
 from runs.schemas import RunCreate
@@ -178,10 +178,9 @@ async def cancel(caller: Caller, assistant: Assistant, task: Task) -> tuple[Task
     if task.is_over:
         raise RpcError(TASK_NOT_CANCELABLE, f"The task is already {task.state}.")
     allowed = await service.cancellable(caller, task.run.thread_id, task.run.pk)
-    # A run that waits for an answer has ended, so there is nothing to stop.
-    mark = {"cancel_requested_at": timezone.now(), "cancel_reason": "requested"}
     is_stopped = await service.stop(allowed, "interrupt")
-    if not is_stopped and not await db(allowed.update, **mark):
+    # A run that waits for an answer has ended, so there is nothing to stop.
+    if not is_stopped and not await db(mark_cancelled, allowed):
         raise _missing(task.id)
     newest = await find(caller, assistant, task.id)
     if newest.run.pk != task.run.pk:
