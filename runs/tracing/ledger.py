@@ -115,7 +115,7 @@ def purge(limit: int) -> int:
     now = timezone.now()
     old = ModelCall.objects.filter(added_at__lt=now - _KEPT)
     erased = ErasedRun.objects.filter(erased_at__lt=now - timedelta(days=1))
-    return delete_some(old, limit) or delete_some(erased, limit)
+    return max(delete_some(old, limit), delete_some(erased, limit))
 
 
 def _user_of(run: Run) -> str | None:

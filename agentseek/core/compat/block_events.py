@@ -8,7 +8,7 @@ any other client, and LangGraph's handler makes the events from the chunks.
 import types
 from collections.abc import AsyncIterator, Callable, Generator
 from contextlib import suppress
-from functools import cache, partial, wraps
+from functools import partial, wraps
 from typing import Any
 from uuid import UUID
 
@@ -16,7 +16,7 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.outputs import ChatGenerationChunk
 from langgraph.pregel import main
 
-from agentseek.core.compat.parts import optional
+from agentseek.core.compat.parts import installer, optional, patch
 from agentseek.core.scopes import current_scope
 
 # A release without the thread protocol has neither, and never comes here.
@@ -78,7 +78,7 @@ class _ChunkHandler(_Handler):
         return super().on_llm_error(error, run_id=run_id, **kwargs)
 
 
-@cache
+@installer
 def make_events_from_chunks() -> None:
     """Outside a run, where there is no scope, LangChain and LangGraph work as ever."""
     wants_blocks = BaseChatModel._should_use_protocol_streaming
@@ -87,5 +87,5 @@ def make_events_from_chunks() -> None:
     def only_outside_runs(model: BaseChatModel, **kwargs: Any) -> bool:
         return current_scope.get() is None and wants_blocks(model, **kwargs)
 
-    BaseChatModel._should_use_protocol_streaming = only_outside_runs  # type: ignore[assignment, method-assign]
-    vars(main)["StreamMessagesHandlerV2"] = _ChunkHandler
+    patch(BaseChatModel, "_should_use_protocol_streaming", only_outside_runs)
+    patch(main, "StreamMessagesHandlerV2", _ChunkHandler)

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import Context, ContextVar, copy_context
 from dataclasses import dataclass, field
-from functools import cache, wraps
+from functools import wraps
 from itertools import count
 from queue import Queue
 from types import FrameType
@@ -20,7 +20,7 @@ from typing import Any, cast
 
 from langchain_core.runnables.config import ContextThreadPoolExecutor
 
-from agentseek.core.compat.parts import optional
+from agentseek.core.compat.parts import installer, optional, patch
 from agentseek.core.config.imports import OUR_PACKAGES
 from agentseek.core.halting import Halted
 from agentseek.core.scopes import Scope, current_scope
@@ -75,10 +75,10 @@ def follow_branches() -> None:
     _follow_gather()
     _follow_loops(asyncio.BaseEventLoop)
     if not isinstance(loop := asyncio.get_running_loop(), asyncio.BaseEventLoop):
-        _follow_loops(type(loop))  # type: ignore[arg-type]
+        _follow_loops(type(loop))
 
 
-@cache
+@installer
 def _follow_loops(kind: Any) -> None:
     create_task = kind.create_task
 
@@ -88,7 +88,7 @@ def _follow_loops(kind: Any) -> None:
             options["context"] = options.get("context") or _branched(scope, coroutine, starter)
         return create_task(loop, coroutine, **options)
 
-    kind.create_task = following
+    patch(kind, "create_task", following)
 
 
 def _starter(frame: FrameType | None) -> FrameType | None:
@@ -134,21 +134,23 @@ def _are_workers(given: Mapping[str, Any], others: Mapping[str, Any]) -> bool:
     return len(shared) == len(given) or any(isinstance(value, _QUEUES) for value in shared)
 
 
-@cache
+@installer
 def _follow_gather() -> None:
     """With `return_exceptions`, `gather` would give the project the server's stop as a result."""
     if future := optional("asyncio.tasks:_GatheringFuture"):
+        # Not that of `asyncio.Future`, which nest_asyncio replaces with another class.
+        set_plainly = future.set_result
 
         def set_result(gathered: asyncio.Future[Any], results: list[Any]) -> None:
             if halted := next((x for x in results if isinstance(x, Halted)), None):
                 gathered.set_exception(halted)
             else:
-                asyncio.Future.set_result(gathered, results)
+                set_plainly(gathered, results)
 
-        future.set_result = set_result
+        patch(future, "set_result", set_result)
 
 
-@cache
+@installer
 def _follow_thread_pools() -> None:
     """Follow LangChain's pool, which `batch` uses. Another pool does not take the run along."""
     submit: Callable[..., Any] = ContextThreadPoolExecutor.submit
@@ -159,6 +161,6 @@ def _follow_thread_pools() -> None:
             return _branched(scope, func).run(submit, pool, func, *args, **kwargs)
         return submit(pool, func, *args, **kwargs)
 
-    ContextThreadPoolExecutor.submit = following  # type: ignore[assignment, method-assign]
+    patch(ContextThreadPoolExecutor, "submit", following)
     # The pool's own `map` would replace the context that `submit` gives each call.
-    ContextThreadPoolExecutor.map = ThreadPoolExecutor.map  # type: ignore[assignment, method-assign]
+    patch(ContextThreadPoolExecutor, "map", ThreadPoolExecutor.map)

@@ -14,7 +14,7 @@ from langgraph.runtime import Runtime
 from langgraph.store.base import BaseStore
 from langgraph.types import Interrupt, StateUpdate
 
-from agentseek.core.compat.parts import Feature, optional, required
+from agentseek.core.compat.parts import Feature, optional, patch, required
 from agentseek.core.contexts import setting
 
 is_interrupt_id: Callable[[str], bool] = required(
@@ -87,7 +87,9 @@ def allow_subgraphs_without_checkpoints() -> None:
     """
     nothing = _NothingToSave()
     nothing.set_result(None)
-    required("langgraph", "langgraph.pregel._loop:PregelLoop")._put_checkpoint_fut = nothing
+    patch(
+        required("langgraph", "langgraph.pregel._loop:PregelLoop"), "_put_checkpoint_fut", nothing
+    )
 
 
 def ambient_config(

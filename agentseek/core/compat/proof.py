@@ -7,12 +7,14 @@ import asyncio
 import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from contextvars import Context
 from functools import cache
 from importlib.metadata import version
 from typing import Annotated, Any, TypedDict
 
 from langchain_core.language_models import FakeListChatModel
+from langchain_core.language_models.fake_chat_models import FakeListChatModelError
 from langchain_core.messages import ToolMessage
 from langchain_core.runnables import RunnableLambda
 from langchain_core.runnables.config import var_child_runnable_config
@@ -25,11 +27,13 @@ from langgraph.graph import StateGraph
 from langgraph.types import Command, interrupt
 
 from agentseek.core.compat import branches, chunks, interrupts, tasks, thread_protocol, tool_calls
+from agentseek.core.compat.parts import on_trial
 from agentseek.core.compat.untracked import keep_counts
 from agentseek.core.errors import ConfigError
 from agentseek.core.halting import Halt
 from agentseek.core.scopes import current_scope
 
+_SECONDS_FOR_EACH = 60
 # These settings overrule what the environment and LangChain's globals may say.
 _CONFIG: Any = {"configurable": {"thread_id": "proof"}, "recursion_limit": 20}
 _MODEL: Any = FakeListChatModel(responses=["ab"], cache=False, verbose=False, output_version="v0")
@@ -138,6 +142,16 @@ async def _tool_nodes() -> bool:
     return (await _run(node))["result"] == 2
 
 
+async def _withdrawals() -> bool:
+    def node(_: Any) -> None:
+        with suppress(FakeListChatModelError):
+            list(_MODEL.model_copy(update={"error_on_chunk_number": 1}).stream(""))
+
+    parts = _graph(node).astream({"count": 0}, _CONFIG, stream_mode="messages")
+    (_, about_the_token), (withdrawal, _) = [part async for part in parts]
+    return withdrawal.covers(about_the_token)
+
+
 async def _block_events() -> bool:
     graph = _graph(lambda _: {"result": _MODEL.invoke("").content})
     modes = {"stream_mode": ["messages", "values"]}
@@ -165,6 +179,7 @@ _PROOFS = [
     (_call_numbers, "langgraph", "giving parallel subgraphs and @tasks their own results"),
     (_batches, "langchain-core", "telling the calls of a batch apart"),
     (_tools, "langchain-core", "following each tool call"),
+    (_withdrawals, "langgraph", "taking back a reply that breaks off"),
 ]
 if tool_calls.ToolNode:
     _PROOFS += [(_tool_nodes, "langgraph-prebuilt", "keeping the results of finished tools")]
@@ -173,35 +188,31 @@ if thread_protocol.THREAD_PROTOCOL.is_installed:
     _PROOFS += [(_chunks, "langchain-core", "counting the tokens of a reply's events")]
 
 
-def prove_patches() -> None:
-    """Install the patches. Raises ConfigError if a patch has lost its effect."""
-    if fault := _fault():
-        raise ConfigError(fault)
-
-
 @cache
-def _fault() -> str | None:
-    """A fault is remembered too. A host tries its start again, and must not patch twice."""
+def prove_patches() -> None:
+    """Raises ConfigError if a patch has lost its effect.
+
+    No patch stays. The first run makes them again, around any that the project has made by then.
+    """
     # The caller's operating-system thread may be running an event loop.
-    with ThreadPoolExecutor(1) as pool, warnings.catch_warnings(action="ignore"):
-        return pool.submit(Context().run, asyncio.run, _first_fault()).result()
+    with on_trial(), ThreadPoolExecutor(1) as pool, warnings.catch_warnings(action="ignore"):
+        pool.submit(Context().run, asyncio.run, _prove_each()).result()
 
 
-async def _first_fault() -> str | None:
+async def _prove_each() -> None:
     _hide_from_tracers()
     for proof, library, effect in _PROOFS:
         cause = ""
         try:
             tasks.Tasks(Halt(), lambda _: None).follow()
-            if await asyncio.create_task(proof()):
+            if await asyncio.wait_for(asyncio.create_task(proof()), _SECONDS_FOR_EACH):
                 continue
         except Exception as error:
             cause = f" ({error!r})"
-        return (
+        raise ConfigError(
             f"With {library} {version(library)}, AgentSeek's patch for {effect} has lost its"
             f" effect{cause}. Upgrade AgentSeek, or install an earlier {library}."
         )
-    return None
 
 
 def _hide_from_tracers() -> None:

@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from functools import cache, wraps
+from functools import wraps
 from typing import Any
 
 from langgraph.checkpoint.serde.types import INTERRUPT, RESUME
@@ -19,7 +19,7 @@ from agentseek.core.compat import tool_calls
 from agentseek.core.compat.branches import current_branch, follow_branches
 from agentseek.core.compat.call_numbers import CallNumbers
 from agentseek.core.compat.interrupts import SCRATCHPAD, Guard, current_guard, guarded
-from agentseek.core.compat.parts import required
+from agentseek.core.compat.parts import installer, patch, required
 from agentseek.core.compat.pregel import GraphDrained, allow_subgraphs_without_checkpoints
 from agentseek.core.compat.untracked import restore_counts
 from agentseek.core.compat.withdrawals import withdraw_into, withdraw_try
@@ -247,13 +247,13 @@ class _Task:
         self._unsaved_answers = [write for write in self._writes if write[0] == RESUME][-1:]
 
 
-@cache
+@installer
 def _follow_langgraph() -> None:
     """Outside a run, where there is no scope, LangGraph works as ever."""
-    _Loop.__init__ = _following_graphs(_Loop.__init__)
-    _Loop._first = _following_starts(_Loop._first)
-    _runner.run_with_retry = _following_tasks(_runner.run_with_retry)
-    _runner.arun_with_retry = _following_tasks(_runner.arun_with_retry)
+    patch(_Loop, "__init__", _following_graphs(_Loop.__init__))
+    patch(_Loop, "_first", _following_starts(_Loop._first))
+    patch(_runner, "run_with_retry", _following_tasks(_runner.run_with_retry))
+    patch(_runner, "arun_with_retry", _following_tasks(_runner.arun_with_retry))
     allow_subgraphs_without_checkpoints()
     tool_calls.follow_tool_calls()
 

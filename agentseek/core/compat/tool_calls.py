@@ -17,7 +17,7 @@ from langchain_core.tools import BaseTool
 from langgraph.checkpoint.base import PendingWrite
 from langgraph.types import Command
 
-from agentseek.core.compat.parts import optional
+from agentseek.core.compat.parts import optional, patch
 from agentseek.core.contexts import setting
 from agentseek.core.halting import stay_halted
 from agentseek.core.scopes import current_scope
@@ -70,12 +70,12 @@ def follow_tool_calls() -> None:
     def of_node(node: Any, call: dict[str, Any], *_: Any) -> Any:
         return call["id"]
 
-    BaseTool.run = _following(BaseTool.run, of_tool, _tool_scope)  # type: ignore[method-assign]
-    BaseTool.arun = _afollowing(BaseTool.arun, of_tool, _tool_scope)  # type: ignore[method-assign]
+    patch(BaseTool, "run", _following(BaseTool.run, of_tool, _tool_scope))
+    patch(BaseTool, "arun", _afollowing(BaseTool.arun, of_tool, _tool_scope))
     if ToolNode:
         # The node's middleware may redact or replace what the tool has returned.
-        ToolNode._run_one = _following(ToolNode._run_one, of_node, _no_scope)
-        ToolNode._arun_one = _afollowing(ToolNode._arun_one, of_node, _no_scope)
+        patch(ToolNode, "_run_one", _following(ToolNode._run_one, of_node, _no_scope))
+        patch(ToolNode, "_arun_one", _afollowing(ToolNode._arun_one, of_node, _no_scope))
 
 
 def _following(run: Any, id_of: Callable[..., Any], around: Callable[..., Any]) -> Any:

@@ -5,10 +5,11 @@ calls against their limits. Only numbers are saved here: any other value may be 
 """
 
 from contextvars import ContextVar
-from functools import cache
 from typing import Any
 
 from langgraph.channels import UntrackedValue
+
+from agentseek.core.compat.parts import installer, patch
 
 # The id of a run, and the number of its attempt.
 _attempt: ContextVar[tuple[str, int] | None] = ContextVar("attempt", default=None)
@@ -31,7 +32,7 @@ def restore_counts(loop: Any) -> None:
                 channel.update([saved["count"]])
 
 
-@cache
+@installer
 def _save_counts() -> None:
     """LangGraph never reads what this saves, so every other reader finds the channel empty."""
     nothing = UntrackedValue.checkpoint
@@ -41,7 +42,7 @@ def _save_counts() -> None:
             return {"run_id": attempt[0], "attempt": attempt[1], "count": channel.value}
         return nothing(channel)
 
-    UntrackedValue.checkpoint = checkpoint  # type: ignore[assignment, method-assign]
+    patch(UntrackedValue, "checkpoint", checkpoint)
 
 
 def _is_count(value: Any) -> bool:

@@ -1,5 +1,6 @@
 """The start stops if a patch has lost its effect, and the proof of that disturbs nothing."""
 
+import asyncio
 import logging
 import re
 import sys
@@ -8,7 +9,6 @@ from contextvars import ContextVar, copy_context
 from importlib.metadata import version
 from inspect import unwrap
 from pkgutil import resolve_name
-from unittest.mock import patch
 
 import pytest
 from langchain_core import globals as langchain_globals
@@ -44,13 +44,14 @@ needs_tool_node = needs("langgraph.prebuilt:ToolNode")
 
 
 def prove_again():
-    with patch.object(proof, "_fault", proof._fault.__wrapped__):
-        prove_patches()
+    prove_patches.__wrapped__()
 
 
 @pytest.fixture(autouse=True)
 def _patches_are_installed():
-    prove_patches()
+    """For good, as by a run."""
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(asyncio.run, proof._prove_each()).result()
 
 
 def assert_refused(library, effect):
@@ -158,6 +159,47 @@ def test_streaming_through_another_handler_stops_the_start(monkeypatch):
     assert_refused(*EVENTS)
 
 
+def test_tokens_that_come_with_a_copy_of_their_metadata_stop_the_start(monkeypatch):
+    handler = resolve_name("langgraph.pregel._messages:StreamMessagesHandler")
+    start = handler.on_chat_model_start
+
+    def copying(*args, metadata, **kwargs):
+        return start(*args, metadata=dict(metadata), **kwargs)
+
+    monkeypatch.setattr(handler, "on_chat_model_start", copying)
+
+    assert_refused("langgraph", "taking back a reply")
+
+
+LEAVING_NOTHING = """
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+from langchain_core.language_models import BaseChatModel
+from langchain_core.runnables.config import ContextThreadPoolExecutor
+from langchain_core.tools import BaseTool
+from langgraph.channels import UntrackedValue
+from langgraph.pregel import _loop, _runner, main
+from agentseek.core.compat import proof
+
+owners = [BaseChatModel, BaseTool, ContextThreadPoolExecutor, UntrackedValue, _runner, main]
+owners += [_loop.PregelLoop, asyncio.BaseEventLoop, *filter(None, [proof.tool_calls.ToolNode])]
+def parts():
+    return [{k: id(x) for k, x in vars(one).items() if callable(x)} for one in owners]
+before = parts()
+# As nest_asyncio does.
+asyncio.Future = asyncio.futures._PyFuture
+proof.prove_patches()
+print(parts() == before)
+# The next to need the patches makes them again.
+asyncio.run(proof._prove_each())
+print(parts() == before)
+"""
+
+
+def test_the_proof_leaves_no_patch_for_the_project_to_wrap(deploy):
+    assert deploy(files=SMALL).shell(LEAVING_NOTHING).split() == ["True", "False"]
+
+
 WITH_A_RENAMED_LOCAL = """
 from langgraph.types import interrupt
 names = tuple("question" if x == "value" else x for x in interrupt.__code__.co_varnames)
@@ -183,15 +225,15 @@ for _ in range(2):
         prove_patches()
     except Exception as error:
         print(error)
-print("wrapped twice:", hasattr(PregelLoop.__init__.__wrapped__, "__wrapped__"))
+print("patched:", hasattr(PregelLoop.__init__, "__wrapped__"))
 """
 
 
-def test_a_start_that_is_tried_again_names_the_lost_method_and_patches_nothing_twice(deploy):
+def test_a_start_that_is_tried_again_names_the_lost_method_and_leaves_no_patch(deploy):
     printed = deploy(files=SMALL).shell(WITHOUT_A_METHOD)
 
     assert printed.count("has no attribute '_first'") == 2
-    assert printed.endswith("wrapped twice: False")
+    assert printed.endswith("patched: False")
 
 
 async def test_the_proof_works_beside_a_running_event_loop_and_leaves_no_scope():
