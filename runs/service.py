@@ -1,7 +1,8 @@
-"""What a caller can do with runs. Each function asks the auth handlers first."""
+"""What a caller can do with runs and their usage. Each function asks the auth handlers first."""
 
 from collections.abc import Iterable, Sequence
 from contextlib import closing
+from typing import Any
 from uuid import UUID
 
 from django.db.models import Q
@@ -11,6 +12,7 @@ from agentseek.core.auth.access import Caller
 from agentseek.core.db.bridge import db
 from agentseek.core.encryption.waiting import KeyNotLoaded, loaded
 from agentseek.core.errors import NotFound
+from agentseek.core.labels import label
 from assistants import service as assistants
 from assistants.models import Assistant
 from runs.idempotency.keys import RequestKey
@@ -23,6 +25,9 @@ from runs.models import Run, RunQuerySet
 from runs.schemas import BatchRun, BulkCancel, RunCreate
 from runs.streaming.readers import RunReader
 from runs.submission import Submission
+from runs.tracing import ledger
+from runs.tracing.models import DailyUsage
+from runs.tracing.schemas import UsageSearch
 from threads import service as threads
 from threads.models import Thread, ThreadQuerySet, missing_thread
 from threads.state import refresh_summary
@@ -168,6 +173,25 @@ async def delete_assistant(caller: Caller, assistant_id: UUID, delete_threads: b
         await db(Assistant.objects.filter(allowed).find, assistant_id)
         doomed = await _permitted_among(caller, "delete", Thread.objects.last_run_by(assistant_id))
     await db(deletion.delete_assistant, assistant_id, allowed, doomed)
+
+
+async def search_usage(caller: Caller, search: UsageSearch) -> list[dict[str, Any]]:
+    # The ledger has no metadata for the handler's filter, but the handler may still refuse.
+    await caller.authorize("threads", "search", {"metadata": {}})
+    rows = DailyUsage.objects.all()
+    if caller.user is not None:
+        rows = rows.filter(user=label(caller.user.identity))
+    for name in ledger.DIMENSIONS:
+        if (value := getattr(search, name)) is not None:
+            rows = rows.filter(**{name: label(value) if isinstance(value, str) else value})
+    if search.since:
+        rows = rows.filter(day__gte=search.since)
+    if search.until:
+        rows = rows.filter(day__lte=search.until)
+    page = slice(search.offset, search.limit and search.offset + search.limit)
+    await db(ledger.add_up)
+    found = await db(ledger.grouped, rows, list(dict.fromkeys(search.group_by)), page)
+    return [group | usage.as_json() for group, usage in found]
 
 
 async def _permitted_among(

@@ -6,6 +6,7 @@ from uuid import UUID
 
 import orjson
 from django.db import models
+from django.dispatch import Signal
 from django.utils import timezone
 
 from agentseek.core.auth.access import SERVER, Caller
@@ -25,6 +26,8 @@ from threads.state_copies import ValuesField
 
 # The metadata that each new run writes to its thread.
 _GRAPH_KEYS = ("graph_id", "assistant_id")
+# Sent with `original` and `copy`, inside the transaction that makes the copy.
+thread_copied = Signal()
 
 
 class ThreadStatus(models.TextChoices):

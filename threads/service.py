@@ -22,7 +22,7 @@ from agentseek.core.http.schemas import stamped_metadata
 from checkpoints import sizes
 from checkpoints.copies import copy_thread
 from threads.edits import edit_state
-from threads.models import Thread, ThreadQuerySet, ThreadStatus, default_ttl
+from threads.models import Thread, ThreadQuerySet, ThreadStatus, default_ttl, thread_copied
 from threads.schemas import (
     SeedUpdate,
     StateUpdate,
@@ -33,7 +33,6 @@ from threads.schemas import (
     Ttl,
     as_command,
 )
-from threads.signals import thread_copied
 from threads.state import refresh_summary
 
 

@@ -4,17 +4,11 @@ Each thing is made at its first use, since commands and a host's views have no `
 """
 
 from collections.abc import Callable, Hashable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from functools import _lru_cache_wrapper, cache, wraps
-from typing import Protocol, TypeVar
-
-
-class Closeable(Protocol):
-    def close(self) -> None: ...
-
+from typing import Any, TypeVar, cast
 
 T = TypeVar("T")
-C = TypeVar("C", bound=Closeable)
 
 _made = ExitStack()
 
@@ -32,13 +26,12 @@ def per_runtime(make: Callable[..., T]) -> "_lru_cache_wrapper[T]":
     return get
 
 
-def resource(make: Callable[[], C]) -> Callable[[], C]:
-    """As `per_runtime`, for something that must be closed."""
+def resource(make: Callable[[], T]) -> Callable[[], T]:
+    """As `per_runtime`, for something with a `close` method."""
 
     @wraps(make)
-    def opened() -> C:
-        _made.callback((thing := make()).close)
-        return thing
+    def opened() -> Any:
+        return _made.enter_context(closing(cast(Any, make())))
 
     return per_runtime(opened)
 

@@ -22,16 +22,8 @@ from agentseek.core.db.sealed_fields import unless_unreadable
 from agentseek.core.encoding import jsonable
 from agentseek.core.encryption import records  # noqa: F401 (the tables of keys are in this app)
 from agentseek.core.labels import label
+from agentseek.store import namespaces
 from agentseek.store.filters import ComparableField
-from agentseek.store.namespaces import (
-    USERS,
-    Namespace,
-    from_path,
-    home_of,
-    labels_of,
-    path_after,
-    to_path,
-)
 from agentseek.store.vectors import VectorField, made_by_model
 
 # Rows in one statement, well within every database's limit on parameters.
@@ -40,20 +32,22 @@ BATCH = 500
 NEVER_INDEXED, NOT_YET_INDEXED = "never", "not yet"
 
 
-def item_id(namespace: Namespace, key: str) -> UUID:
+def item_id(namespace: namespaces.Namespace, key: str) -> UUID:
     """A digest, because a namespace and a key may not fit in an index entry."""
-    name = to_path(namespace) + b"\0" + key.encode(errors="surrogatepass")
+    name = namespaces.to_path(namespace) + b"\0" + key.encode(errors="surrogatepass")
     return UUID(bytes=sha256(name).digest()[:16])
 
 
-def _under(prefix: Namespace) -> Q:
-    return Q(path__gte=to_path(prefix), path__lt=path_after(prefix))
+def _under(prefix: namespaces.Namespace) -> Q:
+    return Q(path__gte=namespaces.to_path(prefix), path__lt=namespaces.path_after(prefix))
 
 
 def _naming(identity: str) -> Q:
     """The namespace has one of the user's labels. On SQLite, `contains` would ignore case."""
     dotted = Concat(Value("."), "namespace", Value("."), output_field=models.TextField())
-    found = [GreaterThan(StrIndex(dotted, Value(f".{x}.")), 0) for x in labels_of(identity)]
+    found = [
+        GreaterThan(StrIndex(dotted, Value(f".{x}.")), 0) for x in namespaces.labels_of(identity)
+    ]
     return Q(*found, _connector=Q.OR)
 
 
@@ -64,7 +58,7 @@ class ItemQuerySet(models.QuerySet["Item"]):
     def expired(self) -> Self:
         return self.filter(expires_at__lte=timezone.now())
 
-    def under(self, prefix: Namespace) -> Self:
+    def under(self, prefix: namespaces.Namespace) -> Self:
         return self.filter(_under(prefix)) if prefix else self
 
     def owned_by(self, identity: str) -> Self:
@@ -73,7 +67,10 @@ class ItemQuerySet(models.QuerySet["Item"]):
             return self.none()
         own = Q(made_by=label(identity)) & _naming(identity)
         # A user who is called `users` does not inherit everybody's home.
-        for prefix in (home_of(identity), *((x,) for x in labels_of(identity) - {USERS})):
+        for prefix in (
+            namespaces.home_of(identity),
+            *((x,) for x in namespaces.labels_of(identity) - {namespaces.USERS}),
+        ):
             own |= Q(made_by=None) & _under(prefix)
         return self.filter(own)
 
@@ -165,7 +162,7 @@ class Item(models.Model):
     def public(self) -> dict[str, Any]:
         """The fields of LangGraph's `Item`."""
         return {
-            "namespace": from_path(self.path),
+            "namespace": namespaces.from_path(self.path),
             "key": self.key,
             "value": self.value,
             "created_at": self.created_at.astimezone(UTC),

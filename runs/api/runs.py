@@ -18,15 +18,7 @@ from agentseek.core.http.lists import reply_rows
 from agentseek.core.http.responses import LiveResponse, Request, no_content, reply, selected
 from agentseek.core.http.schemas import MAX_OFFSET, Page
 from runs import service
-from runs.api.streams import (
-    closer,
-    first_unseen,
-    gap_events,
-    listed_modes,
-    run_events,
-    run_path,
-    run_result,
-)
+from runs.api import streams
 from runs.idempotency.keys import RequestKey
 from runs.models import Run, RunQuerySet
 from runs.results import wait_for_result
@@ -52,8 +44,8 @@ async def stream_run(request: Request, thread_id: ThreadOrNone, body: RunRequest
         # A late repeat.
         reader.close()
         raise expired(run)
-    path = run_path(run, not submission.is_stateless)
-    return run_events(reader, path, cancels=_if_asked(run, body))
+    path = streams.run_path(run, not submission.is_stateless)
+    return streams.run_events(reader, path, cancels=_if_asked(run, body))
 
 
 @router.post("/threads/{thread_id}/runs/wait", response=Any)
@@ -64,7 +56,7 @@ async def wait_for_run(request: Request, thread_id: ThreadOrNone, body: RunReque
     run, reader = await service.create_and_follow(submission)
     if body.is_agent_protocol:
         return agent_result(request.auth, reader, run, _if_asked(run, body))
-    return run_result(request.auth, reader, run_path(run), _if_asked(run, body))
+    return streams.run_result(request.auth, reader, streams.run_path(run), _if_asked(run, body))
 
 
 @router.post("/threads/{thread_id}/runs", response=RunOut)
@@ -73,7 +65,9 @@ async def create_run(request: Request, thread_id: ThreadOrNone, body: RunRequest
     submission = await _submit(request, thread_id, body)
     run = await service.create(submission)
     shown = agent_run(run) if body.is_agent_protocol else run.as_json()
-    return reply(shown, headers={"Content-Location": run_path(run, not submission.is_stateless)})
+    return reply(
+        shown, headers={"Content-Location": streams.run_path(run, not submission.is_stateless)}
+    )
 
 
 @router.get("/threads/{thread_id}/runs", response=list[RunOut])
@@ -109,7 +103,9 @@ async def join_run(
     """Wait for a run to end, and answer with its final values."""
     run = await service.get(request.auth, thread_id, run_id)
     cancels = await _cancellable(request, run) if cancel_on_disconnect else None
-    return run_result(request.auth, RunReader(run.thread_id, run_id), run_path(run), cancels)
+    return streams.run_result(
+        request.auth, RunReader(run.thread_id, run_id), streams.run_path(run), cancels
+    )
 
 
 @router.get("/threads/{thread_id}/runs/{run_id}/stream", openapi_extra=STREAMS)
@@ -121,13 +117,16 @@ async def join_run_stream(
     cancel_on_disconnect: bool = False,
 ) -> LiveResponse:
     """Replay the events after the `Last-Event-ID` header, or all of them, then follow live."""
-    modes = listed_modes(stream_mode, get_args(StreamMode))
+    modes = streams.listed_modes(stream_mode, get_args(StreamMode))
     run = await service.get(request.auth, thread_id, run_id)
     cancels = await _cancellable(request, run) if cancel_on_disconnect else None
-    next_id = await first_unseen(run, request.headers.get("Last-Event-ID"))
+    next_id = await streams.first_unseen(run, request.headers.get("Last-Event-ID"))
     reader = RunReader(run.thread_id, run_id)
-    path, gap = run_path(run, bool(thread_id)), partial(gap_events, request.auth, run, modes)
-    response = run_events(reader, path, next_id, modes, cancels, if_expired=gap)
+    path, gap = (
+        streams.run_path(run, bool(thread_id)),
+        partial(streams.gap_events, request.auth, run, modes),
+    )
+    response = streams.run_events(reader, path, next_id, modes, cancels, if_expired=gap)
     if modes:
         # An SDK reconnects to this without its own parameters.
         response["Location"] += f"?stream_mode={','.join(modes)}"
@@ -223,8 +222,8 @@ def agent_result(
         messages = {"messages": list(map(with_role, said))} if isinstance(said, list) else {}
         yield dumps({"run": shown, "values": values, **messages})
 
-    headers = {"Content-Location": run_path(run), "Location": f"/runs/{run.pk}/wait"}
-    return LiveResponse(chunks(), "application/json", headers, closer(reader, cancels))
+    headers = {"Content-Location": streams.run_path(run), "Location": f"/runs/{run.pk}/wait"}
+    return LiveResponse(chunks(), "application/json", headers, streams.closer(reader, cancels))
 
 
 async def _submit(request: Request, thread_id: UUID | None, body: RunRequest) -> Submission:

@@ -9,7 +9,6 @@ from agentseek.core.db.bridge import db
 from agentseek.core.http.responses import Request, reply
 from runs import service
 from runs.tracing.schemas import TraceOut, UsageRow, UsageSearch
-from runs.tracing.service import search_usage as search
 from runs.tracing.spans import trace_of
 
 router = Router(tags=["Traces and usage"])
@@ -24,4 +23,4 @@ async def get_trace(request: Request, thread_id: UUID, run_id: UUID) -> HttpResp
 @router.post("/usage/search", response=list[UsageRow])
 async def search_usage(request: Request, body: UsageSearch) -> HttpResponse:
     """Sums of tokens and cost. With `auth`, those of the caller alone."""
-    return reply(await search(request.auth, body))
+    return reply(await service.search_usage(request.auth, body))

@@ -10,8 +10,7 @@ from django.dispatch import receiver
 from agentseek.core.db.sealed_fields import SealedJSONField, seal_like
 from runs.models import Run
 from runs.values import GraphRecord
-from threads.models import Thread, ThreadStatus
-from threads.signals import thread_copied
+from threads.models import Thread, ThreadStatus, thread_copied
 
 
 class CopiedRecord(models.Model):

@@ -2,13 +2,8 @@
 
 from enum import Enum, auto
 
+from checkpoints import progress
 from checkpoints.deletion import delete_for_runs
-from checkpoints.progress import (
-    forget_used_answer,
-    owns_root_checkpoint,
-    rewind_unfinished,
-    undo_stop,
-)
 from checkpoints.questions import Questions
 from checkpoints.serde import project_serde
 from runs.lifecycle.fence import Lease, RunOperation
@@ -33,15 +28,15 @@ class Rewind(RunOperation[Kept]):
 
     def write(self, alias: str, run: Run) -> Kept:
         thread_id, run_id = str(run.thread_id), str(run.pk)
-        if not self.wholly and owns_root_checkpoint(alias, thread_id, run_id):
-            forget_used_answer(alias, thread_id, run_id)
+        if not self.wholly and progress.owns_root_checkpoint(alias, thread_id, run_id):
+            progress.forget_used_answer(alias, thread_id, run_id)
             return Kept.STEPS
         is_time_travel = run.spec.checkpoint_id and not run.answers
         if self.wholly or is_time_travel or run.spec.has_input:
             delete_for_runs(alias, project_serde(), [run_id], thread_id)
             return Kept.NOTHING
         # The run's finished tasks, and its steps inside subgraphs, need not be repeated.
-        has_answered = rewind_unfinished(alias, thread_id, run_id)
+        has_answered = progress.rewind_unfinished(alias, thread_id, run_id)
         return Kept.ANSWER if has_answered else Kept.NOTHING
 
 
@@ -58,4 +53,4 @@ class UndoStop(RunOperation[bool]):
     """Delete the checkpoint that a Stop has added. The result says whether there was one."""
 
     def write(self, alias: str, run: Run) -> bool:
-        return undo_stop(alias, project_serde(), str(run.thread_id))
+        return progress.undo_stop(alias, project_serde(), str(run.thread_id))

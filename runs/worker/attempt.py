@@ -31,16 +31,11 @@ from assistants.graphs import Graph, fit_context, open_graph
 from checkpoints.saver import project_saver
 from runs.deploys.guard import AnswerGuard
 from runs.ending import Ending
+from runs.lifecycle import retry_policy
 from runs.lifecycle.answers import UnknownInterruptError
 from runs.lifecycle.claim import Claimed
 from runs.lifecycle.fence import Lease
 from runs.lifecycle.requeue import Requeue
-from runs.lifecycle.retry_policy import (
-    DATABASE_FAILED,
-    HANDED_OVER,
-    RunTimeout,
-    may_retry_after_database_error,
-)
 from runs.lifecycle.stopped_chat import keep_chat
 from runs.lifecycle.unreadable import open_thread_metadata
 from runs.limits.budget import Budget, refresh
@@ -143,7 +138,7 @@ class Attempt:
         # Once only: a second cancellation would not wait for the saves in flight.
         task.cancel()
         await asyncio.wait([task], timeout=_STOPPING_SECONDS)
-        return GraphDrained("stopped") if self._stop.done() else RunTimeout(limit)
+        return GraphDrained("stopped") if self._stop.done() else retry_policy.RunTimeout(limit)
 
     async def _drive(self) -> Summary | BaseException | None:
         run, spec = self.run, self.run.spec
@@ -217,16 +212,18 @@ class Attempt:
         if isinstance(outcome, GraphDrained) and not lease.is_cancelled:
             if self.budget.exceeded:
                 return await self._conclusion(self.budget.exceeded)
-            return Requeue(lease, HANDED_OVER)
-        may_retry = may_retry_after_database_error(run)
+            return Requeue(lease, retry_policy.HANDED_OVER)
+        may_retry = retry_policy.may_retry_after_database_error(run)
         if outcome is not None and is_transient(outcome) and may_retry:
             logger.warning("A node lost its database, so the run will be retried: %s", outcome)
-            return Requeue(lease, DATABASE_FAILED)
+            return Requeue(lease, retry_policy.DATABASE_FAILED)
         await self._save_unfinished_tasks()
         if outcome is None or isinstance(outcome, GraphDrained):
             status = RunStatus.SUCCESS if outcome is None else RunStatus.INTERRUPTED
             return await keep_chat(self._guard.failed_if_unanswered(await self._ending(status)))
-        status = RunStatus.TIMEOUT if isinstance(outcome, RunTimeout) else RunStatus.ERROR
+        status = (
+            RunStatus.TIMEOUT if isinstance(outcome, retry_policy.RunTimeout) else RunStatus.ERROR
+        )
         return await self._ending(status, outcome)
 
     async def _save_unfinished_tasks(self) -> None:

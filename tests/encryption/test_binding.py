@@ -5,7 +5,7 @@ from django.core.management import call_command
 from django.db.models import Subquery
 
 from agentseek.core.db import sql
-from agentseek.core.db.sealed_fields import UnboundWrite, update_row
+from agentseek.core.db.sealed_fields import update_row
 from agentseek.core.encryption.errors import CannotOpen
 from runs.models import Run
 from tests.encryption.support import MARKER, WITH_KEY, chat, clinic, columns_with_marker
@@ -27,9 +27,9 @@ def assert_bound(source, target):
 
 def test_a_write_that_names_no_row_is_refused(threads):
     one, _ = threads
-    with pytest.raises(UnboundWrite, match=r"thread\.preview"):
+    with pytest.raises(TypeError, match=r"thread\.preview"):
         Thread.objects.filter(pk=one.pk).update(preview="new")
-    with pytest.raises(UnboundWrite):
+    with pytest.raises(TypeError, match="encrypted for its row"):
         sql.update("default", Thread, {one.pk: {"preview": "new"}})
 
     assert Thread.objects.get(pk=one.pk).preview == one.preview

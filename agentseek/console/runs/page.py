@@ -19,16 +19,9 @@ from django.utils.text import capfirst
 
 from agentseek.console.runs import reruns
 from agentseek.console.runs.waterfall import step_view, waterfall
+from agentseek.console.shared import lists
 from agentseek.console.shared.actions import Action, Caution, Done
 from agentseek.console.shared.base import ConsoleAdmin, column
-from agentseek.console.shared.lists import (
-    GraphFilter,
-    id_search,
-    metadata_search,
-    number_in,
-    period_filter,
-    with_id,
-)
 from agentseek.console.shared.markup import (
     NOTHING,
     badge,
@@ -156,7 +149,7 @@ class RunAdmin(ConsoleAdmin):
     graph = column("Graph", "graph_id")
     problem = column("Error", "error", lambda error: clip(failure_line(error)))
     created = column("Created", "created_at", when, is_sortable=True)
-    list_filter = ("status", GraphFilter, period_filter("created_at", "creation"))
+    list_filter = ("status", lists.GraphFilter, lists.period_filter("created_at", "creation"))
     lookups = (
         *("status__exact", "status__in", "thread", "assistant", "worker", "tenant"),
         *("created_at__gte", "created_at__lt", "run_at__lte"),
@@ -183,7 +176,7 @@ class RunAdmin(ConsoleAdmin):
         return super().get_queryset(request).defer("secrets").annotate(discard_at=discard_at)
 
     def matching(self, term: str) -> Q:
-        return id_search(term, "run_id", "thread__pk") or metadata_search(term)
+        return lists.id_search(term, "run_id", "thread__pk") or lists.metadata_search(term)
 
     def buttons(self, row: Run) -> list[str]:
         return ["cancel"] if row.is_active else ["retry"] if reruns.may_retry(row) else []
@@ -203,7 +196,7 @@ class RunAdmin(ConsoleAdmin):
         settings = redacted_settings(row.kwargs)
         given = {name: settings.pop(name) for name in ("input", "command", "context")}
         name = Assistant.objects.filter(pk=row.assistant_id).values_list("name", flat=True).first()
-        origin = with_id(Run.objects.all(), row.metadata.get(RETRY_OF))
+        origin = lists.with_id(Run.objects.all(), row.metadata.get(RETRY_OF))
         origin_id = origin.values_list("pk", flat=True).first()
         is_stateless = settings["temporary"]
         facts = {
@@ -231,7 +224,7 @@ class RunAdmin(ConsoleAdmin):
             "waterfall": waterfall(self, request, row),
             "facts": facts,
             "sections": {"Metadata": tree(row.metadata), "Settings": tree(settings, 1)},
-            **_events(row, number_in(request, "event", 0)),
+            **_events(row, lists.number_in(request, "event", 0)),
         }
 
     def _links(self, run: Run) -> dict[str, Any]:

@@ -15,16 +15,9 @@ from agentseek.console.approvals.deploys import deploy_warning
 from agentseek.console.approvals.questions import questions_of
 from agentseek.console.runs.page import retry_warning, run_rows, why_waiting
 from agentseek.console.runs.reruns import last_started, may_retry
+from agentseek.console.shared import lists
 from agentseek.console.shared.base import ConsoleAdmin, column
 from agentseek.console.shared.chat import own_metadata, split_state
-from agentseek.console.shared.lists import (
-    GraphFilter,
-    id_search,
-    metadata_search,
-    number_in,
-    period_filter,
-    with_id,
-)
 from agentseek.console.shared.markup import (
     NOTHING,
     badge,
@@ -61,7 +54,7 @@ _TOKEN_MODES = {"messages", "messages-tuple"}
 _JSON_START = re.compile(r'\s*[\[{]\s*[\[{"]')
 
 
-class ThreadGraphFilter(GraphFilter):
+class ThreadGraphFilter(lists.GraphFilter):
     def matching(self, graph_id: str) -> Q:
         return Q(metadata__holds={"graph_id": graph_id})
 
@@ -72,7 +65,7 @@ class ThreadAdmin(ConsoleAdmin):
     state = column("Status", "status", badge)
     graph = column("Graph", "graph_id", lambda name: name or NOTHING)
     updated = column("Updated", "updated_at", when, is_sortable=True)
-    list_filter = ("status", ThreadGraphFilter, period_filter("updated_at", "last change"))
+    list_filter = ("status", ThreadGraphFilter, lists.period_filter("updated_at", "last change"))
     lookups = ("status__exact",)
     ordering = ("-updated_at",)
     search_help_text = "An id or its start, key=value from the metadata, or one whole value."
@@ -95,7 +88,7 @@ class ThreadAdmin(ConsoleAdmin):
         return Thread.objects.kept().light()
 
     def matching(self, term: str) -> Q:
-        return id_search(term, "thread_id") | metadata_search(term)
+        return lists.id_search(term, "thread_id") | lists.metadata_search(term)
 
     def buttons(self, row: Thread) -> list[str]:
         return ["copy", "export", "prune", "delete"]
@@ -135,10 +128,10 @@ class ThreadAdmin(ConsoleAdmin):
     def describe(self, request: HttpRequest, row: Thread) -> dict[str, Any]:
         values, notice = _newest_values(row)
         turns, rest = split_state(values)
-        end = min(number_in(request, "before", len(turns)), len(turns))
+        end = min(lists.number_in(request, "before", len(turns)), len(turns))
         start = max(end - _TURNS_A_PAGE, 0)
         assistant_id = row.metadata.get("assistant_id")
-        assistant = with_id(Assistant.objects.only("name"), assistant_id).first()
+        assistant = lists.with_id(Assistant.objects.only("name"), assistant_id).first()
         context = row.config.get("configurable")
         facts = {
             "Id": code(row.pk),

@@ -8,17 +8,8 @@ from typing import Any
 
 from django.http import HttpRequest, HttpResponse
 
+from agentseek.console.shared import money
 from agentseek.console.shared.markup import short_id
-from agentseek.console.shared.money import (
-    cost_text,
-    dollars,
-    estimates_text,
-    gaps_text,
-    marked,
-    notes_text,
-    sees_costs,
-    tokens_text,
-)
 from agentseek.console.shared.pages import SinglePage, menu_entry
 from agentseek.core.config.project import project
 from agentseek.core.db.bridge import bridge
@@ -37,7 +28,7 @@ _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 
 class UsageAdmin(SinglePage):
     def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return sees_costs(request)
+        return money.sees_costs(request)
 
     def show(self, request: HttpRequest) -> HttpResponse:
         this_month = datetime.now(UTC).date().replace(day=1)
@@ -97,21 +88,21 @@ def _row(name: str, usage: Usage, total: Usage) -> dict[str, str]:
     return {
         "name": name,
         "calls": f"{usage.calls:,}",
-        "tokens": tokens_text(usage),
-        "cost": cost_text(usage),
-        "notes": notes_text(usage),
+        "tokens": money.tokens_text(usage),
+        "cost": money.cost_text(usage),
+        "notes": money.notes_text(usage),
         "share": f"{100 * usage.cost_nano_usd / (total.cost_nano_usd or 1):.1f}",
     }
 
 
 def _figures(total: Usage) -> list[tuple[str, str, str]]:
     counts = total.input_tokens, total.output_tokens
-    read, written = (marked(f"{count:,}", total.estimated_calls) for count in counts)
+    read, written = (money.marked(f"{count:,}", total.estimated_calls) for count in counts)
     return [
-        ("Cost", cost_text(total), gaps_text(total)),
+        ("Cost", money.cost_text(total), money.gaps_text(total)),
         ("Input tokens", read, f"{total.cached_tokens:,} cached"),
         ("Output tokens", written, f"{total.reasoning_tokens:,} reasoning"),
-        ("Model calls", f"{total.calls:,}", estimates_text(total)),
+        ("Model calls", f"{total.calls:,}", money.estimates_text(total)),
     ]
 
 
@@ -125,12 +116,12 @@ def _chart(days: list[tuple[date, Usage]], by_tokens: bool) -> dict[str, Any]:
         {
             "day": day,
             "height": usage.calls and f"{100 * amount / top:.2f}",
-            "text": f"{cost_text(usage)}, {tokens_text(usage)}",
+            "text": f"{money.cost_text(usage)}, {money.tokens_text(usage)}",
         }
         for (day, usage), amount in zip(days, amounts, strict=True)
     ]
     marks = top, top / 2, 0
-    return {"bars": bars, "scale": [f"{x:,.0f}" if by_tokens else dollars(x) for x in marks]}
+    return {"bars": bars, "scale": [f"{x:,.0f}" if by_tokens else money.dollars(x) for x in marks]}
 
 
 def _as_csv(days: list[date]) -> HttpResponse:

@@ -34,11 +34,6 @@ _CUSTOMER = "_customer_key_id"
 _PREFIX = "sealed:"
 
 
-class UnboundWrite(TypeError):
-    def __init__(self, field: str) -> None:
-        super().__init__(f"{field} is encrypted for its row, so write it with that row's save().")
-
-
 class Unopened:
     """A value in the form in which it is stored."""
 
@@ -124,7 +119,7 @@ class SealedField(_Field):
 
     def get_db_prep_save(self, value: Any, connection: Any) -> Any:
         if project_keyring().seals and self.needs_sealing(value):
-            raise UnboundWrite(self.purpose)
+            raise TypeError(f"{self.purpose} is encrypted for its row, so use that row's save().")
         if isinstance(value, Sealed):
             return self.as_column(value)
         return super().get_db_prep_save(value, connection)

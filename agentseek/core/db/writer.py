@@ -273,13 +273,11 @@ class Writer:
                 if operation.fence is not None and operation.error is None:
                     operation.error = operation.fence.error
             allowed = group_by((x for x in batch if x.error is None), lambda x: x.__class__)
-            kinds = sorted(allowed.items(), key=lambda item: self._place_of(item[0]))
+            place = {kind: number for number, kind in enumerate(self.order)}
+            kinds = sorted(allowed.items(), key=lambda item: place.get(item[0], -1))
             for kind, operations in kinds:
                 kind.apply(self.bridge.alias, operations)
         return kinds
-
-    def _place_of(self, kind: type[Operation]) -> int:
-        return self.order.index(kind) if kind in self.order else -1
 
     def _find_blocked(self, batch: list[Operation], lock_milliseconds: int) -> list[Operation]:
         """Commit the owners half by half, until only those are left that have to wait."""

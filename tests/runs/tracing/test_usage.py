@@ -1,9 +1,11 @@
 import asyncio
 import threading
 from datetime import UTC, datetime, timedelta
+from uuid import uuid4
 
 import orjson
 import pytest
+from django.utils.timezone import now
 from langchain_core.caches import InMemoryCache
 
 from agentseek import erase_user
@@ -13,7 +15,7 @@ from agentseek.core.db.writer import Writer
 from agentseek.core.errors import ConfigError
 from runs.models import Run
 from runs.tracing import ledger
-from runs.tracing.models import ModelCall, TracePage
+from runs.tracing.models import ErasedRun, ModelCall, TracePage
 from runs.tracing.trace import SaveCall, SaveTrace
 from tests.runs.tracing.support import (
     HELLO,
@@ -195,3 +197,15 @@ def test_spans_and_usage_ride_on_the_commits_that_a_run_makes_anyway(serve, monk
     ledger.add_up()
     SaveCall.apply("default", [y for x in batches for y in x if isinstance(y, SaveCall)])
     assert usage(client)[0]["calls"] == 2
+
+
+def test_old_marks_of_erased_runs_go_although_there_are_old_calls_too(serve):
+    finished_run(serve(graphs={"agent": graph_of(ask)}).client(), "agent")
+    eventually(ModelCall.objects.exists)
+    long_ago = now() - timedelta(days=2)
+    ModelCall.objects.update(added_at=long_ago)
+    ErasedRun.objects.create(run_id=uuid4(), erased_at=long_ago)
+
+    ledger.purge(10)
+
+    assert (ModelCall.objects.count(), ErasedRun.objects.count()) == (0, 0)
