@@ -2,7 +2,7 @@ PYTHON ?= python3
 PYTHON314 ?= python3.14
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode
-TEST_TOOLS := pytest pytest-asyncio pytest-timeout pytest-xdist hypothesis psutil websockets uvicorn
+TEST_TOOLS := pytest pytest-asyncio pytest-timeout pytest-xdist hypothesis websockets uvicorn
 
 .PHONY: dev quick test test-oldest test-django6 lint
 

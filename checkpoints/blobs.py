@@ -39,7 +39,7 @@ class Value:
     data: bytes
     blob_id: int = 0
     # The blob's place in its chain, if that is known without asking.
-    link: "_Link | None" = None
+    link: "Link | None" = None
 
 
 class NewBlob(NamedTuple):
@@ -53,7 +53,7 @@ class NewBlob(NamedTuple):
     is_first: bool = False
 
 
-class _Link(NamedTuple):
+class Link(NamedTuple):
     blob_id: int
     base_id: int
     number: int
@@ -62,7 +62,7 @@ class _Link(NamedTuple):
     data: bytes = b""
 
 
-_COLUMNS = ("thread_id", *_Link._fields[:4], "size", "channel", "kind", "data")
+_COLUMNS = ("thread_id", *Link._fields[:4], "size", "channel", "kind", "data")
 _ids_lock = threading.Lock()
 _last_id = 0
 
@@ -97,24 +97,24 @@ def store(alias: str, wanted: Sequence[NewBlob]) -> None:
         number = base.number + 1 if base else 0
         if base and (base_data is None or number % _RADIX == 0):
             flush()
-            links = _fetch(alias, thread_id, [base.blob_id])
+            links = fetch(alias, thread_id, [base.blob_id])
             base = links[base.blob_id]
             while base.base_id and base.number > _base_number(number):
                 base = links[base.base_id]
-            base_data = _rebuild(codec, thread_id, links, {base.blob_id})[base.blob_id].data
+            base_data = rebuild(codec, thread_id, links, {base.blob_id})[base.blob_id].data
         data = codec.seal(thread_id, diff(base_data or b"", value.data))
         if base and base.weight + len(data) > _HEAVIEST * len(value.data):
             base, number, data = None, 0, codec.seal(thread_id, diff(b"", value.data))
         value.blob_id = _new_id()
         base_id, weight = (base.blob_id, base.weight) if base else (0, 0)
-        link = _Link(value.blob_id, base_id, number, weight + len(data))
+        link = Link(value.blob_id, base_id, number, weight + len(data))
         held[thread_id, link.blob_id] = value.link = link
         rows.append((thread_id, *link[:4], len(value.data), channel, value.kind, data))
     flush()
 
 
 def load(alias: str, codec: Codec, thread_id: str, blob_ids: Collection[int]) -> dict[int, Value]:
-    return _rebuild(codec, thread_id, _fetch(alias, thread_id, blob_ids), set(blob_ids))
+    return rebuild(codec, thread_id, fetch(alias, thread_id, blob_ids), set(blob_ids))
 
 
 def lock_all(alias: str, thread_id: str) -> dict[int, int]:
@@ -136,8 +136,8 @@ def collect(
     for blob_id, base_id in orphans.items():
         while base_id in unused:
             base_id = bases[base_id]
-        links = _fetch(alias, thread_id, [blob_id])
-        values = _rebuild(codec, thread_id, links, {blob_id, base_id} - {0})
+        links = fetch(alias, thread_id, [blob_id])
+        values = rebuild(codec, thread_id, links, {blob_id, base_id} - {0})
         delta = diff(values[base_id].data if base_id else b"", values[blob_id].data)
         data = codec.seal(thread_id, delta, replacing=links[blob_id].data)
         weight = len(data) + (links[base_id].weight if base_id else 0)
@@ -172,7 +172,7 @@ def _base_number(number: int) -> int:
     return number - step
 
 
-def _hold(alias: str, links: dict[tuple[str, int], _Link | None]) -> dict[tuple[str, int], _Link]:
+def _hold(alias: str, links: dict[tuple[str, int], Link | None]) -> dict[tuple[str, int], Link]:
     """If all the links are known, the step spares a round trip by expecting them to be there."""
     held = {key: link for key, link in links.items() if link}
     pipeline = current_pipeline(connections[alias])
@@ -189,23 +189,23 @@ def _hold(alias: str, links: dict[tuple[str, int], _Link | None]) -> dict[tuple[
             pipeline.expect(f"SELECT count(*) = {len(some)} FROM ({sql}) AS held", parameters)
             continue
         for thread_id, *link in execute(alias, sql, parameters):
-            held[thread_id, link[0]] = _Link(*link)
+            held[thread_id, link[0]] = Link(*link)
     return held
 
 
-def _hold_similar(alias: str, thread_id: str, channel: str, size: int) -> _Link | None:
+def _hold_similar(alias: str, thread_id: str, channel: str, size: int) -> Link | None:
     """The channel's newest value of about this size, in any namespace."""
     sql = f"""
         SELECT blob_id, base_id, number, weight FROM {BLOBS}
         WHERE thread_id = %s AND channel = %s AND size BETWEEN %s AND %s
         ORDER BY blob_id DESC LIMIT 1 {locking(alias, "FOR KEY SHARE SKIP LOCKED")}"""
     rows = execute(alias, sql, [thread_id, channel, size // 2, size * 2])
-    return _Link(*rows[0]) if rows else None
+    return Link(*rows[0]) if rows else None
 
 
-def _fetch(alias: str, thread_id: str, blob_ids: Iterable[int]) -> dict[int, _Link]:
+def fetch(alias: str, thread_id: str, blob_ids: Iterable[int]) -> dict[int, Link]:
     """These blobs and all that they are built on."""
-    links: dict[int, _Link] = {}
+    links: dict[int, Link] = {}
     for some in chunks(blob_ids):
         # A subquery, unlike a join, is an index probe whatever the planner's statistics say.
         sql = f"""
@@ -215,16 +215,16 @@ def _fetch(alias: str, thread_id: str, blob_ids: Iterable[int]) -> dict[int, _Li
                 SELECT (SELECT base_id FROM {BLOBS} WHERE thread_id = %s AND blob_id = chain.id)
                 FROM chain WHERE id > 0
             )
-            SELECT {", ".join(_Link._fields)} FROM {BLOBS}
+            SELECT {", ".join(Link._fields)} FROM {BLOBS}
             WHERE thread_id = %s AND blob_id {among(alias, "SELECT id FROM chain")}"""
-        links |= {row[0]: _Link(*row) for row in execute(alias, sql, [*some, thread_id, thread_id])}
+        links |= {row[0]: Link(*row) for row in execute(alias, sql, [*some, thread_id, thread_id])}
     return links
 
 
-def _rebuild(
-    codec: Codec, thread_id: str, links: dict[int, _Link], blob_ids: set[int]
+def rebuild(
+    codec: Codec, thread_id: str, links: dict[int, Link], blob_ids: set[int]
 ) -> dict[int, Value]:
-    needed: dict[int, _Link] = {}
+    needed: dict[int, Link] = {}
     for blob_id in blob_ids:
         while blob_id and blob_id not in needed:
             if blob_id not in links:

@@ -108,7 +108,7 @@ class Save(Operation[Any]):
         if place.checkpoint_id < parent.checkpoint_id:
             raise ValueError(
                 f"Checkpoint {place.checkpoint_id} sorts before its parent {parent.checkpoint_id},"
-                " so it would be lost. Ids come from the clock: check this machine's."
+                " so it would be lost."
             )
         is_first = not (parent.checkpoint_id or parent.namespace)
         values = {}

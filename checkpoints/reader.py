@@ -10,6 +10,7 @@ from django.db import connections
 from langgraph.checkpoint.base import CheckpointTuple, PendingWrite
 
 from agentseek.core.compat.checkpoint import DeltaChannelHistory
+from agentseek.core.compat.checkpoint_ids import make_later_ids_than
 from agentseek.core.db.packing import unpack
 from agentseek.core.db.sql import among, read
 from agentseek.core.db.writer import group_by
@@ -36,6 +37,7 @@ _CHECKPOINT_COLUMNS = """c.thread_id, c.scope, c.checkpoint_id, c.checkpoint_ns,
     CAST(c.metadata AS text), c.channels, c.inline, c.header, NULL, NULL, NULL"""
 _WRITE_COLUMNS = """w.thread_id, w.scope, w.checkpoint_id, w.task_id, w.task_path,
     w.channel, w.kind, w.value, NULL, w.id, w.idx, w.blob_id"""
+_ONLY_AN_ID = "NULL, NULL, max(checkpoint_id)" + ", NULL" * 9
 
 
 class CheckpointRow(NamedTuple):
@@ -221,13 +223,20 @@ class Reader:
             SELECT {_WRITE_COLUMNS} FROM c CROSS JOIN {WRITES} w
             WHERE w.thread_id = c.thread_id AND w.scope = c.scope
             AND w.checkpoint_id = c.checkpoint_id"""
+        if (place := selection.place) and (place.checkpoint_id or selection.before):
+            # A branch from an earlier checkpoint must sort after the newest one too.
+            sql += f""" UNION ALL SELECT {_ONLY_AN_ID} FROM {CHECKPOINTS}
+                WHERE thread_id = %s AND scope = %s"""
+            parameters += [place.thread_id, place.scope]
         return self._rows(sql, parameters)
 
     def _rows(self, sql: str, parameters: list[Any]) -> tuple[list[CheckpointRow], list[WriteRow]]:
         """Checkpoints, newest first, and the writes that stand, in the order to apply them."""
         checkpoints, writes = [], []
         for row in read(self._alias, sql, parameters):
-            if row[8] is None:
+            if row[0] is None:
+                make_later_ids_than(row[2] or "")
+            elif row[8] is None:
                 writes.append(WriteRow._make(row[:8] + row[9:]))
             else:
                 checkpoints.append(CheckpointRow.of(row))
@@ -243,6 +252,7 @@ class Reader:
         return [self._tuple(row, by_checkpoint.get(row[:3], ())) for row in rows]
 
     def _tuple(self, row: CheckpointRow, writes: Iterable[WriteRow]) -> CheckpointTuple:
+        make_later_ids_than(row.checkpoint_id)
         header = self._codec.unwrap(row.thread_id, row.header)
         checkpoint, *exact = (self._codec.serde.loads_typed(tuple(x)) for x in header)
         metadata = exact[0] if exact else orjson.loads(row.metadata)

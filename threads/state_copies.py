@@ -8,13 +8,16 @@ from collections.abc import Collection
 from typing import Any, Self
 from uuid import UUID
 
+from django.db.models import Model
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from agentseek.core.config.options import options
-from agentseek.core.db.packing import as_packed
-from agentseek.core.db.sealed_fields import SealedBinaryField
+from agentseek.core.db.packing import as_packed, pack, unpack
+from agentseek.core.db.sealed_fields import SealedBinaryField, Unopened
+from agentseek.core.encryption.project import project_keyring
+from agentseek.core.encryption.sealing import key_id_of
 from checkpoints import blobs
-from checkpoints.blobs import BlobGone, NewBlob, Value
+from checkpoints.blobs import BlobGone, Link, NewBlob, Value
 from checkpoints.codec import Codec
 from checkpoints.recent import Recent
 from checkpoints.tables import Place
@@ -84,17 +87,49 @@ class Reference(bytes):
         return int.from_bytes(self[17:])
 
 
+class _Fetched(Unopened):
+    """A summary's blob and those that it is built on, as they are stored."""
+
+    def __init__(self, blob_id: int, links: dict[int, Link]) -> None:
+        self.blob_id, self.links, self.ciphertext = blob_id, links, links[blob_id].data
+
+    def packed(self, thread_id: UUID | str) -> bytes:
+        found = blobs.rebuild(codec(), key_of(thread_id), self.links, {self.blob_id})
+        return as_packed(found[self.blob_id].data)
+
+
 class ValuesField(SealedBinaryField):
     """Packed JSON. If the column holds a `Reference`, reading the row also reads that blob."""
 
     def from_db_value(self, value: Any, *more: Any) -> Any:
         if (reference := Reference.read(value)) is None:
             return super().from_db_value(value, *more)
-        try:
-            return as_packed(load(reference.thread_id, [reference.blob_id])[reference.blob_id])
-        except BlobGone:
+        thread_id, blob_id = reference.thread_id, reference.blob_id
+        links = blobs.fetch(options().database, key_of(thread_id), [blob_id])
+        if blob_id not in links:
             # The thread has moved on since its row was read, or is gone.
-            row = self.model._default_manager.filter(pk=reference.thread_id)
+            row = self.model._default_manager.filter(pk=thread_id)
             if row.filter(**{self.name: reference}).exists():
-                raise
+                raise BlobGone(f"The stored value {blob_id} is missing.")
             return row.values_list(self.name, flat=True).first()
+        fetched = _Fetched(blob_id, links)
+        key_ids = {key_id_of(link.data) for link in links.values()} - {None}
+        for key_id in key_ids:
+            project_keyring().prefetch(key_id)
+        # Like any sealed value, it is opened only when it is used.
+        return fetched if key_ids else fetched.packed(thread_id)
+
+    def open(self, stored: Any, owner: str) -> Any:
+        # For the row's own thread, so that a reference that was moved to another does not open.
+        return stored.packed(owner) if isinstance(stored, _Fetched) else super().open(stored, owner)
+
+    def needs_sealing(self, value: Any) -> bool:
+        return not isinstance(value, Reference) and super().needs_sealing(value)
+
+    def pre_save(self, model_instance: Model, add: bool) -> Any:
+        if isinstance(model_instance.__dict__.get(self.attname), _Fetched):
+            # The blob may be gone by now, so the values go back whole.
+            setattr(
+                model_instance, self.attname, pack(unpack(getattr(model_instance, self.attname)))
+            )
+        return super().pre_save(model_instance, add)

@@ -6,12 +6,14 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 from agentseek.core import lifetime
 from agentseek.core.auth.access import project_auth
+from agentseek.core.background import start_loop
 from agentseek.core.config.custom_app import custom_lifespan
 from agentseek.core.config.options import options
 from agentseek.core.db.bridge import bridge
 from agentseek.core.db.thread_pools import is_at_work
 from agentseek.core.db.writer import writer
 from agentseek.core.http.loopback import Loopback
+from agentseek.core.memory import collector
 from agentseek.process.startup import prepare
 from agentseek.web.application import from_inside
 from runs import makers
@@ -55,6 +57,7 @@ class Runtime:
         self.loopback.install()
         self.loopback.loop = asyncio.get_running_loop()
         async with custom_lifespan(), AsyncExitStack() as stack:
+            stack.callback(start_loop("Collecting garbage", collector().watch).cancel)
             if options().embedded or not self._serves:
                 self.executor = Executor(self._supervisor)
             tasks = PeriodicTasks(self.executor, self.loopback)

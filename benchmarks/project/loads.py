@@ -3,6 +3,9 @@
 import asyncio
 import base64
 import os
+import pydoc
+import random
+import re
 import time
 
 from langchain_core.language_models import BaseChatModel
@@ -38,6 +41,15 @@ class Clock(BaseChatModel):
             yield ChatGenerationChunk(message=AIMessageChunk(f"{number}@{time.time()} "))
 
 
+class Essay(Clock):
+    """Each token is an English word."""
+
+    async def _astream(self, *args, **kwargs):
+        for word in random.choices(re.findall(r"[a-z]+", pydoc.render_doc(os)), k=self.tokens):
+            await asyncio.sleep(self.pause)
+            yield ChatGenerationChunk(message=AIMessageChunk(f"{word} "))
+
+
 async def count_down(state):
     if state["pause"]:
         await asyncio.sleep(state["pause"])
@@ -63,6 +75,15 @@ async def tick(state):
     return {"left": 0}
 
 
+def take_too_much(state):
+    taken = b"x" * state["left"]
+    raise MemoryError(f"{len(taken)} bytes were not enough")
+
+
+async def write_at_length(state):
+    return {"messages": await Essay(tokens=state["left"], pause=state["pause"]).ainvoke("")}
+
+
 def around(node, state):
     return StateGraph(state).add_node("node", node).add_edge(START, "node")
 
@@ -71,3 +92,5 @@ loop = around(count_down, Countdown).add_conditional_edges("node", again, ["node
 speaker = around(speak, Speech).compile()
 conversation = around(answer, MessagesState).compile()
 ticker = around(tick, Countdown).compile()
+greedy = around(take_too_much, Countdown).compile()
+essayist = around(write_at_length, Speech).compile()

@@ -12,7 +12,7 @@ from django.db.models.functions import Substr
 
 from agentseek.core.config.options import options
 from agentseek.core.db.packing import as_packed, pack, unpack
-from agentseek.core.db.sealed_fields import update_row
+from agentseek.core.db.sealed_fields import unless_unreadable, update_row
 from checkpoints import blobs
 from checkpoints.tables import blob_rows
 from runs.models import Run
@@ -58,7 +58,8 @@ def erase_unused(thread_ids: Collection[UUID]) -> None:
         if _in_summary(thread_id):
             # The summary's copy may belong to a run that is being withdrawn.
             thread = Thread.objects.only("packed_values", "config").get(pk=thread_id)
-            update_row(thread, packed_values=pack(unpack(thread.packed_values)))
+            with unless_unreadable():
+                update_row(thread, packed_values=pack(unpack(thread.packed_values)))
         bases = blobs.lock_all(alias, key_of(thread_id))
         blobs.collect(alias, state_copies.codec(), key_of(thread_id), bases, _used(thread_id))
 

@@ -66,6 +66,14 @@ def read_run(run: Run, next_id: int) -> list[Batch]:
     return [batch for batch in found if batch.run_id == run.pk]
 
 
+def oldest_first(run: Run, next_id: int) -> Iterator[Frame]:
+    """The run's events from this one on, a page at a time."""
+    while batches := read_run(run, next_id):
+        for batch in batches:
+            yield from batch.frames()[max(next_id - batch.first_id, 0) :]
+        next_id = batches[-1].first_id + batches[-1].size
+
+
 def newest_first(run: Run, before_id: int | None = None) -> Iterator[Frame]:
     """The run's events backwards. Pages are read only as far as the caller goes."""
     rows = Event.objects.filter(thread_id=run.thread_id, last_seq__gt=run.seq_base, run_id=run.pk)

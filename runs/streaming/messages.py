@@ -99,12 +99,13 @@ class MessageReader:
 
         Reading the log queries the database.
         """
-        frames = []
+        first_id = None
         for frame in islice(log.newest_first(run), most_frames):
             if frame.name == "metadata" or _shows_state(frame):
                 break
-            frames.append(frame)
-        return cls.of(reversed(frames))
+            first_id = frame.id
+        # Read again and not kept, since each event may repeat the whole reply so far.
+        return cls.of(() if first_id is None else log.oldest_first(run, first_id))
 
     def unfinished(self) -> list[Message]:
         return [message for message in self.messages.values() if not message.is_finished]

@@ -90,13 +90,31 @@ async def flooding(state):
     return {"done": [0]}
 
 
+def taking(state):
+    taken = b"x" * state["bytes"]
+    time.sleep(state.get("seconds", 0))
+    raise MemoryError(len(taken))
+
+
+async def littering(state):
+    """Each step leaves a cycle behind, as an HTTP client's response is one."""
+    cycle = [b"x" * state["bytes"]]
+    cycle.append(cycle)
+    await asyncio.sleep(0.1)
+    return {"done": [0]}
+
+
 def alone(node):
     return StateGraph(State).add_node("work", node).add_edge(START, "work")
 
 
-count = alone(step).add_conditional_edges(
-    "work", lambda state: "work" if len(state["done"]) < state["steps"] else END
-)
+def repeated(node):
+    return alone(node).add_conditional_edges(
+        "work", lambda state: "work" if len(state["done"]) < state["steps"] else END
+    )
+
+
+count, litter, greedy = repeated(step), repeated(littering), alone(taking)
 block, crash, stubborn, flood, hog = map(alone, (blocking, crashing, ignoring, flooding, hogging))
 exit_async, exit_sync = alone(exiting), alone(lambda state: sys.exit(3))
 

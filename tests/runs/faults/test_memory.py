@@ -1,6 +1,7 @@
-"""Large threads and logs, read through a server whose memory is watched."""
+"""Large runs, threads and logs, in a server whose memory is watched."""
 
 import json
+import os
 import socket
 import threading
 import time
@@ -10,6 +11,7 @@ import psutil
 import pytest
 
 from tests.support.server import Deployment
+from tests.support.services import eventually
 
 pytestmark = pytest.mark.processes
 
@@ -71,6 +73,36 @@ def test_a_long_history_of_a_large_value_is_sent_as_it_is_read(project):
 
     steps = [state["metadata"]["step"] for state in json.loads(response.content)]
     assert steps == list(range(250, -2, -1))
+
+
+@pytest.mark.parametrize("seconds", [0, 1.5], ids=["at once", "after a collection found it in use"])
+def test_a_failed_run_frees_what_it_took(deploy, mode, services_for, seconds):
+    project = deploy("faults", **services_for(mode)).start()
+    executing = psutil.Process(project.processes[-1].pid)
+    before, given = executing.memory_info().rss, {"bytes": 200_000_000, "seconds": seconds}
+
+    *_, last = project.client().runs.stream(None, "greedy", input=given)
+
+    assert last.data["error"] == "MemoryError"
+    eventually(lambda: executing.memory_info().rss - before < 100e6)
+
+
+def test_a_long_run_frees_its_garbage_as_it_goes(project):
+    given = {"input": {"steps": 60, "bytes": 10_000_000}, "config": {"recursion_limit": 99}}
+
+    with growing_by_less_than(project, 350e6):
+        assert len(project.client().runs.wait(None, "litter", **given)["done"]) == 60
+
+
+def test_a_chat_with_a_large_image_does_not_grow_the_server(project):
+    client, http = project.client(), project.http()
+    thread = client.threads.create()["thread_id"]
+    client.runs.wait(thread, "count", input={"steps": 1, "text": os.urandom(2_500_000).hex()})
+    body = {"assistant_id": "count", "input": {"steps": 1}, "stream_mode": "values"}
+
+    with growing_by_less_than(project, 300e6):
+        for _ in range(30):
+            assert len(http.post(f"/threads/{thread}/runs/stream", json=body).content) > 10e6
 
 
 def test_a_long_search_is_whole_and_in_order(project):
