@@ -1,16 +1,18 @@
 """A deployment of `benchmarks/project` on services of its own, and a quick client for it."""
 
 import shutil
+import sqlite3
 import tempfile
 import time
 from collections.abc import AsyncIterator, Iterator
-from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import aiohttp
 import orjson
 import psutil
+import psycopg
 
 from tests.support.server import Deployment
 from tests.support.services import Postgres, Redis, new_database
@@ -43,6 +45,17 @@ def deployed(embedded: bool = False, project: Path = PROJECT, **more: str) -> It
         deployment = stack.enter_context(Deployment(folder, forks=False, **variables | more))
         deployment.services = services
         yield deployment.start()
+
+
+def query(deployment: Deployment, sql: str) -> list[Any]:
+    """One statement on the deployment's database, of either kind."""
+    if url := deployment.environment.get("DATABASE_URL"):
+        with psycopg.connect(url) as connection:
+            cursor = connection.execute(sql)
+            return cursor.fetchall() if cursor.description else []
+    [file] = deployment.folder.rglob("*.sqlite3")
+    with closing(sqlite3.connect(file, timeout=60)) as database, database:
+        return database.execute(sql).fetchall()
 
 
 def cpu_seconds(pid: int, with_children: bool = True) -> float:

@@ -6,15 +6,13 @@ python -m benchmarks.large [--only failures image image_with_a_key essay]
 import argparse
 import base64
 import os
-import sqlite3
 import statistics
 import time
-from contextlib import closing
 from typing import Any
 
 import psutil
 
-from benchmarks.harness import check, cpu_seconds, deployed
+from benchmarks.harness import check, cpu_seconds, deployed, query
 from tests.support.server import Deployment
 
 TURNS, TOKENS = 50, 20_000
@@ -72,11 +70,10 @@ def essay() -> str:
     with deployed(embedded=True) as deployment:
         thread, started = deployment.client().threads.create()["thread_id"], time.monotonic()
         got = _stream(deployment, thread, "essayist", "messages", left=TOKENS, pause=0.002)
-        [file] = deployment.folder.rglob("*.sqlite3")
-        with closing(sqlite3.connect(file)) as database:
-            tables = "agentseek_runs_event", "agentseek_checkpoints_blob"
-            sizes = [database.execute(f"SELECT total(length(data)) FROM {x}") for x in tables]
-            stored = sum(size for rows in sizes for (size,) in rows)
+        stored = sum(
+            query(deployment, f"SELECT total(length(data)) FROM agentseek_{table}")[0][0]
+            for table in ("runs_event", "checkpoints_blob")
+        )
         return (
             f"A reply of {TOKENS:,} tokens in the mode `messages` sends {got / 1e6:,.0f} MB and"
             f" stores {stored / 1e6:.1f} MB, in {time.monotonic() - started:.0f} s with"

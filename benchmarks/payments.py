@@ -2,28 +2,31 @@
 
 import random
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import suppress
 from typing import Any
 from uuid import uuid4
 
 import httpx
-import psycopg
 
-_TABLES = """CREATE TABLE payment (id serial, order_id integer);
-    CREATE TABLE bank_request (order_id integer, key text)"""
-_PAYMENTS = "SELECT order_id, array_agg(id) FROM payment GROUP BY order_id"
-_KEYS = "SELECT order_id, array_agg(key) FROM bank_request GROUP BY order_id"
-_RUNS = """SELECT (metadata ->> 'order')::integer, array_agg(attempt) FROM agentseek_runs_run
-    WHERE graph_id = 'paying' GROUP BY 1"""
+from benchmarks.harness import query
+from tests.support.server import Deployment
+
+_PAYMENTS = "SELECT order_id, id FROM payment"
+_KEYS = "SELECT order_id, key FROM bank_request"
+_RUNS = """SELECT CAST(metadata ->> 'order' AS integer), attempt FROM agentseek_runs_run
+    WHERE graph_id = 'paying'"""
 
 
 class Payments:
-    def __init__(self, http: httpx.Client, urls: list[str], database: str, seed: int) -> None:
-        self.http, self.urls, self.database = http, urls, database
+    def __init__(
+        self, http: httpx.Client, urls: list[str], deployment: Deployment, seed: int
+    ) -> None:
+        self.http, self.urls, self.deployment = http, urls, deployment
         self.random = random.Random(seed)
-        with psycopg.connect(database) as connection:
-            connection.execute(_TABLES)
+        number = "serial" if "DATABASE_URL" in deployment.environment else "integer PRIMARY KEY"
+        query(deployment, f"CREATE TABLE payment (id {number}, order_id integer)")
+        query(deployment, "CREATE TABLE bank_request (order_id integer, key text)")
 
     def order(self, number: int) -> Any:
         """What the client was told in the end. Every fourth order pauses after its payment."""
@@ -48,11 +51,14 @@ class Payments:
             time.sleep(0.1)
         raise TimeoutError(path)
 
+    def by_order(self, sql: str) -> dict[int, list[Any]]:
+        found = defaultdict(list)
+        for order, value in query(self.deployment, sql):
+            found[order].append(value)
+        return found
+
     def audit(self, results: list[Any]) -> Counter[str]:
-        with psycopg.connect(self.database) as connection:
-            payments, keys, attempts = (
-                dict(connection.execute(query).fetchall()) for query in (_PAYMENTS, _KEYS, _RUNS)
-            )
+        payments, keys, attempts = map(self.by_order, (_PAYMENTS, _KEYS, _RUNS))
         owners = Counter(key for some in keys.values() for key in set(some))
 
         def outcome(order: int, result: Any) -> str:

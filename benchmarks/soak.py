@@ -1,10 +1,11 @@
 """Many runs, while workers, servers and Redis are killed or frozen at random. Nothing may be lost.
 
-    python -m benchmarks.soak [--runs 2000] [--seed 1]
+    python -m benchmarks.soak [--embedded] [--runs 2000] [--seed 1] [--chat-seconds 180]
 
-It spares a worker that holds a run on its last attempt, since a third death ends a run by design.
+It spares a process that holds a run on its last attempt, since a third death ends a run by design.
 Beside each run, an order is paid, and must be paid once: see `benchmarks.payments`.
-Afterwards it times small runs beside bad neighbours: see `benchmarks.neighbours`.
+Afterwards a cluster's small runs are timed beside bad neighbours: see `benchmarks.neighbours`.
+Last come chats with images, in which memory must level off: see `benchmarks.chats`.
 """
 
 import argparse
@@ -15,28 +16,33 @@ import tempfile
 import threading
 import time
 from collections import Counter
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from typing import Any
 from uuid import uuid4
 
 import httpx
-import psycopg
 
+from benchmarks.chats import Chats
+from benchmarks.harness import query
 from benchmarks.neighbours import Neighbours
 from benchmarks.payments import Payments
 from tests.support.following import follow
-from tests.support.server import Deployment
+from tests.support.server import Deployment, Process
 from tests.support.services import Postgres, Redis, new_database
 
 STEPS, CLIENTS, FROZEN_SECONDS = 5, 60, 15
+# One run in so many has an image in its state.
+IMAGE_EVERY, IMAGE_BYTES = 50, 2_000_000
 
 
 class Soak:
-    def __init__(self, deployment: Deployment, redis: Redis, seed: int) -> None:
+    def __init__(self, deployment: Deployment, redis: Redis | None, seed: int) -> None:
+        """Without Redis, one embedded server does everything."""
         self.deployment, self.redis, self.random = deployment, redis, random.Random(seed)
-        self.servers = [deployment.serve(wait=False) for _ in range(2)]
-        self.workers = [deployment.worker(wait=False) for _ in range(2)]
+        self.servers = [deployment.serve(wait=False) for _ in range(2 if redis else 1)]
+        self.workers = [deployment.worker(wait=False) for _ in range(2 if redis else 0)]
         for process in [*self.servers, *self.workers]:
             process.ready()
         self.urls = [server.url for server in self.servers]
@@ -45,17 +51,18 @@ class Soak:
         self.is_over = threading.Event()
 
     def wreak_havoc(self) -> None:
-        faults = [self.kill_worker, self.stop_worker, self.kill_server, self.kill_redis]
-        faults.append(self.freeze_worker)
+        faults, pause = [self.kill_server, self.stop_server], (2, 8)
+        if self.redis:
+            faults += [self.kill_worker, self.stop_worker, self.freeze_worker, self.kill_redis]
+            pause = (0.5, 2)
         while not self.is_over.is_set():
             for fault in self.random.sample(faults, len(faults)):
-                if not self.is_over.wait(self.random.uniform(0.5, 2)) and fault():
+                if not self.is_over.wait(self.random.uniform(*pause)) and fault():
                     self.faults[fault.__name__] += 1
 
     def has_last_attempts(self) -> bool:
-        with psycopg.connect(self.deployment.environment["DATABASE_URL"]) as connection:
-            query = "SELECT 1 FROM agentseek_runs_run WHERE ended_at IS NULL AND failures > 1"
-            return bool(connection.execute(query).fetchone())
+        sql = "SELECT 1 FROM agentseek_runs_run WHERE ended_at IS NULL AND failures > 1"
+        return bool(query(self.deployment, sql))
 
     def freeze_worker(self) -> bool:
         """With its processes, until its runs have been taken over."""
@@ -82,8 +89,15 @@ class Soak:
         return True
 
     def kill_server(self) -> bool:
-        index = self.random.randrange(2)
-        self.servers[index].kill()
+        is_spared = not self.redis and self.has_last_attempts()
+        return not is_spared and self.replace_server(Process.kill)
+
+    def stop_server(self) -> bool:
+        return self.replace_server(Process.stop)
+
+    def replace_server(self, end: Callable[[Process], object]) -> bool:
+        index = self.random.randrange(len(self.servers))
+        end(self.servers[index])
         self.servers[index] = self.deployment.serve(port=httpx.URL(self.urls[index]).port)
         return True
 
@@ -97,15 +111,17 @@ class Soak:
         """For requests that are safe to repeat."""
         for tries in range(600):
             try:
-                response = self.http.request(method, self.urls[tries % 2] + path, json=body)
+                response = self.http.request(
+                    method, self.urls[tries % len(self.urls)] + path, json=body
+                )
                 return response.raise_for_status().json()
             except httpx.TransportError:
                 time.sleep(0.1)
         raise TimeoutError(path)
 
-    def start(self, thread: str, url: str) -> str:
+    def start(self, thread: str, url: str, image: str) -> str:
         """A create whose answer was lost may yet have worked, so the client looks first."""
-        body = {"assistant_id": "count", "input": {"steps": STEPS, "seconds": 0.1}}
+        body = {"assistant_id": "count", "input": {"steps": STEPS, "seconds": 0.1, "text": image}}
         body |= {"stream_mode": "values", "stream_resumable": True, "multitask_strategy": "reject"}
         path = f"/threads/{thread}/runs"
         for _ in range(600):
@@ -113,7 +129,7 @@ class Soak:
                 return self.http.post(url + path, json=body).raise_for_status().json()["run_id"]
             except httpx.TransportError:
                 time.sleep(0.2)
-                url = self.urls[url == self.urls[0]]
+                url = self.urls[-1 if url == self.urls[0] else 0]
                 if runs := self.ask("GET", path):
                     return runs[0]["run_id"]
         raise TimeoutError(path)
@@ -123,7 +139,8 @@ class Soak:
         thread, events = str(uuid4()), []
         urls = self.urls[:: 1 if number % 2 else -1]
         self.ask("POST", "/threads", {"thread_id": thread, "if_exists": "do_nothing"})
-        path = f"/threads/{thread}/runs/{self.start(thread, urls[0])}"
+        image = "" if number % IMAGE_EVERY else os.urandom(IMAGE_BYTES // 2).hex()
+        path = f"/threads/{thread}/runs/{self.start(thread, urls[0], image)}"
         follow(self.http, urls, path, events)
         status = self.ask("GET", path)["status"]
         state = self.ask("GET", f"/threads/{thread}/state")["values"]
@@ -133,7 +150,7 @@ class Soak:
         ]
         if status != "success":
             return f"WRONG: ended as {status}"
-        if state["done"] != [*range(STEPS)]:
+        if (state["done"], state["text"]) != ([*range(STEPS)], image):
             return "WRONG: state"
         if [int(event[0]) for event in events] != [*range(len(events))]:
             return "WRONG: a gap or a repeat in the ids"
@@ -145,21 +162,25 @@ class Soak:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--embedded", action="store_true")
+    parser.add_argument("--chat-seconds", type=float, default=180)
     parser.add_argument("--runs", type=int, default=2000)
     parser.add_argument("--seed", type=int, default=1)
     given = parser.parse_args()
     with ExitStack() as stack:
-        postgres, redis = Postgres(), Redis()
-        stack.callback(postgres.remove)
-        stack.callback(redis.stop)
+        redis, services = None, {}
+        if not given.embedded:
+            postgres, redis = Postgres(), Redis()
+            stack.callback(postgres.remove)
+            stack.callback(redis.stop)
+            services = {"DATABASE_URL": new_database(postgres.url), "REDIS_URL": redis.url}
         folder = stack.enter_context(tempfile.TemporaryDirectory())
-        services = {"DATABASE_URL": new_database(postgres.url), "REDIS_URL": redis.url}
         soak = Soak(
             stack.enter_context(Deployment(folder, "faults", forks=False, **services)),
             redis,
             given.seed,
         )
-        payments = Payments(soak.http, soak.urls, services["DATABASE_URL"], given.seed)
+        payments = Payments(soak.http, soak.urls, soak.deployment, given.seed)
         started = time.monotonic()
         with ThreadPoolExecutor(CLIENTS + 1) as pool, ThreadPoolExecutor(CLIENTS // 2) as payers:
             havoc = pool.submit(soak.wreak_havoc)
@@ -173,8 +194,10 @@ def main() -> None:
         outcomes += payments.audit(results)
         print(f"{given.runs} runs in {time.monotonic() - started:.0f} s, with {dict(soak.faults)}")
         print(dict(outcomes), flush=True)
-        are_quick = Neighbours(soak.deployment).measure()
-    raise SystemExit(not are_quick or any(outcome.startswith("WRONG") for outcome in outcomes))
+        are_quick = given.embedded or Neighbours(soak.deployment).measure()
+        is_level = Chats(soak.deployment, given.chat_seconds).measure()
+    is_right = not any(outcome.startswith("WRONG") for outcome in outcomes)
+    raise SystemExit(not (is_right and are_quick and is_level))
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Annotated
 
 from langgraph.config import get_config, get_stream_writer
-from langgraph.graph import END, START, StateGraph
+from langgraph.graph import END, START, MessagesState, StateGraph
 from typing_extensions import TypedDict
 
 
@@ -117,6 +117,13 @@ def repeated(node):
 count, litter, greedy = repeated(step), repeated(littering), alone(taking)
 block, crash, stubborn, flood, hog = map(alone, (blocking, crashing, ignoring, flooding, hogging))
 exit_async, exit_sync = alone(exiting), alone(lambda state: sys.exit(3))
+
+
+def reply(state):
+    return {"messages": [("ai", os.urandom(500).hex())]}
+
+
+chat = StateGraph(MessagesState).add_node(reply).add_edge(START, "reply")
 
 
 async def torn_factory():
