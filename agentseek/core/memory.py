@@ -25,8 +25,18 @@ _PATIENCE = 30
 _URGENT = 1.33
 # The writer, a timer or a connection may hold on to an ended run for a moment.
 _SECONDS_AFTER_A_RUN = (0.01, 1)
-# glibc keeps freed memory for itself until it is told otherwise. Other C libraries lack this.
-_malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", lambda _: None)
+# glibc keeps freed memory for itself until it is told otherwise. Other C libraries lack these.
+_malloc_trim, _mallopt = (
+    getattr(ctypes.CDLL(None), name, lambda *_: None) for name in ("malloc_trim", "mallopt")
+)
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def tune_allocator() -> None:
+    """Else glibc keeps up to 64 MB for each operating-system thread that has had a large value."""
+    _mallopt(_M_TRIM_THRESHOLD, 4 * 1024 * 1024)
+    # Setting the one stops glibc from raising the other, and mapping each large value is slow.
+    _mallopt(_M_MMAP_THRESHOLD, 32 * 1024 * 1024)
 
 
 class Collector:

@@ -20,6 +20,7 @@ from agentseek.core.encryption.errors import CannotOpen, ContextNeeded
 from agentseek.core.encryption.project import project_keyring
 from agentseek.core.encryption.records import check_keys
 from agentseek.core.errors import ConfigError
+from agentseek.core.memory import tune_allocator
 from agentseek.host.checks import check_host
 from agentseek.store.cache import install_cache
 from agentseek.store.store import prepare_store
@@ -89,5 +90,6 @@ def tune_interpreter() -> None:
     gc.collect()
     gc.freeze()
     gc.set_threshold(20_000, 20, 20)
+    tune_allocator()
     # The writer must win the GIL back from a busy event loop after each round trip.
     sys.setswitchinterval(0.0005)
