@@ -25,6 +25,7 @@ from twisted.internet import asyncioreactor
 from agentseek.core.config.options import options
 from agentseek.core.config.project import is_standalone, project
 from agentseek.core.errors import ConfigError
+from agentseek.core.open_files import raise_file_limit
 from agentseek.gateways.ui.routes import prepare_ui
 from agentseek.process.runtime import Runtime
 from agentseek.process.startup import tune_interpreter
@@ -41,6 +42,7 @@ _ANSWERING_SECONDS = 5
 def serve(
     host: str | None, port: int | None, migrates: bool, on_loaded: Callable[[], None] | None = None
 ) -> None:
+    raise_file_limit()
     loop = _reactors_loop()
     asyncio.set_event_loop(loop)
     from agentseek.core.compat.daphne import PacedServer

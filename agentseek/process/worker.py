@@ -25,6 +25,7 @@ from django.utils.autoreload import get_child_arguments
 from agentseek.core.config.options import options
 from agentseek.core.config.project import is_standalone, project
 from agentseek.core.errors import ConfigError
+from agentseek.core.open_files import raise_file_limit
 from agentseek.process.runtime import Runtime
 from agentseek.process.startup import tune_interpreter
 from runs.celery import celery_app, register_task
@@ -37,6 +38,7 @@ _IDLE_TICKS = 5
 
 
 def work(migrates: bool, processes: int | None) -> None:
+    raise_file_limit()
     project()
     if options().embedded:
         raise ConfigError(

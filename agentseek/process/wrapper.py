@@ -15,6 +15,7 @@ from agentseek.core.http.responses import for_django
 from agentseek.gateways.ui.routes import prepare_ui
 from agentseek.process.runtime import Runtime
 from agentseek.web.application import custom_routes, from_outside
+from agentseek.web.bodies import BodyLimit
 from agentseek.web.routes import api_prefix, find_route, refuse
 
 logger = logging.getLogger("agentseek")
@@ -41,7 +42,9 @@ class Wrapper:
             custom = custom_routes() if is_running else None
             if (custom and custom.has_route(ours)) or _is_api_route(ours):
                 return await (from_outside() if is_running else _not_started)(ours, receive, send)
-        return await self._site(for_django(scope), receive, send)
+        # `serve` receives no larger body for any page. Another server has its own rules.
+        site = BodyLimit(self._site) if RUNTIME_KEY in scope else self._site
+        return await site(for_django(scope), receive, send)
 
     async def _lifespan(self, scope: Scope, receive: Receive, send: Send) -> None:
         heard: list[str] = []

@@ -1,6 +1,7 @@
 """The API and the custom routes as one ASGI application, with its door for each kind of caller."""
 
 import asyncio
+from typing import cast
 
 from django.core.handlers.asgi import ASGIHandler
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -11,6 +12,7 @@ from agentseek.core.config.project import project
 from agentseek.core.http.responses import for_django
 from agentseek.core.lifetime import per_runtime
 from agentseek.core.logs import log_context
+from agentseek.web.bodies import BodyLimit
 from agentseek.web.browsers import BrowserGuard
 from agentseek.web.custom import CustomRoutes
 from agentseek.web.proxies import Proxies
@@ -28,7 +30,9 @@ def custom_routes() -> CustomRoutes | None:
 
 @per_runtime
 def from_outside() -> ASGIApp:
-    guarded, logged = BrowserGuard(custom_routes() or serve_routes), project().http.logging_headers
+    # The limit is inside the guard, or a browser would hide the 413 from its page.
+    guarded = BrowserGuard(BodyLimit(custom_routes() or serve_routes))
+    logged = project().http.logging_headers
 
     async def logging_headers(scope: Scope, receive: Receive, send: Send) -> None:
         headers = chosen_headers(scope, logged)
@@ -43,7 +47,7 @@ async def from_inside(scope: Scope, receive: Receive, send: Send) -> None:
     if not api_prefix.cache_info().currsize:
         # A worker imports the routes only now, which would stall its graphs.
         await asyncio.to_thread(api_prefix)
-    app = custom_routes() or serve_routes
+    app = BodyLimit(custom_routes() or serve_routes)
     await app({**scope, "path": api_prefix() + scope["path"]}, receive, send)
 
 
@@ -52,7 +56,8 @@ class Front:
 
     def __init__(self) -> None:
         self._api, self._custom = from_outside(), custom_routes()
-        self._admin, self._admin_slots = ASGIHandler(), asyncio.Semaphore(_ADMIN_REQUESTS)
+        self._admin = BodyLimit(cast(ASGIApp, ASGIHandler()))
+        self._admin_slots = asyncio.Semaphore(_ADMIN_REQUESTS)
         self._admin_path = f"{api_prefix()}/admin/"
         self._proxies = Proxies()
 
@@ -60,7 +65,7 @@ class Front:
         scope = self._proxies.unwrap(scope)
         if self._is_for_admin(scope):
             async with self._admin_slots:
-                await self._admin(for_django(scope), receive, send)  # type: ignore[arg-type]
+                await self._admin(for_django(scope), receive, send)
         else:
             await self._api(scope, receive, send)
 

@@ -15,8 +15,7 @@ from django.urls import Resolver404, ResolverMatch, URLResolver, get_script_pref
 from django.urls.resolvers import RoutePattern
 from starlette.types import Receive, Scope, Send
 
-from agentseek.core.config.options import options
-from agentseek.core.errors import NotFound, RequestError, TooLarge
+from agentseek.core.errors import NotFound, RequestError
 from agentseek.core.http.responses import LiveResponse, asgi_headers, for_django, reply, reply_error
 from agentseek.core.lifetime import per_runtime
 from agentseek.gateways.openai import errors as openai_errors
@@ -91,12 +90,10 @@ async def refuse(error: RequestError, scope: Scope, send: Send) -> None:
 
 
 async def read_body(receive: Receive) -> bytes | None:
-    """None if the client left before it had sent it all."""
-    parts, size, limit = [], 0, options().max_body_bytes
+    """None if the client left before it had sent it all, or `BodyLimit` has refused it."""
+    parts = []
     while (message := await receive())["type"] == "http.request":
         parts.append(message.get("body", b""))
-        if (size := size + len(parts[-1])) > limit:
-            raise TooLarge(f"The body is larger than MAX_BODY_BYTES ({limit}).")
         if not message.get("more_body"):
             return b"".join(parts)
     return None

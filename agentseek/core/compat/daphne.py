@@ -3,18 +3,25 @@
 import asyncio
 import socket
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import IO, Any
 
 from daphne.server import Server
-from starlette.types import ASGIApp
+from daphne.ws_protocol import WebSocketProtocol
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from twisted.internet import reactor as _reactor
-from twisted.web.http import HTTPChannel
 
+from agentseek.core.compat.twisted import Channel, ClientFiles
 from agentseek.core.config.options import options
+from agentseek.core.open_files import files_for_clients
 
 reactor: Any = _reactor
 
-MAX_HEADER_BYTES = 64 * 1024
+_PIECE_BYTES = 1024 * 1024
+# What a queued message takes beside its content, so that empty ones count too.
+_MESSAGE_OVERHEAD_BYTES = 256
+# In a scope, from `create_application` until `_call`.
+_SOURCE_KEY = "agentseek.source"
 
 
 class _BackPressure:
@@ -33,29 +40,68 @@ class _BackPressure:
     stopProducing = resumeProducing
 
 
-class _Channel(HTTPChannel):
-    """Twisted hangs up without a word on 16 KB of headers, which a token and cookies can reach."""
+class _WebSocket(WebSocketProtocol):
+    """Daphne queues messages without limit, so a client that outruns the app would fill memory."""
 
-    # Twisted's own check of the total comes after ours, and answers a bare 400.
-    MAX_LENGTH = totalHeadersSize = MAX_HEADER_BYTES
+    _unread_bytes = 0
 
-    def lineReceived(self, line: bytes) -> None:
-        if self._receivedHeaderSize + len(line) > MAX_HEADER_BYTES:
-            self.lineLengthExceeded(line)
-        else:
-            super().lineReceived(line)
+    def onMessage(self, payload: bytes, isBinary: bool) -> None:
+        super().onMessage(payload, isBinary)
+        self._unread_bytes += len(payload) + _MESSAGE_OVERHEAD_BYTES
+        if self._unread_bytes > options().max_body_bytes:
+            self.transport.pauseProducing()
 
-    def lineLengthExceeded(self, line: bytes) -> None:
-        body = b'{"detail":"The URL and the headers take more than %d bytes."}' % MAX_HEADER_BYTES
-        head = b"HTTP/1.1 431 Request Header Fields Too Large\r\nConnection: close\r\n"
-        head += b"Content-Type: application/json\r\nContent-Length: %d\r\n\r\n" % len(body)
-        transport: Any = self.transport
-        transport.write(head + body)
-        # Closing with unread bytes resets the connection, and the client may lose the answer.
-        self.dataReceived = self.lineReceived = lambda _: None  # type: ignore[method-assign, assignment]
-        self.clearLineBuffer()
-        transport.loseWriteConnection()
-        reactor.callLater(2, transport.loseConnection)
+    def paced(self, receive: Receive) -> Receive:
+        async def next_message() -> Message:
+            message = await receive()
+            if self.application_queue.empty():
+                self._unread_bytes = 0
+                self.transport.resumeProducing()
+            return message
+
+        return next_message
+
+
+def _with_rest(receive: Receive, rest: IO[bytes], close: Callable[[], None]) -> Receive:
+    """Daphne gives the start of a long body. The rest is read only as the app asks for it."""
+    has_begun = False
+
+    async def next_message() -> Message:
+        nonlocal has_begun
+        if not has_begun:
+            message, has_begun = await receive(), True
+            rest.seek(0)
+            return {**message, "more_body": True}
+        # Other requests get their turn between two pieces.
+        await asyncio.sleep(0)
+        if rest.closed:
+            return await receive()
+        if not (piece := rest.read(_PIECE_BYTES)):
+            close()
+        return {"type": "http.request", "body": piece, "more_body": bool(piece)}
+
+    return next_message
+
+
+async def _call(application: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
+    protocol, rest = scope.pop(_SOURCE_KEY)
+    if scope["type"] == "websocket":
+        await application(scope, protocol.paced(receive), send)
+    elif protocol.is_too_large:
+        await application(scope, _no_body, send)
+    elif rest is None:
+        await application(scope, receive, send)
+    else:
+        close = partial(protocol.files.close, rest)
+        try:
+            await application(scope, _with_rest(receive, rest, close), send)
+        finally:
+            close()
+
+
+async def _no_body() -> Message:
+    """An app must not take the start of a refused body for all of it."""
+    return {"type": "http.disconnect"}
 
 
 class PacedServer(Server):
@@ -66,10 +112,10 @@ class PacedServer(Server):
     ) -> None:
         limit = options().max_body_bytes
         super().__init__(
-            application,
+            partial(_call, application),
             endpoints=["adopted"],
             signal_handlers=False,
-            request_buffer_size=1024 * 1024,
+            request_buffer_size=_PIECE_BYTES,
             websocket_max_message_size=limit,
             websocket_max_frame_size=limit,
             websocket_timeout=-1,
@@ -80,20 +126,27 @@ class PacedServer(Server):
 
     def listen(self) -> None:
         listener = self._listener
-        self.http_factory.protocol = lambda: _Channel()
+        self.http_factory.protocol = partial(Channel, ClientFiles(files_for_clients()))
+        self.ws_factory.protocol = _WebSocket
+        # A message that is too large gets the close code 1009, which a client reads only once it
+        # has sent all of that message. By default the socket is cut with no code.
+        self.ws_factory.setProtocolOptions(failByDrop=False, closeHandshakeTimeout=10)
         listener.listen(4096)
         self._port = reactor.adoptStreamPort(listener.fileno(), listener.family, self.http_factory)
         listener.close()
 
     def create_application(self, protocol: Any, scope: dict[str, Any]) -> Any:
-        """Put back the headers with an underscore, which Daphne drops for Django's sake."""
+        rest = None
         if scope["type"] == "http":
+            rest, protocol.rest = protocol.rest, None
             given = protocol.requestHeaders.getAllRawHeaders()
             pairs = [(name.lower(), value) for name, values in given for value in values]
         else:
             given = protocol.request.headers.items()
             pairs = [(name.encode("latin-1"), value.encode("latin-1")) for name, value in given]
+        # Daphne drops the headers with an underscore, for Django's sake.
         scope["headers"] += [(name, value) for name, value in pairs if b"_" in name]
+        scope[_SOURCE_KEY] = protocol, rest
         return super().create_application(protocol, scope)
 
     def stop_listening(self) -> None:

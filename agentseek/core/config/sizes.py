@@ -1,7 +1,10 @@
-"""The limit on what is stored in one piece. Reading has none."""
+"""The limits on what is stored in one piece, and on how long a request may stall."""
 
 from agentseek.core.config.options import options
 from agentseek.core.errors import TooLarge
+
+STALL_SECONDS = 60
+STALLED = f"The request has stalled for {STALL_SECONDS} seconds."
 
 
 class TooLargeToStore(TooLarge):
