@@ -56,7 +56,7 @@ def _storable(config: GraphConfig) -> GraphConfig:
 
 class AssistantPatch(Body):
     graph_id: Name | None = None
-    name: Text | None = None
+    name: Name | None = None
     description: Text | None = None
     config: Annotated[GraphConfig, AfterValidator(_storable)] | None = None
     context: Metadata | None = None

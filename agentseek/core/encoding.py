@@ -20,7 +20,7 @@ from langgraph.types import Send
 
 from agentseek.core.compat.pydantic import is_v1_model
 from agentseek.core.errors import Invalid
-from agentseek.core.secrets import cleared, printed
+from agentseek.core.secrets import cleared_and_cut, printed
 
 MAX_DEPTH = 100
 SURROGATE = re.compile("[\ud800-\udfff]")
@@ -104,7 +104,7 @@ def parse_body(body: bytes) -> Any:
 def describe_error(error: BaseException) -> dict[str, str]:
     """The name of the error's type, and its message, without credentials."""
     described = _error_json(error)
-    return described | {"message": cleared(described["message"])}
+    return described | {"message": cleared_and_cut(described["message"])}
 
 
 def _error_json(error: BaseException) -> dict[str, str]:

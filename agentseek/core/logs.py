@@ -8,7 +8,7 @@ from functools import cache
 from types import MappingProxyType
 from typing import Any
 
-from agentseek.core.secrets import cleared, cleared_error, cleared_traceback
+from agentseek.core.secrets import cleared, cleared_and_cut, cleared_error, cleared_traceback
 from agentseek.core.secrets.known import is_serving
 
 log_context: ContextVar[Mapping[str, str]] = ContextVar("log_context", default=MappingProxyType({}))
@@ -29,6 +29,9 @@ class Formatter(logging.Formatter):
 
     def format(self, record: logging.LogRecord) -> str:
         return "\n  ".join(cleared(super().format(record)).translate(_CONTROLS).splitlines())
+
+    def formatException(self, ei: Any) -> str:
+        return cleared_and_cut(super().formatException(ei))
 
 
 @cache

@@ -36,7 +36,7 @@ class ClientFiles:
         self._most = most
         # Twisted drops a socket as it closes it, also one that has become a WebSocket.
         self._open: WeakSet[Any] = WeakSet()
-        # From when each connection counts as idle, the earliest first.
+        # The connections that wait for their clients, and since when, the earliest first.
         self._idle: dict[Channel, float] = {}
         self._uploading: dict[Channel, float] = {}
 
@@ -56,20 +56,19 @@ class ClientFiles:
 
     def mark_waiting(self, channel: "Channel", is_uploading: bool) -> None:
         self.unmark(channel)
-        if is_uploading:
-            self._uploading[channel] = time.monotonic() + _UPLOAD_GRACE_SECONDS
-        else:
-            self._idle[channel] = time.monotonic()
+        (self._uploading if is_uploading else self._idle)[channel] = time.monotonic()
 
     def unmark(self, channel: "Channel") -> None:
         self._idle.pop(channel, None)
         self._uploading.pop(channel, None)
 
     def _idlest(self, spared: "Channel") -> "Channel | None":
+        # Uploads outlast a burst of new connections, unless they are the burst.
+        grace = _UPLOAD_GRACE_SECONDS if len(self._uploading) < len(self._idle) else 0
         firsts: dict[Channel, float] = {}
-        for waiting in (self._idle, self._uploading):
+        for waiting, bonus in ((self._idle, 0), (self._uploading, grace)):
             if first := next((x for x in waiting if x is not spared and not x.unsent_bytes), None):
-                firsts[first] = waiting[first]
+                firsts[first] = waiting[first] + bonus
         return min(firsts, key=firsts.__getitem__, default=None)
 
 
@@ -131,6 +130,7 @@ class Channel(HTTPChannel):
     MAX_LENGTH = totalHeadersSize = _MAX_HEADER_BYTES
 
     transport: Any
+    requestFactory: Any
 
     def __init__(self, files: ClientFiles) -> None:
         super().__init__()

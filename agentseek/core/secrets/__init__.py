@@ -4,7 +4,13 @@
 """
 
 # ruff: noqa: F401 (the package exports these)
-from agentseek.core.secrets.clearing import cleared, cleared_error, cleared_traceback, printed
+from agentseek.core.secrets.clearing import (
+    cleared,
+    cleared_and_cut,
+    cleared_error,
+    cleared_traceback,
+    printed,
+)
 from agentseek.core.secrets.known import also_known, set_known
 from agentseek.core.secrets.names import holds_credential, is_credential, split_credentials
 from agentseek.core.secrets.settings import (

@@ -11,6 +11,8 @@ from agentseek.core.secrets.spans import Span, masked
 
 T = TypeVar("T")
 
+_LONGEST_ERROR = 100_000
+
 # Tokens that their issuers have made recognisable, so that they need no name beside them.
 _TOKEN = re.compile(
     r"""(?<![\w-])(?:
@@ -50,8 +52,16 @@ def credential_spans(text: str) -> list[Span]:
     return [*known_spans(text), *(token.span() for token in _TOKEN.finditer(text))]
 
 
+def cleared_and_cut(text: str) -> str:
+    """For an error's text, which may quote a whole file, and is stored and sent several times."""
+    text, half = cleared(text), _LONGEST_ERROR // 2
+    if (left_out := len(text) - _LONGEST_ERROR) <= 0:
+        return text
+    return f"{text[:half]} [{left_out:,} characters left out] {text[-half:]}"
+
+
 def cleared_traceback(error: BaseException) -> str:
-    return cleared("".join(traceback.format_exception(error)))
+    return cleared_and_cut("".join(traceback.format_exception(error)))
 
 
 def cleared_error(error: BaseException) -> BaseException:
