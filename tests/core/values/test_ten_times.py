@@ -225,7 +225,6 @@ def test_ten_times_a_limit_is_refused_or_fails_one_run(site, attempt, pattern):
     with peaking_below(200 * MEBIBYTE, *site.processes):
         outcome = attempt(site)
 
-    print("OUT", outcome[:200])
     assert re.match(pattern, outcome), outcome
     assert site.http().get("/ok").status_code == 200
     assert site.client().runs.wait(None, **RUN)["do"] == "return"
