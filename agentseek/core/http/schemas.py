@@ -2,9 +2,17 @@
 
 import math
 from decimal import Decimal
+from itertools import islice
 from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
-from pydantic import AfterValidator, BaseModel, Field, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    Field,
+    GetCoreSchemaHandler,
+    ValidationError,
+    model_validator,
+)
 
 from agentseek.core.encoding import column_text, is_beyond_floats, replace_surrogates, searchable
 from agentseek.core.errors import Invalid, RequestError, first_problem
@@ -57,6 +65,16 @@ SortOrder = Literal["asc", "desc"]
 IfExists = Literal["raise", "do_nothing"]
 
 
+def _stop_at_first_wrong_item(schema: Any) -> None:
+    """Else a list of a million wrong items makes a million errors, which take gigabytes."""
+    if isinstance(schema, dict):
+        if "items_schema" in schema or "values_schema" in schema:
+            schema["fail_fast"] = True
+        schema = list(schema.values())
+    for part in schema if isinstance(schema, list | tuple) else ():
+        _stop_at_first_wrong_item(part)
+
+
 class Body(BaseModel):
     """A request body. Unknown fields are ignored, and null means the default, as SDKs expect."""
 
@@ -66,9 +84,17 @@ class Body(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _drop_nulls(cls, data: Any) -> Any:
-        if isinstance(data, dict):
-            return {key: x for key, x in data.items() if x is not None or key in cls.keeps_null}
-        return data
+        if not isinstance(data, dict):
+            return data
+        given = ((key, x) for key, x in data.items() if x is not None or key in cls.keeps_null)
+        # Each forbidden field makes an error, and among this many fields there is one.
+        is_closed = cls.model_config.get("extra") == "forbid"
+        return dict(islice(given, len(cls.model_fields) + 1) if is_closed else given)
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: GetCoreSchemaHandler) -> Any:
+        _stop_at_first_wrong_item(schema := handler(source))
+        return schema
 
 
 class Page(Body):
