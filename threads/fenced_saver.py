@@ -6,11 +6,11 @@ from django.db.models import Model
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
 
-from agentseek.core.config.sizes import check_size
+from agentseek.core.config.sizes import check_before_encoding, check_size
 from agentseek.core.db.sealed_fields import customer_of_row
 from agentseek.core.db.writer import Fence, Operation, writer
 from checkpoints.codec import Codec
-from checkpoints.operations import Put, Save
+from checkpoints.operations import Put, PutWrites, Save
 from checkpoints.saver import DjangoSaver
 from checkpoints.serde import project_serde
 
@@ -44,7 +44,12 @@ class FencedSaver(DjangoSaver):
 
     def _of_checkpoint(self, put: Put) -> Save:
         self.written.add(put.config["configurable"].get("checkpoint_ns", ""))
+        check_before_encoding("A checkpoint", put.checkpoint["channel_values"])
         return self._fenced(super()._of_checkpoint(put))
+
+    def _of_writes(self, put: PutWrites) -> Save:
+        check_before_encoding("A node's output", [value for _, value in put.writes])
+        return super()._of_writes(put)
 
     def _fenced(self, operation: Op) -> Op:
         if self.fence.error is not None:

@@ -15,6 +15,7 @@ from langchain_core.runnables import RunnableConfig
 
 from agentseek.core.compat.pregel import TOOL_CALL_KEY, GraphDrained
 from agentseek.core.compat.withdrawals import Withdrawal, is_withdrawal
+from agentseek.core.config.sizes import check_before_encoding
 from agentseek.core.encoding import describe_error, dumps
 from agentseek.core.secrets import cleared, cleared_error
 from assistants.graphs import Graph
@@ -238,6 +239,7 @@ class _Translator:
         _hide_configs(mode, data)
         encoded = None
         if mode in self.asked:
+            check_before_encoding("An event", data)
             data = with_cleared_errors(mode, data)
             encoded = dumps(self._tool_event(data) if mode == "tools" else data)
             if _asks(mode, data):

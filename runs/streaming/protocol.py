@@ -19,6 +19,7 @@ from langgraph.types import Interrupt
 from agentseek.core.compat import thread_protocol as compat
 from agentseek.core.compat.pregel import TOOL_CALL_KEY
 from agentseek.core.compat.withdrawals import Withdrawal, is_withdrawal
+from agentseek.core.config.sizes import check_before_encoding
 from agentseek.core.encoding import dumps
 from assistants.graphs import Graph
 from runs.spec import RunSpec, is_by_id
@@ -251,6 +252,7 @@ def _name_of(custom_event: Any) -> str | None:
 
 
 def _logged(namespace: Namespace, topic: str, data: Any, **more: Any) -> tuple[str, bytes]:
+    check_before_encoding("An event", data)
     return "|".join((PREFIX + topic, *namespace)), event_params(namespace, data, **more)
 
 

@@ -22,6 +22,8 @@ MAX_BODY_BYTES, MAX_STORED_BYTES = 4 * MEBIBYTE, MEBIBYTE
 THREAD = f"/threads/{UUID(int=1)}"
 DEEP = '{"a":' * 1000 + "1" + "}" * 1000
 IDS = [str(UUID(int=number)) for number in range(100_000)]
+WRONG = [1] * 1_000_000
+UNKNOWN = dict.fromkeys(map(str, range(300_000)), 1)
 CENTURY = 100 * 365.25 * 86400
 RUN = {"assistant_id": "excess", "input": {"do": "return"}}
 ITEM = {"namespace": ["a"], "key": "key", "value": {}}
@@ -171,6 +173,8 @@ CASES = [
     ("depth, graph's event", run("emit", "deep"), "success "),
     ("stored, state", run("return", "large"), "error .*TooLargeToStore"),
     ("stored, event", run("emit", "large"), "error .*TooLargeToStore"),
+    ("stored, state never copied", run("return", "vast"), "error .*TooLargeToStore"),
+    ("stored, event never copied", run("emit", "vast"), "error .*TooLargeToStore"),
     ("stored, question", run("ask", "large"), "error .*TooLargeToStore"),
     ("stored, error", run("raise", "large"), "error .*ValueError"),
     ("header", get("/ok", headers={"x-long": "a" * 655_360}), "431 .*65536 bytes"),
@@ -186,6 +190,18 @@ CASES = [
         "extract",
         post("/threads/search", {"extract": {f"k{n}": "values.a" for n in range(1000)}}),
         "422 .*100 items",
+    ),
+    ("wrong items, API", post("/threads/search", {"select": WRONG}), "422 .*select.0"),
+    ("wrong items, store", post("/store/items", ITEM | {"namespace": WRONG}, "PUT"), "422 "),
+    ("wrong items, nested", post("/runs", RUN | {"config": {"tags": WRONG}}), "422 .*tags.0"),
+    ("wrong items, batch", post("/runs/batch", WRONG), "422 "),
+    ("wrong items, extract", post("/threads/search", {"extract": UNKNOWN}), "422 .*extract"),
+    ("wrong items, usage", post("/usage/search", UNKNOWN), "422 "),
+    ("wrong items, OpenAI", chat(*WRONG), "400 .*messages.1"),
+    (
+        "wrong items, A2A",
+        call("/a2a/chat", "SendMessage", {"message": MESSAGE | {"parts": WRONG}}),
+        "200 .*parts.0",
     ),
     ("feedback_keys", post("/runs", RUN | {"feedback_keys": ["k"] * 1000}), "422 .*100 items"),
     ("graph id", post("/assistants", {"graph_id": "g" * 2550}), "422 .*255 char"),

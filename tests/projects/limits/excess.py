@@ -1,7 +1,7 @@
 """`excess` does what its input names, at ten times the limit."""
 
 import os
-from functools import reduce
+from functools import cache, reduce
 from typing import Any
 
 from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
@@ -33,6 +33,8 @@ async def fail(value):
 VALUES = {
     "nothing": lambda: None,
     "large": lambda: os.urandom(5 * int(os.environ["MAX_STORED_BYTES"])).hex(),
+    # Its pages are never touched, so only a copy of it takes memory.
+    "vast": cache(lambda: [{"file": bytes(250 * 1024 * 1024)}]),
     "deep": lambda: reduce(lambda inner, _: {"a": inner}, range(1000), 1),
 }
 DEEDS = {
