@@ -3,7 +3,7 @@ from typing import Annotated, Any, Literal
 from uuid import UUID
 
 from langgraph.types import Command, Send
-from pydantic import BaseModel, BeforeValidator, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, Field, field_validator, model_validator
 
 from agentseek.core.http.schemas import (
     Body,
@@ -19,6 +19,7 @@ from agentseek.core.http.schemas import (
 
 Status = Literal["idle", "busy", "interrupted", "error"]
 Strategy = Literal["delete", "keep_latest"]
+_MOST_PATHS = 100
 _A_CENTURY_IN_MINUTES = 100 * 366 * 24 * 60
 
 
@@ -138,7 +139,15 @@ class ThreadSearch(ThreadFilter, Page):
     ) = None
     sort_order: SortOrder | None = None
     select: list[ThreadField] | None = None
-    extract: dict[str, ExtractPath] = Field({}, max_length=100)
+    extract: dict[str, ExtractPath] = Field({}, max_length=_MOST_PATHS)
+
+    @field_validator("extract", mode="before")
+    @classmethod
+    def _count_paths(cls, given: Any) -> Any:
+        """Pydantic counts only the right entries, and makes an error for each wrong one."""
+        if isinstance(given, dict) and len(given) > _MOST_PATHS:
+            raise ValueError(f"it may have at most {_MOST_PATHS} items")
+        return given
 
 
 StateField = Annotated[

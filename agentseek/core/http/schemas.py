@@ -68,7 +68,7 @@ IfExists = Literal["raise", "do_nothing"]
 def _stop_at_first_wrong_item(schema: Any) -> None:
     """Else a list of a million wrong items makes a million errors, which take gigabytes."""
     if isinstance(schema, dict):
-        if "items_schema" in schema or "values_schema" in schema:
+        if "items_schema" in schema:
             schema["fail_fast"] = True
         schema = list(schema.values())
     for part in schema if isinstance(schema, list | tuple) else ():
