@@ -31,9 +31,9 @@ if TYPE_CHECKING:
     from agentseek.process.launch import wrap_asgi as wrap_asgi
     from checkpoints.saver import DjangoSaver as DjangoSaver
     from runs.models import Run as Run
-    from runs.once.calls import once as once
     from runs.once.errors import OnceError as OnceError
-    from runs.once.naming import idempotency_key as idempotency_key
+    from runs.once.public import idempotency_key as idempotency_key
+    from runs.once.public import once as once
     from runs.signals import run_ended as run_ended
     from runs.signals import run_paused as run_paused
     from threads.models import Thread as Thread
@@ -51,4 +51,13 @@ else:
     def __getattr__(name: str) -> Any:
         if name not in _HOMES:
             raise AttributeError(f"module 'agentseek' has no attribute {name!r}")
+        if _HOMES[name] == "agentseek.host.python_api" and not _are_models_loaded():
+            # A unit test may import a graph file that names these. Only a call needs the models.
+            return lambda *args, **kwargs: _load(name)(*args, **kwargs)
+        return _load(name)
+
+    def _load(name: str) -> Any:
         return getattr(import_module(_HOMES[name]), name)
+
+    def _are_models_loaded() -> bool:
+        return import_module("django.apps").apps.models_ready

@@ -1,5 +1,6 @@
-"""Setting a context variable for the length of a block."""
+"""The context that code runs in: its context variables, and whether it is on an event loop."""
 
+import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -15,3 +16,9 @@ def setting(variable: ContextVar[Any], value: Any) -> Iterator[None]:
         # An abandoned generator is closed in another context.
         with suppress(ValueError):
             variable.reset(token)
+
+
+def is_async() -> bool:
+    with suppress(RuntimeError):
+        return bool(asyncio.get_running_loop())
+    return False

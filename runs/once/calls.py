@@ -1,16 +1,16 @@
 """Committing a function's writes together with its result, so that a replay need not run it."""
 
 import asyncio
-import inspect
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial, wraps
+from functools import partial
 from itertools import takewhile
-from typing import Any, ParamSpec
+from typing import Any
 
 from django.db import DEFAULT_DB_ALIAS, connections, transaction
 
 from agentseek.core.config.options import options
+from agentseek.core.contexts import is_async
 from agentseek.core.db import dialects
 from agentseek.core.db.bridge import atomic, bridge
 from agentseek.core.db.packing import pack, unpack
@@ -23,10 +23,8 @@ from runs.models import Run, RunStatus
 from runs.once.digests import StoredForms
 from runs.once.errors import OnceError, other_arguments
 from runs.once.models import SavedResult
-from runs.once.naming import CallNames, current_place, is_async
+from runs.once.naming import CallNames, current_place
 from threads.models import Thread
-
-P = ParamSpec("P")
 
 # LangGraph fills these in, with values that differ from one attempt to the next.
 _INJECTED = ("config", "runtime")
@@ -34,46 +32,32 @@ _INJECTED = ("config", "runtime")
 _BODY_IDLE_SECONDS = 60
 
 
-def once(function: Callable[P, Any]) -> Callable[P, Any]:
-    """When its node runs again, a call returns the saved result and the function does not run.
+def call_once(name: str, given: dict[str, Any], body: Callable[[], Any]) -> Any:
+    """One call of the function of that name, with those arguments. In async code, an awaitable."""
+    names, scope = current_place(f"`once` function {name}")
+    if (alias := options().database) != DEFAULT_DB_ALIAS:
+        raise OnceError(
+            f"`once` cannot commit the writes of {name} together with its result: AgentSeek's"
+            f" tables are in the database {alias!r}, and the project's are in 'default'."
+        )
+    if scope.is_in_transaction:
+        # The outer call's result stands for this one too.
+        with atomic():
+            return body()
+    arguments = fingerprint({key: x for key, x in given.items() if key not in _INJECTED})
+    inner = scope.next("once", (name, arguments)).known_by(lambda: (name, arguments))
+    inner.is_in_transaction = True
+    scope.pending_calls.append(inner)
 
-    In async code, await the call.
-    """
-    kinds = (inspect.iscoroutinefunction, inspect.isasyncgenfunction, inspect.isgeneratorfunction)
-    if any(is_kind(function) for is_kind in kinds):
-        raise TypeError("`once` takes a plain `def` function, which async code can then await.")
-    name, signature = function.__qualname__, inspect.signature(function)
+    def work() -> Any:
+        with inner.entered(("once", (name, arguments))):
+            try:
+                call_id = _id_of(inner, scope.pending_calls, names)
+                return _result(call_id, name, arguments, names, inner, body)
+            except FenceLost:
+                halt_here()
 
-    @wraps(function)
-    def call(*args: P.args, **kwargs: P.kwargs) -> Any:
-        names, scope = current_place(f"`once` function {name}")
-        if (alias := options().database) != DEFAULT_DB_ALIAS:
-            raise OnceError(
-                f"`once` cannot commit the writes of {name} together with its result: AgentSeek's"
-                f" tables are in the database {alias!r}, and the project's are in 'default'."
-            )
-        body = partial(function, *args, **kwargs)
-        if scope.is_in_transaction:
-            # The outer call's result stands for this one too.
-            with atomic():
-                return body()
-        given = signature.bind(*args, **kwargs).arguments
-        arguments = fingerprint({key: x for key, x in given.items() if key not in _INJECTED})
-        inner = scope.next("once", (name, arguments)).known_by(lambda: (name, arguments))
-        inner.is_in_transaction = True
-        scope.pending_calls.append(inner)
-
-        def work() -> Any:
-            with inner.entered(("once", (name, arguments))):
-                try:
-                    call_id = _id_of(inner, scope.pending_calls, names)
-                    return _result(call_id, name, arguments, names, inner, body)
-                except FenceLost:
-                    halt_here()
-
-        return asyncio.to_thread(work) if is_async() else work()
-
-    return call
+    return asyncio.to_thread(work) if is_async() else work()
 
 
 def _id_of(call: Scope, pending: list[Scope], names: CallNames) -> str:

@@ -1,6 +1,5 @@
 """Giving a call an id that each of its replays gets too, and no other call."""
 
-import asyncio
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,6 +11,7 @@ from django.db import connections
 from agentseek.core.compat.branches import current_branch
 from agentseek.core.compat.django import is_in_transaction
 from agentseek.core.config.options import options
+from agentseek.core.contexts import is_async
 from agentseek.core.db.bridge import bridge
 from agentseek.core.db.writer import Operation, writer
 from agentseek.core.fingerprints import fingerprint
@@ -85,11 +85,8 @@ def current_place(what: str) -> tuple[CallNames, Scope]:
     return names, scope
 
 
-def idempotency_key(name: object = None) -> str:
-    """A key for an outside service: the same on each replay of this call, and on no other call.
-
-    With a name, such as an order's id, the call is known by that and not by its order.
-    """
+def key_of_call(name: object) -> str:
+    """What `idempotency_key` returns in a run."""
     names, scope = current_place("idempotency_key()")
     own, is_sure = (
         current_branch(scope).next("key") if name is None else ((fingerprint(name),), True)
@@ -108,12 +105,6 @@ def idempotency_key(name: object = None) -> str:
     if not call.is_in_transaction:
         calls.done(call.describe()[0], call_id)
     return fingerprint([call_id, path])[:32]
-
-
-def is_async() -> bool:
-    with suppress(RuntimeError):
-        return bool(asyncio.get_running_loop())
-    return False
 
 
 def _first_try(run: Run) -> str:
