@@ -4,10 +4,11 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 from uuid import UUID
 
 from django.db import models
-from django.db.models import Exists, OuterRef, Q
+from django.db.models import Case, Exists, F, OuterRef, Q, When
 from django.db.models.functions import Now
 from django.utils import timezone
 
+from agentseek.core import clock
 from agentseek.core.auth.access import SERVER, Caller
 from agentseek.core.compat.cascades import announce, announce_and_cascade
 from agentseek.core.config.options import options
@@ -47,6 +48,7 @@ FAILED = (RunStatus.ERROR, RunStatus.TIMEOUT)
 # Pending, with no other run of its thread ahead of it. Asked for pending runs, Postgres would
 # expect few, and read a whole backlog by status.
 _IS_NEXT = Q(is_head=True) & ~Q(status="running")
+_IS_NOT_PUT_OFF = Q(run_at=F("created_at"))
 
 
 def may_be_claimed(by_this_process: bool) -> Q:
@@ -80,11 +82,20 @@ class RunQuerySet(models.QuerySet["Run"]):
 
     def due(self) -> Self:
         """Running or about to, unlike a run that has been put off."""
-        return self.active().filter(run_at__lte=timezone.now())
+        return self.active().filter(Q(run_at__lte=clock.now()) | _IS_NOT_PUT_OFF)
+
+    def from_the_future(self) -> Self:
+        """Heads that were not put off, and that were created before the clock was set back."""
+        # The CASE keeps Postgres on the index of `created_at`, where there is usually no such row.
+        is_waiting = Case(When(_IS_NOT_PUT_OFF, is_head=True, then=True), default=False)
+        return self.filter(is_waiting, created_at__gt=Now())
 
     def claimable(self, now: datetime | Now | None = None, by_this_process: bool = False) -> Self:
-        due = self.filter(run_at__lte=now or timezone.now()).order_by("run_at")
+        due = self.filter(run_at__lte=now or clock.now()).order_by("run_at")
         return due.filter(may_be_claimed(by_this_process))
+
+    def waiting_suspects(self) -> Self:
+        return self.filter(_may_be_tried(), status="pending", attempt__gt=0, group_size__gt=0)
 
     def orphaned(self) -> Self:
         """Started, held by no worker, and not to be tried again: cancelled, or out of attempts."""
@@ -129,6 +140,7 @@ class Run(models.Model):
     is_head = models.BooleanField(default=False)
     # The fencing token. Each claim raises it.
     attempt = models.PositiveIntegerField(default=0)
+    # How many lost attempts were put down to the run itself.
     failures = models.PositiveIntegerField(default=0)
     # Above 0 for a suspect, a run that may be what kills its workers: how many suspects may share
     # a process with it, itself included. See `runs.lifecycle.retry_policy`.
@@ -285,6 +297,8 @@ class Event(models.Model):
     data = SealedBinaryField()
     # The size of the events, if some of their data is elsewhere. See `runs.streaming.copies`.
     whole_size = models.PositiveBigIntegerField(null=True, blank=True)
+    # Only for the last event of a run that was rolled back. Any other goes with its run's log.
+    expires_at = models.DateTimeField(null=True, blank=True)
     sealed_for = "run_id"
 
     class Meta:
@@ -292,6 +306,13 @@ class Event(models.Model):
         verbose_name_plural = "event batches"
         constraints = [
             models.UniqueConstraint(fields=["thread_id", "last_seq"], name="agentseek_event_seq")
+        ]
+        indexes = [
+            models.Index(
+                fields=["expires_at"],
+                condition=Q(expires_at__isnull=False),
+                name="agentseek_event_expires",
+            )
         ]
 
 

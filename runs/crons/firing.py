@@ -8,8 +8,8 @@ from copy import deepcopy
 from datetime import datetime, timedelta
 
 from django.db.models import Q
-from django.utils import timezone
 
+from agentseek.core import clock
 from agentseek.core.auth.access import Caller
 from agentseek.core.db.bridge import atomic, db
 from agentseek.core.db.failures import is_transient
@@ -55,7 +55,7 @@ async def submission_for(caller: Caller, cron: Cron) -> Submission:
 
 async def fire(cron: Cron) -> None:
     """Start the cron's run or record why not. Either way the cron moves on to its next time."""
-    now = timezone.now()
+    now = clock.now()
     upcoming: datetime | None = now + _A_MOMENT
     try:
         upcoming = cron.firing_after(now)
@@ -91,7 +91,7 @@ async def fire_now(cron: Cron) -> Run:
     def start() -> Run:
         with atomic():
             [run] = enqueue([submission])
-            outcome = {"last_fired_at": timezone.now(), "last_error": "", "last_run_id": run.pk}
+            outcome = {"last_fired_at": clock.now(), "last_error": "", "last_run_id": run.pk}
             if not Cron.objects.filter(pk=cron.pk).update(**outcome):
                 raise missing_cron(cron.pk)
         return run
@@ -136,7 +136,7 @@ def _advance(
 ) -> None:
     as_read = Q(next_run_date=cron.next_run_date, updated_at=cron.updated_at)
     row = for_the_servers_words(cron if is_customers else Cron(pk=cron.pk))
-    outcome |= {"next_run_date": upcoming, "last_fired_at": timezone.now()}
+    outcome |= {"next_run_date": upcoming, "last_fired_at": clock.now()}
     with atomic():
         if not update_row(row, as_read, **outcome):
             raise _Overtaken

@@ -7,6 +7,7 @@ from django.db import models
 from django.db.models.functions import Now
 from django.utils.timezone import now
 
+from agentseek.core import clock
 from agentseek.core.auth.access import Caller
 from agentseek.core.auth.makers import Made
 from agentseek.core.db.bridge import atomic
@@ -30,7 +31,7 @@ class CronQuerySet(models.QuerySet["Cron"]):
             raise missing_cron(cron_id) from None
 
     def due(self, moment: datetime | Now | None = None) -> Self:
-        return self.filter(next_run_date__lte=moment or now()).order_by("next_run_date")
+        return self.filter(next_run_date__lte=moment or clock.now()).order_by("next_run_date")
 
     def set_enabled(self, enabled: bool) -> int:
         """Pause or resume the crons, and count the changes. What a pause missed is not made up."""
@@ -38,7 +39,7 @@ class CronQuerySet(models.QuerySet["Cron"]):
             chosen = Cron.objects.filter(pk__in=self.values("pk")).exclude(enabled=enabled)
             crons = list(chosen.select_for_update().order_by("pk"))
             for cron in crons:
-                cron.enabled, cron.updated_at = enabled, now()
+                cron.enabled, cron.updated_at = enabled, clock.now()
                 cron.next_run_date = cron.firing_after(cron.updated_at)
                 cron.save(update_fields=["enabled", "next_run_date", "updated_at"])
         return len(crons)
@@ -134,7 +135,7 @@ class Cron(Made):
             setattr(self, name, fields[name])
         # Only then, or editing a cron that is due would cost it that firing.
         if changed - {"on_run_completed"}:
-            self.next_run_date = self.firing_after(now())
+            self.next_run_date = self.firing_after(clock.now())
 
     def firing_after(self, moment: datetime) -> datetime | None:
         upcoming = next_firing(self.schedule, self.timezone, moment) if self.enabled else None
@@ -145,7 +146,7 @@ class Cron(Made):
         special = {
             "payload": masked_options(self.payload) | echoed,
             "on_run_completed": self.on_run_completed or None,
-            "now": now(),
+            "now": clock.now(),
         }
         names = select or CronOut.model_fields
         return {name: special[name] if name in special else getattr(self, name) for name in names}

@@ -4,6 +4,7 @@ from uuid import UUID
 
 from pydantic import AfterValidator, BaseModel, Field
 
+from agentseek.core import clock
 from agentseek.core.http.schemas import Body, Metadata, Name, Page, SortOrder
 from runs.crons.schedule import check_schedule, check_timezone
 from runs.schemas import RunOptions
@@ -22,7 +23,7 @@ def _in_utc(moment: datetime) -> datetime:
 
 
 def _still_to_come(moment: datetime) -> datetime:
-    if moment <= datetime.now(UTC):
+    if moment <= clock.now():
         raise ValueError("that time has passed. To stop a cron now, set `enabled` to false")
     return moment
 

@@ -8,8 +8,7 @@ from hashlib import sha256
 from typing import Any, Self
 from uuid import UUID
 
-from django.utils import timezone
-
+from agentseek.core import clock
 from agentseek.core.auth.access import Caller
 from agentseek.core.config.options import options
 from agentseek.core.db import sql
@@ -67,7 +66,9 @@ class RequestKey:
         if earlier and UsedKey.objects.filter(pk__in=earlier).exists():
             return False
         request_hash = forms_of(self.request_hash, self.customer)[0]
-        used = UsedKey(digest=digest, request_hash=request_hash, run_id=run_id)
+        used = UsedKey(
+            digest=digest, request_hash=request_hash, run_id=run_id, created_at=clock.now()
+        )
         return sql.insert_if_new(options().database, used)
 
     def earlier_run(self) -> Run | None:
@@ -89,7 +90,7 @@ def keyed_use(row: UsedKey) -> dict[str, Any]:
 
 
 def expire_keys(limit: int) -> int:
-    old = UsedKey.objects.filter(created_at__lt=timezone.now() - _LIFETIME)
+    old = UsedKey.objects.filter(created_at__lt=clock.now() - _LIFETIME)
     return delete_some(old, limit)
 
 

@@ -6,11 +6,13 @@ from typing import Any
 from uuid import UUID
 
 from django.db.models import Q
-from django.utils import timezone
+from django.db.models.functions import Now
 
+from agentseek.core import clock
 from agentseek.core.config.options import options
 from agentseek.core.db import dialects
 from agentseek.core.db.bridge import atomic, on_commit
+from agentseek.core.db.writer import group_by
 from checkpoints.deletion import delete_for_runs
 from checkpoints.serde import project_serde
 from runs.ending import Ending
@@ -38,7 +40,7 @@ def cancel(runs: RunQuerySet, action: str, reason: str = "requested") -> list[Ru
 
 
 def mark_cancelled(runs: RunQuerySet, reason: str = "requested") -> int:
-    return runs.update(cancel_requested_at=timezone.now(), cancel_reason=reason)
+    return runs.update(cancel_requested_at=Now(), cancel_reason=reason)
 
 
 def _interrupt(runs: Sequence[Run], reason: str) -> None:
@@ -61,12 +63,15 @@ def _roll_back(runs: Sequence[Run]) -> None:
     }
     erase(runs)
     log.append(alias, list(batches.values()), {})
+    heads = [run for run in runs if run.is_head]
+    for lifetime, some in group_by(heads, lambda run: run.log_lifetime).items():
+        log.expire_at([(run.thread_id, run.pk) for run in some], clock.now() + lifetime)
     changes: dict[UUID, dict[str, Any]] = {run.thread_id: {} for run in runs}
     for run in runs:
         if run.is_head:
             changes[run.thread_id]["event_seq"] = batches[run.pk].last_seq
         if run.spec.temporary:
-            changes[run.thread_id]["discard_at"] = timezone.now()
+            changes[run.thread_id]["discard_at"] = clock.now()
     advance_queues(alias, changes, runs)
     notifications = [
         Notification(run.thread_id, run.pk, batches.get(run.pk), has_ended=True) for run in runs
@@ -83,7 +88,7 @@ def erase(runs: Collection[Run]) -> None:
             delete_for_runs(alias, serde, [str(run.pk)], str(run.thread_id))
     rows = Run.objects.filter(pk__in=[run.pk for run in runs])
     # Deleting a run that is still active would roll it back once more: see `leftovers`.
-    rows.active().update(status=RunStatus.INTERRUPTED, ended_at=timezone.now())
+    rows.active().update(status=RunStatus.INTERRUPTED, ended_at=clock.now())
     rows.delete()
     _restore_graphs(runs)
 

@@ -6,8 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple, Self
 from uuid import UUID
 
-from django.utils import timezone
-
+from agentseek.core import clock
 from agentseek.core.db import sql
 from agentseek.core.db.pipeline import Rows
 from agentseek.core.db.writer import Operation, group_by
@@ -59,7 +58,7 @@ class Claim(Operation[Claimed | None]):
         )
         for (worker, suspects, alone), some in groups.items():
             ids, hand_out = [claim.run_id for claim in some], partial(cls._hand_out, alias, some)
-            statements.claim(alias, ids, worker, suspects, bool(alone), timezone.now(), hand_out)
+            statements.claim(alias, ids, worker, suspects, bool(alone), clock.now(), hand_out)
 
     @classmethod
     def _hand_out(cls, alias: str, batch: list[Self], rows: Rows) -> None:

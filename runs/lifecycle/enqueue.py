@@ -8,6 +8,7 @@ from uuid import UUID
 from asgiref.sync import async_to_sync
 from django.db.models import Q
 
+from agentseek.core import clock
 from agentseek.core.config.options import options
 from agentseek.core.db import sql
 from agentseek.core.db.bridge import Bridge, atomic
@@ -63,6 +64,8 @@ def enqueue_writer() -> Writer:
 
 def enqueue(submissions: Sequence[Submission]) -> list[Run]:
     """All of the runs or none. They are dispatched once the transaction has committed."""
+    # A host's view has no periodic task that would do this.
+    clock.synchronize()
     for submission in submissions:
         # Here, and not on another connection, since the caller may not have committed the thread.
         if submission.needs_priority and (facts := submission.read_priority()):
@@ -133,6 +136,15 @@ def find_assistants(wanted: Sequence[tuple[UUID, Q]]) -> list[Assistant]:
     ]
 
 
+def start_runs_from_the_future() -> None:
+    """A run that was not put off is due, although the clock has been set back since it was made."""
+    early = Run.objects.from_the_future()
+    if early.exists():
+        with atomic():
+            locked = early.only("pk").select_for_update(no_key=True, skip_locked=True)
+            Run.objects.filter(pk__in=[run.pk for run in locked]).update(run_at=clock.now())
+
+
 def note_retry(thread: Thread, retry: Run) -> bool:
     """Point a stateless run at its retry. False if it has been retried before."""
     return bool(thread.runs.filter(retried_as=None).update(retried_as=retry.pk))
@@ -175,8 +187,10 @@ def _place(
         _start_from(run, answers.branch)
     admission.count(run.tenant, is_answer)
 
-    changes = {name: getattr(thread, name) for name in thread.touch()} | {"status": "busy"}
-    run.created_at = run.updated_at = thread.updated_at
+    # Behind the thread's other runs, also if the clock has been set back since they were created.
+    behind = [thread.updated_at + timedelta(microseconds=1)] if is_busy else []
+    run.created_at = run.updated_at = thread.updated_at = max([clock.now(), *behind])
+    changes = {"status": "busy", "updated_at": thread.updated_at, "expires_at": thread.expiry}
     run.run_at = run.created_at + timedelta(seconds=submission.body.after_seconds)
     run.is_head = not is_busy or _becomes_head(run)
     run.seq_base = thread.event_seq

@@ -3,14 +3,12 @@
 All of it needs the threads locked. The writer does that when it checks the leases.
 """
 
-from collections.abc import Callable, Mapping, Sequence
-from datetime import datetime
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 from uuid import UUID
 
-from django.utils import timezone
-
+from agentseek.core import clock
 from agentseek.core.db import sql
 from agentseek.core.db.bridge import on_commit
 from agentseek.core.db.pipeline import Rows
@@ -18,6 +16,7 @@ from checkpoints.operations import Save
 from runs.ending import Ending
 from runs.lifecycle import statements
 from runs.lifecycle.dispatch import dispatch_on_commit
+from runs.lifecycle.hooks import call_hooks
 from runs.lifecycle.transitions import next_status
 from runs.models import Run
 from runs.streaming import log
@@ -25,9 +24,6 @@ from runs.streaming.frames import Batch
 from runs.streaming.hub import hub
 from threads.models import ThreadStatus
 from threads.state_copies import Reference
-
-# Each is called in the transaction that ends the runs. `runs.storage.order` registers them.
-ending_hooks: Sequence[Callable[[Sequence[Ending], datetime], None]] = ()
 
 
 def finish_pending(alias: str, endings: Sequence[Ending]) -> None:
@@ -48,7 +44,7 @@ def record_endings(
 
     `batches` end their logs, and `references` stand for the values that are stored already.
     """
-    now = timezone.now()
+    now = clock.now()
     runs: dict[UUID, dict[str, Any]] = {}
     threads: dict[UUID, dict[str, Any]] = {}
     for ending in endings:
@@ -79,15 +75,14 @@ def record_endings(
         Save.apply(alias, saves)
     sql.update(alias, Run, runs, sealed_like={x.run.pk: x.run for x in endings})
     advance_queues(alias, threads, [ending.run for ending in endings])
-    for hook in ending_hooks:
-        hook(endings, now)
+    call_hooks(alias, endings, now)
 
 
 def advance_queues(
     alias: str, changes: Mapping[UUID, Mapping[str, Any]], ended: Sequence[Run]
 ) -> None:
     """After runs have ended or gone: save these changes to their threads, and start the next."""
-    now = timezone.now()
+    now = clock.now()
     threads = {
         thread_id: {**own, "status": own.get("resting_status"), "updated_at": now, "revision": 1}
         for thread_id, own in changes.items()

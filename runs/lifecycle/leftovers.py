@@ -8,8 +8,8 @@ from functools import partial
 from uuid import UUID
 
 from django.db.models import Q
-from django.utils import timezone
 
+from agentseek.core import clock
 from agentseek.core.config.options import options
 from agentseek.core.db.bridge import on_commit
 from assistants.models import Assistant
@@ -67,7 +67,7 @@ def _clear_threads(ids: Sequence[UUID], known_runs: set[UUID]) -> set[UUID]:
         Run.objects.filter(pk__in=late).delete()
     history.remember(runs)
     # A stateless run's webhook is tried for hours after the server has discarded its thread.
-    undiscarded = threads.filter(Q(discard_at=None) | Q(discard_at__gt=timezone.now()))
+    undiscarded = threads.filter(Q(discard_at=None) | Q(discard_at__gt=clock.now()))
     Delivery.objects.filter(thread_id__in=undiscarded.values("pk")).delete()
     _delete_states(ids)
     on_commit(partial(hub().emit, Topic.RUNS_STOPPED, [key for key in is_head if is_head[key]]))
@@ -87,5 +87,5 @@ def _clear_runs(ids: Sequence[UUID]) -> None:
     # A copy of the state is kept for as long as its run has a log.
     runs.update(log_expires_at=None)
     copies.erase_unused(set(runs.filter(attempt__gt=0).values_list("thread_id", flat=True)))
-    now = timezone.now()
+    now = clock.now()
     Thread.objects.filter(pk__in=thread_ids, discard_at__gt=now).update(discard_at=now)

@@ -1,14 +1,13 @@
-"""Putting a running run back in the queue, for another attempt."""
+"""Putting a running run back in the queue for another attempt, and clearing it of suspicion."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from uuid import UUID
 
-from django.utils import timezone
-
+from agentseek.core import clock
 from agentseek.core.db.bridge import atomic
 from runs.lifecycle.dispatch import dispatch_on_commit
 from runs.lifecycle.fence import Lease, RunOperation
-from runs.lifecycle.retry_policy import TIMED_OUT, WorkerLoad, judge
+from runs.lifecycle.retry_policy import TIMED_OUT, WorkerLoad, is_bystander, judge
 from runs.lifecycle.transitions import next_status
 from runs.models import Run, RunStatus
 from runs.streaming import log
@@ -24,6 +23,14 @@ class Requeue(RunOperation[None]):
 
     def write(self, alias: str, run: Run) -> None:
         _requeue(run, self.reason)
+
+
+class ClearSuspect(RunOperation[None]):
+    """The run has outlived its probation. See `runs.lifecycle.retry_policy`."""
+
+    def write(self, alias: str, run: Run) -> None:
+        run.failures = run.group_size = 0
+        Run.objects.filter(pk=run.pk).update(failures=0, group_size=0)
 
 
 def requeue_lost(
@@ -43,8 +50,18 @@ def requeue_lost(
     return taken
 
 
+def clear_bystanders(lost: Collection[UUID]) -> None:
+    """If one of these runs has turned out to be deadly, clear the suspects that it has made."""
+    for deadly in Run.objects.light().orphaned().filter(pk__in=lost, cancel_requested_at=None):
+        with atomic():
+            waiting = Run.objects.light().waiting_suspects()
+            locked = waiting.select_for_update(no_key=True, skip_locked=True)
+            cleared = [run.pk for run in locked if is_bystander(run, deadly)]
+            Run.objects.filter(pk__in=cleared).update(failures=0, group_size=0)
+
+
 def _requeue(run: Run, reason: str, load: WorkerLoad | None = None) -> None:
-    now, verdict = timezone.now(), judge(run, reason, load)
+    now, verdict = clock.now(), judge(run, reason, load)
     # Such a run is then an orphan, and is ended as one.
     stop = {"cancel_requested_at": now, "cancel_reason": reason} if reason == TIMED_OUT else {}
     attempt = EarlierAttempt(run.attempt, run.worker, reason, run.updated_at, now)

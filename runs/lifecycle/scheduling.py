@@ -8,12 +8,11 @@ import heapq
 import math
 from collections import Counter, defaultdict
 from collections.abc import Collection
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import NamedTuple
 from uuid import UUID
 
-from django.utils import timezone
-
+from agentseek.core import clock
 from agentseek.core.config.options import options
 from agentseek.core.config.project import project
 from agentseek.core.db.sql import as_uuid
@@ -47,12 +46,14 @@ class Scheduler:
         self._suspects: Counter[str] = Counter()
         self._skipped: list[UUID] = []
 
-    def waiting_suspects(self) -> list[tuple[Choice, int]]:
+    def waiting_suspects(self, for_seconds: float = 0) -> list[tuple[Choice, int]]:
         """The suspects whose tenants have room, each with its group's size, smallest first."""
-        claimable = Run.objects.claimable(by_this_process=True)
-        suspects = claimable.filter(status="pending", attempt__gt=0, group_size__gt=0)
-        rows = suspects.order_by("group_size", "run_at").values_list("pk", "tenant", "group_size")
-        found = list(rows[:1000])
+        suspects = Run.objects.claimable(by_this_process=True).waiting_suspects()
+        if for_seconds:
+            suspects = suspects.filter(updated_at__lt=clock.now() - timedelta(seconds=for_seconds))
+        # The likeliest first, so that no cleared run is beside it if it kills again.
+        suspects = suspects.order_by("group_size", "-failures", "run_at")
+        found = list(suspects.values_list("pk", "tenant", "group_size")[:1000])
         # Another poll may replace the attribute while this one is still asking the database.
         self._suspects = tenants = Counter(tenant for _, tenant, _ in found)
         running = Run.objects.active().filter(status="running", tenant__in=tenants)
@@ -69,7 +70,7 @@ class Scheduler:
         return chosen
 
     def next_runs(self, room: int, skipped: Collection[UUID] = ()) -> list[Choice]:
-        now, chosen, started = timezone.now(), list[Choice](), self._suspects.copy()
+        now, chosen, started = clock.now(), list[Choice](), self._suspects.copy()
         self._skipped = list(skipped)
         alias, priority = options().database, _BEFORE_ALL
         with statements.following_indexes(alias):

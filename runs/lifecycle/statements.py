@@ -176,7 +176,11 @@ def update_threads(
     """`revision` is added to. `status` counts only for a thread with no active run."""
     status = f"""CASE WHEN EXISTS (SELECT 1 {_ACTIVE}) THEN 'busy'
         ELSE COALESCE({{}}, resting_status) END"""
-    sql.update(alias, Thread, changes, sealed_like, status=status, revision="revision + {}")
+    # A new run takes its place in the queue from `updated_at`, which must not pass those waiting.
+    updated_at = f"""CASE WHEN updated_at > {{0}} AND EXISTS (SELECT 1 {_ACTIVE}) THEN updated_at
+        ELSE {{0}} END"""
+    formulas = {"status": status, "updated_at": updated_at, "revision": "revision + {}"}
+    sql.update(alias, Thread, changes, sealed_like, **formulas)
 
 
 def promote_heads(alias: str, thread_ids: Collection[UUID], now: datetime, then: OnRows) -> None:
@@ -187,7 +191,7 @@ def promote_heads(alias: str, thread_ids: Collection[UUID], now: datetime, then:
             SELECT (SELECT r.run_id {_ACTIVE} ORDER BY r.run_at LIMIT 1)
             FROM {_THREADS} WHERE thread_id IN ({sql.marks(thread_ids)})
                 AND NOT EXISTS (SELECT 1 {_OF_THREAD} AND r.is_head))
-        RETURNING run_id, run_at <= %s"""
+        RETURNING run_id, run_at <= %s OR run_at = created_at"""
     due_by = connections[alias].ops.adapt_datetimefield_value(now)
     sql.defer(alias, statement, [*_hex(thread_ids), due_by], then)
 

@@ -6,8 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 
-from django.utils import timezone
-
+from agentseek.core import clock
 from agentseek.core.config.options import options
 from agentseek.core.config.project import project
 from agentseek.core.db.sql import lock_name
@@ -51,7 +50,7 @@ class Admission:
             message = f"{most:,} runs are waiting already"
             raise LimitExceeded(name, "queued_runs", message, _QUEUE_RETRY_SECONDS)
         if (most := limits.runs_per_minute) and len(recent := self._creates(name, most)) >= most:
-            seconds = (recent[-most] + _MINUTE - timezone.now()).total_seconds()
+            seconds = (recent[-most] + _MINUTE - clock.now()).total_seconds()
             message = f"{most:,} runs were created in the last minute"
             raise LimitExceeded(name, "runs_per_minute", message, max(math.ceil(seconds), 1))
 
@@ -60,7 +59,7 @@ class Admission:
         if name in self._queued:
             self._queued[name] += 1
         if name in self._recent and not is_answer:
-            self._recent[name].append(now := timezone.now())
+            self._recent[name].append(now := clock.now())
             RecentCreate.objects.create(tenant=name, at=now)
 
     def _count_queued(self, name: str, most: int) -> int:
@@ -75,7 +74,9 @@ class Admission:
         """The times of the last minute's creates, oldest first."""
         if name not in self._recent:
             self._lock(name)
-            recent = RecentCreate.objects.filter(tenant=name, at__gt=timezone.now() - _MINUTE)
+            # After the clock has been set back, creates that lie ahead must not count for hours.
+            around_now = (clock.now() - _MINUTE, clock.now() + _MINUTE)
+            recent = RecentCreate.objects.filter(tenant=name, at__range=around_now)
             newest = recent.order_by("-at").values_list("at", flat=True)[:most]
             self._recent[name] = deque(reversed(newest))
         return self._recent[name]

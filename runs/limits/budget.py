@@ -7,6 +7,7 @@ from collections.abc import Collection
 from datetime import UTC, date, datetime, time, timedelta
 from typing import NamedTuple
 
+from agentseek.core import clock
 from agentseek.core.config.file import Limits
 from agentseek.core.db.bridge import db
 from agentseek.core.halting import Halt, Reach, stay_halted
@@ -125,8 +126,8 @@ def _read(names: set[str]) -> tuple[dict[str, Limits], dict[str, TenantUsage]]:
 
 
 def _today() -> date:
-    return datetime.now(UTC).date()
+    return clock.now().date()
 
 
 def _seconds_until(day: date) -> int:
-    return math.ceil((datetime.combine(day, time(), UTC) - datetime.now(UTC)).total_seconds())
+    return math.ceil((datetime.combine(day, time(), UTC) - clock.now()).total_seconds())

@@ -2,12 +2,12 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from typing import Any, Self
 
 from django.db.models import F
-from django.utils import timezone
 
+from agentseek.core import clock
 from agentseek.core.config.file import Limits
 from agentseek.core.config.project import project
 from agentseek.core.db.bridge import atomic
@@ -41,10 +41,11 @@ def forget(name: str) -> None:
 
 def purge(limit: int) -> int:
     """Delete up to this many of the counts that no longer matter, and say how many."""
-    now = timezone.now()
+    now = clock.now()
     creates = RecentCreate.objects.filter(at__lt=now - timedelta(minutes=2))
     refusals = RefusalCount.objects.filter(day__lt=now - _REFUSALS_KEPT)
-    return delete_some(creates, limit) or delete_some(refusals, limit)
+    deleted = delete_some(creates, limit)
+    return deleted + delete_some(refusals, limit - deleted)
 
 
 class CountRefusal(Operation[None]):
@@ -53,7 +54,7 @@ class CountRefusal(Operation[None]):
     linger = 0.25
 
     def __init__(self, tenant: str, reason: str) -> None:
-        self.key = datetime.now(UTC).date(), tenant, reason
+        self.key = clock.now().date(), tenant, reason
 
     @classmethod
     def apply(cls, alias: str, batch: list[Self]) -> None:

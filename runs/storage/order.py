@@ -8,9 +8,9 @@ creation (`runs.lifecycle.enqueue`), the result of a `once` call, and a write to
 from agentseek.core.db.writer import Writer
 from checkpoints.operations import Save
 from runs.crons.firing import record_failures
-from runs.lifecycle import finish
+from runs.lifecycle import hooks
 from runs.lifecycle.claim import Claim
-from runs.lifecycle.requeue import Requeue
+from runs.lifecycle.requeue import ClearSuspect, Requeue
 from runs.limits.tenants import CountRefusal
 from runs.once.counting import SaveFinishedTask
 from runs.storage.events import Record
@@ -37,6 +37,8 @@ OPERATIONS = (
     # run's status, its thread's summary, the next head of the thread's queue, `ENDING_HOOKS`, and
     # the emptying of the answer that the run has used.
     Record,
+    # A run that is no longer suspected of killing its workers.
+    ClearSuspect,
     # A run that goes back to the queue. It counts the events above.
     Requeue,
     # How often limits have refused each tenant.
@@ -51,4 +53,4 @@ ENDING_HOOKS = (record_outcomes, record_webhooks, record_signals, record_failure
 
 
 def register() -> None:
-    Writer.order, finish.ending_hooks = OPERATIONS, ENDING_HOOKS
+    Writer.order, hooks.registered = OPERATIONS, ENDING_HOOKS

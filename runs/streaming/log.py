@@ -1,12 +1,15 @@
 """The event log's rows. All of this is synchronous."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
 from uuid import UUID
 
 from django.db.models import Case, OuterRef, QuerySet, Subquery, When
 from django.db.models.functions import Coalesce, Length
 
+from agentseek.core import clock
 from agentseek.core.db import sql
+from agentseek.core.db.sweeps import delete_some
 from checkpoints.reader import retry_if_deleted
 from runs.models import Event, Run
 from runs.streaming import copies
@@ -97,5 +100,18 @@ def count_logged(run: Run) -> int:
 
 def delete(runs: Sequence[tuple[UUID, UUID]]) -> None:
     """The logs of these (thread, run) pairs."""
+    _of_runs(runs).delete()
+
+
+def expire_at(runs: Sequence[tuple[UUID, UUID]], moment: datetime) -> None:
+    """For (thread, run) pairs whose runs are gone, and so cannot say when their logs expire."""
+    _of_runs(runs).update(expires_at=moment)
+
+
+def delete_expired(limit: int) -> int:
+    return delete_some(Event.objects.filter(expires_at__lte=clock.now()), limit)
+
+
+def _of_runs(runs: Sequence[tuple[UUID, UUID]]) -> QuerySet[Event]:
     thread_ids, run_ids = {thread for thread, _ in runs}, {run for _, run in runs}
-    Event.objects.filter(thread_id__in=thread_ids, run_id__in=run_ids).delete()
+    return Event.objects.filter(thread_id__in=thread_ids, run_id__in=run_ids)

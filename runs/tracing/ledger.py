@@ -3,13 +3,13 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, timedelta
 from typing import Any, NamedTuple
 from uuid import UUID, uuid5
 
 from django.db.models import Model, QuerySet, Sum, Value
-from django.utils import timezone
 
+from agentseek.core import clock
 from agentseek.core.db.bridge import atomic
 from agentseek.core.db.sealed_fields import unless_unreadable
 from agentseek.core.db.sweeps import delete_some
@@ -49,7 +49,7 @@ class TenantUsage(NamedTuple):
 
 def usage_of_tenants(tenants: Collection[str]) -> dict[str, TenantUsage]:
     """Up to the last commit, in one query that takes no lock. Days and months are UTC."""
-    today = datetime.now(UTC).date()
+    today = clock.now().date()
     month = today.replace(day=1)
     recent = ModelCall.objects.filter(added_at=None, tenant__in=tenants)
     ids = [_id_of((month, "tenant", tenant)) for tenant in tenants]
@@ -73,7 +73,7 @@ def usage_of_tenants(tenants: Collection[str]) -> dict[str, TenantUsage]:
 
 def usage_of_thread(thread: Thread) -> Usage:
     """Up to the last commit, including the runs that were rolled back or deleted."""
-    years = range(thread.created_at.astimezone(UTC).year, datetime.now(UTC).year + 1)
+    years = range(thread.created_at.astimezone(UTC).year, clock.now().year + 1)
     months = [date(year, month, 1) for year in years for month in range(1, 13)]
     ids = [_id_of((month, "thread_id", thread.pk)) for month in months]
     totals = MonthlyUsage.objects.filter(pk__in=ids)
@@ -105,14 +105,14 @@ def add_up(waits: bool = True) -> None:
             outcomes = list(RunOutcome.objects.values()[:_BATCH])
             _add_calls(some)
             _add(MetricCounter, ("name", "graph_id", "part"), metrics.increments(some, outcomes))
-            ModelCall.objects.filter(pk__in=[x["id"] for x in some]).update(added_at=timezone.now())
+            ModelCall.objects.filter(pk__in=[x["id"] for x in some]).update(added_at=clock.now())
             RunOutcome.objects.filter(pk__in=[x["id"] for x in outcomes]).delete()
         is_behind = _BATCH in (len(some), len(outcomes))
 
 
 def purge(limit: int) -> int:
     """Delete up to this many of the calls that were added up a while ago, and say how many."""
-    now = timezone.now()
+    now = clock.now()
     old = ModelCall.objects.filter(added_at__lt=now - _KEPT)
     erased = ErasedRun.objects.filter(erased_at__lt=now - timedelta(days=1))
     return max(delete_some(old, limit), delete_some(erased, limit))
@@ -127,7 +127,7 @@ def _user_of(run: Run) -> str | None:
 
 def erase_user(identity: str) -> None:
     """Keep what the user spent, under no name. Call it before their runs are deleted."""
-    name, now = label(identity), timezone.now()
+    name, now = label(identity), clock.now()
     with atomic():
         _lock(waits=True)
         going = Run.objects.filter(is_head=True, attempt__gt=0).only("secrets")

@@ -7,6 +7,7 @@ from django.db import models
 from django.db.models.functions import Now
 from django.utils import timezone
 
+from agentseek.core import clock
 from agentseek.core.db.bridge import atomic
 from agentseek.core.db.fields import ExactJSONField
 from agentseek.core.db.sealed_fields import SealedBinaryField
@@ -54,7 +55,7 @@ class DeliveryQuerySet(models.QuerySet["Delivery"]):
         return self.alias(ahead=ahead).filter(_IS_SIGNAL, ahead__isnull=True)
 
     def due(self, now: datetime | Now | None = None) -> Self:
-        return self.filter(next_attempt_at__lte=now or timezone.now()).order_by("next_attempt_at")
+        return self.filter(next_attempt_at__lte=now or clock.now()).order_by("next_attempt_at")
 
     def light(self) -> Self:
         return self.defer("payload", "secrets")
@@ -64,7 +65,7 @@ class DeliveryQuerySet(models.QuerySet["Delivery"]):
         with atomic():
             won: list[Any] = list(self.due().select_for_update(skip_locked=True))
             Delivery.objects.filter(pk__in=[delivery.pk for delivery in won]).update(
-                attempts=models.F("attempts") + 1, next_attempt_at=timezone.now() + length
+                attempts=models.F("attempts") + 1, next_attempt_at=clock.now() + length
             )
         for delivery in won:
             delivery.attempts += 1
@@ -74,7 +75,7 @@ class DeliveryQuerySet(models.QuerySet["Delivery"]):
         """Make the undelivered deliveries due at once, and say how many they are."""
         with atomic():
             return self.exclude(status=DeliveryStatus.DELIVERED).update(
-                status=DeliveryStatus.PENDING, next_attempt_at=timezone.now(), finished_at=None
+                status=DeliveryStatus.PENDING, next_attempt_at=clock.now(), finished_at=None
             )
 
 
@@ -142,7 +143,7 @@ class Delivery(models.Model):
         """Let the claim run out after `length` from now."""
         with atomic():
             pending = self._claimed().filter(status=DeliveryStatus.PENDING)
-            pending.update(next_attempt_at=timezone.now() + length)
+            pending.update(next_attempt_at=clock.now() + length)
 
     def succeed(self) -> None:
         self.finish(DeliveryStatus.DELIVERED, "", payload=None, secrets=None)
@@ -151,7 +152,7 @@ class Delivery(models.Model):
         if may_pass and not self.is_last_attempt:
             pause = timedelta(seconds=_PAUSE_SECONDS[self.attempts - 1])
             with atomic():
-                self._claimed().update(last_error=problem, next_attempt_at=timezone.now() + pause)
+                self._claimed().update(last_error=problem, next_attempt_at=clock.now() + pause)
             outlook = f"Trying again in {pause.seconds} s."
         else:
             self.finish(DeliveryStatus.FAILED, problem)
@@ -159,7 +160,7 @@ class Delivery(models.Model):
         logger.warning("%s, attempt %d: %s %s", self, self.attempts, problem, outlook)
 
     def finish(self, status: str, problem: str, **erased: None) -> None:
-        ending = {"status": status, "next_attempt_at": None, "finished_at": timezone.now()}
+        ending = {"status": status, "next_attempt_at": None, "finished_at": clock.now()}
         with atomic():
             self._claimed().update(last_error=problem, **ending, **erased)
 

@@ -11,8 +11,8 @@ from uuid import UUID
 import httpx
 import orjson
 from django.db.models import Exists, OuterRef, Q
-from django.utils import timezone
 
+from agentseek.core import clock
 from agentseek.core.auth.access import Caller
 from agentseek.core.config.project import project
 from agentseek.core.db.bridge import bridge, db, on_commit
@@ -66,6 +66,8 @@ def _record(ending: Ending, now: datetime) -> None:
         receiver=url.netloc.decode("ascii") or "http.app",
         secrets=secrets,
         payload=pack(dumps(_allowed(payload))),
+        next_attempt_at=now,
+        created_at=now,
     )
     seal_like(delivery, run)
     delivery.save(force_insert=True)
@@ -114,7 +116,7 @@ async def deliver(sender: Sender, delivery: Delivery) -> None:
 
 def purge(limit: int) -> int:
     """Delete old deliveries, and failed ones that still hold the text of a deleted run."""
-    is_old = Q(finished_at__lt=timezone.now() - _KEPT)
+    is_old = Q(finished_at__lt=clock.now() - _KEPT)
     is_orphan = Q(~Exists(Run.objects.filter(pk=OuterRef("run_id"))), is_stateless=False)
     doomed = Delivery.objects.filter(
         Q(is_old, status=DeliveryStatus.DELIVERED)
@@ -130,7 +132,7 @@ def _allowed(payload: dict[str, Any]) -> dict[str, Any]:
 
 def _body(delivery: Delivery) -> bytes:
     """The two objects are joined as text, since the recorded one may be large."""
-    parts = unpack(delivery.payload or b""), dumps(_allowed({"webhook_sent_at": timezone.now()}))
+    parts = unpack(delivery.payload or b""), dumps(_allowed({"webhook_sent_at": clock.now()}))
     return b"{%b}" % b",".join(part[1:-1] for part in parts if part != b"{}")
 
 

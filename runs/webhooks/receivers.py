@@ -9,8 +9,8 @@ from functools import partial
 
 from asgiref.sync import async_to_sync, iscoroutinefunction
 from django.db.models import Max, Q
-from django.utils import timezone
 
+from agentseek.core import clock
 from agentseek.core.compat.django import Receiver, receivers_of
 from agentseek.core.config.options import options
 from agentseek.core.db.bridge import bridge, on_commit
@@ -40,6 +40,7 @@ def record_signals(endings: Sequence[Ending], now: datetime) -> None:
             is_stateless=ending.run.spec.temporary,
             signal=signal,
             receiver=name,
+            next_attempt_at=now,
         )
         for ending in sorted(endings, key=lambda ending: ending.run.created_at)
         for signal in [SignalName.RUN_PAUSED if ending.has_paused else SignalName.RUN_ENDED]
@@ -47,7 +48,7 @@ def record_signals(endings: Sequence[Ending], now: datetime) -> None:
     ]
     if not deliveries:
         return
-    # `created_at` orders a thread's signals, and another worker's clock may be ahead of ours.
+    # `created_at` orders a thread's signals, also if the clock has been set back.
     waiting = Delivery.objects.pending_signals().filter(
         thread_id__in={delivery.thread_id for delivery in deliveries}
     )
@@ -62,7 +63,7 @@ def claim(in_hand: Collection[Delivery]) -> list[Delivery]:
     """One signal at a time, so that a slow or fatal call costs no other its turn or an attempt."""
     if in_hand:
         return []
-    is_ours = Q(next_attempt_at__lt=timezone.now() - _UNCLAIMED)
+    is_ours = Q(next_attempt_at__lt=clock.now() - _UNCLAIMED)
     for signal in _SIGNALS:
         is_ours |= Q(signal=signal, receiver__in=list(_connected(signal)))
     due = Delivery.objects.next_signals().due().filter(is_ours)

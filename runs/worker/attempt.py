@@ -5,7 +5,6 @@ import logging
 from contextlib import suppress
 from dataclasses import replace
 
-from django.utils import timezone
 from langgraph.channels import UntrackedValue
 from langgraph.types import StateSnapshot
 
@@ -124,7 +123,8 @@ class Attempt:
 
     async def _supervise(self) -> Summary | BaseException | None:
         """What the graph came to: an error, or a summary if that is known without reading it."""
-        age = (timezone.now() - (self.run.started_at or timezone.now())).total_seconds()
+        # The claim has just set `updated_at`, by the same clock as `started_at`.
+        age = (self.run.updated_at - (self.run.started_at or self.run.updated_at)).total_seconds()
         limit = options().run_timeout_seconds
         with own_threads(options().run_max_threads):
             task = asyncio.create_task(self._drive())

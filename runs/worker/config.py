@@ -33,7 +33,7 @@ def graph_config(
     config: Any = run.spec.config
     request = {
         "langgraph_request_id": str(run.pk),
-        "__after_seconds__": round((run.run_at - run.created_at).total_seconds()),
+        "__after_seconds__": max(round((run.run_at - run.created_at).total_seconds()), 0),
         "__request_start_time_ms__": int(run.created_at.timestamp() * 1000),
     }
     configurable = run.credentials | config["configurable"] | request | caller.configurable()

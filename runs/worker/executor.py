@@ -2,12 +2,11 @@
 
 import asyncio
 import logging
-import math
 import os
 import re
 import secrets
 import socket
-from collections import Counter, deque
+from collections import deque
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from contextvars import Context
@@ -17,6 +16,7 @@ from uuid import UUID
 from django.db import Error
 from filelock import FileLock
 
+from agentseek.core import clock
 from agentseek.core.background import start_loop, until_next_tick
 from agentseek.core.config.options import options
 from agentseek.core.config.project import project
@@ -26,6 +26,8 @@ from agentseek.core.db.writer import FenceLost, writer
 from agentseek.core.halting import Reach
 from runs.lifecycle.claim import Claim, Claimed
 from runs.lifecycle.fence import Lease
+from runs.lifecycle.requeue import ClearSuspect
+from runs.lifecycle.retry_policy import probation_seconds
 from runs.lifecycle.scheduling import Choice, Scheduler
 from runs.lifecycle.unreadable import ending_if_unreadable
 from runs.limits.budget import refresh
@@ -35,6 +37,7 @@ from runs.worker.attempt import Attempt
 from runs.worker.heartbeat import Heartbeat
 from runs.worker.link import SupervisorLink
 from runs.worker.reaper import lock_file
+from runs.worker.slots import Slots
 
 logger = logging.getLogger("agentseek.worker")
 
@@ -59,30 +62,23 @@ class Executor:
         self.name = f"{host}-{os.getpid()}-{secrets.token_hex(2)}"
         self._loop, self._supervisor = asyncio.get_running_loop(), supervisor
         self._attempts: dict[UUID, Attempt] = {}
-        # The runs that are being claimed or executed.
-        self._held: set[UUID] = set()
-        self._wanted_again: set[UUID] = set()
+        self._slots = Slots(options().n_workers)
         self._tasks: set[asyncio.Task[None]] = set()
         self._heartbeat = Heartbeat(
             self.name,
             lambda: [attempt.lease for attempt in list(self._attempts.values())],
-            self._held,
+            self._slots.held,
             renews=supervisor is None,
         )
         self._offers: deque[_Offer] = deque()
         self._filling: asyncio.Task[None] | None = None
-        # Runs may be waiting for a slot, so the one that an offer names need not be the next.
-        self._has_backlog = False
-        self._must_look = self._is_draining = self._is_failing = False
+        self._is_draining = self._is_failing = False
         self._scheduler = Scheduler()
-        self._lost_claims: Counter[UUID] = Counter()
-        self._suspects: list[tuple[Choice, int]] = []
-        # By the id of each suspect that has been claimed, the size that its group may have.
-        self._group_sizes: dict[UUID, int] = {}
+        self._is_spare = bool(supervisor and supervisor.is_spare)
 
     @property
     def is_idle(self) -> bool:
-        return not self._held
+        return not self._slots.held
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -91,8 +87,9 @@ class Executor:
         lock = FileLock(lock_file(self.name), thread_local=False) if options().embedded else None
         if lock:
             lock.acquire()
+        await db(clock.synchronize)
         await self._heartbeat.start()
-        self._has_backlog = True
+        self._slots.has_backlog = True
         reporting = self._supervisor and start_loop("Reporting to the supervisor", self._report)
         with (
             hub().subscribed(Topic.RUNS_READY, self._offer_soon),
@@ -117,14 +114,15 @@ class Executor:
 
     async def poll(self) -> None:
         """Look for the runs that no offer brought: the delayed, the requeued and the forgotten."""
-        self._suspects = await db(self._scheduler.waiting_suspects)
-        self._lost_claims.clear()
-        self._must_look = True
+        # A suspect might kill a spare's cleared runs, so a new spare first gets time to take it.
+        has_cleared_runs = self._is_spare and len(self._slots.held) > len(self._slots.group)
+        waited = options().lease_seconds if has_cleared_runs else 0
+        self._slots.polled(await db(self._scheduler.waiting_suspects, waited))
         self._fill_soon()
 
     async def tick(self) -> None:
         """A tick makes no query unless there are suspects, or runs that call models."""
-        if self._suspects:
+        if self._slots.waiting_suspects:
             await self.poll()
         await refresh([x.budget for x in self._attempts.values() if x.budget.is_watched])
 
@@ -138,10 +136,9 @@ class Executor:
 
     async def _fill(self) -> None:
         """Claim runs for the free slots, for as long as there is a reason to expect any."""
-        while (self._offers or self._must_look) and (room := self._room()):
+        while (self._offers or self._slots.must_look) and (room := self._room()):
             offers = [self._offers.popleft() for _ in range(min(room, len(self._offers)))]
-            # A run that is handed back is offered again before its task has ended.
-            self._wanted_again |= self._held.intersection(offer.run_id for offer in offers)
+            self._slots.offered(offer.run_id for offer in offers)
             try:
                 for claimed in await self._claim(await self._choose(room, offers)):
                     self._start(claimed, offers.pop(0) if offers else None)
@@ -155,69 +152,48 @@ class Executor:
 
     def _room(self) -> int:
         may_claim = self._heartbeat.has_lease and not self._is_draining
-        return max(options().n_workers - len(self._held), 0) if may_claim else 0
+        return self._slots.free if may_claim else 0
 
     async def _choose(self, room: int, offers: list[_Offer]) -> list[Claim]:
-        claims = [Claim(*x, self.name, is_suspect=True) for x in self._next_suspects(room)]
+        """Each claim that this returns has a slot."""
+        slots = self._slots
         # An offer does not say whose run it is, which a claim under a cap has to know.
         is_capped = bool(project().agentseek.limits.concurrent_runs)
-        looks, self._must_look = self._must_look or self._has_backlog or is_capped, False
-        if self._supervisor and self._supervisor.is_spare:
-            return claims
-        room -= len(claims)
-        # A run that keeps being lost is locked by an open transaction, and must not block others.
-        locked = [run_id for run_id, times in self._lost_claims.items() if times > 1]
+        looks, slots.must_look = slots.must_look or slots.has_backlog or is_capped, False
+        if self._is_spare:
+            chosen = []
         # Offers that would fill the slots may not be the runs whose turn it is.
-        if room and (looks or len(offers) >= room > 1):
-            chosen = await db(self._scheduler.next_runs, room, locked)
+        elif looks or len(offers) >= room > 1:
+            chosen = await db(self._scheduler.next_runs, room, slots.locked)
         else:
-            chosen = [Choice(offer.run_id, None) for offer in offers[:room]]
+            chosen = [Choice(offer.run_id, None) for offer in offers]
+        # A supervised worker leaves the suspects to spares.
+        suspects = slots.take_suspects() if self._is_spare or not self._supervisor else []
         # The slots are about to be full. Until a look leaves one free, runs may wait for them.
-        self._has_backlog = len(chosen) >= room
-        ids = {x.run_id: x for x in chosen if x.run_id not in self._held}
-        return claims + [Claim(*choice, self.name) for choice in ids.values()]
-
-    def _next_suspects(self, room: int) -> list[Choice]:
-        """As many suspects as one group may have. A supervised worker leaves them to spares."""
-        if self._supervisor and not self._supervisor.is_spare:
-            return []
-        # A poll that overlapped a claim still lists the claimed run.
-        waiting = [(x, size) for x, size in self._suspects if x.run_id not in self._held]
-        self._suspects = []
-        sizes = list(self._group_sizes.values())
-        chosen = []
-        for choice, group_size in waiting[:room]:
-            if len(sizes) < min([*sizes, group_size]):
-                sizes.append(group_size)
-                chosen.append(choice)
-        return chosen
+        slots.has_backlog = len(suspects) + len(chosen) >= room
+        claims = [Claim(*choice, self.name, is_suspect=True) for choice in suspects]
+        return claims + [Claim(*choice, self.name) for choice in slots.take(chosen)]
 
     async def _claim(self, claims: list[Claim]) -> list[Claimed]:
-        ids = [claim.run_id for claim in claims]
-        self._held.update(ids)
         results = await asyncio.gather(*map(writer().write, claims), return_exceptions=True)
         won = [result for result in results if isinstance(result, Claimed)]
-        lost = set(ids) - {claimed.run.pk for claimed in won}
-        self._held -= lost
-        self._lost_claims.update(lost)
+        self._slots.lose({claim.run_id for claim in claims} - {claimed.run.pk for claimed in won})
         if failures := [result for result in results if isinstance(result, BaseException)]:
             logger.warning("%d runs are left for a later attempt: %r", len(failures), failures[0])
         elif len(won) < len(claims):
             # Another worker was quicker, or the tenant has a cap. The next in line are others.
-            self._must_look = True
+            self._slots.must_look = True
             await asyncio.sleep(0 if won else 0.02)
         return won
 
     def _start(self, claimed: Claimed, offer: _Offer | None) -> None:
-        if claimed.run.group_size:
-            self._group_sizes[claimed.run.pk] = claimed.run.group_size
         # A fresh context, or a run that a node started would take itself for a subgraph.
         task = self._loop.create_task(self._execute(claimed, offer), context=Context())
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
     async def _execute(self, claimed: Claimed, offer: _Offer | None) -> None:
-        run = claimed.run
+        run, probation = claimed.run, None
         try:
             if ending := await ending_if_unreadable(run, claimed.thread_metadata):
                 await writer().write(Record(Lease(run, lambda: None), ending))
@@ -225,21 +201,30 @@ class Executor:
             self._attempts[run.pk] = attempt = Attempt(claimed)
             if self._is_draining:
                 attempt.halt.request(Reach.NODES)
+            if run.group_size:
+                probation = asyncio.create_task(self._clear_after_probation(attempt.lease))
             await attempt.execute()
         except (Error, FenceLost) as error:
             logger.warning("Run %s is left for a later attempt: %r", run.pk, error)
         finally:
             self._attempts.pop(run.pk, None)
-            self._group_sizes.pop(run.pk, None)
-            self._held.discard(run.pk)
+            self._slots.release(run.pk)
+            if probation:
+                probation.cancel()
             if offer:
                 offer.finish()
             # Under a cap, the tenant's next run may have been waiting for this one to end.
             is_capped = claimed.has_own_limits or bool(project().agentseek.limits.concurrent_runs)
-            self._must_look |= self._has_backlog or is_capped or run.pk in self._wanted_again
-            self._wanted_again.discard(run.pk)
-            if self._offers or self._must_look:
+            self._slots.must_look |= is_capped
+            if self._offers or self._slots.must_look:
                 self._fill_soon()
+
+    async def _clear_after_probation(self, lease: Lease) -> None:
+        await asyncio.sleep(probation_seconds(lease.run))
+        # The attempt hears of a failure through its lease.
+        with suppress(Exception):
+            await writer().write(ClearSuspect(lease))
+            self._slots.clear(lease.run.pk)
 
     async def _drain(self, seconds: float) -> None:
         """Hand every run back at its next step boundary, or in mid-node after this long."""
@@ -262,8 +247,7 @@ class Executor:
 
     async def _report(self) -> None:
         while self._supervisor:
-            groups = sum(1 / group_size for _, group_size in self._suspects)
-            self._supervisor.report(self.name, math.ceil(round(groups, 6)))
+            self._supervisor.report(self.name, self._slots.waiting_groups)
             await asyncio.sleep(until_next_tick(options().tick_seconds))
 
     def _offer_soon(self, run_ids: Sequence[UUID]) -> None:
@@ -271,5 +255,5 @@ class Executor:
             self._loop.call_soon_threadsafe(self.offer, run_id)
 
     def _check_runs(self, run_ids: Sequence[UUID]) -> None:
-        if not self._held.isdisjoint(run_ids):
+        if not self._slots.held.isdisjoint(run_ids):
             self._heartbeat.check_now()

@@ -11,6 +11,7 @@ from django.db.models import Exists, QuerySet
 from django.db.models.functions import Now
 from django.db.models.sql import Query
 
+from agentseek.core import clock
 from agentseek.core.background import start_loop, until_next_tick
 from agentseek.core.config.options import options
 from agentseek.core.config.project import project
@@ -25,9 +26,11 @@ from runs.crons import firing
 from runs.crons.models import Cron
 from runs.idempotency.keys import expire_keys
 from runs.lifecycle.deletion import expire_logs
+from runs.lifecycle.enqueue import start_runs_from_the_future
 from runs.lifecycle.orphans import finish_orphans
 from runs.limits import tenants
 from runs.models import Run, Worker
+from runs.streaming import log
 from runs.streaming.hub import Topic, hub
 from runs.tracing import history, ledger
 from runs.webhooks import outbox, receivers
@@ -158,15 +161,20 @@ class PeriodicTasks:
         # Hardly ever unless the task is woken, since most projects have no receiver.
         signals = RowPoller("Sending signals", 3600, receivers.claim, receivers.deliver)
         logs = PeriodicTask("Expiring event logs", tick * 5, _expire_logs)
+        early = PeriodicTask(
+            "Starting runs from the future", seldom, partial(db, start_runs_from_the_future)
+        )
         due: dict[PeriodicTask, QuerySet[Any]] = {
             **({taking: Run.objects.claimable(now)} if executor else {}),
             recovery: lapsed_runs(),
             orphans: Run.objects.orphaned(),
+            early: Run.objects.from_the_future(),
             crons: Cron.objects.due(now),
             signals: Delivery.objects.next_signals().due(now),
         }
         self._tasks = [
-            *(taking, recovery, orphans, crons, logs, signals),
+            *(taking, recovery, orphans, early, crons, logs, signals),
+            PeriodicTask("Reading the clock", tick * 10, partial(db, clock.synchronize)),
             PeriodicTask("Polling for streams", tick, poll_for_listeners),
             PeriodicTask("Expiring threads", thread_sweep, retention.sweep_threads),
             PeriodicTask("Purging deliveries", tick * 30, partial(in_batches, outbox.purge)),
@@ -199,6 +207,8 @@ class PeriodicTasks:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
+        # Before any task asks what is due.
+        await db(clock.synchronize)
         with ExitStack() as stack:
             for task in self._tasks:
                 stack.callback(start_loop(task.name, task.repeat).cancel)
@@ -215,6 +225,7 @@ async def in_batches(sweep: Callable[[int], int]) -> None:
 
 async def _expire_logs() -> None:
     await in_batches(expire_logs)
+    await in_batches(log.delete_expired)
     await in_batches(retention.discard_threads)
 
 

@@ -9,14 +9,14 @@ from uuid import UUID
 
 from django.db.models import BooleanField, ExpressionWrapper, Q
 from django.db.models.functions import Now
-from django.utils import timezone
 from filelock import FileLock, Timeout
 
+from agentseek.core import clock
 from agentseek.core.config.options import options
 from agentseek.core.config.project import data_folder, project
 from agentseek.core.db.bridge import atomic
 from agentseek.core.db.writer import group_by
-from runs.lifecycle.requeue import requeue_lost
+from runs.lifecycle.requeue import clear_bystanders, requeue_lost
 from runs.lifecycle.retry_policy import TIMED_OUT, WORKER_LOST, WorkerLoad
 from runs.models import Run, RunQuerySet, RunStatus, Worker
 
@@ -43,7 +43,7 @@ class Reaper:
     def reap(self) -> None:
         workers = list(Worker.objects.all())
         dead = {worker.name for worker in workers if _is_dead(worker)}
-        now = timezone.now()
+        now = clock.now()
         is_lapsed = ~Q(worker__in=Worker.objects.live().values("name")) | Q(worker__in=dead)
         # A worker whose event loop is blocked keeps its lease, but cannot obey a cancel.
         ignores_cancel = Q(cancel_requested_at__lt=now - timedelta(seconds=options().lease_seconds))
@@ -60,6 +60,8 @@ class Reaper:
             reason = WORKER_LOST if has_lapsed or cancelled_at else TIMED_OUT
             for run in requeue_lost([(run_id, attempt)], reason, loads.get(worker)):
                 logger.warning("Worker %s lost run %s of thread %s", worker, run.pk, run.thread_id)
+        if loads:
+            clear_bystanders([run_id for run_id, *_ in rows])
         for name in dead - {worker for _, _, worker, *_ in rows}:
             Worker.objects.filter(name=name).delete()
             if options().embedded:

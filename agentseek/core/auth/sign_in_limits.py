@@ -8,6 +8,7 @@ from django.db import models
 from django.db.models import F
 from django.utils import timezone
 
+from agentseek.core import clock
 from agentseek.core.db.bridge import atomic
 
 _SWEPT_AT_ONCE = 100
@@ -22,7 +23,7 @@ class Limit:
     interval: timedelta
 
     def wait(self, clears_at: datetime) -> timedelta:
-        return clears_at - (self.burst - 1) * self.interval - timezone.now()
+        return clears_at - (self.burst - 1) * self.interval - clock.now()
 
 
 class SignInAttemptsQuerySet(models.QuerySet["SignInAttempts"]):
@@ -38,11 +39,12 @@ class SignInAttemptsQuerySet(models.QuerySet["SignInAttempts"]):
         with atomic():
             locking = self.select_for_update()
             # In one order, against deadlocks.
-            rows = {limit: locking.get_or_create(pk=limit.key)[0] for limit in sorted(limits)}
+            fresh = {"clears_at": clock.now()}
+            rows = {x: locking.get_or_create(fresh, pk=x.key)[0] for x in sorted(limits)}
             if wait := self._wait(limits):
                 return wait
             for limit, row in rows.items():
-                row.clears_at = max(row.clears_at, timezone.now()) + limit.interval
+                row.clears_at = max(row.clears_at, clock.now()) + limit.interval
                 row.save()
         return None
 
@@ -60,7 +62,7 @@ class SignInAttemptsQuerySet(models.QuerySet["SignInAttempts"]):
     def _sweep(self) -> None:
         """Each try that can add rows removes old ones, so the table needs no periodic task."""
         with atomic():
-            cleared = self.filter(clears_at__lt=timezone.now()).select_for_update(skip_locked=True)
+            cleared = self.filter(clears_at__lt=clock.now()).select_for_update(skip_locked=True)
             self.filter(pk__in=list(cleared.values_list("pk", flat=True)[:_SWEPT_AT_ONCE])).delete()
 
 

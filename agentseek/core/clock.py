@@ -1,0 +1,53 @@
+"""The time that all processes agree on: the database's.
+
+Whatever one process stores and another compares with the present, such as a run's `run_at`, takes
+its time from here. SQLite has no clock but that of the machine, which its processes share.
+"""
+
+import math
+import time
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from django.db import connections
+from django.utils import timezone
+
+from agentseek.core.config.options import options
+from agentseek.core.lifetime import per_runtime
+
+
+@dataclass
+class _Reading:
+    # Postgres's time less `time.monotonic()`, which does not jump when the machine's clock is set.
+    offset: float | None = None
+    taken_at: float = -math.inf
+
+
+@per_runtime
+def _reading() -> _Reading:
+    return _Reading()
+
+
+def now() -> datetime:
+    """It makes no query. Until `synchronize` has been called, it is the machine's time."""
+    offset = _reading().offset
+    if offset is None:
+        return timezone.now()
+    return datetime.fromtimestamp(time.monotonic() + offset, UTC)
+
+
+def synchronize() -> None:
+    """Read Postgres's clock, unless that was done in the last five ticks. Synchronous."""
+    reading, connection = _reading(), connections[options().database]
+    asked_at = time.monotonic()
+    is_recent = asked_at - reading.taken_at < options().tick_seconds * 5
+    if connection.vendor != "postgresql" or is_recent:
+        return
+    believed = now().timestamp() - asked_at
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT clock_timestamp()")
+        told = cursor.fetchone()[0].timestamp()
+    reading.taken_at = time.monotonic()
+    # Postgres looked at some moment of the round trip. The offset moves only as far as it must to
+    # fit that, so a slow answer spoils no better reading.
+    reading.offset = min(max(believed, told - reading.taken_at), told - asked_at)

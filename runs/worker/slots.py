@@ -1,0 +1,89 @@
+"""An executor's bookkeeping: which runs it holds, and which it may claim next. It does no I/O."""
+
+import math
+from collections import Counter
+from collections.abc import Collection, Iterable
+from uuid import UUID
+
+from runs.lifecycle.scheduling import Choice
+
+
+class Slots:
+    def __init__(self, count: int) -> None:
+        self._count = count
+        # The runs that are being claimed or executed. The heartbeat requeues any other.
+        self.held: set[UUID] = set()
+        # As of the last poll, each with the size that its group may have.
+        self.waiting_suspects: list[tuple[Choice, int]] = []
+        # The suspects that are held, each with the size that its group may have.
+        self.group: dict[UUID, int] = {}
+        # Whether the database may have runs for which no offer will come.
+        self.must_look = False
+        # Runs may be waiting for a slot, so the one that an offer names need not be the next.
+        self.has_backlog = False
+        self._wanted_again: set[UUID] = set()
+        self._lost_claims: Counter[UUID] = Counter()
+
+    @property
+    def free(self) -> int:
+        return self._count - len(self.held)
+
+    @property
+    def locked(self) -> list[UUID]:
+        """A run that keeps being lost is locked by a transaction, and must not block others."""
+        return [run_id for run_id, times in self._lost_claims.items() if times > 1]
+
+    @property
+    def waiting_groups(self) -> int:
+        return math.ceil(round(sum(1 / size for _, size in self.waiting_suspects), 6))
+
+    def polled(self, suspects: list[tuple[Choice, int]]) -> None:
+        self.waiting_suspects, self.must_look = suspects, True
+        self._lost_claims.clear()
+
+    def offered(self, run_ids: Iterable[UUID]) -> None:
+        """A run that is handed back is offered again before its slot has been released."""
+        self._wanted_again |= self.held.intersection(run_ids)
+
+    def take(self, choices: Iterable[Choice]) -> list[Choice]:
+        """Give slots to the runs that have none, and return those. Only they may be claimed.
+
+        An offer or a poll may name a run that is being executed. A second claim of that run would
+        fail, and so release its slot.
+        """
+        taken = []
+        for choice in choices:
+            if self.free and choice.run_id not in self.held:
+                self.held.add(choice.run_id)
+                taken.append(choice)
+        return taken
+
+    def take_suspects(self) -> list[Choice]:
+        """As `take`, for as many of the waiting suspects as the group has room for."""
+        waiting, self.waiting_suspects = self.waiting_suspects, []
+        taken = []
+        for choice, size in waiting:
+            if len(self.group) < min([size, *self.group.values()]) and self.take([choice]):
+                self.group[choice.run_id] = size
+                taken.append(choice)
+        return taken
+
+    def lose(self, run_ids: Collection[UUID]) -> None:
+        """The claims of these runs have failed."""
+        self._lost_claims.update(run_ids)
+        for run_id in run_ids:
+            self._vacate(run_id)
+
+    def clear(self, run_id: UUID) -> None:
+        """The run keeps its slot, and leaves its place in the group to another suspect."""
+        self.group.pop(run_id, None)
+
+    def release(self, run_id: UUID) -> None:
+        """The run's attempt is over."""
+        self.must_look |= self.has_backlog or run_id in self._wanted_again
+        self._vacate(run_id)
+
+    def _vacate(self, run_id: UUID) -> None:
+        self.held.remove(run_id)
+        self._wanted_again.discard(run_id)
+        self.clear(run_id)
