@@ -9,6 +9,7 @@ from django.db.models import Q
 from langsmith.utils import tracing_is_enabled
 
 from agentseek.core.auth.access import Caller
+from agentseek.core.auth.refusals import checked_json, rechecking
 from agentseek.core.compat.pregel import TOOLS_STREAM_MODE
 from agentseek.core.db.bridge import db
 from agentseek.core.db.sealed_fields import own_customer
@@ -67,8 +68,6 @@ class Submission:
     @classmethod
     def of(cls, caller: Caller, thread_id: UUID | None, body: RunCreate) -> Self:
         """Without a thread id the run is stateless. For a client, call `authorize` next."""
-        if body.feedback_keys and not tracing_is_enabled():
-            raise Invalid("feedback_keys needs LangSmith tracing, which is off on this server.")
         if body.webhook:
             check_url(body.webhook)
         is_stateless, thread_id = thread_id is None, thread_id or uuid4()
@@ -139,7 +138,7 @@ class Submission:
             "assistant_id": self.assistant_id,
             "status": "pending",
             "metadata": self.metadata,
-            "kwargs": (kwargs := self.spec.as_kwargs()),
+            "kwargs": self.spec.as_kwargs(),
             "multitask_strategy": strategy,
             "prevent_insert_if_inflight": strategy == "reject",
             "if_not_exists": self.body.if_not_exists,
@@ -148,7 +147,8 @@ class Submission:
         }
         allowed = await self.caller.authorize("threads", "create_run", value)
         # The handler may have changed both.
-        self.metadata, self.spec = stamped_metadata(value), RunSpec.from_kwargs(kwargs)
+        with rechecking("threads", "create_run"):
+            self.metadata, self.spec = stamped_metadata(value), self._recheck(value.get("kwargs"))
         self.thread_filter = Q() if self.is_stateless else allowed
         self.assistant_filter = await assistants.runnable(self.caller, self.assistant_id)
         if self.spec.temporary:
@@ -158,6 +158,25 @@ class Submission:
             self.new_thread, _ = await threads.draft(self.caller, self.thread_id, wanted)
         else:
             self.new_thread = None
+
+    def _recheck(self, kwargs: Any) -> RunSpec:
+        """The spec as a handler has left it, held to the rules for a client's request."""
+        left, asked = RunSpec.from_kwargs(checked_json(kwargs, "kwargs")), self.spec
+        fields = vars(left) | {
+            "assistant_id": self.body.assistant_id,
+            "stream_subgraphs": left.subgraphs,
+            "stream_resumable": left.resumable,
+        }
+        body = validated(RunCreate, fields)
+        if body.webhook and body.webhook != asked.webhook:
+            check_url(body.webhook)
+        if left.temporary and not self.is_stateless:
+            raise Invalid("temporary: it would delete the thread that the request names.")
+        if left.protocol != asked.protocol:
+            raise Invalid("protocol: the client could not read the run's events.")
+        # A client may set only one of `context` and `configurable`. A handler may add to either.
+        spec = _spec_of(body.model_copy(update={"context": None}), bool(left.temporary))
+        return replace(spec, context=body.context or {}, protocol=asked.protocol, extra=left.extra)
 
     def as_run(self, assistant: Assistant) -> tuple[Run, dict[str, Any]]:
         """The unsaved run, with its settings laid over the assistant's, and the thread's config."""
@@ -212,13 +231,13 @@ class Submission:
         return await db(Thread.objects.filter(allowed, pk=run.thread_id).exists)
 
     def _named_nodes(self) -> list[str]:
-        body = self.body
-        breakpoints = (body.interrupt_before, body.interrupt_after)
+        spec = self.spec
+        breakpoints = (spec.interrupt_before, spec.interrupt_after)
         names = [name for some in breakpoints if isinstance(some, list) for name in some]
-        if body.command and not body.checkpoint.checkpoint_ns:
-            goto = body.command.goto
+        if spec.command and not self.body.checkpoint.checkpoint_ns:
+            goto = spec.command.get("goto")
             targets = goto if isinstance(goto, list) else [goto]
-            names += [x if isinstance(x, str) else x.node for x in targets if x]
+            names += [x if isinstance(x, str) else x["node"] for x in targets if x]
         return names
 
     def _checkpoint(self) -> CheckpointRef:
@@ -290,6 +309,8 @@ def _own_settings(spec: RunSpec) -> tuple[dict[str, Any], dict[str, Any]]:
 
 
 def _spec_of(body: RunCreate, temporary: bool) -> RunSpec:
+    if body.feedback_keys and not tracing_is_enabled():
+        raise Invalid("feedback_keys needs LangSmith tracing, which is off on this server.")
     config = replace_surrogates(body.config.given())
     modes = [body.stream_mode] if isinstance(body.stream_mode, str) else body.stream_mode
     if "tools" in modes:

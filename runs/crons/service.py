@@ -5,19 +5,23 @@ from typing import Any
 from uuid import UUID, uuid4
 
 from django.db.models import F
-from django.utils import timezone
 
-from agentseek.core.auth.access import Caller
+from agentseek.core import clock
+from agentseek.core.auth.access import Caller, check_metadata
+from agentseek.core.auth.refusals import checked_json, rechecking
 from agentseek.core.db.bridge import atomic, db
+from agentseek.core.errors import Invalid
 from agentseek.core.http.responses import ordering, page_of
-from agentseek.core.http.schemas import stamped_metadata
+from agentseek.core.http.schemas import stamped_metadata, validated
 from assistants import service as assistants
 from assistants.graphs import check_graph_id
 from runs.crons.firing import submission_for
 from runs.crons.models import Cron, CronQuerySet, missing_cron
 from runs.crons.schemas import CronCreate, CronFilter, CronPatch, CronSearch
 from runs.lifecycle.enqueue import find_assistants, hold_assistants, refuse_a_stateless_thread
+from runs.schemas import RunCreate
 from runs.submission import Submission
+from runs.webhooks.policy import check_url
 from threads.models import Thread
 
 _TIMING = {"schedule", "timezone", "end_time", "enabled"}
@@ -31,13 +35,14 @@ async def create(caller: Caller, thread_id: UUID | None, body: CronCreate) -> Cr
         user_id=caller.user.identity if caller.user else None,
         on_run_completed="" if thread_id else body.on_run_completed,
         secrets={"caller": caller.stored()},
+        created_at=clock.now(),
         **body.model_dump(include=_TIMING),
     )
     value = {x: getattr(cron, x) for x in ("cron_id", "thread_id", "user_id", "end_time")}
     payload = body.run_options() | {"assistant_id": str(cron.assistant_id)}
     value |= _handler_value(body, payload)
     await caller.authorize("crons", "create", value)
-    cron.run_options, cron.metadata = _handler_result(value)
+    cron.run_options, cron.metadata = _handler_result("create", value, body)
     cron.updated_at = cron.created_at
     cron.next_run_date = cron.firing_after(cron.created_at)
     first_run = await submission_for(caller, cron)
@@ -54,7 +59,7 @@ async def get(caller: Caller, cron_id: UUID) -> Cron:
 async def update(caller: Caller, cron_id: UUID, body: CronPatch) -> Cron:
     value = {"cron_id": cron_id, **_handler_value(body, body.run_options())}
     crons = Cron.objects.filter(await caller.authorize("crons", "update", value))
-    options, metadata = _handler_result(value)
+    options, metadata = _handler_result("update", value, body)
     fields = body.model_dump(include=_TIMING | {"on_run_completed"}, exclude_unset=True)
     if options or "on_run_completed" in fields:
         # Whoever changes what runs must be allowed to start that run.
@@ -66,7 +71,7 @@ async def update(caller: Caller, cron_id: UUID, body: CronPatch) -> Cron:
         with atomic():
             cron = crons.select_for_update().find(cron_id)
             _change(cron, caller, fields, options, metadata)
-            cron.updated_at = timezone.now()
+            cron.updated_at = clock.now()
             cron.save()
         return cron
 
@@ -131,10 +136,19 @@ def _handler_value(body: CronCreate | CronPatch, payload: dict[str, Any]) -> dic
     return {"schedule": body.schedule, "payload": payload | shared, **shared}
 
 
-def _handler_result(value: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+def _handler_result(
+    action: str, value: dict[str, Any], body: CronCreate | CronPatch
+) -> tuple[dict[str, Any], dict[str, Any]]:
     """The run's options and the metadata, as the handler left them."""
-    payload = value["payload"]
-    options = {name: x for name, x in payload.items() if name not in ("metadata", "assistant_id")}
+    with rechecking("crons", action):
+        if not isinstance(payload := value.get("payload"), dict):
+            raise Invalid("payload: expected a dictionary.")
+        check_metadata(payload)
+        options = {k: x for k, x in payload.items() if k not in ("metadata", "assistant_id")}
+        run = validated(RunCreate, checked_json(options, "payload") | {"assistant_id": ""})
+        if run.webhook and run.webhook != body.webhook:
+            check_url(run.webhook)
+    options |= {"config": run.config.given()} if "config" in options else {}
     return options, stamped_metadata(payload) | stamped_metadata(value)
 
 

@@ -10,7 +10,7 @@ from django.db.models import Q
 from langgraph_sdk import Auth
 
 from agentseek.core.auth.makers import maker_needed
-from agentseek.core.auth.refusals import refusals
+from agentseek.core.auth.refusals import rechecking, refusals
 from agentseek.core.compat.sdk import access_handler, authenticate_handler
 from agentseek.core.config.imports import import_object
 from agentseek.core.config.project import project
@@ -19,7 +19,7 @@ from agentseek.core.db.thread_pools import auth_threads
 from agentseek.core.encoding import jsonable, searchable
 from agentseek.core.encryption.project import project_keyring
 from agentseek.core.encryption.waiting import for_customer
-from agentseek.core.errors import Forbidden, RequestError
+from agentseek.core.errors import Forbidden, Invalid, RequestError
 from agentseek.core.labels import UNKNOWN_MAKER, label
 from agentseek.core.lifetime import per_runtime
 from agentseek.core.users import User
@@ -137,6 +137,8 @@ class Caller:
             verdict = await handler(ctx=context, value=value)
         if verdict is False:
             raise Forbidden(f"You may not do this ({resource}: {action}).")
+        with rechecking(resource, action):
+            check_metadata(value)
         return verdict if verdict is None or verdict is True else jsonable(verdict)
 
     def configurable(self) -> dict[str, Any]:
@@ -173,6 +175,11 @@ class Caller:
 SERVER = Caller()
 # Inside a run: whoever started it.
 run_caller: ContextVar[Caller] = ContextVar("run_caller", default=SERVER)
+
+
+def check_metadata(value: dict[str, Any]) -> None:
+    if not isinstance(value.get("metadata") or {}, dict):
+        raise Invalid("metadata: expected a dictionary.")
 
 
 def _as_filter(verdict: Any) -> Q:
