@@ -40,7 +40,7 @@ def record_signals(endings: Sequence[Ending], now: datetime) -> None:
             is_stateless=ending.run.spec.temporary,
             signal=signal,
             receiver=name,
-            next_attempt_at=now,
+            next_attempt_at=clock.now(),
         )
         for ending in sorted(endings, key=lambda ending: ending.run.created_at)
         for signal in [SignalName.RUN_PAUSED if ending.has_paused else SignalName.RUN_ENDED]

@@ -20,8 +20,7 @@ def test_another_worker_resumes_a_killed_ones_run_at_the_unfinished_node(cluster
     victim.assert_whole()
     assert victim.executed() == GATE_TWICE
     assert victim.attempts() == [1, 2]
-    row = victim.row("failures", "earlier_attempts")
-    assert (row["failures"], row["earlier_attempts"][0]["outcome"]) == (1, "worker lost")
+    assert victim.outcomes() == ["worker lost"]
     assert "agentseek_run_retries 1.0" in victim.deployment.http().get("/metrics").text
 
 
@@ -54,7 +53,7 @@ def test_sigterm_hands_a_run_over_at_the_step_boundary_and_spends_no_attempt(clu
     victim.assert_whole()
     assert victim.executed() == ONCE
     assert [pid == leaving.pid for _, pid in victim.journal()] == [x <= GATE for x in ONCE]
-    assert victim.row("failures", "attempt") == {"failures": 0, "attempt": 2}
+    assert victim.outcomes() == ["handed over"]
     assert leaving.popen.wait(60) == 0
 
 
@@ -73,7 +72,7 @@ def test_a_stopped_embedded_server_leaves_its_run_to_the_next(deploy, drain, exe
 
     victim.assert_whole()
     assert victim.executed() == executed
-    assert victim.row("failures") == {"failures": 0}
+    assert victim.outcomes() == ["handed over"]
 
 
 @pytest.mark.parametrize("is_killed", [False, True], ids=["stopped", "killed"])

@@ -63,6 +63,10 @@ row = Run.objects.values(*{fields!r}).get(pk={self.run!r})
 print(json.dumps(row, default=lambda value: value.stored()))"""
         return json.loads(self.deployment.shell(code).splitlines()[-1])
 
+    def outcomes(self):
+        """How each of the run's earlier attempts ended."""
+        return [past["outcome"] for past in self.row("earlier_attempts")["earlier_attempts"]]
+
     def assert_whole(self):
         """It succeeded, its state is right, and its client got each step's update once."""
         self.follower.finish()
