@@ -4,6 +4,7 @@ import re
 import sqlite3
 from contextlib import closing
 
+from agentseek.core.db.packing import unpack
 from tests.encryption.support import MARKER, NEW_KEY, OLD_KEY, files_with_marker
 from tests.host.support import Member, append, manage, start
 from tests.support.services import eventually
@@ -50,9 +51,9 @@ def test_under_uvicorn_with_a_database_apart_and_a_late_migration(deploy):
     ann.wait_for_note("began uvicorn")
     server.stop()
     with closing(sqlite3.connect(project.folder / "agents.sqlite3")) as database:
-        query = "SELECT status, failures FROM agentseek_runs_run WHERE run_id = ?"
-        handed_back = database.execute(query, [run["run_id"].replace("-", "")]).fetchall()
-    assert handed_back == [("pending", 0)]
+        query = "SELECT status, earlier_attempts FROM agentseek_runs_run WHERE run_id = ?"
+        [(status, attempts)] = database.execute(query, [run["run_id"].replace("-", "")])
+    assert (status, b"handed over" in unpack(attempts)) == ("pending", True)
 
 
 def test_the_setting_gives_the_keys_and_the_environment_does_not(deploy):

@@ -21,6 +21,7 @@ SHIFTED = {"shifted.py": "import wrong_clock\nfrom victims import count"}
 ONE_A_MINUTE = {"agentseek": {"limits": {"runs_per_minute": 1}}}
 
 
+@pytest.mark.processes
 @pytest.mark.parametrize("shift", [3600, -3600])
 def test_a_server_and_a_worker_that_disagree_keep_postgres_time(tmp_path, services_for, shift):
     config = {
@@ -57,6 +58,7 @@ def test_a_server_and_a_worker_that_disagree_keep_postgres_time(tmp_path, servic
         assert Cron.objects.get(schedule=soon).last_fired_at is None
 
 
+@pytest.mark.slow
 def test_after_the_clock_is_set_back_a_threads_runs_go_on_in_order(serve, database, services_for):
     project = serve("faults", LEASE_SECONDS=1, **services_for(database))
     client = project.client()

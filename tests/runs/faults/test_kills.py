@@ -2,9 +2,13 @@
 
 from collections import Counter
 
+import pytest
+
 from runs.models import Run
 from tests.support.in_process import InProcess
 from tests.support.services import eventually
+
+pytestmark = pytest.mark.processes
 
 # With one spare, a cluster cannot give each group a process.
 VARIABLES = {"LEASE_SECONDS": 2, "WORKER_PROCESSES": 1, "WORKER_SPARE_PROCESSES": 1}
