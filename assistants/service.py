@@ -7,11 +7,12 @@ from uuid import UUID, uuid4
 from django.db.models import Q
 
 from agentseek.core.auth.access import Caller
+from agentseek.core.auth.refusals import checked_json, rechecking
 from agentseek.core.config.project import project
 from agentseek.core.db.bridge import db
 from agentseek.core.errors import Conflict, Forbidden, Invalid
 from agentseek.core.http.responses import ordering, page_of
-from agentseek.core.http.schemas import stamped_metadata
+from agentseek.core.http.schemas import stamped_metadata, validated
 from assistants.graphs import check_graph_id
 from assistants.models import (
     Assistant,
@@ -81,7 +82,7 @@ async def create(caller: Caller, body: AssistantCreate) -> Assistant:
     value = {"assistant_id": assistant_id, "if_exists": body.if_exists} | defaults | _given(body)
     allowed = await caller.authorize("assistants", "create", value)
     check_graph_id(body.graph_id)
-    definition = _definition(value)
+    definition = defaults | _definition("create", {"graph_id": body.graph_id} | value)
     definition["config"] = mirrored(definition["config"], definition["context"])
     graph_id = graph_of_default(assistant_id)
     if graph_id and not await db(Assistant.objects.filter(pk=assistant_id).exists):
@@ -104,7 +105,8 @@ async def update(caller: Caller, assistant_id: UUID, body: AssistantPatch) -> As
     allowed = await changeable(caller, "update", value)
     if body.graph_id is not None:
         check_graph_id(body.graph_id)
-    return await db(Assistant.objects.filter(allowed).revise, assistant_id, **_definition(value))
+    definition = _definition("update", value)
+    return await db(Assistant.objects.filter(allowed).revise, assistant_id, **definition)
 
 
 async def set_latest(caller: Caller, assistant_id: UUID, version: int) -> Assistant:
@@ -163,6 +165,13 @@ def _given(body: AssistantPatch) -> dict[str, Any]:
     return given | {"metadata": dict(body.metadata)}
 
 
-def _definition(value: dict[str, Any]) -> dict[str, Any]:
+def _definition(action: str, value: dict[str, Any]) -> dict[str, Any]:
+    """The fields as the auth handler has left them."""
     names = value.keys() & {"graph_id", "name", "description", "config", "context"}
-    return {name: value[name] for name in names} | {"metadata": stamped_metadata(value)}
+    with rechecking("assistants", action):
+        left = validated(AssistantPatch, checked_json({x: value[x] for x in names}, "value"))
+        if left.graph_id is not None:
+            check_graph_id(left.graph_id)
+    fields = left.model_dump(include=names - {"config"}, exclude_unset=True)
+    fields |= {"config": left.config.given()} if left.config else {}
+    return fields | {"metadata": stamped_metadata(value)}

@@ -10,6 +10,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.types import StateUpdate as GraphUpdate
 
 from agentseek.core.auth.access import Caller
+from agentseek.core.auth.refusals import rechecking
 from agentseek.core.config.options import options
 from agentseek.core.db.bridge import atomic, db
 from agentseek.core.db.packing import pack, unpack
@@ -18,7 +19,7 @@ from agentseek.core.encoding import describe_error, dumps
 from agentseek.core.encryption.errors import CannotOpen
 from agentseek.core.errors import Conflict
 from agentseek.core.http.responses import ordering
-from agentseek.core.http.schemas import stamped_metadata
+from agentseek.core.http.schemas import stamped_metadata, validated
 from checkpoints import sizes
 from checkpoints.copies import copy_thread
 from threads.edits import edit_state
@@ -53,7 +54,7 @@ async def draft(
     value = {"thread_id": thread_id, "metadata": dict(body.metadata), "if_exists": if_exists}
     value |= {"ttl": body.ttl.model_dump()} if body.ttl else {}
     allowed = await caller.authorize("threads", "create", value)
-    return Thread.new(thread_id, stamped_metadata(value), caller, _ttl_in(value)), allowed
+    return Thread.new(thread_id, stamped_metadata(value), caller, _ttl_in("create", value)), allowed
 
 
 async def create(caller: Caller, body: ThreadCreate) -> Thread:
@@ -71,7 +72,7 @@ async def update(caller: Caller, thread_id: UUID, body: ThreadPatch) -> Thread:
     value = {"thread_id": thread_id, "metadata": dict(body.metadata)}
     value |= (asked := body.model_dump(include={"ttl"} & body.model_fields_set))
     allowed = await caller.authorize("threads", "update", value)
-    ttl = (_ttl_in(value) or default_ttl()) if "ttl" in value else None
+    ttl = (_ttl_in("update", value) or default_ttl()) if "ttl" in value else None
     if asked and ttl and ttl[0] is not None:
         # A time to live is a deletion that comes later.
         allowed &= await permitted(caller, "delete", thread_id)
@@ -127,9 +128,11 @@ async def storage(caller: Caller, thread_id: UUID) -> dict[str, Any]:
     return {"thread_id": thread_id, **await db(sizes.storage, options().database, str(thread_id))}
 
 
-def _ttl_in(value: dict[str, Any]) -> tuple[float, str] | None:
+def _ttl_in(action: str, value: dict[str, Any]) -> tuple[float, str] | None:
     """The time to live in an auth handler's `value`, as the handler left it."""
-    return Ttl.model_validate(value["ttl"]).pair() if value.get("ttl") else None
+    with rechecking("threads", action):
+        ttl = validated(ThreadPatch, {"ttl": value.get("ttl") or None}).ttl
+    return ttl.pair() if ttl else None
 
 
 async def _check_editable(caller: Caller, thread_id: UUID) -> None:

@@ -8,10 +8,12 @@ from django.http import HttpResponse, HttpResponseBase
 from langgraph.store.base import NOT_PROVIDED, InvalidNamespaceError, SearchOp
 from ninja import Router
 
+from agentseek.core.auth.refusals import rechecking
 from agentseek.core.db.bridge import db
 from agentseek.core.errors import Forbidden, Invalid
 from agentseek.core.http.lists import reply_list
 from agentseek.core.http.responses import Request, no_content, reply
+from agentseek.core.http.schemas import Body, validated
 from agentseek.store import schemas
 from agentseek.store.access import Access
 from agentseek.store.namespaces import WILDCARD, Namespace
@@ -20,6 +22,14 @@ from agentseek.store.store import DjangoStore, project_store
 router = Router(tags=["Store"])
 
 _AROUND_ITEMS = b'{"items":[%b]}'
+# For each action: what checks a handler's changes, and its name for the handler's `namespace`.
+_BODIES: dict[str, tuple[type[Body], str]] = {
+    "put": (schemas.StorePut, "namespace"),
+    "get": (schemas.StoreGet, "namespace"),
+    "delete": (schemas.StoreDelete, "namespace"),
+    "search": (schemas.StoreSearch, "namespace_prefix"),
+    "list_namespaces": (schemas.StoreListNamespaces, "prefix"),
+}
 
 
 @router.put("/store/items", response={204: None})
@@ -107,9 +117,10 @@ async def _authorized(
             "The auth handler returned a filter, but store items have no metadata to filter on."
             ' Add an @auth.on.store handler that checks or rewrites value["namespace"].'
         )
-    if isinstance(value["namespace"], str):
-        raise TypeError('An auth handler must leave a tuple of labels in value["namespace"].')
-    asked = {name: value[name] for name in fields} | {"namespace": tuple(value["namespace"] or ())}
+    model, own_name = _BODIES[action]
+    with rechecking("store", action):
+        left = validated(model, value | {own_name: value.get("namespace") or ()})
+    asked = {name: getattr(left, own_name if name == "namespace" else name) for name in fields}
     access = Access(request.auth, request.auth.reaches_only_own("store", action))
     try:
         yield project_store().using(lambda: access), asked

@@ -117,3 +117,39 @@ def test_metadata_is_checked_again(client, thread):
         "assistants.search": client.assistants.search,
     }.items():
         assert_each_is_refused(action, request, [("metadata", ["ann"]), ("metadata", "ann")])
+
+
+def test_a_threads_time_to_live_is_checked_again(client, thread):
+    cases = [("ttl", "soon"), ("ttl", {"ttl": -1}), ("ttl", {"ttl": 1, "strategy": "burn"})]
+
+    assert_each_is_refused("threads.create", client.threads.create, cases)
+    assert_each_is_refused(
+        "threads.update", lambda: client.threads.update(thread, metadata={}), cases
+    )
+
+
+def test_an_assistant_is_checked_again(client):
+    cases = [("graph_id", "no_such_graph"), ("name", 5), ("name", "\0"), ("config", "fast")]
+    cases += [("config.recursion_limit", 0), ("context", [1]), ("context.id", uuid4())]
+    own = client.assistants.create("echo")["assistant_id"]
+
+    assert_each_is_refused("assistants.create", lambda: client.assistants.create("echo"), cases)
+    assert_each_is_refused(
+        "assistants.update", lambda: client.assistants.update(own, name="x"), cases
+    )
+
+    assert client.assistants.get(own)["version"] == 1
+
+
+def test_a_call_of_the_store_is_checked_again(client):
+    store, place = client.store, ("notes",)
+    for action, request, cases in [
+        ("put", lambda: store.put_item(place, "k", {}), [("value", 1), ("value.id", uuid4())]),
+        ("put", lambda: store.put_item(place, "k", {}), [("ttl", -1), ("index", "text")]),
+        ("get", lambda: store.get_item(place, "k"), [("key", 1), ("refresh_ttl", "maybe")]),
+        ("delete", lambda: store.delete_item(place, "k"), [("key", None)]),
+        ("search", lambda: store.search_items(place), [("limit", -1), ("filter", "mine")]),
+        ("list_namespaces", store.list_namespaces, [("suffix", "x"), ("max_depth", -1)]),
+    ]:
+        namespaces = [("namespace", "ann"), ("namespace", (1,))]
+        assert_each_is_refused(f"store.{action}", request, [*cases, *namespaces])
