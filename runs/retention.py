@@ -10,8 +10,8 @@ from uuid import UUID
 
 from django.db import transaction
 from django.db.models import Count, Exists, OuterRef, Q, Subquery
-from django.utils import timezone
 
+from agentseek.core import clock
 from agentseek.core.config.options import options
 from agentseek.core.config.project import project
 from agentseek.core.db import dialects
@@ -58,7 +58,7 @@ async def sweep_threads() -> None:
 
 def expire_threads(limit: int) -> tuple[int, int]:
     """How many threads were due for a look, and how many of those had expired."""
-    now = timezone.now()
+    now = clock.now()
     may_expire = Q(ttl_strategy=TtlStrategy.KEEP_LATEST) | ~_has_cron()
     due = _resting().filter(may_expire, expires_at__lte=now).order_by("expires_at")
     if not due.exists():
@@ -86,7 +86,7 @@ def discard_threads(limit: int) -> int:
 
     A failed run's thread is emptied, and is due again when the run has been kept long enough.
     """
-    now = timezone.now()
+    now = clock.now()
     being_read = Run.objects.filter(log_expires_at__gt=now, thread=OuterRef("pk"))
     undelivered = Delivery.objects.undelivered_signals().filter(thread_id=OuterRef("pk"))
     discarded = Thread.objects.filter(discard_at__lte=now).order_by("discard_at")

@@ -9,6 +9,7 @@ from django.db import models
 from django.dispatch import Signal
 from django.utils import timezone
 
+from agentseek.core import clock
 from agentseek.core.auth.access import SERVER, Caller
 from agentseek.core.auth.makers import Made
 from agentseek.core.config.project import project
@@ -189,7 +190,7 @@ class Thread(Made):
         """An unsaved thread. Without a `ttl` it gets the project's."""
         thread = cls(thread_id=thread_id, metadata=metadata, **maker.as_maker)
         thread.ttl_minutes, thread.ttl_strategy = ttl or default_ttl()
-        thread.updated_at = thread.state_updated_at = thread.created_at
+        thread.created_at = thread.updated_at = thread.state_updated_at = clock.now()
         thread.expires_at = thread.expiry
         if thread.graph_id is not None:
             thread.set_baseline()
@@ -218,7 +219,7 @@ class Thread(Made):
     def touch(self) -> list[str]:
         """Mark the thread as changed now. Returns the fields to save."""
         # Always forwards, so that its runs keep their order although servers' clocks differ.
-        self.updated_at = max(timezone.now(), self.updated_at + timedelta(microseconds=1))
+        self.updated_at = max(clock.now(), self.updated_at + timedelta(microseconds=1))
         self.expires_at = self.expiry
         return ["updated_at", "expires_at"]
 

@@ -6,10 +6,10 @@ from typing import Any, Self
 
 import orjson
 from django.db.models import Case, F, Q, Value, When
-from django.utils import timezone
 from langchain_core.messages import BaseMessage
 from langgraph.types import StateSnapshot
 
+from agentseek.core import clock
 from agentseek.core.db.packing import pack
 from agentseek.core.db.sealed_fields import update_row
 from agentseek.core.encoding import column_text, dumps, jsonable, searchable
@@ -64,7 +64,7 @@ class Summary:
 
     def save(self, thread: Thread) -> bool:
         """Store the summary outside a run, unless the state has changed since it was read."""
-        now, revision = timezone.now(), thread.revision
+        now, revision = clock.now(), thread.revision
         busy = When(status=ThreadStatus.BUSY, then=F("status"))
         return update_row(
             thread,

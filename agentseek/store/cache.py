@@ -8,8 +8,7 @@ from datetime import timedelta
 from typing import Any, Generic, Literal, TypeVar
 from uuid import UUID
 
-from django.utils import timezone
-
+from agentseek.core import clock
 from agentseek.core.compat.sdk import route_cache
 from agentseek.core.db.bridge import atomic, db
 from agentseek.core.db.sealed_fields import own_customer
@@ -67,7 +66,7 @@ async def swr(
         raise ValueError("`fresh_for` must lie between zero and `max_age`.")
     source = _Source(item_id(("swr",), key), loader, model)
     entry = await db(_read, source.id)
-    age = timezone.now() - entry.stored_at if entry else None
+    age = clock.now() - entry.stored_at if entry else None
     if entry is None or age is None or age >= _lifetime(max_age):
         # Shielded, so that one caller's cancellation does not fail the others.
         value = await asyncio.shield(source.load_once())
@@ -111,7 +110,7 @@ class _Source:
 
 def sweep_cache(limit: int) -> int:
     """Delete up to this many expired entries, and say how many."""
-    return delete_some(CacheEntry.objects.filter(expires_at__lte=timezone.now()), limit)
+    return delete_some(CacheEntry.objects.filter(expires_at__lte=clock.now()), limit)
 
 
 def keyed_entry(row: CacheEntry) -> dict[str, Any]:
@@ -131,11 +130,11 @@ def _lifetime(ttl: timedelta | None) -> timedelta:
 
 def _read(entry_id: UUID) -> CacheEntry | None:
     ids = forms_of(entry_id, current_customer.get())
-    return CacheEntry.objects.filter(pk__in=ids, expires_at__gt=timezone.now()).first()
+    return CacheEntry.objects.filter(pk__in=ids, expires_at__gt=clock.now()).first()
 
 
 def _write(entry_id: UUID, value: Any, lifetime: timedelta) -> None:
-    now, (stored_id, *earlier) = timezone.now(), forms_of(entry_id, current_customer.get())
+    now, (stored_id, *earlier) = clock.now(), forms_of(entry_id, current_customer.get())
     entry = CacheEntry(id=stored_id, value=value, stored_at=now, expires_at=now + lifetime)
     replaced = ["value", "stored_at", "expires_at"]
     with atomic():

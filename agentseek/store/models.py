@@ -11,9 +11,9 @@ from django.db.models import F, Q, Value
 from django.db.models.expressions import RawSQL
 from django.db.models.functions import Concat, Now, StrIndex
 from django.db.models.lookups import GreaterThan
-from django.utils import timezone
 from langchain_core.utils.iter import batch_iterate
 
+from agentseek.core import clock
 from agentseek.core.auth.sign_in_limits import SignInAttempts  # noqa: F401 (its table is in this app)
 from agentseek.core.config.options import options
 from agentseek.core.db.bridge import atomic
@@ -53,10 +53,10 @@ def _naming(identity: str) -> Q:
 
 class ItemQuerySet(models.QuerySet["Item"]):
     def live(self) -> Self:
-        return self.filter(Q(expires_at=None) | Q(expires_at__gt=timezone.now()))
+        return self.filter(Q(expires_at=None) | Q(expires_at__gt=clock.now()))
 
     def expired(self) -> Self:
-        return self.filter(expires_at__lte=timezone.now())
+        return self.filter(expires_at__lte=clock.now())
 
     def under(self, prefix: namespaces.Namespace) -> Self:
         return self.filter(_under(prefix)) if prefix else self
@@ -96,7 +96,7 @@ class ItemQuerySet(models.QuerySet["Item"]):
         """Restart these items' time to live. A locked row is being renewed or replaced already."""
         with atomic(self.db):
             free = self.select_for_update(skip_locked=True).values("pk")
-            renewed = Value(timezone.now()) + F("ttl")
+            renewed = Value(clock.now()) + F("ttl")
             Item.objects.using(self.db).filter(pk__in=free).update(expires_at=renewed)
 
     def erase(self, limit: int = BATCH, skip_locked: bool = False) -> int:

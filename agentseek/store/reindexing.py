@@ -15,8 +15,8 @@ from uuid import uuid4
 from django.db import Error as DatabaseError
 from django.db.models import Q
 from django.db.models.functions import Now
-from django.utils import timezone
 
+from agentseek.core import clock
 from agentseek.core.config.options import options
 from agentseek.core.db.bridge import atomic, db
 from agentseek.store.earlier_vectors import check_earlier_vectors
@@ -164,7 +164,7 @@ def _stale(setup: IndexSetup) -> ItemQuerySet:
     # The others are listed, since no index serves "not equal".
     others = IndexSetup.objects.exclude(pk=setup.pk).values_list("pk", flat=True)
     is_other = Q(indexed_with__in=[NOT_YET_INDEXED, *others]) | Q(indexed_with=None)
-    return items().live().filter(is_other | Q(retry_at__lte=timezone.now()))
+    return items().live().filter(is_other | Q(retry_at__lte=clock.now()))
 
 
 def _unchanged(rows: Sequence[Item]) -> ItemQuerySet:
@@ -193,6 +193,6 @@ def _retry_later(setup: IndexSetup, item: Item) -> None:
     refusals = min(item.refusals or 0, 20) if item.indexed_with == setup.pk else 0
     pause = min(timedelta(seconds=options().lease_seconds * 2**refusals), _LONGEST_RETRY)
     items().filter(pk=item.pk).update(
-        indexed_with=setup.pk, retry_at=timezone.now() + pause, refusals=refusals + 1
+        indexed_with=setup.pk, retry_at=clock.now() + pause, refusals=refusals + 1
     )
     logger.warning("Store item %s could not be embedded, and is tried again in %s", item.pk, pause)

@@ -8,11 +8,11 @@ from itertools import groupby
 from typing import Any
 from uuid import UUID
 
-from django.utils import timezone
 from langchain_core.utils.iter import batch_iterate
 from langgraph.store.base import PutOp
 from pydantic_core import to_jsonable_python
 
+from agentseek.core import clock
 from agentseek.core.compat.store import takes_any_value
 from agentseek.core.db.bridge import atomic
 from agentseek.core.encoding import column_text
@@ -80,7 +80,7 @@ def plan_write(op: PutOp, access: Access, embedder: Embedder | None) -> Write:
         raise Refused(f"ttl: expected a positive number of minutes, not {op.ttl}.")
     name = f"The value of store item {op.key!r} in {namespace!r}"
     value = json_copy(name, op.value, is_object=not takes_any_value())
-    now = timezone.now()
+    now = clock.now()
     ttl = None if op.ttl is None else timedelta(minutes=min(op.ttl, _LONGEST_TTL_MINUTES))
     # A filter names fields, and only an object has any. This also refuses what is nested too deep.
     searchable = comparable(value if isinstance(value, dict) else {})

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from django.db.models import Count, Min, Sum
-from django.utils import timezone
 from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 
+from agentseek.core import clock
 from agentseek.core.config.project import project
 from runs.models import Run, RunStatus, Worker
 from runs.streaming.hub import hub
@@ -43,7 +43,7 @@ _MEANINGS = {
 
 
 def measure() -> Figures:
-    now = timezone.now()
+    now = clock.now()
     due = Run.objects.filter(status=RunStatus.PENDING, run_at__lte=now)
     queue = due.aggregate(depth=Count("*"), oldest=Min("run_at"))
     by_status = Run.objects.order_by().values_list("status").annotate(count=Count("*"))

@@ -8,8 +8,8 @@ from uuid import UUID
 
 from django.db.models import ProtectedError, Q, RestrictedError
 from django.db.models.deletion import Collector
-from django.utils import timezone
 
+from agentseek.core import clock
 from agentseek.core.config.options import options
 from agentseek.core.db.bridge import atomic
 from agentseek.core.errors import Conflict
@@ -82,7 +82,7 @@ def hand_runs_over(assistant: Assistant, heir: Assistant) -> None:
 
 def expire_logs(limit: int) -> int:
     """Delete up to this many logs whose time is up, and say how many."""
-    due = Run.objects.filter(log_expires_at__lte=timezone.now()).order_by("log_expires_at")
+    due = Run.objects.filter(log_expires_at__lte=clock.now()).order_by("log_expires_at")
     if not due.exists():
         return 0
     with atomic():
@@ -95,5 +95,5 @@ def expire_logs(limit: int) -> int:
 
 def extend_logs(run_ids: Collection[UUID]) -> None:
     """Put off the deletion of these runs' logs, which a slow client is still reading."""
-    soon, later = timezone.now() + BRIEF_LOG / 2, timezone.now() + BRIEF_LOG
+    soon, later = clock.now() + BRIEF_LOG / 2, clock.now() + BRIEF_LOG
     Run.objects.filter(pk__in=run_ids, log_expires_at__lt=soon).update(log_expires_at=later)

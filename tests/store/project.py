@@ -6,8 +6,7 @@ from datetime import timedelta
 from pathlib import Path
 from unittest.mock import patch
 
-from django.utils import timezone
-
+from agentseek.core import clock
 from agentseek.core.db.sql import execute
 from agentseek.store.models import IndexSetup
 from agentseek.store.store import prepare_store, project_reindexer, project_store
@@ -52,8 +51,8 @@ class ProjectStore(ExitStack):
 
     def wait(self, minutes):
         """Move the clock forward."""
-        before, lead = timezone.now, timedelta(minutes=minutes)
-        self.enter_context(patch.object(timezone, "now", lambda: before() + lead))
+        before, lead = clock.now, timedelta(minutes=minutes)
+        self.enter_context(patch.object(clock, "now", lambda: before() + lead))
 
     def empty(self):
         for table in ("embedding", "item", "earliervectors", "indexsetup", "embeddingmodel"):

@@ -45,7 +45,7 @@ def test_a_server_and_a_worker_that_disagree_keep_postgres_time(tmp_path, servic
         later = client.runs.create(None, "count", input=one, after_seconds=1800)["run_id"]
         soon = (began_at + HOUR / 2).strftime("%M %H * * *")
         client.crons.create("count", schedule=soon, input=one)
-        client.crons.create("count", schedule="* * * * * *", input=one, on_run_completed="keep")
+        client.crons.create("count", schedule="* * * * * *", input=one)
         # Meanwhile the reapers could take the first run for overdue.
         eventually(lambda: Run.objects.filter(status="success").count() >= 3)
         (project.folder / f"{thread}.open").touch()
