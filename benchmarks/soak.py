@@ -61,7 +61,8 @@ class Soak:
                     self.faults[fault.__name__] += 1
 
     def has_last_attempts(self) -> bool:
-        sql = "SELECT 1 FROM agentseek_runs_run WHERE ended_at IS NULL AND failures > 1"
+        sql = """SELECT 1 FROM agentseek_runs_run WHERE ended_at IS NULL
+            AND attempt + CASE WHEN status = 'pending' THEN 1 ELSE 0 END > 2"""
         return bool(query(self.deployment, sql))
 
     def freeze_worker(self) -> bool:
