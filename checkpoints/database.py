@@ -68,7 +68,8 @@ class OwnDatabase(Database):
         # A database in memory belongs to one connection, and so to one operating-system thread.
         name = str(config["NAME"])
         in_memory = name == MEMORY or "mode=memory" in name
-        super().__init__(writing if in_memory else Bridge(alias, _READERS), Writer(writing))
+        reading = writing if in_memory else Bridge(alias, _READERS, has_lanes=True)
+        super().__init__(reading, Writer(writing))
         try:
             writing.submit(_create_tables, alias).result()
         except BaseException:

@@ -7,7 +7,7 @@ from typing import Any, Self
 from uuid import UUID
 
 from django.db import models
-from django.db.models import F, Q, Value
+from django.db.models import Q, Value
 from django.db.models.expressions import RawSQL
 from django.db.models.functions import Concat, Now, StrIndex
 from django.db.models.lookups import GreaterThan
@@ -91,13 +91,6 @@ class ItemQuerySet(models.QuerySet["Item"]):
             rows = self.defer("comparable").in_bulk(some)
             for row in (rows[id] for id in some if id in rows):
                 yield jsonable(row.public() | {"expires_at": row.expires_at})
-
-    def refresh(self) -> None:
-        """Restart these items' time to live. A locked row is being renewed or replaced already."""
-        with atomic(self.db):
-            free = self.select_for_update(skip_locked=True).values("pk")
-            renewed = Value(timezone.now()) + F("ttl")
-            Item.objects.using(self.db).filter(pk__in=free).update(expires_at=renewed)
 
     def erase(self, limit: int = BATCH, skip_locked: bool = False) -> int:
         """Delete up to `limit` of these items, with their vectors, and say how many."""
@@ -225,8 +218,8 @@ class EarlierVectors(models.Model):
 
 
 class EmbeddingQuerySet(models.QuerySet["Embedding"]):
-    def of(self, model: EmbeddingModel) -> Self:
-        return self.filter(RawSQL(*made_by_model(model.pk, model.dims), models.BooleanField()))
+    def of(self, model_id: str, dims: int) -> Self:
+        return self.filter(RawSQL(*made_by_model(model_id, dims), models.BooleanField()))
 
 
 class Embedding(models.Model):

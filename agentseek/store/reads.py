@@ -3,20 +3,22 @@
 `reach` is the items that the caller may see.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from uuid import UUID
 
-from django.db import connections
 from django.db.models import F
 from langchain_core.utils.iter import batch_iterate
 from langgraph.store import base
 
+from agentseek.core.db.dialects import snapshot
+from agentseek.core.db.lanes import Lane, move_to
 from agentseek.store.filters import Condition
 from agentseek.store.models import BATCH, Item, ItemQuerySet, item_id, items
 from agentseek.store.namespaces import WILDCARD, Namespace, from_path, path_after, to_path
-from agentseek.store.vectors import Query, best_score
+from agentseek.store.renewals import renew
+from agentseek.store.vectors import Pgvector, Query
 
 # Up to this many items, comparing them all is no slower than a scan of the index.
 _EXACT_UP_TO = 2000
@@ -37,7 +39,7 @@ class Ranking:
         some = self.scores[offset : offset + wanted]
         rows = self.scope.in_bulk([key for key, _ in some])
         if self.refresh_ttl:
-            _refresh(list(rows.values()))
+            renew(rows.values())
         return [
             base.SearchItem(**rows[key].public(), score=score) if key in rows else None
             for key, score in some
@@ -47,7 +49,7 @@ class Ranking:
 def get(reach: ItemQuerySet, op: base.GetOp) -> base.Item | None:
     rows = list(_readable(reach).filter(pk=item_id(op.namespace, op.key)))
     if op.refresh_ttl:
-        _refresh(rows)
+        renew(rows)
     return base.Item(**rows[0].public()) if rows else None
 
 
@@ -63,7 +65,7 @@ def search(scope: ItemQuerySet, op: base.SearchOp, query: Query | None) -> list[
     else:
         rows = _most_similar(scope, op, query)
     if op.refresh_ttl:
-        _refresh(rows)
+        renew(rows)
     return [base.SearchItem(**row.public(), score=getattr(row, "score", None)) for row in rows]
 
 
@@ -80,16 +82,40 @@ def _readable(reach: ItemQuerySet) -> ItemQuerySet:
     return reach.live().defer("comparable", "namespace")
 
 
-def _refresh(rows: list[Item]) -> None:
-    for some in batch_iterate(BATCH, [row.pk for row in rows if row.ttl is not None]):
-        items().filter(pk__in=some).refresh()
-
-
 def _most_similar(scope: ItemQuerySet, op: base.SearchOp, query: Query) -> list[Item]:
-    page, pgvector = slice(op.offset, op.offset + op.limit), query.pgvector
-    score = best_score(query, connections[scope.db].vendor)
+    move_to(Lane.SEARCHES)
+    if query.pgvector:
+        return _by_pgvector(scope, op, query, query.pgvector)
+    # Imported here, so that only a project that searches by meaning loads NumPy.
+    from agentseek.store.scans import best_scores
+
+    end = op.offset + op.limit
+    with snapshot(scope.db) as is_committed:
+        scores = best_scores(scope, query, end, may_keep=is_committed)
+        found = items().only("updated_at")
+        ranked = sorted(_by_id(found, scores).values(), key=lambda row: row.pk)
+        ranked.sort(key=lambda row: (scores[row.pk], row.updated_at), reverse=True)
+        ids = [row.pk for row in ranked]
+        if len(ids) < end:
+            newest = scope.order_by(*_NEWEST_FIRST).values_list("pk", flat=True)[:end]
+            ids += [key for key in newest if key not in scores]
+        rows = _by_id(scope, page := ids[op.offset : end])
+    for key, row in rows.items():
+        row.score = scores.get(key)  # type: ignore[attr-defined]
+    # Inside the project's own transaction there is no snapshot, and an item may have gone.
+    return [rows[key] for key in page if key in rows]
+
+
+def _by_id(rows: ItemQuerySet, ids: Iterable[UUID]) -> dict[UUID, Item]:
+    return {x.pk: x for some in batch_iterate(BATCH, ids) for x in rows.filter(pk__in=some)}
+
+
+def _by_pgvector(
+    scope: ItemQuerySet, op: base.SearchOp, query: Query, pgvector: Pgvector
+) -> list[Item]:
+    page, score = slice(op.offset, op.offset + op.limit), pgvector.best_score(query)
     ranked = scope.annotate(score=score).order_by(F("score").desc(nulls_last=True), *_NEWEST_FIRST)
-    if pgvector and pgvector.has_index and scope[_EXACT_UP_TO:].exists():
+    if pgvector.has_index and scope[_EXACT_UP_TO:].exists():
         rows = list(ranked.filter(pk__in=pgvector.nearest(scope.db, query))[page])
         # The index knows nothing of the prefix and the filter, which may leave too few.
         if len(rows) == op.limit:

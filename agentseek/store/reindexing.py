@@ -128,7 +128,7 @@ class Reindexer:
         if not rows:
             return None
         vectors = Embedding.objects.filter(item__in=rows)
-        usable = set(vectors.of(setup.model).values_list("item", flat=True))
+        usable = set(vectors.of(setup.model_id, setup.model.dims).values_list("item", flat=True))
         # A change of `fields` does not concern a put that named its own.
         done = [row for row in rows if row.index_fields is not None and row.pk in usable]
         unwanted: list[Item] = []

@@ -1,4 +1,4 @@
-"""Keeping and comparing vectors. All have length 1, so their dot product is their cosine.
+"""Keeping vectors, and pgvector. All have length 1, so their dot product is their cosine.
 
 Postgres keeps them as `real[]`, which needs no extension. pgvector indexes a cast of that column,
 so it can be installed at any time and then serves the vectors that are already there.
@@ -7,18 +7,15 @@ so it can be installed at any time and then serves the vectors that are already 
 import logging
 from array import array
 from dataclasses import dataclass
-from functools import lru_cache
 from operator import mul
 from typing import Any
 from uuid import UUID
 
-from django.db import DatabaseError, connections, models
+from django.db import DatabaseError, connections, models, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models.expressions import RawSQL
 
-from agentseek.core.db.bridge import atomic
 from agentseek.core.db.failures import is_transient
-from agentseek.core.db.fields import sqlite_functions
 from agentseek.core.db.sql import execute
 
 logger = logging.getLogger("agentseek.store")
@@ -95,28 +92,21 @@ class Pgvector:
         comparable, parameters = made_by_model(query.model, self.dims)
         sql = f"SELECT item_id FROM {_EMBEDDINGS} WHERE {comparable} ORDER BY {distance}"
         vector = _parameter(query.vector, "postgresql")
-        with atomic(alias):
+        with transaction.atomic(alias):
             # The planner takes the cast for free, and would sort the whole table instead.
             execute(alias, "SET LOCAL enable_sort = off")
             execute(alias, f"SET LOCAL hnsw.ef_search = {_CANDIDATES}")
             rows = execute(alias, f"{sql} LIMIT {_CANDIDATES}", [*parameters, vector])
         return {id for (id,) in rows}
 
-
-def best_score(query: Query, vendor: str) -> RawSQL:
-    """An item's highest similarity to the query, or null if it has no vector of that model."""
-    if vendor == "sqlite":
-        product = "agentseek_dot(vector, %s)"
-    elif pgvector := query.pgvector:
-        cast = f"::{pgvector.schema}.vector"
-        product = f"{pgvector.schema}.inner_product(vector{cast}, %s::real[]{cast})"
-    else:
-        # In double precision, because Postgres raises when a product underflows.
-        pairs = "SELECT unnest(vector) AS a, unnest(%s::float8[]) AS b"
-        product = f"(SELECT sum(a * b) FROM ({pairs}) AS pairs)"
-    comparable, parameters = made_by_model(query.model, len(query.vector))
-    sql = f"SELECT max({product}) FROM {_EMBEDDINGS} WHERE item_id = {_ITEMS}.id AND {comparable}"
-    return RawSQL(sql, [_parameter(query.vector, vendor), *parameters], models.FloatField())
+    def best_score(self, query: Query) -> RawSQL:
+        """An item's highest similarity to the query, or null if it has no vector of that model."""
+        cast = f"::{self.schema}.vector"
+        best = f"max({self.schema}.inner_product(vector{cast}, %s::real[]{cast}))"
+        comparable, parameters = made_by_model(query.model, self.dims)
+        sql = f"SELECT {best} FROM {_EMBEDDINGS} WHERE item_id = {_ITEMS}.id AND {comparable}"
+        vector = _parameter(query.vector, "postgresql")
+        return RawSQL(sql, [vector, *parameters], models.FloatField())
 
 
 def set_up_pgvector(alias: str, dims: int) -> Pgvector | None:
@@ -150,15 +140,3 @@ def _attempt(alias: str, sql: str) -> bool:
         logger.warning("Semantic search scans exactly, without a pgvector index: %s", cause)
         return False
     return True
-
-
-@lru_cache(maxsize=8)
-def _numbers(packed: bytes) -> Vector:
-    return array("f", packed).tolist()
-
-
-def _sqlite_dot(vector: bytes, query: bytes) -> float:
-    return sum(map(mul, array("f", vector), _numbers(query)))
-
-
-sqlite_functions["agentseek_dot"] = _sqlite_dot

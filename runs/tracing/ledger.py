@@ -10,7 +10,7 @@ from uuid import UUID, uuid5
 from django.db.models import Model, QuerySet, Sum, Value
 from django.utils import timezone
 
-from agentseek.core.db.bridge import atomic
+from agentseek.core.db.bridge import atomic, atomic_unless_busy
 from agentseek.core.db.sealed_fields import unless_unreadable
 from agentseek.core.db.sweeps import delete_some
 from agentseek.core.labels import label
@@ -94,12 +94,12 @@ def grouped(
 
 
 def add_up(waits: bool = True) -> None:
-    """Bring the totals up to date. Unless it `waits`, it yields to whoever is already at it."""
+    """Bring the totals up to date. Unless it `waits`, it yields to a slow writer, or to a peer."""
     calls = ModelCall.objects.filter(added_at=None)
     is_behind = calls.exists() or RunOutcome.objects.exists()
     while is_behind:
-        with atomic():
-            if not _lock(waits):
+        with atomic() if waits else atomic_unless_busy(0.5) as has_begun:
+            if not (waits or has_begun) or not _lock(waits):
                 return
             some: list[Any] = list(calls.values()[:_BATCH])
             outcomes = list(RunOutcome.objects.values()[:_BATCH])

@@ -9,7 +9,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, ParamSpec, TypeVar
@@ -20,8 +20,10 @@ from django.db.backends.signals import connection_created
 from django.dispatch import receiver
 
 from agentseek.core.config.options import options
-from agentseek.core.db.dialects import time_limits
-from agentseek.core.db.failures import is_blocked, is_hang, is_lock_timeout, is_transient
+from agentseek.core.db.dialects import busy_timeout, time_limits
+from agentseek.core.db.failures import is_blocked, is_busy, is_hang, is_lock_timeout, is_transient
+from agentseek.core.db.lanes import WIDTHS, Lane, Lanes, Moved, before_writing, staying
+from agentseek.core.db.wal import keep_log_small
 from agentseek.core.encryption.waiting import KeyNeeds, KeyNotLoaded, loaded, mark_shared_thread
 from agentseek.core.lifetime import resource
 
@@ -34,6 +36,8 @@ RETRY_SECONDS = 0.25
 
 # How long a transaction keeps one of the bridge's few threads waiting for a lock.
 _LOCK_MILLISECONDS = 100
+# How the statements start that may wait for a lock. Django itself sends SQLite's BEGIN.
+_WRITES = ("INSERT", "UPDATE", "DELETE", "BEGIN IMMEDIATE", "BEGIN EXCLUSIVE")
 
 # For each alias: when one of its connections last turned out to hang.
 _hung_at: defaultdict[str, float] = defaultdict(lambda: -math.inf)
@@ -44,43 +48,53 @@ _sqlite_locks: "defaultdict[str, threading.RLock]" = defaultdict(threading.RLock
 
 
 class Bridge:
-    """Runs synchronous database work, never on the caller's connection or in its transaction."""
+    """Runs synchronous database work, never on the caller's connection or in its transaction.
 
-    def __init__(self, alias: str, width: int, name: str = "db") -> None:
-        self.alias, self._width = alias, width
-        self._new_executor = partial(ThreadPoolExecutor, width, f"agentseek-{name}")
-        self._executor = self._new_executor()
+    A bridge that serves both reads and writes needs `has_lanes`: see `lanes`.
+    """
+
+    def __init__(self, alias: str, width: int, name: str = "db", has_lanes: bool = False) -> None:
+        self.alias, self._name = alias, name
+        self._widths = {Lane.FIRST: width} | (WIDTHS if has_lanes else {})
+        self._lanes = Lanes(width) if has_lanes else None
+        self._executors = {lane: self._new_executor(lane) for lane in self._widths}
         self._pid: int | None = None
 
     async def run(self, work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        lane = Lane.FIRST
         while True:
             needs, call = KeyNeeds(), partial(work, *args, **kwargs)
             try:
-                result = await asyncio.wrap_future(self._try(partial(needs.run, call)))
+                result = await asyncio.wrap_future(self._try(lane, partial(needs.run, call)))
                 if needs.loads:
                     await loaded(needs.loads)
                 return result
+            except Moved as moved:
+                lane = moved.lane
+                continue
             except KeyNotLoaded as missing:
                 await loaded([missing.loading])
                 continue
             except Error as error:
-                if not _is_worth_retrying(error):
-                    raise
+                lane = _lane_to_retry_in(error, lane)
             await asyncio.sleep(RETRY_SECONDS)
 
     def call(self, work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         if self in (getattr(_this_thread, "bridge", None), getattr(_this_thread, "inline", None)):
             return work(*args, **kwargs)
+        lane = Lane.FIRST
         while True:
             needs, call = KeyNeeds(), partial(work, *args, **kwargs)
             try:
-                return self._try(partial(needs.run, call)).result()
+                return self._try(lane, partial(needs.run, call)).result()
+            except Moved as moved:
+                lane = moved.lane
+                continue
             except KeyNotLoaded as missing:
                 missing.loading.result()
                 continue
             except Error as error:
-                if not _is_worth_retrying(error):
-                    raise
+                lane = _lane_to_retry_in(error, lane)
             time.sleep(RETRY_SECONDS)
 
     @contextmanager
@@ -93,29 +107,37 @@ class Bridge:
             _this_thread.inline = None
 
     def submit(self, work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
-        pid = os.getpid()
-        self._pid = self._pid or pid
-        if pid != self._pid:
-            # The bridge's operating-system threads did not come along, so the work would hang.
-            raise RuntimeError("This process was forked after AgentSeek had opened its database.")
-        return self._executor.submit(self._guarded, lambda: work(*args, **kwargs))
+        """Queue a write, which is tried only once."""
+        return self._submit(Lane.WRITES, lambda: work(*args, **kwargs))
 
     def close(self) -> None:
         """Finish the queued work, then close the connections. Later work opens new ones."""
         if self._pid is None:
             return
-        everyone = threading.Barrier(self._width)
 
-        def disconnect() -> None:
+        def disconnect(everyone: threading.Barrier) -> None:
             everyone.wait()
             connections[self.alias].close()
 
-        closing, self._executor = self._executor, self._new_executor()
-        for _ in range(self._width):
-            closing.submit(disconnect)
-        closing.shutdown()
+        for lane, width in self._widths.items():
+            closing, self._executors[lane] = self._executors[lane], self._new_executor(lane)
+            for everyone in [threading.Barrier(width)] * width:
+                closing.submit(disconnect, everyone)
+            closing.shutdown()
 
-    def _try(self, work: Callable[[], T]) -> Future[T]:
+    def _new_executor(self, lane: Lane) -> ThreadPoolExecutor:
+        suffix = f"-{lane.name.lower()}" if lane else ""
+        return ThreadPoolExecutor(self._widths[lane], f"agentseek-{self._name}{suffix}")
+
+    def _submit(self, lane: Lane, work: Callable[[], T]) -> Future[T]:
+        pid = os.getpid()
+        self._pid = self._pid or pid
+        if pid != self._pid:
+            # The bridge's operating-system threads did not come along, so the work would hang.
+            raise RuntimeError("This process was forked after AgentSeek had opened its database.")
+        return self._executors[lane if self._lanes else Lane.FIRST].submit(self._guarded, work)
+
+    def _try(self, lane: Lane, work: Callable[[], T]) -> Future[T]:
         submitted_at = time.monotonic()
 
         def unless_hanging() -> T:
@@ -124,11 +146,15 @@ class Bridge:
                 raise OperationalError("The database does not answer.")
             _this_thread.lock_limit = _LOCK_MILLISECONDS
             try:
-                return work()
+                return self._lanes.run(lane, work) if self._lanes else work()
             finally:
                 _this_thread.lock_limit = None
 
-        return self.submit(unless_hanging)
+        future = self._submit(lane, unless_hanging)
+        # SQLite's writes all want one lock. On Postgres, one may pass those that want another.
+        if self._lanes and lane is Lane.WRITES and connections[self.alias].vendor == "sqlite":
+            self._lanes.line_up(future)
+        return future
 
     def _guarded(self, work: Callable[[], T]) -> T:
         connection = connections[self.alias]
@@ -155,8 +181,23 @@ def is_on_a_bridge() -> bool:
     return hasattr(_this_thread, "bridge")
 
 
-def _is_worth_retrying(error: Error) -> bool:
-    return is_lock_timeout(error) or (waits_out_outages.get() and is_transient(error))
+def _lane_to_retry_in(error: Error, lane: Lane) -> Lane:
+    """Raises the error unless the work is worth trying again."""
+    if is_lock_timeout(error):
+        return max(lane, Lane.WRITES)
+    if waits_out_outages.get() and is_transient(error):
+        return lane
+    raise error
+
+
+def _write_in_turn(execute: Callable[..., Any], sql: Any, *rest: Any) -> Any:
+    """Has a write outside `atomic`, such as a lone `update()`, queue as one inside it does."""
+    connection = rest[-1]["connection"]
+    if connection.in_atomic_block or not str(sql).startswith(_WRITES):
+        return execute(sql, *rest)
+    before_writing()
+    with _sqlite_locks[connection.alias] if connection.vendor == "sqlite" else nullcontext():
+        return execute(sql, *rest)
 
 
 def _give_own_settings(connection: Any) -> None:
@@ -171,7 +212,11 @@ def _give_own_settings(connection: Any) -> None:
 @receiver(connection_created)
 def _watch_connection(connection: Any, **_: Any) -> None:
     """Watches only a bridge's connections. The project's and a migration's are left alone."""
-    if connection.vendor == "postgresql" and is_on_a_bridge():
+    if not is_on_a_bridge():
+        return
+    if _write_in_turn not in connection.execute_wrappers:
+        connection.execute_wrappers.insert(0, _write_in_turn)
+    if connection.vendor == "postgresql":
         # Imported here, so that a server on SQLite does not load psycopg.
         from agentseek.core.compat.psycopg import watch_for_silence
         from agentseek.core.db.silence import SilenceCheck
@@ -180,6 +225,8 @@ def _watch_connection(connection: Any, **_: Any) -> None:
         check = SilenceCheck(connection.connection, connection.get_connection_params())
         # A pool may lend the same connection to one of the project's views next.
         watch_for_silence(connection.connection, lambda x: is_on_a_bridge() and check(x))
+    elif connection.vendor == "sqlite":
+        keep_log_small(connection.connection, _sqlite_locks[connection.alias])
 
 
 def _is_stale(connection: Any) -> bool:
@@ -215,6 +262,7 @@ def atomic(alias: str | None = None) -> Iterator[None]:
     alias = alias or options().database
     connection = connections[alias]
     is_outermost, is_sqlite = not connection.in_atomic_block, connection.vendor == "sqlite"
+    before_writing()
     # SQLite's own waiting sleeps and retries, ten times slower than queueing on a lock.
     turn = _sqlite_locks[alias] if is_outermost and is_sqlite else nullcontext()
     with turn, django_transaction.atomic(alias):
@@ -222,6 +270,29 @@ def atomic(alias: str | None = None) -> Iterator[None]:
             with connection.cursor() as cursor:
                 cursor.execute(";".join(time_limits(getattr(_this_thread, "lock_limit", None))))
         yield
+
+
+@contextmanager
+def atomic_unless_busy(seconds: float) -> Iterator[bool]:
+    """For a write that a read makes in passing, and that skips locked rows.
+
+    It gives False, and no transaction, if SQLite's lock stays taken for so long.
+    """
+    alias = options().database
+    with staying(), ExitStack() as stack:
+        has_begun = True
+        if connections[alias].vendor == "sqlite" and not connections[alias].in_atomic_block:
+            if has_begun := _sqlite_locks[alias].acquire(timeout=seconds):
+                stack.callback(_sqlite_locks[alias].release)
+                stack.enter_context(busy_timeout(connections[alias], seconds))
+        try:
+            if has_begun:
+                stack.enter_context(atomic(alias))
+        except OperationalError as error:
+            if not is_busy(error):
+                raise
+            has_begun = False
+        yield has_begun
 
 
 def on_commit(work: Callable[[], Any]) -> None:
@@ -233,7 +304,7 @@ def on_commit(work: Callable[[], Any]) -> None:
 @resource
 def bridge() -> Bridge:
     """The bridge to the project's database."""
-    return Bridge(options().database, width=6)
+    return Bridge(options().database, width=6, has_lanes=True)
 
 
 async def db(work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:

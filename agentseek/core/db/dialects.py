@@ -1,7 +1,7 @@
 """The few statements that are particular to Postgres or to SQLite, and that the ORM cannot say."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from django.db import OperationalError, connections
@@ -35,14 +35,40 @@ def erase_old_pages(alias: str) -> None:
     connection = connections[alias]
     if connection.vendor != "sqlite":
         return
-    usual = _value(connection, "PRAGMA busy_timeout")
     # Writers wait while this does, so a long read elsewhere must not hold it up.
-    _value(connection, "PRAGMA busy_timeout = 250")
+    with busy_timeout(connection, 0.25), suppress(OperationalError):
+        _value(connection, "PRAGMA wal_checkpoint(TRUNCATE)")
+
+
+@contextmanager
+def busy_timeout(connection: Any, seconds: float) -> Iterator[None]:
+    """For the block: how long this SQLite connection waits for another's lock."""
+    usual = _value(connection, "PRAGMA busy_timeout")
+    _value(connection, f"PRAGMA busy_timeout = {seconds * 1000:.0f}")
     try:
-        with suppress(OperationalError):
-            _value(connection, "PRAGMA wal_checkpoint(TRUNCATE)")
+        yield
     finally:
         _value(connection, f"PRAGMA busy_timeout = {usual:d}")
+
+
+@contextmanager
+def snapshot(alias: str) -> Iterator[bool]:
+    """The block's queries see the database as of one moment, and take no lock.
+
+    It gives False inside a transaction, where they also see what may yet be rolled back.
+    """
+    connection = connections[alias]
+    if connection.in_atomic_block or getattr(connection, "is_shared", False):
+        yield False
+        return
+    # Django's `atomic` would take SQLite's write lock.
+    mode = "DEFERRED" if connection.vendor == "sqlite" else "ISOLATION LEVEL REPEATABLE READ"
+    with connection.cursor() as cursor:
+        cursor.execute(f"BEGIN {mode}")
+    try:
+        yield True
+    finally:
+        connection.rollback()
 
 
 def bytes_on_disk(alias: str, tables: Sequence[str]) -> int:

@@ -21,8 +21,8 @@ def is_transient(error: BaseException) -> bool:
     """Whether the database failed for a reason of its own, so that the same work may yet pass."""
     if not isinstance(error, DatabaseError | InterfaceError):
         return False
-    if isinstance(cause := error.__cause__, sqlite3.Error):
-        return getattr(cause, "sqlite_errorcode", 0) & 0xFF in _TRANSIENT_CODES
+    if isinstance(error.__cause__, sqlite3.Error):
+        return _code(error) in _TRANSIENT_CODES
     if state := _state(error):
         return state.startswith(_TRANSIENT_STATES)
     return isinstance(error, OperationalError | InterfaceError)
@@ -36,6 +36,11 @@ def is_lock_timeout(error: BaseException) -> bool:
     return _state(error) == "55P03"
 
 
+def is_busy(error: BaseException) -> bool:
+    """Whether another connection has SQLite's lock."""
+    return _code(error) == sqlite3.SQLITE_BUSY
+
+
 def is_hang(error: BaseException) -> bool:
     """Whether the work took seconds to fail, because Postgres did not answer."""
     return type(error.__cause__).__name__ in ("ConnectionSilent", "ConnectionTimeout")
@@ -43,3 +48,7 @@ def is_hang(error: BaseException) -> bool:
 
 def _state(error: BaseException) -> str:
     return getattr(error.__cause__, "sqlstate", None) or ""
+
+
+def _code(error: BaseException) -> int:
+    return getattr(error.__cause__, "sqlite_errorcode", 0) & 0xFF
