@@ -20,9 +20,8 @@ import httpx
 import psutil
 
 from benchmarks.harness import check
-from tests.store.conftest import as_plain_role
 from tests.support.server import Deployment
-from tests.support.services import Postgres
+from tests.support.services import Postgres, as_plain_role
 
 LIMIT_MS = 200
 PROJECT = """

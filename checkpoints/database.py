@@ -64,7 +64,7 @@ class OwnDatabase(Database):
         self._forget = weakref.finalize(self, _set_alias, alias, None)
         self._forget.atexit = False
         self._closing = threading.Lock()
-        writing = Bridge(alias, width=1, name="writer")
+        writing = Bridge(alias, width=1, name="writer", trims_log=True)
         # A database in memory belongs to one connection, and so to one operating-system thread.
         name = str(config["NAME"])
         in_memory = name == MEMORY or "mode=memory" in name

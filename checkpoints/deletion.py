@@ -6,10 +6,12 @@ It goes with the last survivor that needs it.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import orjson
+from langchain_core.utils.iter import batch_iterate
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from agentseek.core.encoding import column_text
@@ -30,7 +32,11 @@ from checkpoints.tables import (
 # LangGraph lists a graph's DeltaChannels under this key of the metadata.
 _COUNTERS = "counters_since_delta_snapshot"
 
+# The checkpoints, or the blobs, that one step deletes.
+_STEP = 500
+
 Key = tuple[str, str]
+Step = Callable[[], object]
 
 
 class _Outline(NamedTuple):
@@ -75,7 +81,8 @@ def delete_for_runs(
 def keep_latest(alias: str, serde: SerializerProtocol, thread_ids: Iterable[str]) -> None:
     """Keep the newest checkpoint of each namespace, with its writes."""
     for thread_id in sorted(set(thread_ids)):
-        ThreadRows(alias, serde, thread_id).keep_latest()
+        for step in ThreadRows(alias, serde, thread_id).keeping_latest():
+            step()
 
 
 def delete_checkpoint(alias: str, serde: SerializerProtocol, place: Place) -> bool:
@@ -88,6 +95,22 @@ def delete_checkpoint(alias: str, serde: SerializerProtocol, place: Place) -> bo
 
 def _key(row: _Outline | WriteOutline) -> Key:
     return row.scope, row.checkpoint_id
+
+
+def _spare(bases: dict[int, int], used: set[int]) -> list[int]:
+    """The blobs that no used one is built on, each before its base."""
+
+    def depth(blob_id: int) -> int:
+        links = 0
+        while blob_id in bases:
+            blob_id, links = bases[blob_id], links + 1
+        return links
+
+    spare = dict(bases)
+    for blob_id in used:
+        while blob_id in spare:
+            blob_id = spare.pop(blob_id)
+    return sorted(spare, key=depth, reverse=True)
 
 
 class ThreadRows:
@@ -106,43 +129,64 @@ class ThreadRows:
             self.checkpoints[_key(row)] = row
         self.writes = outline_writes(alias, thread_id)
 
-    def keep_latest(self) -> None:
+    def keeping_latest(self) -> Iterator[Step]:
         heads = {x.scope: x.checkpoint_id for x in self.checkpoints.values() if not x.is_remnant}
 
         def is_old(row: _Outline | WriteOutline) -> bool:
             return row.checkpoint_id < heads.get(row.scope, "")
 
-        self.delete(is_old, is_old)
+        return self._steps(is_old, is_old)
 
     def delete(
         self,
         checkpoints: Callable[[_Outline], bool],
         writes: Callable[[WriteOutline], bool] = lambda _: False,
     ) -> None:
+        for step in self._steps(checkpoints, writes):
+            step()
+
+    def _steps(
+        self, checkpoints: Callable[[_Outline], bool], writes: Callable[[WriteOutline], bool]
+    ) -> Iterator[Step]:
+        """Children go before their parents, so what is left after any step reads as it did."""
         doomed = {
             key for key, row in self.checkpoints.items() if row.is_remnant or checkpoints(row)
         }
         current = current_writes(self.writes)
         replayed = self._replayed(doomed, current)
+        needed = {write.id for write in current if write.channel in replayed.get(_key(write), ())}
         used: set[int] = set()
         for key, row in self.checkpoints.items():
-            if key not in doomed:
-                used.update(entry[1] for entry in row.channels.values())
-            elif key in replayed:
-                used.update(self._reduce(row, replayed[key]))
-        gone = [self.checkpoints[key].id for key in doomed - replayed.keys()]
-        for some in chunks(gone):
-            checkpoint_rows(self._alias).filter(pk__in=some).delete()
+            kept = replayed.get(key, ()) if key in doomed else row.channels
+            used.update(entry[1] for name, entry in row.channels.items() if name in kept)
+        dropped: defaultdict[Key, set[int]] = defaultdict(set)
+        for write in self.writes:
+            if is_dropped := write.is_remnant or _key(write) in doomed or writes(write):
+                dropped[_key(write)].add(write.id)
+            if write.id in needed or not is_dropped:
+                used.add(write.blob_id)
 
-        needed = {write.id for write in current if write.channel in replayed.get(_key(write), ())}
-        dropped = {x.id for x in self.writes if x.is_remnant or _key(x) in doomed or writes(x)}
-        for some in chunks(dropped - needed):
-            write_rows(self._alias).filter(pk__in=some).delete()
-        for some in chunks(dropped & needed):
-            write_rows(self._alias).filter(pk__in=some).update(is_remnant=True)
-        used.update(x.blob_id for x in self.writes if x.id in needed or x.id not in dropped)
-        blobs.collect(self._alias, self._codec, self._thread_id, self._bases, used)
-        transcripts.collect(self._alias, self._codec, self._thread_id)
+        def drop(keys: list[Key]) -> None:
+            rows = [self.checkpoints[key] for key in keys if key in doomed]
+            for row in (row for row in rows if _key(row) in replayed):
+                self._reduce(row, replayed[_key(row)])
+            gone = [row.id for row in rows if _key(row) not in replayed]
+            checkpoint_rows(self._alias).filter(pk__in=gone).delete()
+            write_ids = {write_id for key in keys for write_id in dropped[key]}
+            for some in chunks(write_ids - needed):
+                write_rows(self._alias).filter(pk__in=some).delete()
+            for some in chunks(write_ids & needed):
+                write_rows(self._alias).filter(pk__in=some).update(is_remnant=True)
+
+        for keys in batch_iterate(_STEP, sorted(doomed | dropped.keys(), reverse=True)):
+            yield partial(drop, keys)
+        bases, of_thread = self._bases, blob_rows(self._alias).filter(thread_id=self._thread_id)
+        spare = _spare(bases, used)
+        for some in batch_iterate(_STEP, spare):
+            yield of_thread.filter(blob_id__in=some).delete
+        left = {blob_id: bases[blob_id] for blob_id in bases.keys() - spare}
+        yield partial(blobs.collect, self._alias, self._codec, self._thread_id, left, used)
+        yield partial(transcripts.collect, self._alias, self._codec, self._thread_id)
 
     def _replayed(self, doomed: set[Key], writes: Sequence[WriteOutline]) -> dict[Key, set[str]]:
         """For each checkpoint, the channels that a surviving descendant replays through it."""
@@ -165,8 +209,8 @@ class ThreadRows:
                 replayed.setdefault(parent, set()).update(passed_on)
         return replayed
 
-    def _reduce(self, row: _Outline, replayed: set[str]) -> list[int]:
-        """Make the checkpoint a remnant, and return the blobs that it still uses."""
+    def _reduce(self, row: _Outline, replayed: set[str]) -> None:
+        """Make the checkpoint a remnant."""
         seeds = [entry for name, entry in row.channels.items() if name in replayed]
         if not row.is_remnant or len(seeds) < len(row.channels):
             stored, inline, old = checkpoint_rows(self._alias).filter(pk=row.id), {}, b""
@@ -182,4 +226,3 @@ class ThreadRows:
                 channels=orjson.dumps(seeds).decode(),
                 inline=self._codec.wrap(self._thread_id, inline, replacing=old),
             )
-        return [blob_id for _, blob_id, _ in seeds]

@@ -3,7 +3,7 @@
 import logging
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from uuid import UUID
@@ -16,11 +16,12 @@ from agentseek.core.config.options import options
 from agentseek.core.config.project import project
 from agentseek.core.db import dialects
 from agentseek.core.db.bridge import atomic, db
+from agentseek.core.db.sweeps import give_way, paced
 from agentseek.core.errors import Conflict
 from checkpoints.models import Checkpoint
 from checkpoints.sizes import stored_bytes
 from runs.crons.models import Cron
-from runs.lifecycle import deletion, leftovers
+from runs.lifecycle import deletion, large_threads, leftovers
 from runs.lifecycle.cancel import scrub_on_commit
 from runs.models import FAILED, Run
 from runs.once.models import FinishedTask, SavedResult
@@ -63,12 +64,15 @@ def expire_threads(limit: int) -> tuple[int, int]:
     due = _resting().filter(may_expire, expires_at__lte=now).order_by("expires_at")
     if not due.exists():
         return 0, 0
+    needed = due.only("updated_at", "ttl_minutes", "ttl_strategy")
+    to_trim = [x for x in needed[:limit] if x.ttl_strategy == TtlStrategy.KEEP_LATEST]
+    large_threads.thin_out(due.filter(pk__in=[x.pk for x in to_trim if _has_expired(x, now)]))
+    started = time.monotonic()
     with atomic():
-        needed = due.only("updated_at", "ttl_minutes", "ttl_strategy")
         threads = list(needed.select_for_update(no_key=True, skip_locked=True)[:limit])
         doomed, trimmed = [], []
         for thread in threads:
-            if thread.expiry is None or thread.expiry > now:
+            if not _has_expired(thread, now):
                 _with_ids([thread.pk]).update(expires_at=thread.expiry)
             elif thread.ttl_strategy == TtlStrategy.KEEP_LATEST:
                 trimmed.append(thread.pk)
@@ -78,13 +82,21 @@ def expire_threads(limit: int) -> tuple[int, int]:
         # There is nothing more to drop until the next change, which sets the date again.
         _with_ids(trimmed).update(expires_at=None)
         _with_ids(_delete(doomed)).update(expires_at=now + _REPRIEVE)
+    deletion.finish_deleting(_with_ids(doomed))
+    if len(threads) == limit:
+        give_way(started)
     return len(threads), len(doomed) + len(trimmed)
+
+
+def _has_expired(thread: Thread, now: datetime) -> bool:
+    return thread.expiry is not None and thread.expiry <= now
 
 
 def discard_threads(limit: int) -> int:
     """The threads of stateless runs, once nobody can be reading their logs.
 
     A failed run's thread is emptied, and is due again when the run has been kept long enough.
+    This also finishes any deletion of a large thread that was cut short.
     """
     now = timezone.now()
     being_read = Run.objects.filter(log_expires_at__gt=now, thread=OuterRef("pk"))
@@ -92,11 +104,15 @@ def discard_threads(limit: int) -> int:
     discarded = Thread.objects.filter(discard_at__lte=now).order_by("discard_at")
     due = discarded.filter(~Exists(being_read), ~Exists(undelivered))
     if ids := list(due.values_list("pk", flat=True)[:limit]):
+        started = time.monotonic()
         with atomic():
-            locked = due.filter(pk__in=ids).lock()
+            locked = due.filter(pk__in=ids).exclude(discard_at=large_threads.BEING_DELETED).lock()
             emptied = _keep_only_failures(locked, now)
             doomed = [key for key in locked if key not in emptied]
             _with_ids(_delete(doomed)).update(discard_at=now + _REPRIEVE)
+        deletion.finish_deleting(_with_ids(ids))
+        if len(ids) == limit:
+            give_way(started)
     return len(ids)
 
 
@@ -130,18 +146,24 @@ def prune(unchanged_since: datetime, keep_latest: bool, dry_run: bool) -> Freed:
     old = _resting().filter(updated_at__lt=unchanged_since)
     if not keep_latest:
         old = old.filter(~_has_cron())
-    freed, rest = Freed(), old
-    while ids := list(rest.order_by("pk").values_list("pk", flat=True)[:_BATCH]):
-        started = time.monotonic()
-        with atomic():
-            locked = old.filter(pk__in=ids).lock()
-            (_prune_checkpoints if keep_latest else _prune_threads)(locked, dry_run, freed)
-        rest = old.filter(pk__gt=ids[-1])
-        # SQLite has one writer and no queue, so a server beside us needs gaps to get its turn.
-        time.sleep(time.monotonic() - started)
+    freed = Freed()
+    for ids in paced(_in_batches(old)):
+        if keep_latest:
+            _prune_checkpoints(old.filter(pk__in=ids), dry_run, freed)
+        else:
+            with atomic():
+                _prune_threads(old.filter(pk__in=ids).lock(), dry_run, freed)
     if not dry_run:
+        deletion.finish_deleting(Thread.objects.all())
         dialects.erase_old_pages(options().database)
     return freed
+
+
+def _in_batches(threads: ThreadQuerySet) -> Iterator[list[UUID]]:
+    rest = threads
+    while ids := list(rest.order_by("pk").values_list("pk", flat=True)[:_BATCH]):
+        yield ids
+        rest = threads.filter(pk__gt=ids[-1])
 
 
 def _prune_threads(ids: Sequence[UUID], dry_run: bool, freed: Freed) -> None:
@@ -156,15 +178,19 @@ def _prune_threads(ids: Sequence[UUID], dry_run: bool, freed: Freed) -> None:
     freed.checkpoint_bytes += size - _checkpoint_bytes(spared)
 
 
-def _prune_checkpoints(ids: Sequence[UUID], dry_run: bool, freed: Freed) -> None:
+def _prune_checkpoints(threads: ThreadQuerySet, dry_run: bool, freed: Freed) -> None:
+    ids = list(threads.values_list("pk", flat=True))
     checkpoints, size = _checkpoint_counts(ids), _checkpoint_bytes(ids)
-    deletion.keep_latest(_with_ids(ids))
-    dropped = checkpoints - _checkpoint_counts(ids)
-    freed.threads += len(dropped)
-    freed.checkpoints += dropped.total()
-    freed.checkpoint_bytes += size - _checkpoint_bytes(ids)
-    # Values are stored as changes to one another, so only doing it tells what it frees.
-    transaction.set_rollback(dry_run, options().database)
+    if not dry_run:
+        large_threads.thin_out(threads)
+    with atomic():
+        deletion.keep_latest(threads)
+        dropped = checkpoints - _checkpoint_counts(ids)
+        freed.threads += len(dropped)
+        freed.checkpoints += dropped.total()
+        freed.checkpoint_bytes += max(size - _checkpoint_bytes(ids), 0)
+        # Values are stored as changes to one another, so only doing it tells what it frees.
+        transaction.set_rollback(dry_run, options().database)
 
 
 def _delete(ids: Sequence[UUID], dry_run: bool = False) -> list[UUID]:
@@ -173,7 +199,7 @@ def _delete(ids: Sequence[UUID], dry_run: bool = False) -> list[UUID]:
         if dry_run:
             deletion.check_deletable(_with_ids(ids))
         elif ids:
-            deletion.delete_threads(_with_ids(ids))
+            deletion.begin_deleting(_with_ids(ids))
     except Conflict:
         if len(ids) > 1:
             return [spared for one in ids for spared in _delete([one], dry_run)]

@@ -1,16 +1,13 @@
 """Deleting someone's belongings, and nothing of anyone else's."""
 
-import time
-from collections.abc import Iterable, Iterator
-from typing import TypeVar
+from collections.abc import Iterable
 
-from django.db import connections
 from django.db.models import Q
 
-from agentseek.core.config.options import options
 from agentseek.core.config.project import project
 from agentseek.core.db.bridge import atomic
 from agentseek.core.db.sealed_fields import for_the_servers_words, update_row
+from agentseek.core.db.sweeps import paced
 from agentseek.core.labels import label
 from agentseek.privacy.belongings import BATCH, Belongings, in_batches
 from agentseek.store.models import items
@@ -21,8 +18,6 @@ from runs.limits import tenants
 from runs.tracing import ledger
 from runs.webhooks.models import Delivery
 from threads.models import Thread
-
-T = TypeVar("T")
 
 
 def check(found: Belongings) -> None:
@@ -36,37 +31,40 @@ def erase(found: Belongings) -> None:
 
     Threads go last, since they tell who a tenant's members are. So a repeat finds the rest.
     """
-    for identity in _paced(found.users):
-        with atomic():
-            ledger.erase_user(identity)
-            Delivery.objects.filter(user_id=identity).delete()
+    for identity in paced(found.users):
+        ledger.erase_user(identity)
+        deliveries = list(Delivery.objects.filter(user_id=identity).values_list("pk", flat=True))
+        for some in paced(in_batches(deliveries)):
+            with atomic():
+                Delivery.objects.filter(some).delete()
     for name in found.tenants:
         with atomic():
             ledger.erase_tenant(name)
             tenants.forget(name)
     names = {*map(label, found.users)}
-    for some in _paced(in_batches(found.crons)):
+    for some in paced(in_batches(found.crons)):
         with atomic():
             Cron.objects.filter(some).delete()
-    for some in _paced(in_batches(found.store_items)):
+    for some in paced(in_batches(found.store_items)):
         items().filter(some).order_by("pk").erase(limit=BATCH)
-    for some in _paced(in_batches(found.shared_items)):
+    for some in paced(in_batches(found.shared_items)):
         with atomic():
             marks = items().filter(some).values_list("pk", "made_by", "tenant")
             theirs = [key for key, maker, at in marks if maker in names or at in found.tenants]
             items().filter(pk__in=theirs).update(made_by="", tenant="")
-    for some in _paced(in_batches(found.assistants)):
+    for some in paced(in_batches(found.assistants)):
         with atomic():
             for assistant in Assistant.objects.filter(some).only("graph_id"):
                 _spare_the_users_of(assistant)
                 deletion.delete_assistant(assistant.pk, Q(), None)
-    for some in _paced(in_batches(found.threads)):
+    for some in paced(in_batches(found.threads)):
         with atomic():
             threads = Thread.objects.filter(some)
             crons = Cron.objects.filter(thread__in=threads)
             _pause(crons, "Its thread was erased.", thread=None, on_run_completed="keep")
             Delivery.objects.filter(thread_id__in=threads.values("pk")).delete()
-            deletion.delete_threads(threads)
+            deletion.begin_deleting(threads)
+        deletion.finish_deleting(threads)
 
 
 def _spare_the_users_of(assistant: Assistant) -> None:
@@ -81,13 +79,3 @@ def _pause(crons: Iterable[Cron], reason: str, **changes: object) -> None:
     for cron in crons:
         row = for_the_servers_words(cron)
         update_row(row, enabled=False, next_run_date=None, last_error=reason, **changes)
-
-
-def _paced(batches: Iterable[T]) -> Iterator[T]:
-    """SQLite has one writer and no queue, so a server beside us needs gaps to get its turn."""
-    connection = connections[options().database]
-    for batch in batches:
-        started = time.monotonic()
-        yield batch
-        if connection.vendor == "sqlite" and not connection.in_atomic_block:
-            time.sleep(time.monotonic() - started)

@@ -25,7 +25,8 @@ def renew(rows: Iterable[Item]) -> None:
     if not _waiting:
         with atomic_unless_busy(_PATIENCE_SECONDS) as has_begun:
             if has_begun:
-                return _restart(ids)
+                _restart(ids)
+                return
     with _waiting_lock:
         if not _waiting:
             bridge().submit(_renew_waiting)

@@ -1,6 +1,7 @@
 """LangGraph's `BaseStore` on the ORM. Graphs and the `/store` routes share it."""
 
 import asyncio
+import time
 from collections.abc import Callable, Iterable
 from copy import copy
 from typing import Any, cast
@@ -25,6 +26,7 @@ from agentseek.core.config.project import project
 from agentseek.core.db.bridge import bridge
 from agentseek.core.db.migrate import migration_lock
 from agentseek.core.db.sealed_fields import refuse_search_if_sealed
+from agentseek.core.db.sweeps import give_way
 from agentseek.core.encoding import SURROGATE
 from agentseek.core.http.schemas import MAX_OFFSET
 from agentseek.core.lifetime import per_runtime
@@ -195,4 +197,7 @@ def project_reindexer() -> Reindexer | None:
 
 def sweep_expired(limit: int) -> int:
     """Delete up to `limit` expired items, and say how many. Many processes may do so at once."""
-    return items().expired().erase(limit, skip_locked=True)
+    started, count = time.monotonic(), items().expired().erase(limit, skip_locked=True)
+    if count == limit:
+        give_way(started)
+    return count

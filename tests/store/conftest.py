@@ -1,23 +1,11 @@
 from contextlib import ExitStack
 from functools import cache
-from uuid import uuid4
 
 import psycopg
 import pytest
 
 from tests.store.project import ProjectStore
-from tests.support.services import need, new_database
-
-
-def as_plain_role(server_url):
-    """A database whose owner may not create the `vector` extension."""
-    name = f"test_{uuid4().hex}"
-    with psycopg.connect(f"{server_url}/postgres", autocommit=True) as connection:
-        connection.execute(f"CREATE ROLE {name} LOGIN PASSWORD '{name}'")
-        # A collation that orders text unlike Python, as most real databases have.
-        collation = "TEMPLATE template0 LOCALE_PROVIDER icu ICU_LOCALE 'en-US'"
-        connection.execute(f"CREATE DATABASE {name} OWNER {name} {collation}")
-    return f"postgresql://{name}:{name}@{server_url.rpartition('@')[2]}/{name}"
+from tests.support.services import as_plain_role, need, new_database
 
 
 def with_pgvector(server_url):

@@ -98,6 +98,17 @@ class Postgres:
         shutil.rmtree(self.folder)
 
 
+def as_plain_role(server_url):
+    """A database whose owner may not create the `vector` extension."""
+    name = f"test_{uuid4().hex}"
+    with psycopg.connect(f"{server_url}/postgres", autocommit=True) as connection:
+        connection.execute(f"CREATE ROLE {name} LOGIN PASSWORD '{name}'")
+        # A collation that orders text unlike Python, as most real databases have.
+        collation = "TEMPLATE template0 LOCALE_PROVIDER icu ICU_LOCALE 'en-US'"
+        connection.execute(f"CREATE DATABASE {name} OWNER {name} {collation}")
+    return f"postgresql://{name}:{name}@{server_url.rpartition('@')[2]}/{name}"
+
+
 def new_database(server_url):
     """The URL of a new, empty database."""
     name = f"test_{uuid4().hex}"

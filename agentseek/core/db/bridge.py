@@ -23,7 +23,7 @@ from agentseek.core.config.options import options
 from agentseek.core.db.dialects import busy_timeout, time_limits
 from agentseek.core.db.failures import is_blocked, is_busy, is_hang, is_lock_timeout, is_transient
 from agentseek.core.db.lanes import WIDTHS, Lane, Lanes, Moved, before_writing, staying
-from agentseek.core.db.wal import keep_log_small
+from agentseek.core.db.wal import LogTrimmer
 from agentseek.core.encryption.waiting import KeyNeeds, KeyNotLoaded, loaded, mark_shared_thread
 from agentseek.core.lifetime import resource
 
@@ -50,10 +50,20 @@ _sqlite_locks: "defaultdict[str, threading.RLock]" = defaultdict(threading.RLock
 class Bridge:
     """Runs synchronous database work, never on the caller's connection or in its transaction.
 
-    A bridge that serves both reads and writes needs `has_lanes`: see `lanes`.
+    A bridge that serves both reads and writes `has_lanes`: see `lanes`. One bridge of each database
+    `trims_log`: see `wal`.
     """
 
-    def __init__(self, alias: str, width: int, name: str = "db", has_lanes: bool = False) -> None:
+    def __init__(
+        self,
+        alias: str,
+        width: int,
+        name: str = "db",
+        *,
+        has_lanes: bool = False,
+        trims_log: bool = False,
+    ) -> None:
+        self.log_trimmer = LogTrimmer(_sqlite_locks[alias]) if trims_log else None
         self.alias, self._name = alias, name
         self._widths = {Lane.FIRST: width} | (WIDTHS if has_lanes else {})
         self._lanes = Lanes(width) if has_lanes else None
@@ -124,6 +134,8 @@ class Bridge:
             for everyone in [threading.Barrier(width)] * width:
                 closing.submit(disconnect, everyone)
             closing.shutdown()
+        if self.log_trimmer:
+            self.log_trimmer.close()
 
     def _new_executor(self, lane: Lane) -> ThreadPoolExecutor:
         suffix = f"-{lane.name.lower()}" if lane else ""
@@ -225,8 +237,8 @@ def _watch_connection(connection: Any, **_: Any) -> None:
         check = SilenceCheck(connection.connection, connection.get_connection_params())
         # A pool may lend the same connection to one of the project's views next.
         watch_for_silence(connection.connection, lambda x: is_on_a_bridge() and check(x))
-    elif connection.vendor == "sqlite":
-        keep_log_small(connection.connection, _sqlite_locks[connection.alias])
+    elif (own := _this_thread.bridge).log_trimmer and connection.alias == own.alias:
+        own.log_trimmer.watch(connection.connection)
 
 
 def _is_stale(connection: Any) -> bool:
@@ -278,18 +290,18 @@ def atomic_unless_busy(seconds: float) -> Iterator[bool]:
 
     It gives False, and no transaction, if SQLite's lock stays taken for so long.
     """
-    alias = options().database
+    connection = connections[alias := options().database]
     with staying(), ExitStack() as stack:
-        has_begun = True
-        if connections[alias].vendor == "sqlite" and not connections[alias].in_atomic_block:
-            if has_begun := _sqlite_locks[alias].acquire(timeout=seconds):
-                stack.callback(_sqlite_locks[alias].release)
-                stack.enter_context(busy_timeout(connections[alias], seconds))
         try:
-            if has_begun:
-                stack.enter_context(atomic(alias))
-        except OperationalError as error:
-            if not is_busy(error):
+            if connection.vendor == "sqlite" and not connection.in_atomic_block:
+                if not _sqlite_locks[alias].acquire(timeout=seconds):
+                    raise TimeoutError
+                stack.callback(_sqlite_locks[alias].release)
+                stack.enter_context(busy_timeout(connection, seconds))
+            stack.enter_context(atomic(alias))
+            has_begun = True
+        except (TimeoutError, OperationalError) as error:
+            if isinstance(error, OperationalError) and not is_busy(error):
                 raise
             has_begun = False
         yield has_begun
@@ -304,7 +316,7 @@ def on_commit(work: Callable[[], Any]) -> None:
 @resource
 def bridge() -> Bridge:
     """The bridge to the project's database."""
-    return Bridge(options().database, width=6, has_lanes=True)
+    return Bridge(options().database, width=6, has_lanes=True, trims_log=True)
 
 
 async def db(work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
