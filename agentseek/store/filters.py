@@ -106,13 +106,34 @@ class Meets(models.Lookup):
 
     def as_sqlite(self, compiler: Any, connection: BaseDatabaseWrapper) -> tuple[str, Any]:
         column, _ = self.process_lhs(compiler, connection)
-        return f"agentseek_meets({column}, %s)", [json.dumps(self.rhs)]
+        native = [_sqlite_clause(column, Condition(*condition)) for condition in self.rhs]
+        rest = [x for x, clause in zip(self.rhs, native, strict=True) if clause is None]
+        in_python = (f"agentseek_meets({column}, %s)", [json.dumps(rest)]) if rest else None
+        return _all_of(list(filter(None, [*native, in_python])))
 
     def as_sql(self, compiler: Any, connection: BaseDatabaseWrapper) -> tuple[str, Any]:
         column, _ = self.process_lhs(compiler, connection)
-        clauses = [_postgres_clause(column, Condition(*condition)) for condition in self.rhs]
-        sql = " AND ".join(clause for clause, _ in clauses)
-        return f"({sql})", [parameter for _, parameters in clauses for parameter in parameters]
+        return _all_of([_postgres_clause(column, Condition(*condition)) for condition in self.rhs])
+
+
+def _all_of(clauses: list[tuple[str, list[Any]]]) -> tuple[str, list[Any]]:
+    sql = " AND ".join(clause for clause, _ in clauses)
+    return f"({sql})", [parameter for _, parameters in clauses for parameter in parameters]
+
+
+def _sqlite_clause(column: str, condition: Condition) -> tuple[str, list[Any]] | None:
+    """For the commonest conditions, which SQLite checks far sooner than Python does."""
+    (key, *deeper), test, operand = condition
+    if deeper or not re.fullmatch("[A-Za-z0-9_]+", str(key)):
+        return None
+    found, kind = (f"json_{part}({column}, '$.{key}')" for part in ("extract", "type"))
+    if test == "$eq" and isinstance(operand, str):
+        return f"{found} = %s AND {kind} = 'text'", [operand]
+    if (test == "$eq" or test in _ORDERS) and isinstance(operand, int) and abs(operand) < 2**53:
+        native = f"{found} {_ORDERS[test][0] if test in _ORDERS else '='} %s"
+        sql = f"CASE {kind} WHEN 'integer' THEN {native} ELSE agentseek_meets({column}, %s) END"
+        return sql, [operand, json.dumps([condition])]
+    return None
 
 
 def _postgres_clause(column: str, condition: Condition) -> tuple[str, list[Any]]:

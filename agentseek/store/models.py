@@ -6,7 +6,7 @@ from hashlib import sha256
 from typing import Any, Self
 from uuid import UUID
 
-from django.db import models
+from django.db import connections, models
 from django.db.models import Q, Value
 from django.db.models.expressions import RawSQL
 from django.db.models.functions import Concat, Now, StrIndex
@@ -60,6 +60,14 @@ class ItemQuerySet(models.QuerySet["Item"]):
 
     def under(self, prefix: namespaces.Namespace) -> Self:
         return self.filter(_under(prefix)) if prefix else self
+
+    def in_stored_order(self) -> "ItemQuerySet":
+        """The same items, for a scan. In an index's order, SQLite reads each page many times."""
+        if connections[self.db].vendor != "sqlite" or not self.query.has_filters():
+            return self
+        own = RawSQL(f"{self.model._meta.db_table}.rowid", [], models.IntegerField())
+        rows = self.values_list(RawSQL("rowid", [], models.IntegerField()))
+        return Item.objects.using(self.db).alias(rowid=own).filter(rowid__in=rows)
 
     def owned_by(self, identity: str) -> Self:
         """What the user put under a namespace that names them, and the earlier items of theirs."""

@@ -53,25 +53,34 @@ def get(reach: ItemQuerySet, op: base.GetOp) -> base.Item | None:
     return base.Item(**rows[0].public()) if rows else None
 
 
-def scope_of(reach: ItemQuerySet, op: base.SearchOp, conditions: list[Condition]) -> ItemQuerySet:
-    """The items that are under a search's prefix and pass its filter."""
-    scope = _readable(reach).under(op.namespace_prefix)
-    return scope.filter(comparable__meets=conditions) if conditions else scope
+@dataclass(frozen=True)
+class Search:
+    reach: ItemQuerySet
+    op: base.SearchOp
+    conditions: list[Condition]
+
+    def scope(self, is_scanned: bool = False) -> ItemQuerySet:
+        """The items that are under the prefix and pass the filter."""
+        under = self.reach.under(self.op.namespace_prefix)
+        scope = _readable(under.in_stored_order() if is_scanned else under)
+        return scope.filter(comparable__meets=self.conditions) if self.conditions else scope
 
 
-def search(scope: ItemQuerySet, op: base.SearchOp, query: Query | None) -> list[base.SearchItem]:
+def search(asked: Search, query: Query | None) -> list[base.SearchItem]:
+    scope, op = asked.scope(), asked.op
     if query is None:
         rows = list(scope.order_by(*_NEWEST_FIRST)[op.offset : op.offset + op.limit])
     else:
-        rows = _most_similar(scope, op, query)
+        rows = _most_similar(asked, scope, query)
     if op.refresh_ttl:
         renew(rows)
     return [base.SearchItem(**row.public(), score=getattr(row, "score", None)) for row in rows]
 
 
-def rank(scope: ItemQuerySet, op: base.SearchOp, query: Query) -> Ranking:
-    rows = _most_similar(scope.only("pk"), op, query)
-    return Ranking(scope, [(row.pk, getattr(row, "score", None)) for row in rows], op.refresh_ttl)
+def rank(asked: Search, query: Query) -> Ranking:
+    rows = _most_similar(asked, asked.scope().only("pk"), query)
+    scores = [(row.pk, getattr(row, "score", None)) for row in rows]
+    return Ranking(asked.scope(), scores, asked.op.refresh_ttl)
 
 
 def list_namespaces(reach: ItemQuerySet, op: base.ListNamespacesOp) -> list[Namespace]:
@@ -82,8 +91,10 @@ def _readable(reach: ItemQuerySet) -> ItemQuerySet:
     return reach.live().defer("comparable", "namespace")
 
 
-def _most_similar(scope: ItemQuerySet, op: base.SearchOp, query: Query) -> list[Item]:
+def _most_similar(asked: Search, scope: ItemQuerySet, query: Query) -> list[Item]:
+    """`scope` is the search's, with the columns that are wanted."""
     move_to(Lane.SEARCHES)
+    op = asked.op
     if query.pgvector:
         return _by_pgvector(scope, op, query, query.pgvector)
     # Imported here, so that only a project that searches by meaning loads NumPy.
@@ -91,7 +102,7 @@ def _most_similar(scope: ItemQuerySet, op: base.SearchOp, query: Query) -> list[
 
     end = op.offset + op.limit
     with snapshot(scope.db) as is_committed:
-        scores = best_scores(scope, query, end, may_keep=is_committed)
+        scores = best_scores(asked.scope(is_scanned=True), query, end, may_keep=is_committed)
         found = items().only("updated_at")
         ranked = sorted(_by_id(found, scores).values(), key=lambda row: row.pk)
         ranked.sort(key=lambda row: (scores[row.pk], row.updated_at), reverse=True)

@@ -13,7 +13,7 @@ from uuid import UUID
 
 import numpy
 from django.db import connections
-from django.db.models import Aggregate, BinaryField, F, Func, TextField
+from django.db.models import Aggregate, BinaryField, F, Func, QuerySet, TextField
 from langchain_core.utils.iter import batch_iterate
 
 from agentseek.core.db.sql import as_uuid
@@ -72,7 +72,7 @@ class _Cache:
     def _drop_deleted(self) -> None:
         """Each put replaces its item's vectors, so a small store would otherwise fill the cache."""
         for some in batch_iterate(BATCH, list(self.entries)):
-            for key in set(some).difference(_ids(Embedding.objects.filter(pk__in=some))):
+            for key in set(some).difference(_ids(Embedding.objects.filter(pk__in=some), "pk")):
                 del self.entries[key]
         self._checked_size = max(len(self.entries), BATCH)
 
@@ -87,7 +87,7 @@ def best_scores(scope: ItemQuerySet, query: Query, count: int, may_keep: bool) -
 
     Unless it `may_keep` them, no vector joins the cache: SQLite reuses an id after a rollback.
     """
-    ids = _ids(Embedding.objects.filter(item__in=scope.values("pk")))
+    ids = _ids(scope, "embeddings")
     cache, asked = _cache(query.model, len(query.vector)), numpy.array(query.vector, "f4")
     cache.make_room(ids)
     owners: list[UUID | str] = []
@@ -116,8 +116,8 @@ class _Joined(Aggregate):
         return self.as_sql(compiler, connection, template="group_concat(%(expressions)s)")
 
 
-def _ids(rows: EmbeddingQuerySet) -> list[int]:
-    text = rows.aggregate(ids=_Joined("pk"))["ids"]
+def _ids(rows: QuerySet[Any], column: str) -> list[int]:
+    text = rows.aggregate(ids=_Joined(column))["ids"]
     return sorted(map(int, text.split(","))) if text else []
 
 

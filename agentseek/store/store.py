@@ -123,8 +123,8 @@ class _Batch:
             elif isinstance(op, SearchOp):
                 vector = embedded.queries.get(op.query or "")
                 query = Query(vector, setup.model_id, self._pgvector) if vector and setup else None
-                scope = reads.scope_of(reach, op, self.conditions[position])
-                results[position] = reads.search(scope, op, query)
+                asked = reads.Search(reach, op, self.conditions[position])
+                results[position] = reads.search(asked, query)
             elif isinstance(op, ListNamespacesOp):
                 results[position] = reads.list_namespaces(reach, op)
         if self.writes:
@@ -135,7 +135,7 @@ class _Batch:
         """For a batch that is one search, with a query."""
         op, (vector,) = cast(SearchOp, self.ops[0]), embedded.queries.values()
         query = Query(vector, cast(IndexSetup, self._setup()).model_id, self._pgvector)
-        return reads.rank(reads.scope_of(self.access.reach(), op, self.conditions[0]), op, query)
+        return reads.rank(reads.Search(self.access.reach(), op, self.conditions[0]), query)
 
     def _setup(self) -> IndexSetup | None:
         embedder = self._embedder
