@@ -15,6 +15,7 @@ from django.db.models.signals import pre_delete
 from django.utils import timezone
 from langchain_core.utils.iter import batch_iterate
 
+from agentseek.core.compat.cascades import may_be_protected
 from agentseek.core.config.options import options
 from agentseek.core.db.bridge import atomic
 from agentseek.core.db.lanes import Lane, move_to
@@ -48,6 +49,8 @@ def delete_run(run: Run) -> bool:
 
 def check_deletable(rows: QuerySet[Any]) -> None:
     """Raises Conflict if a host project's rows protect one of these. It deletes nothing."""
+    if not may_be_protected(rows.model):
+        return
     try:
         Collector(options().database).collect(rows.only("pk"))
     except (ProtectedError, RestrictedError) as error:

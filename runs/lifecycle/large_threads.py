@@ -94,12 +94,13 @@ def thin_out(threads: ThreadQuerySet) -> None:
 def _contents(ids: Sequence[UUID]) -> list[QuerySet[Any]]:
     """The threads' rows in each table that can hold many. What refers to others comes first."""
     alias, keys = options().database, [key for x in ids for key in (str(x), key_of(x))]
+    runs = Run.objects.filter(thread_id__in=ids)
     saved = (checkpoint_rows, write_rows, transcript_rows, blob_rows)
     return [
         *(_of_threads(model, ids) for model in ("Event", "SavedResult", "FinishedTask")),
         *(rows(alias).filter(thread_id__in=keys) for rows in saved),
-        TracePage.objects.filter(run__thread_id__in=ids),
-        Run.objects.filter(thread_id__in=ids),
+        TracePage.objects.filter(run__in=runs.values("pk")),
+        runs,
     ]
 
 

@@ -1,6 +1,7 @@
 """A large deletion commits in batches. A kill leaves a sound state, and a repeat ends it."""
 
 import signal
+from itertools import pairwise
 from uuid import uuid4
 
 import httpx
@@ -12,10 +13,11 @@ from django.utils import timezone
 from agentseek.core.db import sweeps
 from assistants.models import Assistant
 from checkpoints import deletion as checkpoint_deletion
-from checkpoints.models import Checkpoint
+from checkpoints.models import Blob, Checkpoint, Write
 from runs import retention
 from runs.lifecycle import deletion
 from runs.models import Event, Run
+from runs.tracing.models import TracePage
 from tests.runs.test_retention import orders  # noqa: F401 (a fixture)
 from tests.support.api import refused
 from tests.support.services import eventually
@@ -160,6 +162,26 @@ def test_other_writes_get_their_turn_during_a_deletion(site, client):
         client.assistants.delete(key, delete_threads=True)
 
     assert seen >= {200, 100}
+
+
+@on_sqlite
+def test_no_batch_takes_all_that_a_large_thread_has_in_a_table(site, client, monkeypatch):
+    thread, tables, counts = (
+        long_thread(client),
+        (Event, Checkpoint, Write, Blob, TracePage, Run),
+        [],
+    )
+
+    def count(started=None):
+        counts.append([table.objects.count() for table in tables])
+
+    count()
+    monkeypatch.setattr(sweeps, "give_way", count)
+    client.threads.delete(thread)
+
+    for table, left in zip(tables, zip(*counts, strict=True), strict=True):
+        assert max(a - b for a, b in pairwise([*left, 0])) <= MOST_ROWS < left[0], table
+    assert tables_naming(thread) == set()
 
 
 @on_sqlite

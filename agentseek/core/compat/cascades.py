@@ -7,8 +7,8 @@ Django's `pre_delete` comes row by row, and makes a cascade load every column of
 from collections import defaultdict
 from typing import Any
 
-from django.db.models import CASCADE, Field, Model, QuerySet
-from django.db.models.deletion import Collector
+from django.db.models import CASCADE, DO_NOTHING, SET_NULL, Field, Model, QuerySet
+from django.db.models.deletion import Collector, get_candidate_relations_to_delete
 from django.dispatch import Signal
 
 # Sent in the deletion's transaction, after `pre_delete` and before any row is deleted. `keys` has
@@ -47,3 +47,22 @@ def announce_and_cascade(
 
 # Without this, Django calls a handler only if there are related rows, and loads them to find out.
 announce.lazy_sub_objs = announce_and_cascade.lazy_sub_objs = True  # type: ignore[attr-defined]
+
+
+def may_be_protected(model: type[Model]) -> bool:
+    """Whether a foreign key could refuse a deletion, known without collecting any row."""
+    reached = [model]
+    for each in reached:
+        links: Any = get_candidate_relations_to_delete(each._meta)
+        for link in links:
+            if link.on_delete not in (
+                CASCADE,
+                announce_and_cascade,
+                announce,
+                DO_NOTHING,
+                SET_NULL,
+            ):
+                return True
+            if link.related_model not in reached:
+                reached.append(link.related_model)
+    return False

@@ -6,7 +6,8 @@ from itertools import count
 from typing import Any, TypeVar
 
 from django.db import connections
-from django.db.models import QuerySet
+from django.db.models import F, IntegerField, QuerySet
+from django.db.models.expressions import RawSQL
 
 from agentseek.core.config.options import options
 from agentseek.core.db.bridge import atomic
@@ -32,12 +33,19 @@ def delete_some(rows: QuerySet[Any], limit: int) -> int:
 
 
 def delete_all(rows: QuerySet[Any]) -> None:
-    """Batch after batch. Rows differ in size by far, so the last batch's time sizes the next."""
-    limit = 4
+    """Batch after batch. Rows differ in size by far, so the last batch's time sizes the next.
+
+    The queryset must have no join.
+    """
+    # Django drops the limit of a subquery that SQLite should match with a key of several columns.
+    key = (
+        RawSQL("rowid", [], IntegerField()) if connections[rows.db].vendor == "sqlite" else F("pk")
+    )
+    table, limit = rows.model._base_manager.using(rows.db).alias(row_key=key), 4
     for _ in paced(count()):
         with atomic():
-            started, some = time.monotonic(), rows.order_by().values("pk")[:limit]
-            if not rows.model._base_manager.using(rows.db).filter(pk__in=some).delete()[0]:
+            started, some = time.monotonic(), rows.order_by().values_list(key)[:limit]
+            if not table.filter(row_key__in=some).delete()[0]:
                 return
             is_quick = time.monotonic() - started < _BATCH_SECONDS
         limit = min(2 * limit, MOST_ROWS) if is_quick else max(limit // 2, 1)
