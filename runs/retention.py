@@ -54,6 +54,7 @@ async def sweep_threads() -> None:
             break
         remaining -= expired
     if remaining < limit:
+        await db(deletion.finish_deleting, Thread.objects.all())
         await db(dialects.erase_old_pages, options().database)
 
 
@@ -82,7 +83,6 @@ def expire_threads(limit: int) -> tuple[int, int]:
         # There is nothing more to drop until the next change, which sets the date again.
         _with_ids(trimmed).update(expires_at=None)
         _with_ids(_delete(doomed)).update(expires_at=now + _REPRIEVE)
-    deletion.finish_deleting(_with_ids(doomed))
     if len(threads) == limit:
         give_way(started)
     return len(threads), len(doomed) + len(trimmed)
@@ -96,7 +96,7 @@ def discard_threads(limit: int) -> int:
     """The threads of stateless runs, once nobody can be reading their logs.
 
     A failed run's thread is emptied, and is due again when the run has been kept long enough.
-    This also finishes any deletion of a large thread that was cut short.
+    This also finishes the deletions of large threads that have only been begun.
     """
     now = timezone.now()
     being_read = Run.objects.filter(log_expires_at__gt=now, thread=OuterRef("pk"))
@@ -104,13 +104,13 @@ def discard_threads(limit: int) -> int:
     discarded = Thread.objects.filter(discard_at__lte=now).order_by("discard_at")
     due = discarded.filter(~Exists(being_read), ~Exists(undelivered))
     if ids := list(due.values_list("pk", flat=True)[:limit]):
+        deletion.finish_deleting(_with_ids(ids))
         started = time.monotonic()
         with atomic():
             locked = due.filter(pk__in=ids).exclude(discard_at=large_threads.BEING_DELETED).lock()
             emptied = _keep_only_failures(locked, now)
             doomed = [key for key in locked if key not in emptied]
             _with_ids(_delete(doomed)).update(discard_at=now + _REPRIEVE)
-        deletion.finish_deleting(_with_ids(ids))
         if len(ids) == limit:
             give_way(started)
     return len(ids)

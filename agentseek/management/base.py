@@ -77,7 +77,8 @@ class ProcessCommand(BaseCommand):
         except ConfigError as error:
             raise CommandError(error) from None
         # Python would wait for the project's synchronous code, or for a writer whose database is
-        # down. Neither can be stopped, and their runs and requests have been given up.
-        if is_at_work("node", "writer", "auth", "factory"):
+        # down. Neither can be stopped, and their runs and requests have been given up. A large
+        # deletion may take minutes, and can be cut short.
+        if is_at_work("node", "writer", "auth", "factory", "db-deletions"):
             atexit._run_exitfuncs()
             os._exit(0)

@@ -160,10 +160,16 @@ def expire_logs(limit: int) -> int:
     """Delete up to this many logs whose time is up, and say how many."""
     due = Run.objects.filter(log_expires_at__lte=timezone.now()).order_by("log_expires_at")
     runs = list(due.values_list("thread_id", "pk")[:limit])
+    return sum(_expire(due.filter(pk__in=some)) for some in paced(_small_logs(runs)))
+
+
+def _small_logs(runs: Sequence[tuple[UUID, UUID]]) -> list[list[UUID]]:
+    """The ids of these (thread, run) pairs, in batches whose logs fit in one transaction."""
     thread_ids, run_ids = {thread_id for thread_id, _ in runs}, [run_id for _, run_id in runs]
     events = Event.objects.filter(thread_id__in=thread_ids, run_id__in=run_ids)
-    size = 1 if large_threads.is_much(events) else limit
-    return sum(_expire(due.filter(pk__in=some)) for some in paced(batch_iterate(size, run_ids)))
+    if (half := len(runs) // 2) and large_threads.is_much(events):
+        return _small_logs(runs[:half]) + _small_logs(runs[half:])
+    return [run_ids] if runs else []
 
 
 def _expire(due: QuerySet[Run]) -> int:

@@ -118,7 +118,7 @@ def test_a_write_passes_none_that_wait_for_sqlite(server, client, thread, databa
     server.call(results(tasks))
 
     # The operating system chooses among the few that have a thread.
-    assert order.index("later") > WRITES - 10
+    assert order.index("later") > WRITES // 2
 
 
 def test_a_read_that_also_writes_does_not_wait(client, http, thread):

@@ -1,6 +1,7 @@
 """A large deletion commits in batches. A kill leaves a sound state, and a repeat ends it."""
 
 import signal
+from collections import Counter
 from itertools import pairwise
 from uuid import uuid4
 
@@ -166,11 +167,8 @@ def test_other_writes_get_their_turn_during_a_deletion(site, client):
 
 @on_sqlite
 def test_no_batch_takes_all_that_a_large_thread_has_in_a_table(site, client, monkeypatch):
-    thread, tables, counts = (
-        long_thread(client),
-        (Event, Checkpoint, Write, Blob, TracePage, Run),
-        [],
-    )
+    thread, counts = long_thread(client), []
+    tables = (Event, Checkpoint, Write, Blob, TracePage, Run)
 
     def count(started=None):
         counts.append([table.objects.count() for table in tables])
@@ -229,16 +227,18 @@ def test_a_hosts_receiver_sees_a_large_thread_whole_and_can_keep_it(site, client
     assert states(client, thread) == before
 
 
-def test_large_logs_expire_one_to_a_transaction(site, client, monkeypatch):
+def test_large_logs_expire_a_few_to_a_transaction(site, client, monkeypatch):
     long_thread(client)
     site.stop_serving()
     Run.objects.update(log_expires_at=timezone.now())
-    left = []
+    largest = max(Counter(Event.objects.values_list("run_id")).values())
+    left = [Event.objects.count()]
     monkeypatch.setattr(sweeps, "give_way", lambda _: left.append(Event.objects.count()))
 
     assert deletion.expire_logs(200) == TURNS
 
-    assert len(set(left)) == TURNS - 1 and not Event.objects.exists()
+    assert not Event.objects.exists()
+    assert max(a - b for a, b in pairwise([*left, 0])) <= max(MOST_ROWS, largest) < left[0]
 
 
 def test_one_protected_thread_keeps_the_assistant_and_all_its_threads(client, orders):  # noqa: F811

@@ -64,12 +64,13 @@ class Lanes:
                 self._places.release()
 
     def line_up(self, write: Future[Any]) -> None:
-        """Until this write has ended, later ones queue behind it."""
+        """Note a write that is in its lane. While any queues there, later ones go behind it."""
         self._in_line.add(write)
         write.add_done_callback(self._in_line.discard)
 
     def take_place(self) -> bool:
-        return not self._in_line and self._places.acquire(blocking=False)
+        has_queue = len(self._in_line) > WIDTHS[Lane.WRITES]
+        return not has_queue and self._places.acquire(blocking=False)
 
 
 def move_to(lane: Lane) -> None:

@@ -1,5 +1,6 @@
 """Deleting many rows, in transactions so small that no run waits long behind one."""
 
+import math
 import time
 from collections.abc import Iterable, Iterator
 from itertools import count
@@ -16,7 +17,7 @@ T = TypeVar("T")
 
 # How many rows of one table a transaction may delete, and about how long it should take.
 MOST_ROWS = 2000
-_BATCH_SECONDS = 0.05
+_BATCH_SECONDS = 0.1
 # A writer that waits for SQLite in another process tries again every 100 ms.
 _LONGEST_PAUSE_SECONDS = 0.12
 
@@ -38,17 +39,20 @@ def delete_all(rows: QuerySet[Any]) -> None:
     The queryset must have no join.
     """
     # Django drops the limit of a subquery that SQLite should match with a key of several columns.
-    key = (
-        RawSQL("rowid", [], IntegerField()) if connections[rows.db].vendor == "sqlite" else F("pk")
-    )
-    table, limit = rows.model._base_manager.using(rows.db).alias(row_key=key), 4
+    is_sqlite = connections[rows.db].vendor == "sqlite"
+    key = RawSQL("rowid", [], IntegerField()) if is_sqlite else F("pk")
+    table = rows.model._base_manager.using(rows.db).alias(row_key=key)
+    limit, quickest = 4, math.inf
     for _ in paced(count()):
         with atomic():
             started, some = time.monotonic(), rows.order_by().values_list(key)[:limit]
             if not table.filter(row_key__in=some).delete()[0]:
                 return
-            is_quick = time.monotonic() - started < _BATCH_SECONDS
-        limit = min(2 * limit, MOST_ROWS) if is_quick else max(limit // 2, 1)
+            seconds = time.monotonic() - started
+        # On a busy machine even the smallest batch is slow, and more of them would not help.
+        quickest = min(quickest, seconds)
+        is_quick = seconds < _BATCH_SECONDS + quickest
+        limit = min(2 * limit, MOST_ROWS) if is_quick else max(limit // 2, 4)
 
 
 def are_many(rows: QuerySet[Any]) -> bool:
