@@ -78,6 +78,11 @@ def assistant_with_threads(client, count):
     return key
 
 
+def delete_with_threads(site, key):
+    """The oldest SDK cannot ask for this."""
+    site.http().delete(f"/assistants/{key}?delete_threads=true").raise_for_status()
+
+
 def long_thread(client):
     thread = client.threads.create()["thread_id"]
     for _ in range(TURNS):
@@ -108,7 +113,7 @@ def test_an_assistants_deletion_is_finished_by_a_repeat_after_a_kill(site, clien
     die_during(site, "250 Thread", "DELETE", f"/assistants/{key}?delete_threads=true")
 
     assert Thread.objects.last_run_by(key).count() == 150
-    site.start().client().assistants.delete(key, delete_threads=True)
+    delete_with_threads(site.start(), key)
     assert not Assistant.objects.filter(pk=key).exists()
     assert [str(thread.pk) for thread in Thread.objects.all()] == [other]
 
@@ -160,7 +165,7 @@ def test_other_writes_get_their_turn_during_a_deletion(site, client):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(sweeps, "give_way", write_before_the_next_batch)
-        client.assistants.delete(key, delete_threads=True)
+        delete_with_threads(site, key)
 
     assert seen >= {200, 100}
 
@@ -241,14 +246,14 @@ def test_large_logs_expire_a_few_to_a_transaction(site, client, monkeypatch):
     assert max(a - b for a, b in pairwise([*left, 0])) <= max(MOST_ROWS, largest) < left[0]
 
 
-def test_one_protected_thread_keeps_the_assistant_and_all_its_threads(client, orders):  # noqa: F811
+def test_one_protected_thread_keeps_all_of_an_assistants(site, client, orders):  # noqa: F811
     key, large = assistant_with_threads(client, 250), long_thread(client)
     before = states(client, large)
     orders.create(thread=Thread.objects.last_run_by(key).order_by("pk").last())
     orders.create(thread_id=large)
 
     with refused(409):
-        client.assistants.delete(key, delete_threads=True)
+        delete_with_threads(site, key)
     with refused(409):
         client.threads.delete(large)
 
