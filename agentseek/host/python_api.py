@@ -9,7 +9,6 @@ from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from agentseek.core.auth.access import SERVER, Caller
 from agentseek.core.auth.makers import OWNER
-from agentseek.core.db.bridge import atomic
 from agentseek.core.encryption.project import project_keyring
 from agentseek.core.encryption.waiting import current_customer
 from agentseek.core.errors import Conflict, Invalid
@@ -105,9 +104,9 @@ def erase_user(user: "AbstractBaseUser | str") -> dict[str, int]:
     """Delete all that a user, or an identity, owns. Returns how many of each kind there were."""
     if (identity := getattr(user, "pk", user)) is None:
         raise Invalid("The user has no primary key. Erase them before you delete their account.")
-    with atomic():
-        found = Belongings.of_user(str(identity))
-        erasure.erase(found)
+    found = Belongings.of_user(str(identity))
+    erasure.check(found)
+    erasure.erase(found)
     return found.counts
 
 

@@ -6,8 +6,8 @@ from hashlib import sha256
 from typing import Any, Self
 from uuid import UUID
 
-from django.db import models
-from django.db.models import F, Q, Value
+from django.db import connections, models
+from django.db.models import Q, Value
 from django.db.models.expressions import RawSQL
 from django.db.models.functions import Concat, Now, StrIndex
 from django.db.models.lookups import GreaterThan
@@ -61,6 +61,14 @@ class ItemQuerySet(models.QuerySet["Item"]):
     def under(self, prefix: namespaces.Namespace) -> Self:
         return self.filter(_under(prefix)) if prefix else self
 
+    def in_stored_order(self) -> "ItemQuerySet":
+        """The same items, for a scan. In an index's order, SQLite reads each page many times."""
+        if connections[self.db].vendor != "sqlite" or not self.query.has_filters():
+            return self
+        own = RawSQL(f"{self.model._meta.db_table}.rowid", [], models.IntegerField())
+        rows = self.values_list(RawSQL("rowid", [], models.IntegerField()))
+        return Item.objects.using(self.db).alias(rowid=own).filter(rowid__in=rows)
+
     def owned_by(self, identity: str) -> Self:
         """What the user put under a namespace that names them, and the earlier items of theirs."""
         if not identity:
@@ -91,13 +99,6 @@ class ItemQuerySet(models.QuerySet["Item"]):
             rows = self.defer("comparable").in_bulk(some)
             for row in (rows[id] for id in some if id in rows):
                 yield jsonable(row.public() | {"expires_at": row.expires_at})
-
-    def refresh(self) -> None:
-        """Restart these items' time to live. A locked row is being renewed or replaced already."""
-        with atomic(self.db):
-            free = self.select_for_update(skip_locked=True).values("pk")
-            renewed = Value(clock.now()) + F("ttl")
-            Item.objects.using(self.db).filter(pk__in=free).update(expires_at=renewed)
 
     def erase(self, limit: int = BATCH, skip_locked: bool = False) -> int:
         """Delete up to `limit` of these items, with their vectors, and say how many."""
@@ -225,8 +226,8 @@ class EarlierVectors(models.Model):
 
 
 class EmbeddingQuerySet(models.QuerySet["Embedding"]):
-    def of(self, model: EmbeddingModel) -> Self:
-        return self.filter(RawSQL(*made_by_model(model.pk, model.dims), models.BooleanField()))
+    def of(self, model_id: str, dims: int) -> Self:
+        return self.filter(RawSQL(*made_by_model(model_id, dims), models.BooleanField()))
 
 
 class Embedding(models.Model):

@@ -1,6 +1,7 @@
 """LangGraph's `BaseStore` on the ORM. Graphs and the `/store` routes share it."""
 
 import asyncio
+import time
 from collections.abc import Callable, Iterable
 from copy import copy
 from typing import Any, cast
@@ -25,6 +26,7 @@ from agentseek.core.config.project import project
 from agentseek.core.db.bridge import bridge
 from agentseek.core.db.migrate import migration_lock
 from agentseek.core.db.sealed_fields import refuse_search_if_sealed
+from agentseek.core.db.sweeps import give_way
 from agentseek.core.encoding import SURROGATE
 from agentseek.core.http.schemas import MAX_OFFSET
 from agentseek.core.lifetime import per_runtime
@@ -121,8 +123,8 @@ class _Batch:
             elif isinstance(op, SearchOp):
                 vector = embedded.queries.get(op.query or "")
                 query = Query(vector, setup.model_id, self._pgvector) if vector and setup else None
-                scope = reads.scope_of(reach, op, self.conditions[position])
-                results[position] = reads.search(scope, op, query)
+                asked = reads.Search(reach, op, self.conditions[position])
+                results[position] = reads.search(asked, query)
             elif isinstance(op, ListNamespacesOp):
                 results[position] = reads.list_namespaces(reach, op)
         if self.writes:
@@ -133,7 +135,7 @@ class _Batch:
         """For a batch that is one search, with a query."""
         op, (vector,) = cast(SearchOp, self.ops[0]), embedded.queries.values()
         query = Query(vector, cast(IndexSetup, self._setup()).model_id, self._pgvector)
-        return reads.rank(reads.scope_of(self.access.reach(), op, self.conditions[0]), op, query)
+        return reads.rank(reads.Search(self.access.reach(), op, self.conditions[0]), query)
 
     def _setup(self) -> IndexSetup | None:
         embedder = self._embedder
@@ -195,4 +197,7 @@ def project_reindexer() -> Reindexer | None:
 
 def sweep_expired(limit: int) -> int:
     """Delete up to `limit` expired items, and say how many. Many processes may do so at once."""
-    return items().expired().erase(limit, skip_locked=True)
+    started, count = time.monotonic(), items().expired().erase(limit, skip_locked=True)
+    if count == limit:
+        give_way(started)
+    return count

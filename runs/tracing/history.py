@@ -6,8 +6,8 @@ from typing import Any
 
 from django.db.models import Count, F, QuerySet, Value
 from django.db.models.functions import TruncHour
-from django.utils import timezone
 
+from agentseek.core import clock
 from agentseek.core.db.sweeps import delete_some
 from runs.models import ACTIVE, Run, RunQuerySet, RunStatus
 from runs.tracing.models import DeletedRun
@@ -18,7 +18,7 @@ _DURATION = F("ended_at") - F("started_at")
 
 def remember(runs: RunQuerySet) -> None:
     """Note the runs in the transaction that deletes them. An unended run counts as cancelled."""
-    recent = runs.filter(created_at__gte=timezone.now() - PERIOD)
+    recent = runs.filter(created_at__gte=clock.now() - PERIOD)
     DeletedRun.objects.bulk_create(
         DeletedRun(
             created_at=created_at,
@@ -60,5 +60,5 @@ def durations(since: datetime, limit: int) -> list[timedelta]:
 
 def purge(limit: int) -> int:
     """Forget up to this many deleted runs that no figure counts any more, and say how many."""
-    old = DeletedRun.objects.filter(created_at__lt=timezone.now() - PERIOD)
+    old = DeletedRun.objects.filter(created_at__lt=clock.now() - PERIOD)
     return delete_some(old, limit)

@@ -1,25 +1,25 @@
 import re
 from argparse import ArgumentTypeError
-from datetime import datetime, timedelta
+from datetime import timedelta
 from typing import Any
 
 from django.core.management.base import CommandParser
 from django.template.defaultfilters import filesizeformat
-from django.utils import timezone
 
+from agentseek.core import clock
 from agentseek.management.base import DataCommand, some
 from runs import retention
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+_LONGEST = timedelta(days=1000 * 366)
 
 
-def _time_ago(age: str) -> datetime:
+def _age(age: str) -> timedelta:
     if not (match := re.fullmatch(r"(\d+(?:\.\d+)?)([smhdw])", age)):
         raise ArgumentTypeError(f"expected a number and s, m, h, d or w, such as 30d, not {age!r}")
-    try:
-        return timezone.now() - timedelta(**{_UNITS[match[2]]: float(match[1])})
-    except OverflowError:
-        raise ArgumentTypeError(f"{age} is too long ago") from None
+    if (count := float(match[1])) > _LONGEST / (unit := timedelta(**{_UNITS[match[2]]: 1})):
+        raise ArgumentTypeError(f"{age} is too long ago")
+    return count * unit
 
 
 class Command(DataCommand):
@@ -29,7 +29,7 @@ class Command(DataCommand):
         parser.add_argument(
             "--older-than",
             required=True,
-            type=_time_ago,
+            type=_age,
             metavar="AGE",
             help="time since a thread's last change, such as 90m, 12h, 30d or 8w",
         )
@@ -39,7 +39,9 @@ class Command(DataCommand):
         parser.add_argument("--dry-run", action="store_true", help="only say what would be freed")
 
     def work(self, options: dict[str, Any]) -> None:
-        freed = retention.prune(options["older_than"], options["keep_latest"], options["dry_run"])
+        clock.synchronize()
+        before = clock.now() - options["older_than"]
+        freed = retention.prune(before, options["keep_latest"], options["dry_run"])
         threads = some(freed.threads, "thread")
         checkpoints = some(freed.checkpoints, "checkpoint")
         if options["keep_latest"]:
