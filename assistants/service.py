@@ -174,4 +174,6 @@ def _definition(action: str, value: dict[str, Any]) -> dict[str, Any]:
             check_graph_id(left.graph_id)
     fields = left.model_dump(include=names - {"config"}, exclude_unset=True)
     fields |= {"config": left.config.given()} if left.config else {}
+    # A client's null means "as it is", but a handler's clears the description.
+    fields |= {"description": left.description} if "description" in names else {}
     return fields | {"metadata": stamped_metadata(value)}

@@ -37,6 +37,8 @@ _CHECKPOINT_COLUMNS = """c.thread_id, c.scope, c.checkpoint_id, c.checkpoint_ns,
     CAST(c.metadata AS text), c.channels, c.inline, c.header, NULL, NULL, NULL"""
 _WRITE_COLUMNS = """w.thread_id, w.scope, w.checkpoint_id, w.task_id, w.task_path,
     w.channel, w.kind, w.value, NULL, w.id, w.idx, w.blob_id"""
+_ITS_WRITES = f"""FROM c CROSS JOIN {WRITES} w
+    WHERE w.thread_id = c.thread_id AND w.scope = c.scope AND w.checkpoint_id = c.checkpoint_id"""
 _ONLY_AN_ID = "NULL, NULL, max(checkpoint_id)" + ", NULL" * 9
 
 
@@ -219,15 +221,15 @@ class Reader:
                 SELECT * FROM {CHECKPOINTS} WHERE {where}
                 ORDER BY checkpoint_id DESC, thread_id DESC, scope DESC LIMIT {size:d}
             )
-            SELECT {_CHECKPOINT_COLUMNS} FROM c UNION ALL
-            SELECT {_WRITE_COLUMNS} FROM c CROSS JOIN {WRITES} w
-            WHERE w.thread_id = c.thread_id AND w.scope = c.scope
-            AND w.checkpoint_id = c.checkpoint_id"""
-        if (place := selection.place) and (place.checkpoint_id or selection.before):
-            # A branch from an earlier checkpoint must sort after the newest one too.
-            sql += f""" UNION ALL SELECT {_ONLY_AN_ID} FROM {CHECKPOINTS}
-                WHERE thread_id = %s AND scope = %s"""
-            parameters += [place.thread_id, place.scope]
+            SELECT {_CHECKPOINT_COLUMNS} FROM c UNION ALL SELECT {_WRITE_COLUMNS} {_ITS_WRITES}"""
+        place = selection.place
+        is_earlier = place and (place.checkpoint_id or selection.before)
+        if place and (is_earlier or not place.namespace):
+            # What follows must sort after all of the thread. Something may be later than an earlier
+            # checkpoint, and a subgraph's are later than that of the step in which it has paused.
+            sql += f""" UNION ALL SELECT {_ONLY_AN_ID} FROM {CHECKPOINTS} WHERE thread_id = %s
+                {"" if is_earlier else f"AND EXISTS (SELECT 1 {_ITS_WRITES})"}"""
+            parameters.append(place.thread_id)
         return self._rows(sql, parameters)
 
     def _rows(self, sql: str, parameters: list[Any]) -> tuple[list[CheckpointRow], list[WriteRow]]:

@@ -24,7 +24,7 @@ from runs.schemas import RunOut
 from runs.spec import RunSpec
 from runs.usage import Usage
 from runs.values import Answers, EarlierAttempt, Failure, GraphRecord, Secrets
-from threads.models import Thread, ThreadQuerySet, ThreadStatus
+from threads.models import BEING_DELETED, Thread, ThreadQuerySet, ThreadStatus
 
 if TYPE_CHECKING:
     T = TypeVar("T")
@@ -79,6 +79,10 @@ class RunQuerySet(models.QuerySet["Run"]):
         # A constraint ties this to the status. Asked by status, Postgres would expect few such
         # rows, and search all pending runs for those of one thread.
         return self.filter(ended_at=None)
+
+    def undeleted(self) -> Self:
+        """Without the runs of a large thread whose deletion has begun."""
+        return self.exclude(thread__discard_at=BEING_DELETED)
 
     def due(self) -> Self:
         """Running or about to, unlike a run that has been put off."""

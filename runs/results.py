@@ -66,7 +66,7 @@ async def wait_for_result(caller: Caller, reader: RunReader) -> bytes:
 
 async def read_result(caller: Caller, run_id: UUID) -> bytes:
     """The result of a run that has ended, as JSON, from the checkpoint at which it did."""
-    runs = Run.objects.light().filter(pk=run_id).select_related("thread")
+    runs = Run.objects.light().undeleted().filter(pk=run_id).select_related("thread")
     run = await db(runs.defer("thread__packed_values", "thread__searchable_values").first)
     if run is None:
         return failed({"error": "RunDeleted", "message": "The run was rolled back or deleted."})

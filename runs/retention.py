@@ -26,7 +26,7 @@ from runs.lifecycle.cancel import scrub_on_commit
 from runs.models import FAILED, Run
 from runs.once.models import FinishedTask, SavedResult
 from runs.webhooks.models import Delivery
-from threads.models import Thread, ThreadQuerySet, ThreadStatus, TtlStrategy
+from threads.models import BEING_DELETED, Thread, ThreadQuerySet, ThreadStatus, TtlStrategy
 
 logger = logging.getLogger("agentseek.retention")
 
@@ -107,7 +107,7 @@ def discard_threads(limit: int) -> int:
         deletion.finish_deleting(_with_ids(ids))
         started = time.monotonic()
         with atomic():
-            locked = due.filter(pk__in=ids).exclude(discard_at=large_threads.BEING_DELETED).lock()
+            locked = due.filter(pk__in=ids).exclude(discard_at=BEING_DELETED).lock()
             emptied = _keep_only_failures(locked, now)
             doomed = [key for key in locked if key not in emptied]
             _with_ids(_delete(doomed)).update(discard_at=now + _REPRIEVE)

@@ -189,7 +189,7 @@ async def search_usage(caller: Caller, search: UsageSearch) -> list[dict[str, An
     if search.until:
         rows = rows.filter(day__lte=search.until)
     page = slice(search.offset, search.limit and search.offset + search.limit)
-    await db(ledger.add_up)
+    await db(ledger.add_up_before_reading)
     found = await db(ledger.grouped, rows, list(dict.fromkeys(search.group_by)), page)
     return [group | usage.as_json() for group, usage in found]
 

@@ -1,6 +1,6 @@
 import json
 from collections.abc import Iterable
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Any, Self
 from uuid import UUID
 
@@ -29,6 +29,8 @@ from threads.state_copies import ValuesField
 _GRAPH_KEYS = ("graph_id", "assistant_id")
 # Sent with `original` and `copy`, inside the transaction that makes the copy.
 thread_copied = Signal()
+# The `discard_at` of a thread whose deletion has begun. See `runs.lifecycle.large_threads`.
+BEING_DELETED = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 class ThreadStatus(models.TextChoices):
@@ -218,7 +220,7 @@ class Thread(Made):
 
     def touch(self) -> list[str]:
         """Mark the thread as changed now. Returns the fields to save."""
-        # Always forwards, so that its runs keep their order although servers' clocks differ.
+        # Always forwards, so that its runs keep their order if the clock is set back.
         self.updated_at = max(clock.now(), self.updated_at + timedelta(microseconds=1))
         self.expires_at = self.expiry
         return ["updated_at", "expires_at"]

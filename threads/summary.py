@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import orjson
 from django.db.models import Case, F, Q, Value, When
+from django.db.models.functions import Greatest
 from langchain_core.messages import BaseMessage
 from langgraph.types import StateSnapshot
 
@@ -71,7 +72,7 @@ class Summary:
             Q(revision=revision),
             **self.columns(now),
             status=Case(busy, default=Value(str(self.status))),
-            updated_at=now,
+            updated_at=Greatest("updated_at", Value(now)),
             expires_at=Case(When(ttl_minutes=None, then=None), default=Value(now)),
             revision=revision + 1,
         )

@@ -18,6 +18,7 @@ from agentseek.store import schemas
 from agentseek.store.access import Access
 from agentseek.store.namespaces import WILDCARD, Namespace
 from agentseek.store.store import DjangoStore, project_store
+from agentseek.store.writes import json_copy
 
 router = Router(tags=["Store"])
 
@@ -117,10 +118,13 @@ async def _authorized(
             "The auth handler returned a filter, but store items have no metadata to filter on."
             ' Add an @auth.on.store handler that checks or rewrites value["namespace"].'
         )
-    model, own_name = _BODIES[action]
-    with rechecking("store", action):
-        left = validated(model, value | {own_name: value.get("namespace") or ()})
-    asked = {name: getattr(left, own_name if name == "namespace" else name) for name in fields}
+    asked = fields | {"namespace": tuple(fields["namespace"] or ())}
+    if request.auth.user is not None:
+        model, own_name = _BODIES[action]
+        with rechecking("store", action):
+            value = json_copy("value", value)
+            left = validated(model, value | {own_name: value.get("namespace") or ()})
+        asked = {name: getattr(left, own_name if name == "namespace" else name) for name in fields}
     access = Access(request.auth, request.auth.reaches_only_own("store", action))
     try:
         yield project_store().using(lambda: access), asked

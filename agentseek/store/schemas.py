@@ -15,9 +15,6 @@ def _check_returnable(value: dict[str, Any]) -> dict[str, Any]:
         text = json.dumps(value, allow_nan=False, ensure_ascii=False).encode()
         # The SDKs read the value with orjson, which also refuses an integer beyond a float's range.
         orjson.loads(text)
-    except TypeError as error:
-        # Only an auth handler can leave such a value.
-        raise ValueError(str(error)) from None
     except ValueError:
         kinds = "NaN, infinity, an integer beyond a float's range or half a surrogate pair"
         raise ValueError(f"it holds {kinds}, which a response could not carry") from None

@@ -62,7 +62,7 @@ class Totals:
     """The counters and histograms, by graph."""
 
     def collect(self) -> Iterator[Metric]:
-        ledger.add_up(waits=False)
+        ledger.add_up_in_passing()
         return families(project().graphs)
 
 

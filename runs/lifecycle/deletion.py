@@ -28,11 +28,11 @@ from runs.lifecycle import large_threads
 from runs.lifecycle.cancel import cancel, erase, scrub_on_commit
 from runs.models import BRIEF_LOG, Event, Run
 from runs.streaming import copies, log
-from threads.models import Thread, ThreadQuerySet, ThreadStatus
+from threads.models import BEING_DELETED, Thread, ThreadQuerySet, ThreadStatus
 
 _THREADS_AT_ONCE = 100
-# By how much the clocks of two processes may differ.
-_SKEW = timedelta(minutes=1)
+# A transaction may commit this long after it has read the clock.
+_SLACK = timedelta(minutes=1)
 
 
 def delete_run(run: Run) -> bool:
@@ -60,8 +60,7 @@ def check_deletable(rows: QuerySet[Any]) -> None:
 
 def delete_threads(threads: ThreadQuerySet) -> int:
     """With their runs, logs, crons, checkpoints and webhooks. Returns how many there were."""
-    batches = _batches(threads)
-    if len(batches) > 1 or any(map(large_threads.are_large, batches)):
+    if _take_long(batches := _batches(threads)):
         move_to(Lane.DELETIONS)
     count = 0
     for ids in paced(batches):
@@ -85,7 +84,7 @@ def begin_deleting(threads: ThreadQuerySet) -> int:
 
 def finish_deleting(threads: ThreadQuerySet) -> None:
     """Those of the threads whose deletion has begun."""
-    hidden = threads.filter(discard_at=large_threads.BEING_DELETED)
+    hidden = threads.filter(discard_at=BEING_DELETED)
     for ids in paced(_batches(hidden)):
         move_to(Lane.DELETIONS)
         large_threads.empty(some := hidden.filter(pk__in=ids))
@@ -107,6 +106,10 @@ def _delete_rows(threads: ThreadQuerySet) -> None:
 
 def _batches(threads: ThreadQuerySet) -> list[Sequence[UUID]]:
     return list(batch_iterate(_THREADS_AT_ONCE, sorted(threads.values_list("pk", flat=True))))
+
+
+def _take_long(batches: list[Sequence[UUID]]) -> bool:
+    return len(batches) > 1 or any(map(large_threads.are_large, batches))
 
 
 def keep_latest(threads: ThreadQuerySet) -> int:
@@ -131,10 +134,12 @@ def delete_assistant(
     assistant, runs = assistants.find(assistant_id), Run.objects.filter(assistant=assistant_id)
     busy = _batches(Thread.objects.filter(pk__in=runs.active().values("thread_id")))
     doomed = [some.last_run_by(assistant_id) for some in threads or ()]
-    if doomed or len(busy) > 1 or are_many(assistant.crons.all()):
+    batches = [ids for some in doomed for ids in _batches(some)]
+    is_long = _take_long(batches) or len(busy) > 1 or are_many(assistant.crons.all())
+    if is_long:
         move_to(Lane.DELETIONS)
         check_deletable(assistants)
-        for ids in (ids for some in doomed for ids in _batches(some)):
+        for ids in batches:
             check_deletable(Thread.objects.filter(pk__in=ids))
         delete_all(assistant.crons.all())
         for ids in paced(busy):
@@ -144,10 +149,13 @@ def delete_assistant(
     with atomic():
         assistant = assistants.select_for_update().find(assistant_id)
         cancel(runs, "rollback")
-        # The assistant may have been run on another thread meanwhile. Several querysets are lists
-        # of ids, which cannot have grown.
-        if len(doomed) == 1:
-            delete_threads(doomed[0].filter(updated_at__gte=started - _SKEW))
+        if not is_long:
+            for some in doomed:
+                delete_threads(some)
+        elif len(doomed) == 1:
+            # The assistant may have been run on another thread meanwhile. Several querysets are
+            # lists of ids, which cannot have grown.
+            delete_threads(doomed[0].filter(updated_at__gte=started - _SLACK))
         assistant.delete()
 
 

@@ -187,11 +187,12 @@ def _place(
         _start_from(run, answers.branch)
     admission.count(run.tenant, is_answer)
 
-    # Behind the thread's other runs, also if the clock has been set back since they were created.
-    behind = [thread.updated_at + timedelta(microseconds=1)] if is_busy else []
-    run.created_at = run.updated_at = thread.updated_at = max([clock.now(), *behind])
-    changes = {"status": "busy", "updated_at": thread.updated_at, "expires_at": thread.expiry}
-    run.run_at = run.created_at + timedelta(seconds=submission.body.after_seconds)
+    changes = {name: getattr(thread, name) for name in thread.touch()} | {"status": "busy"}
+    run.created_at = run.updated_at = thread.updated_at
+    # If the clock has been set back, `created_at` is in the future. It still orders a queue.
+    delay = timedelta(seconds=submission.body.after_seconds)
+    start = run.created_at if is_busy and not delay else min(run.created_at, clock.now())
+    run.run_at = start + delay
     run.is_head = not is_busy or _becomes_head(run)
     run.seq_base = thread.event_seq
     metadata = thread.metadata | {name: run.metadata[name] for name in ("graph_id", "assistant_id")}
@@ -213,7 +214,7 @@ def _save(placed: dict[UUID, tuple[Run, dict[str, Any]]]) -> None:
     changes = {run.thread_id: of_thread for run, of_thread in placed.values()}
     sql.update(alias, Thread, changes, sealed_like={run.thread_id: run for run in runs})
     for run in runs:
-        if run.is_head and run.run_at == run.created_at:
+        if run.is_head and run.run_at <= run.created_at:
             dispatch_on_commit(run.pk)
 
 

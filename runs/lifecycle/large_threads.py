@@ -5,7 +5,6 @@ batches, and if that is cut short, the next deletion of it or the sweeper goes o
 """
 
 from collections.abc import Sequence
-from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 from uuid import UUID
@@ -27,11 +26,9 @@ from runs.models import Run, RunStatus
 from runs.streaming.hub import Notification, Topic, hub
 from runs.tracing.models import TracePage
 from runs.webhooks.models import Delivery
-from threads.models import Thread, ThreadQuerySet, ThreadStatus
+from threads.models import BEING_DELETED, Thread, ThreadQuerySet, ThreadStatus
 from threads.state_copies import key_of
 
-# The `discard_at` of a thread whose deletion has begun.
-BEING_DELETED = datetime(1970, 1, 1, tzinfo=UTC)
 _MOST_BYTES = 16 * 1024 * 1024
 
 

@@ -176,9 +176,8 @@ def update_threads(
     """`revision` is added to. `status` counts only for a thread with no active run."""
     status = f"""CASE WHEN EXISTS (SELECT 1 {_ACTIVE}) THEN 'busy'
         ELSE COALESCE({{}}, resting_status) END"""
-    # A new run takes its place in the queue from `updated_at`, which must not pass those waiting.
-    updated_at = f"""CASE WHEN updated_at > {{0}} AND EXISTS (SELECT 1 {_ACTIVE}) THEN updated_at
-        ELSE {{0}} END"""
+    # Only forwards, since the next run takes its place among the thread's runs from it.
+    updated_at = "CASE WHEN updated_at > {0} THEN updated_at ELSE {0} END"
     formulas = {"status": status, "updated_at": updated_at, "revision": "revision + {}"}
     sql.update(alias, Thread, changes, sealed_like, **formulas)
 

@@ -11,6 +11,7 @@ from django.db.models import Model, QuerySet, Sum, Value
 
 from agentseek.core import clock
 from agentseek.core.db.bridge import atomic, atomic_unless_busy
+from agentseek.core.db.lanes import Lane, move_to
 from agentseek.core.db.sealed_fields import unless_unreadable
 from agentseek.core.db.sweeps import delete_some
 from agentseek.core.labels import label
@@ -93,13 +94,26 @@ def grouped(
     ]
 
 
-def add_up(waits: bool = True) -> None:
-    """Bring the totals up to date. Unless it `waits`, it yields to a slow writer, or to a peer."""
+def add_up_in_passing() -> None:
+    add_up(waits=False, patience=0.5)
+
+
+def add_up_before_reading() -> None:
+    """A read does not wait for a slow write to SQLite, and then lacks the last few seconds."""
+    move_to(Lane.SEARCHES)
+    add_up(patience=2)
+
+
+def add_up(waits: bool = True, patience: float | None = None) -> None:
+    """Bring the totals up to date. Unless it `waits`, it yields to a peer that is doing so.
+
+    With `patience`, it waits only that many seconds for SQLite's lock.
+    """
     calls = ModelCall.objects.filter(added_at=None)
     is_behind = calls.exists() or RunOutcome.objects.exists()
     while is_behind:
-        with atomic() if waits else atomic_unless_busy(0.5) as has_begun:
-            if not (waits or has_begun) or not _lock(waits):
+        with atomic_unless_busy(patience) if patience else atomic() as has_begun:
+            if has_begun is False or not _lock(waits):
                 return
             some: list[Any] = list(calls.values()[:_BATCH])
             outcomes = list(RunOutcome.objects.values()[:_BATCH])

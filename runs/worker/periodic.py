@@ -179,7 +179,7 @@ class PeriodicTasks:
             PeriodicTask("Expiring threads", thread_sweep, retention.sweep_threads),
             PeriodicTask("Purging deliveries", tick * 30, partial(in_batches, outbox.purge)),
             PeriodicTask("Expiring idempotency keys", 600, partial(in_batches, expire_keys)),
-            PeriodicTask("Adding up usage", tick * 10, partial(db, ledger.add_up, waits=False)),
+            PeriodicTask("Adding up usage", tick * 10, partial(db, ledger.add_up_in_passing)),
             PeriodicTask("Purging model calls", 60, partial(in_batches, ledger.purge)),
             PeriodicTask("Purging deleted runs", 60, partial(in_batches, history.purge)),
             PeriodicTask("Purging tenants' counts", 60, partial(in_batches, tenants.purge)),

@@ -108,6 +108,26 @@ def test_the_server_keeps_what_one_good_clock_would(
     assert take_turns(Served(client), seed, change_process) == expected
 
 
+def test_a_replay_finds_the_memory_of_a_subgraph_that_paused_in_the_future(saver, change_process):
+    def replayed(saver, change):
+        inner = StateGraph(State).add_node(ask).set_entry_point("ask").compile(checkpointer=True)
+        outer = StateGraph(State).add_node("inner", lambda _: inner.invoke({"log": ["in"]}))
+        talk = outer.set_entry_point("inner").compile(saver)
+        change(0)
+        # The clock jumps between the root graph's checkpoint and the subgraph's.
+        talk.invoke({"log": []}, on("t"), interrupt_before="inner")
+        change(3600)
+        talk.invoke(None, on("t"))
+        change(0)
+        talk.invoke({"log": []}, on("t"))
+        second_turn = talk.get_state(on("t")).config
+        talk.invoke(Command(resume="yes"), on("t"))
+        talk.invoke(None, second_turn)
+        return talk.invoke(Command(resume="yes"), on("t"))
+
+    assert replayed(saver, change_process) == replayed(InMemorySaver(), lambda _: None)
+
+
 def test_an_id_from_the_end_of_time_spoils_no_other_thread(saver, change_process):
     change_process(0)
     last = checkpoint_of({}) | {"id": "ffffffff-ffff-6fff-8000-000000000000"}

@@ -133,6 +133,7 @@ def test_a_read_that_also_writes_does_not_wait(client, http, thread):
     with in_a_transaction(client, thread):
         assert client.store.get_item(["notes"], key)["value"] == {"a": 1}
         assert http.get("/metrics").status_code == 200
+        assert http.post("/usage/search", json={}).status_code == 200
 
     eventually(lambda: item.get().expires_at > soon)
 

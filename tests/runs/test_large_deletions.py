@@ -1,9 +1,11 @@
 """A large deletion commits in batches. A kill leaves a sound state, and a repeat ends it."""
 
+import asyncio
 import signal
+import threading
 from collections import Counter
 from itertools import pairwise
-from uuid import uuid4
+from uuid import UUID, uuid4
 
 import httpx
 import pytest
@@ -11,13 +13,17 @@ from django.db import models
 from django.db.models import signals
 from django.utils import timezone
 
+from agentseek.core.auth.access import SERVER
 from agentseek.core.db import sweeps
+from agentseek.core.db.bridge import bridge, db
+from agentseek.core.db.lanes import WIDTHS, Lane
 from assistants.models import Assistant
 from checkpoints import deletion as checkpoint_deletion
 from checkpoints.models import Blob, Checkpoint, Write
 from runs import retention
-from runs.lifecycle import deletion
+from runs.lifecycle import deletion, large_threads
 from runs.models import Event, Run
+from runs.results import read_result
 from runs.tracing.models import TracePage
 from tests.runs.test_retention import orders  # noqa: F401 (a fixture)
 from tests.support.api import refused
@@ -259,3 +265,35 @@ def test_one_protected_thread_keeps_all_of_an_assistants(site, client, orders): 
 
     assert Thread.objects.kept().count() == 251
     assert states(client, large) == before
+
+
+@on_sqlite
+def test_a_run_of_a_thread_that_is_being_deleted_has_no_result(site, client):
+    thread = long_thread(client)
+    run = client.runs.create(thread, "notes", input={}, after_seconds=3600)["run_id"]
+
+    large_threads.hide([UUID(thread)])
+
+    assert b"RunDeleted" in site.call(read_result(SERVER, UUID(run)))
+
+
+def test_beside_long_deletions_a_small_one_passes_and_none_is_dropped(site, client):
+    small, large = assistant_with_threads(client, 2), assistant_with_threads(client, 150)
+    may_end, lane = threading.Event(), bridge()._executors[Lane.DELETIONS]
+    for _ in range(WIDTHS[Lane.DELETIONS]):
+        lane.submit(may_end.wait, 60)
+    queued = lane._work_queue.qsize
+
+    async def give_up():
+        eventually(queued, 0)
+        everyone = [Thread.objects.all()]
+        asked = asyncio.create_task(db(deletion.delete_assistant, large, models.Q(), everyone))
+        while not queued():
+            await asyncio.sleep(0.01)
+        asked.cancel()
+
+    delete_with_threads(site, small)
+    site.call(give_up())
+    may_end.set()
+
+    eventually(Thread.objects.exists, False)

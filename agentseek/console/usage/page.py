@@ -35,7 +35,7 @@ class UsageAdmin(SinglePage):
         asked = re.fullmatch(r"(2[0-9]{3})-(0[1-9]|1[0-2])", request.GET.get("month", ""))
         month = date(int(asked[1]), int(asked[2]), 1) if asked else this_month
         days = [month + timedelta(days=n) for n in range(monthrange(month.year, month.month)[1])]
-        bridge().call(ledger.add_up)
+        bridge().call(ledger.add_up_before_reading)
         if request.GET.get("format") == "csv":
             return _as_csv(days)
         by_day = dict(_dearest(month, "day", len(days)))

@@ -51,7 +51,7 @@ class TenantAdmin(SinglePage):
         return request.user.has_perm("agentseek_runs.change_tenant")
 
     def show(self, request: HttpRequest) -> HttpResponse:
-        bridge().call(ledger.add_up)
+        bridge().call(ledger.add_up_before_reading)
         if "name" in request.GET:
             return self._one(request, label(request.GET["name"]))
         term = column_text(request.GET.get("q", "")).strip()

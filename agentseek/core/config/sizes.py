@@ -34,7 +34,8 @@ def check_before_encoding(what: str, value: Any) -> None:
     for part in parts:
         if isinstance(part, (str, bytes)):
             size += len(part)
-        elif isinstance(part, (dict, list, tuple)):
-            inner = part.values() if isinstance(part, dict) else part
+        elif isinstance(part, dict) or type(part) in (list, tuple):
+            # A subclass's own methods may do anything. A chat's newest messages come last.
+            inner = dict.values(part) if isinstance(part, dict) else part
             parts += islice(reversed(inner), _PARTS_MEASURED - len(parts))
     check_size(what, size)

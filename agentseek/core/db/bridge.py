@@ -71,16 +71,20 @@ class Bridge:
         self._pid: int | None = None
 
     async def run(self, work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        lane = Lane.FIRST
+        return await self._run_in(Lane.FIRST, partial(work, *args, **kwargs))
+
+    async def _run_in(self, lane: Lane, call: Callable[[], T]) -> T:
         while True:
-            needs, call = KeyNeeds(), partial(work, *args, **kwargs)
+            needs = KeyNeeds()
             try:
                 result = await asyncio.wrap_future(self._try(lane, partial(needs.run, call)))
                 if needs.loads:
                     await loaded(needs.loads)
                 return result
             except Moved as moved:
-                lane = moved.lane
+                if (lane := moved.lane) is Lane.DELETIONS:
+                    # A deletion may queue for minutes, and goes on if its client stops waiting.
+                    return await asyncio.shield(self._run_in(lane, call))
                 continue
             except KeyNotLoaded as missing:
                 await loaded([missing.loading])

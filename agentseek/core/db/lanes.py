@@ -25,7 +25,7 @@ class Lane(IntEnum):
 
 
 # The operating-system threads of each later lane.
-WIDTHS = {Lane.SEARCHES: 2, Lane.WRITES: 2, Lane.DELETIONS: 1}
+WIDTHS = {Lane.SEARCHES: 2, Lane.WRITES: 2, Lane.DELETIONS: 2}
 # How many threads of the first lane never write, and so never wait for a lock.
 _KEPT_FOR_READS = 2
 

@@ -141,10 +141,20 @@ def test_an_assistant_is_checked_again(client):
     assert client.assistants.get(own)["version"] == 1
 
 
+def test_a_handler_may_clear_a_description_and_stamp_an_item(client):
+    own, stamp = client.assistants.create("echo", description="old")["assistant_id"], uuid4()
+    changes.update({"assistants.update": ("description", None), "store.put": ("value.id", stamp)})
+
+    client.store.put_item(["stamped"], "k", {})
+
+    assert client.store.get_item(["stamped"], "k")["value"] == {"id": str(stamp)}
+    assert client.assistants.update(own, name="new")["description"] is None
+
+
 def test_a_call_of_the_store_is_checked_again(client):
     store, place = client.store, ("notes",)
     for action, request, cases in [
-        ("put", lambda: store.put_item(place, "k", {}), [("value", 1), ("value.id", uuid4())]),
+        ("put", lambda: store.put_item(place, "k", {}), [("value", 1), ("value.id", object())]),
         ("put", lambda: store.put_item(place, "k", {}), [("ttl", -1), ("index", "text")]),
         ("get", lambda: store.get_item(place, "k"), [("key", 1), ("refresh_ttl", "maybe")]),
         ("delete", lambda: store.delete_item(place, "k"), [("key", None)]),

@@ -1,9 +1,12 @@
 """Whatever a graph is given or makes, its run ends and its thread can be read."""
 
 import json
+from collections import OrderedDict
 
 import pytest
+from django.http import QueryDict
 
+from agentseek.core.config.sizes import TooLargeToStore, check_before_encoding
 from tests.core.values.support import nested, read, send
 from tests.support.api import ALL_STEPS, EMPTY, data_of, events, finish, log_of, refused
 
@@ -186,3 +189,10 @@ def test_a_context_that_a_factory_refuses_is_told_to_the_client(client, thread):
     with pytest.raises(Exception, match="There is no model bad"):
         client.runs.wait(thread, assistant, input=EMPTY)
     assert log_of(client, thread) == ALL_STEPS
+
+
+def test_a_dict_of_the_projects_own_class_passes_the_check_of_its_size(server):
+    check_before_encoding("An event", {"form": QueryDict("a=1")})
+
+    with pytest.raises(TooLargeToStore):
+        check_before_encoding("An event", OrderedDict(files=["x" * 1_000_000] * 900))

@@ -79,6 +79,20 @@ def test_after_the_clock_is_set_back_a_threads_runs_go_on_in_order(serve, databa
     assert [str(run.pk) for run in Run.objects.order_by("started_at")] == ids
 
 
+def test_a_run_from_the_future_stays_behind_the_later_ones(serve, database, services_for):
+    client = serve("faults", **services_for(database)).client()
+    thread = client.threads.create()["thread_id"]
+    client.runs.wait(thread, "count", input={"steps": 1}, metadata={"turn": 0})
+    Thread.objects.update(updated_at=F("updated_at") + HOUR)
+    Run.objects.update(created_at=F("created_at") + HOUR)
+
+    for turn in (1, 2):
+        client.runs.wait(thread, "count", input={"steps": 1}, metadata={"turn": turn})
+        client.threads.update_state(thread, {"text": "edited"})
+
+    assert [run["metadata"]["turn"] for run in client.runs.list(thread)] == [2, 1, 0]
+
+
 def test_after_the_clock_is_set_back_a_rate_counts_from_now(serve):
     client = serve("faults", ONE_A_MINUTE).client()
     client.runs.wait(None, "count", input={"steps": 1})
