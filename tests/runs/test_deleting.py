@@ -89,6 +89,8 @@ def host(client):
 
     with connection.schema_editor() as editor:
         editor.create_model(Ticket)
+    # The server may have been filling Django's cache of relations while the models were made.
+    apps.clear_cache()
     yield Chat, Ticket
     with connection.schema_editor() as editor:
         editor.delete_model(Ticket)

@@ -27,7 +27,10 @@ def pieces_of(name):
 class Writer(BaseChatModel):
     name: str
     hangs: bool = False
-    _llm_type = "writer"
+
+    @property
+    def _llm_type(self):
+        return "writer"
 
     def _generate(self, *args, **kwargs):
         raise NotImplementedError

@@ -249,6 +249,8 @@ def orders(site):
 
     with connection.schema_editor() as editor:
         editor.create_model(Order)
+    # The server may have been filling Django's cache of relations while the model was made.
+    apps.clear_cache()
     yield Order.objects
     del apps.all_models[Order._meta.app_label]["order"], Thread.order_set
     apps.clear_cache()
