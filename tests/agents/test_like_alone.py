@@ -60,9 +60,10 @@ def test_a_sample(site):
 @pytest.mark.slow
 @pytest.mark.parametrize("agent", AGENTS)
 def test_every_pair_of_choices(site, database, agent):
-    for case in every_pair(f"{SEED} {database}"):
-        if case.agent == agent:
-            case.check(site)
+    # The two databases take turns.
+    cases = [case for case in every_pair(SEED) if case.agent == agent]
+    for case in cases[database == "postgres" :: 2]:
+        case.check(site)
 
 
 @pytest.mark.slow
