@@ -146,22 +146,27 @@ def collect(
         rows.filter(blob_id__in=some).delete()
 
 
+def unneeded(bases: dict[int, int], used: Iterable[int]) -> set[int]:
+    """The blobs that are not used, and that no used one is built on."""
+    rest = dict(bases)
+    for blob_id in used:
+        while blob_id in rest:
+            blob_id = rest.pop(blob_id)
+    return set(rest)
+
+
 def trim(alias: str, thread_id: str, find_used: Callable[[], set[int]]) -> None:
     """Delete the blobs that no used one is built on. Unlike `collect`, this holds up no writer."""
     rows = blob_rows(alias).filter(thread_id=thread_id)
 
-    def unneeded() -> set[int]:
-        bases = dict(rows.values_list("blob_id", "base_id"))
-        for blob_id in find_used():
-            while blob_id in bases:
-                blob_id = bases.pop(blob_id)
-        return set(bases)
+    def find_unneeded() -> set[int]:
+        return unneeded(dict(rows.values_list("blob_id", "base_id")), find_used())
 
-    if found := unneeded():
+    if found := find_unneeded():
         for some in chunks(sorted(found)):
             list(rows.filter(blob_id__in=some).select_for_update().values_list("blob_id"))
         # A writer that we waited for may have built on one of them.
-        for some in chunks(found & unneeded()):
+        for some in chunks(found & find_unneeded()):
             rows.filter(blob_id__in=some).delete()
 
 

@@ -106,11 +106,7 @@ def _spare(bases: dict[int, int], used: set[int]) -> list[int]:
             blob_id, links = bases[blob_id], links + 1
         return links
 
-    spare = dict(bases)
-    for blob_id in used:
-        while blob_id in spare:
-            blob_id = spare.pop(blob_id)
-    return sorted(spare, key=depth, reverse=True)
+    return sorted(blobs.unneeded(bases, used), key=depth, reverse=True)
 
 
 class ThreadRows:

@@ -26,7 +26,7 @@ from checkpoints import deletion as checkpoint_deletion
 from checkpoints.serde import project_serde
 from runs.lifecycle import large_threads
 from runs.lifecycle.cancel import cancel, erase, scrub_on_commit
-from runs.models import BRIEF_LOG, Event, Run
+from runs.models import BRIEF_LOG, Run
 from runs.streaming import copies, log
 from threads.models import BEING_DELETED, Thread, ThreadQuerySet, ThreadStatus
 
@@ -173,11 +173,9 @@ def expire_logs(limit: int) -> int:
 
 def _small_logs(runs: Sequence[tuple[UUID, UUID]]) -> list[list[UUID]]:
     """The ids of these (thread, run) pairs, in batches whose logs fit in one transaction."""
-    thread_ids, run_ids = {thread_id for thread_id, _ in runs}, [run_id for _, run_id in runs]
-    events = Event.objects.filter(thread_id__in=thread_ids, run_id__in=run_ids)
-    if (half := len(runs) // 2) and large_threads.is_much(events):
+    if (half := len(runs) // 2) and large_threads.is_much(log.of_runs(runs)):
         return _small_logs(runs[:half]) + _small_logs(runs[half:])
-    return [run_ids] if runs else []
+    return [[run_id for _, run_id in runs]] if runs else []
 
 
 def _expire(due: QuerySet[Run]) -> int:

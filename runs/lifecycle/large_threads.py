@@ -5,29 +5,26 @@ batches, and if that is cut short, the next deletion of it or the sweeper goes o
 """
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 from uuid import UUID
 
 from django.apps import apps
 from django.db import connections
-from django.db.models import Exists, Q, QuerySet, Sum
+from django.db.models import Exists, QuerySet, Sum
 from django.db.models.functions import Length
 
 from agentseek.core import clock
 from agentseek.core.config.options import options
-from agentseek.core.db.bridge import atomic, on_commit
+from agentseek.core.db.bridge import atomic
 from agentseek.core.db.lanes import Lane, move_to
 from agentseek.core.db.sweeps import are_many, delete_all, paced, would_stop_all_writes
 from checkpoints.deletion import ThreadRows
 from checkpoints.serde import project_serde
 from checkpoints.tables import blob_rows, checkpoint_rows, transcript_rows, write_rows
+from runs.lifecycle import leftovers
 from runs.models import Run, RunStatus
-from runs.streaming.hub import Notification, Topic, hub
 from runs.tracing.models import TracePage
-from runs.webhooks.models import Delivery
 from threads.models import BEING_DELETED, Thread, ThreadQuerySet, ThreadStatus
-from threads.state_copies import key_of
 
 _MOST_BYTES = 16 * 1024 * 1024
 
@@ -52,12 +49,8 @@ def hide(ids: Sequence[UUID]) -> None:
     runs.active().update(status=RunStatus.INTERRUPTED, ended_at=now, is_head=False)
     runs.filter(log_expires_at__isnull=False).update(log_expires_at=None)
     _of_threads("Cron", ids).delete()
-    # A stateless run's webhook is tried for hours after the server has discarded its thread.
-    undiscarded = threads.filter(Q(discard_at=None) | Q(discard_at__gt=now))
-    Delivery.objects.filter(thread_id__in=undiscarded.values("pk")).delete()
+    leftovers.stop_threads(ids, heads)
     threads.update(discard_at=BEING_DELETED, packed_values=None, searchable_values=None)
-    on_commit(partial(hub().emit, Topic.RUNS_STOPPED, heads))
-    on_commit(partial(hub().publish, [Notification(thread_id) for thread_id in ids]))
 
 
 def empty(hidden: ThreadQuerySet) -> None:
@@ -90,7 +83,7 @@ def thin_out(threads: ThreadQuerySet) -> None:
 
 def _contents(ids: Sequence[UUID]) -> list[QuerySet[Any]]:
     """The threads' rows in each table that can hold many. What refers to others comes first."""
-    alias, keys = options().database, [key for x in ids for key in (str(x), key_of(x))]
+    alias, keys = options().database, leftovers.saved_keys(ids)
     runs = Run.objects.filter(thread_id__in=ids)
     saved = (checkpoint_rows, write_rows, transcript_rows, blob_rows)
     return [

@@ -45,11 +45,25 @@ def empty_threads(thread_ids: Collection[UUID]) -> None:
     _delete_states(thread_ids)
 
 
+def stop_threads(ids: Sequence[UUID], heads: Sequence[UUID]) -> None:
+    """Withdraw the threads' webhooks, and after the commit tell their workers and readers."""
+    # A stateless run's webhook is tried for hours after the server has discarded its thread.
+    is_undiscarded = Q(discard_at=None) | Q(discard_at__gt=clock.now())
+    undiscarded = Thread.objects.filter(is_undiscarded, pk__in=ids)
+    Delivery.objects.filter(thread_id__in=undiscarded.values("pk")).delete()
+    on_commit(partial(hub().emit, Topic.RUNS_STOPPED, heads))
+    on_commit(partial(hub().publish, [Notification(thread_id) for thread_id in ids]))
+
+
+def saved_keys(thread_ids: Collection[UUID]) -> list[str]:
+    """The keys under which the saver's tables hold the threads' checkpoints and copies."""
+    return [key for thread_id in thread_ids for key in (str(thread_id), key_of(thread_id))]
+
+
 def _delete_states(thread_ids: Collection[UUID]) -> None:
     """The threads' checkpoints and logs, and the copies of the state that those refer to."""
     Event.objects.filter(thread_id__in=thread_ids).delete()
-    keys = [key for thread_id in thread_ids for key in (str(thread_id), key_of(thread_id))]
-    delete_threads(options().database, keys)
+    delete_threads(options().database, saved_keys(thread_ids))
 
 
 def _clear_assistants(ids: Sequence[UUID]) -> None:
@@ -66,12 +80,8 @@ def _clear_threads(ids: Sequence[UUID], known_runs: set[UUID]) -> set[UUID]:
         # Django looked for the threads' runs before the threads were locked.
         Run.objects.filter(pk__in=late).delete()
     history.remember(runs)
-    # A stateless run's webhook is tried for hours after the server has discarded its thread.
-    undiscarded = threads.filter(Q(discard_at=None) | Q(discard_at__gt=clock.now()))
-    Delivery.objects.filter(thread_id__in=undiscarded.values("pk")).delete()
+    stop_threads(ids, [key for key in is_head if is_head[key]])
     _delete_states(ids)
-    on_commit(partial(hub().emit, Topic.RUNS_STOPPED, [key for key in is_head if is_head[key]]))
-    on_commit(partial(hub().publish, [Notification(thread_id) for thread_id in ids]))
     return set(is_head)
 
 

@@ -108,18 +108,18 @@ def count_logged(run: Run) -> int:
 
 def delete(runs: Sequence[tuple[UUID, UUID]]) -> None:
     """The logs of these (thread, run) pairs."""
-    _of_runs(runs).delete()
+    of_runs(runs).delete()
 
 
 def expire_at(runs: Sequence[tuple[UUID, UUID]], moment: datetime) -> None:
     """For (thread, run) pairs whose runs are gone, and so cannot say when their logs expire."""
-    _of_runs(runs).update(expires_at=moment)
+    of_runs(runs).update(expires_at=moment)
 
 
 def delete_expired(limit: int) -> int:
     return delete_some(Event.objects.filter(expires_at__lte=clock.now()), limit)
 
 
-def _of_runs(runs: Sequence[tuple[UUID, UUID]]) -> QuerySet[Event]:
+def of_runs(runs: Sequence[tuple[UUID, UUID]]) -> QuerySet[Event]:
     thread_ids, run_ids = {thread for thread, _ in runs}, {run for _, run in runs}
     return Event.objects.filter(thread_id__in=thread_ids, run_id__in=run_ids)

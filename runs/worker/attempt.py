@@ -25,7 +25,6 @@ from agentseek.core.encoding import dumps
 from agentseek.core.encryption.waiting import current_customer
 from agentseek.core.halting import Halt, Halted, Reach
 from agentseek.core.logs import log_context
-from agentseek.core.memory import collector
 from agentseek.core.secrets import cleared_traceback, set_known
 from assistants.graphs import Graph, fit_context, open_graph
 from checkpoints.saver import project_saver
@@ -90,10 +89,6 @@ class Attempt:
             self._stop.set_result(None)
 
     async def execute(self) -> None:
-        with collector().afterwards():
-            await self._execute()
-
-    async def _execute(self) -> None:
         run = self.run
         log_context.set({"run_id": str(run.pk), "thread_id": str(run.thread_id)})
         set_known(run.secrets and run.secrets.stored(), run.kwargs, self.config["metadata"])

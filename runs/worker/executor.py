@@ -24,6 +24,7 @@ from agentseek.core.db.bridge import db
 from agentseek.core.db.thread_pools import PerRunThreads
 from agentseek.core.db.writer import FenceLost, writer
 from agentseek.core.halting import Reach
+from agentseek.core.memory import collector
 from runs.lifecycle.claim import Claim, Claimed
 from runs.lifecycle.fence import Lease
 from runs.lifecycle.requeue import ClearSuspect
@@ -203,7 +204,8 @@ class Executor:
                 attempt.halt.request(Reach.NODES)
             if run.group_size:
                 probation = asyncio.create_task(self._clear_after_probation(attempt.lease))
-            await attempt.execute()
+            with collector().afterwards():
+                await attempt.execute()
         except (Error, FenceLost) as error:
             logger.warning("Run %s is left for a later attempt: %r", run.pk, error)
         finally:

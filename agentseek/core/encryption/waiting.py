@@ -13,7 +13,7 @@ from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import TypeVar
 
-from agentseek.core.contexts import setting
+from agentseek.core.contexts import is_async, setting
 from agentseek.core.encryption.errors import HandlerFailed
 
 T = TypeVar("T")
@@ -63,11 +63,7 @@ def mark_shared_thread() -> None:
 
 
 def may_block() -> bool:
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        return not _this_thread.is_shared
-    return False
+    return not (is_async() or _this_thread.is_shared)
 
 
 def will_need(loading: Future[None]) -> None:
