@@ -19,6 +19,7 @@ test: .venv/.development
 test-oldest: .venv/oldest/.installed
 	.venv/oldest/bin/pytest --numprocesses 2 --dist loadgroup -k "not cluster" tests/assistants \
 	  tests/threads tests/runs/test_*.py tests/runs/once tests/runs/tracing/test_traces.py \
+	  tests/runs/waits/test_calls.py \
 	  tests/runs/tracing/test_usage.py tests/runs/tracing/test_estimates.py \
 	  tests/runs/tracing/test_unfinished_calls.py tests/runs/tracing/test_wrappers.py \
 	  tests/runs/tracing/test_prices.py tests/web/test_system.py tests/checkpoints \

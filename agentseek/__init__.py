@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from agentseek.host.python_api import delete_thread as delete_thread
     from agentseek.host.python_api import erase_user as erase_user
     from agentseek.host.python_api import resume_run as resume_run
+    from agentseek.host.python_api import send_event as send_event
     from agentseek.host.python_api import set_limits as set_limits
     from agentseek.host.python_api import start_run as start_run
     from agentseek.host.python_api import suspend_tenant as suspend_tenant
@@ -36,6 +37,9 @@ if TYPE_CHECKING:
     from runs.once.public import once as once
     from runs.signals import run_ended as run_ended
     from runs.signals import run_paused as run_paused
+    from runs.waits.public import ask as ask
+    from runs.waits.public import sleep as sleep
+    from runs.waits.public import wait_for_event as wait_for_event
     from threads.models import Thread as Thread
 else:
     # Each name above is imported on first use: most need Django to be set up, and some set it up.

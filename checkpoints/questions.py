@@ -65,11 +65,14 @@ class Questions:
         )
         questions = [write for write in current_writes(self._writes) if write.channel == INTERRUPT]
         values = reader.written_values([write.id for write in questions])
-        self._asked = {
-            write: [one.id for one in (value if isinstance(value, Sequence) else [value])]
+        raised = {
+            write: value if isinstance(value, Sequence) else [value]
             for write in questions
             if write.task_id != NULL_TASK_ID and (value := values.get(write.id))
         }
+        self._asked = {write: [one.id for one in some] for write, some in raised.items()}
+        # By its id, the value of each interrupt.
+        self.values = {one.id: one.value for some in raised.values() for one in some}
 
     def _unfinished(self) -> Iterator[WriteOutline]:
         finished = {write.task for write in self._writes if ends_its_task(write.channel)}

@@ -5,7 +5,10 @@ from django.apps import AppConfig
 from agentseek.core.compat.cascades import rows_deleting
 
 # The packages that have models of their own.
-_PARTS = ("api_keys", "crons", "idempotency", "limits", "tracing", "once", "deploys", "webhooks")
+_PARTS = (
+    *("api_keys", "crons", "idempotency", "limits", "tracing"),
+    *("once", "deploys", "waits", "webhooks"),
+)
 
 
 class RunsConfig(AppConfig):

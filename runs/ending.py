@@ -1,15 +1,16 @@
 """How a run ended. `runs.lifecycle.finish` saves it, and hands it to the features that ask."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from agentseek.core.encoding import dumps
+from agentseek.core.encoding import dumps, jsonable
 from checkpoints.operations import Save
-from runs.models import Run, RunStatus
+from runs.models import FAILED, Run, RunStatus
 from runs.streaming.frames import END, Batch, encode, now_in_milliseconds, stored_result
 from runs.streaming.hub import Notification
 from runs.values import Failure, GraphRecord
+from runs.wait_values import QUESTION, OpenedWait, SeenWaits, is_for_the_server
 from threads.models import ThreadStatus
 from threads.summary import Summary
 
@@ -32,6 +33,7 @@ class Ending:
     # The graph that the last attempt ran, if it got as far as that.
     graph_version: str = ""
     left_by: GraphRecord | None = None
+    waits: SeenWaits = field(default_factory=SeenWaits)
 
     @property
     def error(self) -> dict[str, str] | None:
@@ -42,6 +44,29 @@ class Ending:
         """A run fails and yet pauses if a deploy has changed the question that it answered."""
         is_waiting = self.summary is not None and self.summary.status == ThreadStatus.INTERRUPTED
         return is_waiting and self.status in (RunStatus.SUCCESS, RunStatus.ERROR)
+
+    @property
+    def is_unanswered(self) -> bool:
+        return self.has_paused and self.status == RunStatus.ERROR
+
+    @property
+    def opened_waits(self) -> dict[str, OpenedWait]:
+        """By the ids of their interrupts, the waits that the run has paused at."""
+        asked = self.summary.asked if self.summary and self.has_paused else {}
+        opened: dict[str, OpenedWait] = {}
+        # The tools of one node raise under one id, and only one of their interrupts comes through.
+        for wait in (x for x in self.waits.opened if x.interrupt.id in asked):
+            key, value = wait.interrupt.id, asked[wait.interrupt.id]["value"]
+            may_be_it = wait.kind == QUESTION and key not in opened and not is_for_the_server(value)
+            if may_be_it or jsonable(wait.interrupt.value) == value:
+                opened[key] = wait
+        return opened
+
+    @property
+    def discards_thread(self) -> bool:
+        """A stateless run's thread is kept while it waits, and for the retry of its wake-up."""
+        has_failed_to_wake = self.waits.had_waits and self.status in FAILED
+        return self.run.spec.temporary and not (self.opened_waits or has_failed_to_wake)
 
     def last_events(self) -> list[bytes]:
         end = {"run_id": self.run.pk, "graph_id": self.run.graph_id, "status": self.status}

@@ -85,8 +85,9 @@ class RunQuerySet(models.QuerySet["Run"]):
         return self.exclude(thread__discard_at=BEING_DELETED)
 
     def due(self) -> Self:
-        """Running or about to, unlike a run that has been put off."""
-        return self.active().filter(Q(run_at__lte=clock.now()) | _IS_NOT_PUT_OFF)
+        """Running or about to, unlike a run that has been put off, or waits out a pause."""
+        is_held = Q(waits_out_pauses=True, is_head=False)
+        return self.active().filter(Q(run_at__lte=clock.now()) | _IS_NOT_PUT_OFF).exclude(is_held)
 
     def from_the_future(self) -> Self:
         """Heads that were not put off, and that were created before the clock was set back."""
@@ -142,6 +143,8 @@ class Run(models.Model):
     run_at = models.DateTimeField(default=timezone.now)
     # The one run of its thread that is running or may be claimed. The others wait behind it.
     is_head = models.BooleanField(default=False)
+    # For a delayed run or a cron's that would replace what a paused thread waits for.
+    waits_out_pauses = models.BooleanField(null=True, blank=True)
     # The fencing token. Each claim raises it.
     attempt = models.PositiveIntegerField(default=0)
     # How many lost attempts were put down to the run itself.

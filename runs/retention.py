@@ -25,6 +25,7 @@ from runs.lifecycle import deletion, large_threads, leftovers
 from runs.lifecycle.cancel import scrub_on_commit
 from runs.models import FAILED, Run
 from runs.once.models import FinishedTask, SavedResult
+from runs.waits.models import has_timer
 from runs.webhooks.models import Delivery
 from threads.models import BEING_DELETED, Thread, ThreadQuerySet, ThreadStatus, TtlStrategy
 
@@ -61,7 +62,7 @@ async def sweep_threads() -> None:
 def expire_threads(limit: int) -> tuple[int, int]:
     """How many threads were due for a look, and how many of those had expired."""
     now = clock.now()
-    may_expire = Q(ttl_strategy=TtlStrategy.KEEP_LATEST) | ~_has_cron()
+    may_expire = Q(ttl_strategy=TtlStrategy.KEEP_LATEST) | ~_will_run()
     due = _resting().filter(may_expire, expires_at__lte=now).order_by("expires_at")
     if not due.exists():
         return 0, 0
@@ -145,7 +146,7 @@ def prune(unchanged_since: datetime, keep_latest: bool, dry_run: bool) -> Freed:
     """Delete old threads, or only their older checkpoints. Synchronous."""
     old = _resting().filter(updated_at__lt=unchanged_since)
     if not keep_latest:
-        old = old.filter(~_has_cron())
+        old = old.filter(~_will_run())
     freed = Freed()
     for ids in paced(_in_batches(old)):
         if keep_latest:
@@ -208,9 +209,10 @@ def _delete(ids: Sequence[UUID], dry_run: bool = False) -> list[UUID]:
     return []
 
 
-def _has_cron() -> Exists:
-    """A monthly cron's thread looks abandoned, and the cron would go with it."""
-    return Exists(Cron.objects.filter(thread=OuterRef("pk"), next_run_date__isnull=False))
+def _will_run() -> Q:
+    """A thread with a monthly cron, or in a long sleep, only looks abandoned."""
+    crons = Cron.objects.filter(thread=OuterRef("pk"), next_run_date__isnull=False)
+    return Q(Exists(crons)) | Q(has_timer())
 
 
 def _resting() -> ThreadQuerySet:

@@ -87,6 +87,10 @@ class RunSpec:
         return not (self.has_input or self.resume is not None or (self.command or {}).get("goto"))
 
     @property
+    def replaces_a_pause(self) -> bool:
+        return self.resume is None and not self.goes_on
+
+    @property
     def saves_each_step(self) -> bool:
         return self.durability != "exit"
 

@@ -54,6 +54,8 @@ class Submission:
     run_id: UUID = field(default_factory=uuid4)
     cron_id: UUID | None = None
     is_awaited: bool = False
+    # The server answers the thread's waits. See `runs.waits`.
+    is_wake_up: bool = False
     thread_filter: Q = field(default_factory=Q)
     assistant_filter: Q = field(default_factory=Q)
     # Set the key before `authorize`. Queueing a repeat gives the run that its first copy made.

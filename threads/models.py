@@ -131,6 +131,10 @@ class Thread(Made):
     interrupts = ExactJSONField(default=dict)
     error = ExactJSONField(null=True)
     preview = SealedTextField(blank=True)
+    # False if the thread has work left only because of a cancel or an edit. See `is_paused`.
+    has_paused = models.BooleanField(null=True, blank=True)
+    # Whether `runs.waits` may have open rows for the thread. Null if it never had any.
+    has_waits = models.BooleanField(null=True, blank=True)
 
     # Raised by whoever changes the state, so that a slower writer can tell that it lost.
     revision = models.PositiveBigIntegerField(default=0)
@@ -193,7 +197,7 @@ class Thread(Made):
         thread = cls(thread_id=thread_id, metadata=metadata, **maker.as_maker)
         thread.ttl_minutes, thread.ttl_strategy = ttl or default_ttl()
         thread.created_at = thread.updated_at = thread.state_updated_at = clock.now()
-        thread.expires_at = thread.expiry
+        thread.expires_at, thread.has_paused = thread.expiry, False
         if thread.graph_id is not None:
             thread.set_baseline()
         return thread
@@ -206,6 +210,11 @@ class Thread(Made):
     @property
     def graph_ids(self) -> dict[str, Any]:
         return {name: self.metadata[name] for name in _GRAPH_KEYS if name in self.metadata}
+
+    @property
+    def is_paused(self) -> bool:
+        """Whether the last run left the thread at an interrupt or a breakpoint."""
+        return self.resting_status == ThreadStatus.INTERRUPTED and self.has_paused is not False
 
     @property
     def values(self) -> Any:

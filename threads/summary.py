@@ -7,10 +7,12 @@ from typing import Any, Self
 import orjson
 from django.db.models import Case, F, Q, Value, When
 from django.db.models.functions import Greatest
+from django.dispatch import Signal
 from langchain_core.messages import BaseMessage
 from langgraph.types import StateSnapshot
 
 from agentseek.core import clock
+from agentseek.core.db.bridge import atomic
 from agentseek.core.db.packing import pack
 from agentseek.core.db.sealed_fields import update_row
 from agentseek.core.encoding import column_text, dumps, jsonable, searchable
@@ -21,6 +23,8 @@ from threads.snapshots import interrupts_json
 # Rewriting a longer state as jsonb after each run would cost more than the run itself.
 _SEARCHABLE_BYTES = 16 * 1024
 _PREVIEW_LENGTH = 160
+# Sent with `thread`, as it was before, and `summary`, when the state has changed outside a run.
+summary_saved = Signal()
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,9 @@ class Summary:
     error: dict[str, str] | None = None
     preview: str = ""
     checkpoint_id: str = ""
+    # The nodes that are to run next, and by its id the node that raised each interrupt.
+    next: tuple[str, ...] = ()
+    asking_nodes: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, state: StateSnapshot, error: dict[str, str] | None = None) -> Self:
@@ -46,7 +53,13 @@ class Summary:
             error=error,
             preview=preview_of(state.values),
             checkpoint_id=state.config["configurable"].get("checkpoint_id") or "",
+            next=state.next,
+            asking_nodes={one.id: task.name for task in state.tasks for one in task.interrupts},
         )
+
+    @property
+    def asked(self) -> dict[str, dict[str, Any]]:
+        return interrupts_by_id(self.interrupts)
 
     def columns(self, now: datetime, stored_as: bytes | None = None) -> dict[str, Any]:
         """The thread's fields for this summary, but `status`. See `threads.state_copies`."""
@@ -67,15 +80,25 @@ class Summary:
         """Store the summary outside a run, unless the state has changed since it was read."""
         now, revision = clock.now(), thread.revision
         busy = When(status=ThreadStatus.BUSY, then=F("status"))
-        return update_row(
-            thread,
-            Q(revision=revision),
-            **self.columns(now),
-            status=Case(busy, default=Value(str(self.status))),
-            updated_at=Greatest("updated_at", Value(now)),
-            expires_at=Case(When(ttl_minutes=None, then=None), default=Value(now)),
-            revision=revision + 1,
-        )
+        with atomic():
+            is_saved = update_row(
+                thread,
+                Q(revision=revision),
+                **self.columns(now),
+                status=Case(busy, default=Value(str(self.status))),
+                has_paused=bool(self.interrupts or (self.next and thread.is_paused)),
+                updated_at=Greatest("updated_at", Value(now)),
+                expires_at=Case(When(ttl_minutes=None, then=None), default=Value(now)),
+                revision=revision + 1,
+            )
+            if is_saved:
+                summary_saved.send(Thread, thread=thread, summary=self)
+        return is_saved
+
+
+def interrupts_by_id(by_task: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """From the form of a thread's `interrupts`."""
+    return {one["id"]: one for some in by_task.values() for one in some}
 
 
 def preview_of(values: Any) -> str:

@@ -7,7 +7,7 @@ its time from here. SQLite has no clock but that of the machine, which its proce
 import math
 import time
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from django.db import connections
 from django.utils import timezone
@@ -21,6 +21,8 @@ class _Reading:
     # Postgres's time less `time.monotonic()`, which does not jump when the machine's clock is set.
     offset: float | None = None
     taken_at: float = -math.inf
+    # How far `agentseek.testing` has moved the clock.
+    ahead: timedelta = timedelta(0)
 
 
 @per_runtime
@@ -30,6 +32,16 @@ def _reading() -> _Reading:
 
 def now() -> datetime:
     """It makes no query. Until `synchronize` has been called, it is the machine's time."""
+    return _true_now() + _reading().ahead
+
+
+def move_to(moment: datetime | None) -> None:
+    """For a project's tests. The clock moves only forwards, or with None back to the true time."""
+    reading = _reading()
+    reading.ahead = max(reading.ahead, moment - _true_now()) if moment else timedelta(0)
+
+
+def _true_now() -> datetime:
     offset = _reading().offset
     if offset is None:
         return timezone.now()
@@ -43,7 +55,7 @@ def synchronize() -> None:
     is_recent = asked_at - reading.taken_at < options().tick_seconds * 5
     if connection.vendor != "postgresql" or is_recent:
         return
-    believed = now().timestamp() - asked_at
+    believed = _true_now().timestamp() - asked_at
     with connection.cursor() as cursor:
         cursor.execute("SELECT clock_timestamp()")
         told = cursor.fetchone()[0].timestamp()

@@ -26,6 +26,7 @@ from runs.models import Run
 from runs.schemas import Breakpoints, MultitaskStrategy, RunCreate
 from runs.spec import StreamMode
 from runs.submission import Submission, acting_runs, follow_up
+from runs.waits import events
 from threads.models import Thread
 
 if TYPE_CHECKING:
@@ -82,11 +83,24 @@ def resume_run(
     question is open, so a second click answers nothing.
     """
     paused = Thread.objects.kept().light().find(_key(thread))
-    if paused.graph_id is None or (answer is None and paused.status != "interrupted"):
+    if paused.graph_id is None or (answer is None and paused.resting_status != "interrupted"):
         raise Conflict(f"Thread {paused.pk} is not paused.")
     strategy = "reject" if answer is None else "enqueue"
     request = _request({"command": {"resume": answer}, "multitask_strategy": strategy}, options)
     return _enqueue(follow_up(_caller(user), paused, acting_runs(paused.pk).first(), request))
+
+
+def send_event(
+    thread: Thread | UUID, name: str, data: Any = None, *, idempotency_key: str | None = None
+) -> UUID:
+    """Send an event to the thread's `wait_for_event`, once the transaction has committed.
+
+    Returns the event's id. The same call with the same `idempotency_key` sends nothing more.
+    """
+    request, key = _request({"name": name, "data": data}, {}), None
+    if idempotency_key is not None:
+        key = RequestKey.of(SERVER, idempotency_key, ["event", str(_key(thread)), request])
+    return events.keep(_key(thread), validated(events.EventIn, request), key)
 
 
 def cancel_run(run: Run | UUID, *, rollback: bool = False) -> bool:
@@ -137,7 +151,7 @@ def _request(fields: dict[str, Any], options: RunOptions) -> dict[str, Any]:
     try:
         return to_jsonable_python({**fields, **options})
     except (PydanticSerializationError, ValueError) as error:
-        raise Invalid(f"A run is stored as JSON. {error}") from None
+        raise Invalid(f"It must be JSON, to be stored. {error}") from None
 
 
 def _caller(user: "AbstractBaseUser | None") -> Caller:

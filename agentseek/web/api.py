@@ -17,6 +17,7 @@ import runs.api.owners
 import runs.api.runs
 import runs.api.tracing
 import runs.crons.api
+import runs.waits.api
 import threads.api
 from agentseek.core.auth.access import Caller
 from agentseek.core.auth.api_keys import OPENAPI_SECURITY
@@ -47,6 +48,7 @@ def routers() -> list[Router]:
         (runs.crons.api.router, http.disable_runs),
         (runs.api.runs.router, http.disable_runs),
         (thread_protocol.router, http.disable_runs or http.disable_threads),
+        (runs.waits.api.router, http.disable_runs or http.disable_threads),
         (runs.api.owners.prune_router, http.disable_threads),
         (threads.api.router, http.disable_threads),
         (assistants.api.router, http.disable_assistants),

@@ -71,16 +71,22 @@ class RequestKey:
         )
         return sql.insert_if_new(options().database, used)
 
-    def earlier_run(self) -> Run | None:
-        """None if the key is new. Raises if it was another request's, or if its run is gone."""
+    def made(self) -> UUID | None:
+        """The id of the key's run or event. Raises if the key was another request's."""
         used = UsedKey.objects.filter(pk__in=forms_of(self.digest, self.customer)).first()
         if used is None:
             return None
         if used.request_hash not in forms_of(self.request_hash, self.customer):
             raise Invalid("This idempotency key has been used for another request.")
-        if run := Run.objects.kept().filter(pk=used.run_id).first():
+        return used.run_id
+
+    def earlier_run(self) -> Run | None:
+        """None if the key is new. Raises if it was another request's, or if its run is gone."""
+        if (run_id := self.made()) is None:
+            return None
+        if run := Run.objects.kept().filter(pk=run_id).first():
             return run
-        raise Gone(f"This idempotency key made run {used.run_id}, which is no longer kept.")
+        raise Gone(f"This idempotency key made run {run_id}, which is no longer kept.")
 
 
 def keyed_use(row: UsedKey) -> dict[str, Any]:

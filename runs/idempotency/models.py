@@ -3,7 +3,7 @@ from django.utils import timezone
 
 
 class UsedKey(models.Model):
-    """An idempotency key that has made a run. It holds nothing that the user said."""
+    """An idempotency key that has made a run or an event. It holds nothing that the user said."""
 
     # A hash of the user and the key.
     digest = models.CharField(max_length=64, primary_key=True)

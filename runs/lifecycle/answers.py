@@ -3,8 +3,12 @@
 Otherwise a second click on "approve" would also approve the next question.
 """
 
+from datetime import timedelta
+from uuid import UUID
+
 from langgraph.types import StateSnapshot
 
+from agentseek.core import clock
 from agentseek.core.config.options import options
 from agentseek.core.encoding import column_text
 from agentseek.core.errors import Conflict
@@ -15,6 +19,7 @@ from checkpoints.serde import project_serde
 from runs.models import Run
 from runs.spec import is_by_id
 from runs.values import Answers
+from runs.wait_values import is_for_the_server
 from threads.models import Thread, ThreadStatus
 
 MOVED_ON = (
@@ -27,7 +32,9 @@ class UnknownInterruptError(Exception):
     """The run's answer came too late, or has no node to go to. The thread is left as it was."""
 
 
-def answers_sent_now(thread: Thread, run: Run) -> Answers | None:
+def answers_sent_now(
+    thread: Thread, run: Run, delay: timedelta, is_wake_up: bool
+) -> Answers | None:
     """Synchronous, with the thread locked. Refuses a resume that is stale already."""
     resume = run.spec.resume
     if resume is None:
@@ -50,6 +57,11 @@ def answers_sent_now(thread: Thread, run: Run) -> Answers | None:
         raise Conflict(_not_waiting(unknown, waiting))
     if len(ids) > 1 and not is_by_id(resume):
         raise Conflict(f"Several interrupts are waiting. Answer by id: {', '.join(waiting)}.")
+    if not is_wake_up and (own := [x for x in ids if is_for_the_server(asked.values[x])]):
+        raise Conflict(
+            f"Interrupt {', '.join(own)} is a sleep or a wait for an event, and takes no answer."
+            " Send the thread its event, or a new input."
+        )
     if branch and len(ids) < len(waiting):
         # There LangGraph would run the answered nodes again with each later answer.
         raise Conflict(f"On an older branch, answer all at once: {', '.join(waiting)}.")
@@ -58,9 +70,21 @@ def answers_sent_now(thread: Thread, run: Run) -> Answers | None:
     is_over = branch or thread.status == ThreadStatus.IDLE
     if not ids and (is_over or (is_busy and would_stop_others)):
         raise Conflict(_not_waiting([], []))
-    if is_busy:
-        _refuse_a_second_answer(thread, ids)
+    if thread.has_waits and not is_wake_up:
+        thread.waits.check_answer(ids, clock.now() + delay)
     return Answers(ids, head, branch)
+
+
+def overtaken_answers(thread: Thread, ids: list[str], delay: timedelta) -> list[UUID]:
+    """The delayed runs that would answer these interrupts later. Any other such run wins."""
+    others = thread.runs.active().filter(answers__isnull=False, cancel_requested_at=None)
+    overtaken = []
+    for other in others.only("answers", "attempt", "run_at", "created_at"):
+        if other.answers and (taken := sorted(set(ids) & set(other.answers.ids))):
+            if other.attempt or other.run_at <= max(clock.now() + delay, other.created_at):
+                raise Conflict(f"Run {other.pk} is already answering interrupt {', '.join(taken)}.")
+            overtaken.append(other.pk)
+    return overtaken
 
 
 def check_answers(answers: Answers, state: StateSnapshot, unanswerable: set[str]) -> None:
@@ -98,13 +122,6 @@ def _checkpoints_named(run: Run) -> dict[str, str]:
         named = (saved.values_list("metadata", flat=True).first() or {}).get("parents", {}) | named
     # After a fork in a subgraph, LangGraph's maps go on listing the place that was forked.
     return {key: column_text(one) for key, one in named.items() if namespace.startswith(key)}
-
-
-def _refuse_a_second_answer(thread: Thread, ids: list[str]) -> None:
-    others = thread.runs.active().filter(answers__isnull=False, cancel_requested_at=None)
-    for run_id, answers in others.values_list("pk", "answers"):
-        if answers and (taken := sorted(set(ids) & set(answers.ids))):
-            raise Conflict(f"Run {run_id} is already answering interrupt {', '.join(taken)}.")
 
 
 def _not_waiting(ids: list[str], waiting: list[str]) -> str:

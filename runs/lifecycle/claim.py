@@ -20,6 +20,7 @@ class Claimed(NamedTuple):
     # The run's thread has no checkpoint yet, which spares the graph its first read.
     is_first: bool
     thread_metadata: dict[str, Any]
+    has_waits: bool
     has_own_limits: bool
     # The thread's newest checkpoint, if that came along, which spares the same read.
     checkpoint: CheckpointRow | None
@@ -27,11 +28,12 @@ class Claimed(NamedTuple):
     @classmethod
     def of(cls, alias: str, row: Sequence[Any]) -> Self:
         width = len(Run._meta.concrete_fields)
-        is_first, metadata, has_own_limits, *newest = row[width:]
+        is_first, metadata, has_waits, has_own_limits, *newest = row[width:]
         return cls(
             sql.as_object(alias, Run, row[:width]),
             bool(is_first),
             json.loads(metadata),
+            bool(has_waits),
             bool(has_own_limits),
             CheckpointRow.of(newest) if any(newest) else None,
         )

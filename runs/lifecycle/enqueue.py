@@ -22,7 +22,7 @@ from assistants.models import Assistant, graph_of_default
 from checkpoints.models import Checkpoint
 from checkpoints.progress import stop_at_head
 from runs.lifecycle import statements
-from runs.lifecycle.answers import answers_sent_now
+from runs.lifecycle.answers import answers_sent_now, overtaken_answers
 from runs.lifecycle.cancel import cancel
 from runs.lifecycle.dispatch import dispatch_on_commit
 from runs.lifecycle.repeats import unless_repeated
@@ -33,6 +33,8 @@ from runs.spec import CHECKPOINT_KEYS
 from runs.submission import Submission
 from threads.models import Thread, ThreadStatus, missing_thread
 from threads.state import missing_checkpoint
+
+_CHANGED_BY_A_CANCEL = ("metadata", "config", "event_seq", "updated_at")
 
 
 class Enqueue(Operation[Run]):
@@ -152,8 +154,8 @@ def note_retry(thread: Thread, retry: Run) -> bool:
 
 def refuse_a_stateless_thread(thread_id: UUID) -> None:
     """Such a thread is deleted when its run ends, with whatever else was put on it."""
-    first = Run.objects.filter(thread_id=thread_id).only("kwargs").order_by("created_at").first()
-    if first is not None and first.spec.temporary:
+    last = Run.objects.filter(thread_id=thread_id).only("kwargs").order_by("created_at").last()
+    if last is not None and last.spec.temporary:
         advice = 'Start that run with on_completion="keep", or use a thread of your own.'
         raise Conflict(f"Thread {thread_id} is a stateless run's, and goes with it. {advice}")
 
@@ -173,15 +175,25 @@ def _place(
     is_busy = thread.status == ThreadStatus.BUSY
     if is_busy:
         refuse_a_stateless_thread(thread.pk)
-    if is_busy and run.multitask_strategy == "reject":
+    delay = timedelta(seconds=submission.body.after_seconds)
+    if (delay or submission.cron_id) and run.spec.replaces_a_pause:
+        run.waits_out_pauses = True
+    is_held = bool(run.waits_out_pauses) and thread.is_paused
+    if is_held and submission.cron_id and not (is_busy and thread.runs.due().exists()):
+        raise Conflict("The thread is paused, and this run would replace what it waits for.")
+    if is_busy and run.multitask_strategy == "reject" and _is_rejected(thread, run):
         raise Conflict("The thread already has a pending or running run.")
-    run.answers = answers = answers_sent_now(thread, run)
-    is_answer = bool(answers and answers.ids)
+    run.answers = answers = answers_sent_now(thread, run, delay, submission.is_wake_up)
+    overtaken = overtaken_answers(thread, answers.ids, delay) if answers and is_busy else []
+    is_answer = submission.is_wake_up or bool(answers and answers.ids)
     admission.check(run.tenant, is_answer)
     if is_busy and run.multitask_strategy in ("interrupt", "rollback"):
         cancel(thread.runs.all(), run.multitask_strategy, "superseded")
-        thread.refresh_from_db(fields=["metadata", "config", "event_seq", "updated_at"])
+        thread.refresh_from_db(fields=_CHANGED_BY_A_CANCEL)
     _check_checkpoint(run)
+    if overtaken:
+        cancel(thread.runs.filter(pk__in=overtaken), "interrupt", "superseded")
+        thread.refresh_from_db(fields=_CHANGED_BY_A_CANCEL)
     if answers:
         # LangGraph would take a subgraph's checkpoint for time travel, and drop earlier answers.
         _start_from(run, answers.branch)
@@ -190,10 +202,9 @@ def _place(
     changes = {name: getattr(thread, name) for name in thread.touch()} | {"status": "busy"}
     run.created_at = run.updated_at = thread.updated_at
     # If the clock has been set back, `created_at` is in the future. It still orders a queue.
-    delay = timedelta(seconds=submission.body.after_seconds)
     start = run.created_at if is_busy and not delay else min(run.created_at, clock.now())
     run.run_at = start + delay
-    run.is_head = not is_busy or _becomes_head(run)
+    run.is_head = not is_held and (not is_busy or _becomes_head(run))
     run.seq_base = thread.event_seq
     metadata = thread.metadata | {name: run.metadata[name] for name in ("graph_id", "assistant_id")}
     # A thread keeps the first customer's key that it gets, whoever starts its later runs.
@@ -216,6 +227,11 @@ def _save(placed: dict[UUID, tuple[Run, dict[str, Any]]]) -> None:
     for run in runs:
         if run.is_head and run.run_at <= run.created_at:
             dispatch_on_commit(run.pk)
+
+
+def _is_rejected(thread: Thread, run: Run) -> bool:
+    """On a busy thread. A run that ends a pause overtakes those that are put off."""
+    return run.spec.replaces_a_pause or not thread.is_paused or thread.runs.due().exists()
 
 
 def _becomes_head(run: Run) -> bool:

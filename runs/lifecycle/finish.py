@@ -8,7 +8,10 @@ from functools import partial
 from typing import Any
 from uuid import UUID
 
+from django.dispatch import receiver
+
 from agentseek.core import clock
+from agentseek.core.config.options import options
 from agentseek.core.db import sql
 from agentseek.core.db.bridge import on_commit
 from agentseek.core.db.pipeline import Rows
@@ -22,8 +25,9 @@ from runs.models import Run
 from runs.streaming import log
 from runs.streaming.frames import Batch
 from runs.streaming.hub import hub
-from threads.models import ThreadStatus
+from threads.models import Thread, ThreadStatus
 from threads.state_copies import Reference
+from threads.summary import summary_saved
 
 
 def finish_pending(alias: str, endings: Sequence[Ending]) -> None:
@@ -67,10 +71,11 @@ def record_endings(
         }
         changes = threads.setdefault(run.thread_id, {})
         changes |= summary.columns(now, references.get(run.pk)) if summary else {}
+        changes |= {"has_paused": ending.has_paused or bool(summary.interrupts)} if summary else {}
         if ending.is_unreadable:
             changes |= {"resting_status": "error", "error": ending.error}
         changes |= {"event_seq": batch.last_seq} if batch else {}
-        changes |= {"discard_at": log_expires_at} if run.spec.temporary else {}
+        changes |= {"discard_at": log_expires_at} if ending.discards_thread else {}
     if saves := [save for ending in endings for save in ending.saves]:
         Save.apply(alias, saves)
     sql.update(alias, Run, runs, sealed_like={x.run.pk: x.run for x in endings})
@@ -89,6 +94,13 @@ def advance_queues(
     }
     statements.update_threads(alias, threads, {run.thread_id: run for run in ended})
     statements.promote_heads(alias, changes, now, _dispatch_due)
+
+
+@receiver(summary_saved)
+def _release_held_runs(thread: Thread, **_: Any) -> None:
+    """Deleting the run that asked ends a pause, and with no ending."""
+    if thread.is_paused:
+        statements.promote_heads(options().database, [thread.pk], clock.now(), _dispatch_due)
 
 
 def _dispatch_due(heads: Rows) -> None:

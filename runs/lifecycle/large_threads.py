@@ -49,6 +49,7 @@ def hide(ids: Sequence[UUID]) -> None:
     runs.active().update(status=RunStatus.INTERRUPTED, ended_at=now, is_head=False)
     runs.filter(log_expires_at__isnull=False).update(log_expires_at=None)
     _of_threads("Cron", ids).delete()
+    _of_threads("Wait", ids).filter(closed_at=None).delete()
     leftovers.stop_threads(ids, heads)
     threads.update(discard_at=BEING_DELETED, packed_values=None, searchable_values=None)
 
@@ -88,6 +89,7 @@ def _contents(ids: Sequence[UUID]) -> list[QuerySet[Any]]:
     saved = (checkpoint_rows, write_rows, transcript_rows, blob_rows)
     return [
         *(_of_threads(model, ids) for model in ("Event", "SavedResult", "FinishedTask")),
+        *(_of_threads(model, ids) for model in ("Wait", "KeptEvent")),
         *(rows(alias).filter(thread_id__in=keys) for rows in saved),
         TracePage.objects.filter(run__in=runs.values("pk")),
         runs,

@@ -12,6 +12,7 @@ from runs.lifecycle.stopped_chat import keep_chat
 from runs.lifecycle.unreadable import ending_if_unreadable
 from runs.models import Run, RunQuerySet, RunStatus, Worker
 from runs.values import Failure
+from runs.wait_values import SeenWaits
 from threads.models import Thread
 from threads.state import read_state
 from threads.summary import Summary
@@ -49,7 +50,8 @@ async def _finish_orphan(run: Run) -> None:
         await db(_save, Ending(run, status, None, failure, is_unreadable=bool(failure)))
     else:
         summary = Summary.of(state, failure.shown if failure else None)
-        await db(_save, await keep_chat(Ending(run, status, summary, failure)))
+        waits = SeenWaits(had_waits=bool(thread.has_waits))
+        await db(_save, await keep_chat(Ending(run, status, summary, failure, waits=waits)))
 
 
 def _save(ending: Ending) -> None:

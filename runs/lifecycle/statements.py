@@ -28,6 +28,7 @@ from threads.models import Thread
 _THREAD_FIELDS = (
     *("thread_id", "status", "metadata", "config"),
     *("event_seq", "ttl_minutes", "updated_at", "run_priority", "fairness_group"),
+    *("resting_status", "has_paused", "has_waits"),
 )
 _RUNS, _THREADS, _ASSISTANTS, _TENANTS = (
     x._meta.db_table for x in (Run, Thread, Assistant, Tenant)
@@ -138,6 +139,7 @@ def claim(
                 WHERE c.thread_id = {sql.uuid_text(alias, f"{_RUNS}.thread_id")}),
             (SELECT CAST(metadata AS text) FROM {_THREADS} t
                 WHERE t.thread_id = {_RUNS}.thread_id),
+            (SELECT has_waits FROM {_THREADS} t WHERE t.thread_id = {_RUNS}.thread_id),
             (SELECT 1 FROM {_TENANTS} WHERE name = {_RUNS}.tenant)"""
     if connections[alias].vendor == "postgresql":
         # With a read of its own for each run's first checkpoint, a tenth fewer runs are made.
@@ -184,10 +186,13 @@ def update_threads(
 
 def promote_heads(alias: str, thread_ids: Collection[UUID], now: datetime, then: OnRows) -> None:
     """Make each thread's oldest active run its head. `then` gets its id, and whether it is due."""
+    # As `Thread.is_paused`.
+    is_held = f"""r.waits_out_pauses IS TRUE AND {_THREADS}.resting_status = 'interrupted'
+        AND {_THREADS}.has_paused IS NOT FALSE"""
     statement = f"""UPDATE {_RUNS} SET is_head = true,
             seq_base = (SELECT event_seq FROM {_THREADS} t WHERE t.thread_id = {_RUNS}.thread_id)
         WHERE run_id IN (
-            SELECT (SELECT r.run_id {_ACTIVE} ORDER BY r.run_at LIMIT 1)
+            SELECT (SELECT r.run_id {_ACTIVE} AND NOT ({is_held}) ORDER BY r.run_at LIMIT 1)
             FROM {_THREADS} WHERE thread_id IN ({sql.marks(thread_ids)})
                 AND NOT EXISTS (SELECT 1 {_OF_THREAD} AND r.is_head))
         RETURNING run_id, run_at <= %s OR run_at = created_at"""

@@ -33,6 +33,8 @@ class Topic(Enum):
     # Nothing.
     WEBHOOK_DUE = auto()
     SIGNAL_DUE = auto()
+    # The times at which waits are due.
+    WAIT_ARMED = auto()
     # The id of the listener's thread.
     LISTENER_ADDED = auto()
 

@@ -51,6 +51,7 @@ from runs.tracing.attempts import feedback_urls, start_tracing, stop_tracing, tr
 from runs.tracing.handler import TraceHandler
 from runs.tracing.trace import Trace
 from runs.values import Failure
+from runs.waits.running import RunningWaits
 from runs.worker.config import graph_config, private_settings, with_recursion_limit
 from runs.worker.start import starting_point
 from threads.state import at, exact_state, state_of
@@ -78,7 +79,7 @@ class Attempt:
         self._saver = RunSaver(self.lease, {*private, *self.caller.headers}, claimed)
         self._tasks = Tasks(self.halt, self._saver.post_writes)
         self._recorder = Recorder(self.lease)
-        self._guard = AnswerGuard(run)
+        self._guard, self._waits = AnswerGuard(run), RunningWaits(run, claimed.has_waits)
         trace = Trace(run, self.lease, self.caller.maker)
         self.budget = Budget(trace, self.halt)
         self._handler = TraceHandler(trace, self.budget)
@@ -99,7 +100,7 @@ class Attempt:
         try:
             conclusion = await self._conclusion(await self._supervise())
             if isinstance(conclusion, Ending):
-                await writer().write(self._recorder.ending(self._guard.with_record(conclusion)))
+                await writer().write(self._recorder.ending(self._completed(conclusion)))
             else:
                 await writer().write(conclusion)
         except FenceLost:
@@ -108,10 +109,13 @@ class Attempt:
             # The database refused something that the run wrote, and with it all that followed.
             await self._end_after_refusal(error)
 
+    def _completed(self, ending: Ending) -> Ending:
+        return self._waits.with_waits(self._guard.with_record(ending))
+
     async def _end_after_refusal(self, error: Exception) -> None:
         self.lease = self.lease.after_error()
         self._handler.trace.save_again(self.lease)
-        ending = self._guard.with_record(await self._ending(RunStatus.ERROR, error))
+        ending = self._completed(await self._ending(RunStatus.ERROR, error))
         try:
             await writer().write(Record(self.lease, ending))
         except FenceLost:
@@ -154,7 +158,8 @@ class Attempt:
                 start = await starting_point(self.lease, graph, self._saver, config)
                 if start is None:
                     return None
-                given, config = start
+                await self._waits.begin()
+                given, config = self._waits.marked(start[0]), start[1]
                 if spec.feedback_keys:
                     self._recorder.emit("feedback", dumps(await feedback_urls(run)))
                 arguments = {

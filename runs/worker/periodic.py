@@ -2,8 +2,9 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from contextlib import ExitStack, asynccontextmanager, suppress
+from datetime import datetime
 from functools import cached_property, partial
 from typing import Any, Generic, TypeVar
 
@@ -33,6 +34,8 @@ from runs.models import Run, Worker
 from runs.streaming import log
 from runs.streaming.hub import Topic, hub
 from runs.tracing import history, ledger
+from runs.waits import waking
+from runs.waits.models import Wait
 from runs.webhooks import outbox, receivers
 from runs.webhooks.models import Delivery
 from runs.webhooks.sender import Sender
@@ -158,6 +161,7 @@ class PeriodicTasks:
             "Ending orphaned runs", seldom, partial(finish_orphans, Run.objects.all())
         )
         crons = RowPoller("Firing crons", seldom, firing.take_due, firing.fire)
+        self._waits = RowPoller("Waking threads", seldom, waking.take_alarms, waking.ring)
         # Hardly ever unless the task is woken, since most projects have no receiver.
         signals = RowPoller("Sending signals", 3600, receivers.claim, receivers.deliver)
         logs = PeriodicTask("Expiring event logs", tick * 5, _expire_logs)
@@ -170,10 +174,11 @@ class PeriodicTasks:
             orphans: Run.objects.orphaned(),
             early: Run.objects.from_the_future(),
             crons: Cron.objects.due(now),
+            self._waits: Wait.objects.due(now + waking.look_ahead()),
             signals: Delivery.objects.next_signals().due(now),
         }
         self._tasks = [
-            *(taking, recovery, orphans, early, crons, logs, signals),
+            *(taking, recovery, orphans, early, crons, logs, signals, self._waits),
             PeriodicTask("Reading the clock", tick * 10, partial(db, clock.synchronize)),
             PeriodicTask("Polling for streams", tick, poll_for_listeners),
             PeriodicTask("Expiring threads", thread_sweep, retention.sweep_threads),
@@ -202,6 +207,11 @@ class PeriodicTasks:
         if reindexer := project_reindexer():
             self._tasks.append(PeriodicTask("Embedding store items", tick * 3, reindexer.work))
 
+    def _notice_a_wait(self, times: Sequence[datetime]) -> None:
+        """The next tick may be too late to find it."""
+        if min(times) <= clock.now() + waking.look_ahead():
+            self._waits.wake()
+
     async def recover(self) -> None:
         await db(self._reaper.reap)
 
@@ -214,6 +224,7 @@ class PeriodicTasks:
                 stack.callback(start_loop(task.name, task.repeat).cancel)
             for topic, task in self._woken_by.items():
                 stack.enter_context(hub().subscribed(topic, task.wake))
+            stack.enter_context(hub().subscribed(Topic.WAIT_ARMED, self._notice_a_wait))
             yield
 
 

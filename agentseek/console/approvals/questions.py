@@ -21,6 +21,7 @@ from assistants.graphs import FactoryError
 from checkpoints.questions import Questions
 from checkpoints.serde import project_serde
 from runs.models import paused_threads
+from runs.waits.tool_approvals import as_answer, tool_requests
 from threads.models import Thread, ThreadStatus
 from threads.state import thread_graph
 
@@ -120,17 +121,10 @@ class Question:
         return f"{self.id}-{crc32(dumps(redacted(self.value)))}"
 
     @property
-    def is_per_call(self) -> bool:
-        return isinstance(self.value, dict) and self.value.get("type") == "tool_approval"
-
-    @property
     def requests(self) -> list[ToolRequest]:
         """Empty unless the question has one of the two forms in which LangChain asks."""
         try:
-            if self.is_per_call:
-                return [ToolRequest.of(self.value, self._decisions_in_schema())]
-            pairs = zip(self.value["action_requests"], self.value["review_configs"], strict=True)
-            return [ToolRequest.of(one, review["allowed_decisions"]) for one, review in pairs]
+            return [ToolRequest.of(*pair) for pair in tool_requests(self.value, self.schema)]
         except (AttributeError, KeyError, TypeError, ValueError):
             return []
 
@@ -148,7 +142,7 @@ class Question:
             decisions = [one.decision(form, number, thread) for number, one in enumerate(requests)]
             pairs = zip(decisions, requests, strict=True)
             summary = ", ".join(f"{decision['type']} {one.name}" for decision, one in pairs)
-            return decisions[0] if self.is_per_call else {"decisions": decisions}, summary
+            return as_answer(self.value, decisions), summary
         if not (text := typed_text(form, "answer")):
             raise Invalid("The answer is empty.")
         is_text = form.get("format") == "text"
@@ -157,12 +151,6 @@ class Question:
         if has_mask(given) and has_mask(redacted(self.value)):
             given = restored(given, jsonable(self.value))
         return given, "text" if is_text else "JSON"
-
-    def _decisions_in_schema(self) -> list[Any]:
-        if not self.schema:
-            return ["approve", "edit", "reject"]
-        branches = [self.schema, *self.schema.get("$defs", {}).values()]
-        return [branch.get("properties", {}).get("type", {}).get("const") for branch in branches]
 
 
 def is_paused(thread: Thread) -> bool:

@@ -10,6 +10,7 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple, Protocol
 
 from langgraph.checkpoint.serde.types import RESUME
+from langgraph.config import get_config
 from langgraph.errors import GraphInterrupt
 
 from agentseek.core.compat.parts import required
@@ -37,6 +38,16 @@ class Guard(Protocol):
 
 
 current_guard: ContextVar[Guard | None] = ContextVar("current_guard", default=None)
+
+
+def answers_of_task() -> list[Any]:
+    """All that the current task has been answered, in order."""
+    return get_config()["configurable"][SCRATCHPAD].resume
+
+
+def save_answers_of_task() -> None:
+    """For an answer that did not come through `interrupt()`, which would have done this."""
+    get_config()["configurable"][_SEND]([(RESUME, answers_of_task())])
 
 
 @contextmanager

@@ -220,6 +220,11 @@ class Limits(BaseModel, extra="forbid", strict=True):
         return bool(self.tokens_per_run or self.tokens_per_day or self.usd_per_month)
 
 
+class Approvals(BaseModel, extra="forbid", strict=True):
+    # How long a request of `HumanInTheLoopMiddleware` may wait before it is rejected.
+    timeout_minutes: Annotated[float, Field(gt=0, le=1e8, allow_inf_nan=False)] | None = None
+
+
 class OwnKeys(BaseModel, extra="forbid", strict=True):
     """The key `agentseek`. No other tool reads it, so an unknown key in it is a mistake."""
 
@@ -231,6 +236,7 @@ class OwnKeys(BaseModel, extra="forbid", strict=True):
     shown_names: list[Annotated[str, Field(pattern=r"[^\W_]")]] = []
     # Whether a run that is stopped saves its reply so far, and closes its open tool calls.
     on_stop: Literal["discard", "keep"] = "keep"
+    approvals: Approvals = Approvals()
     tracing: bool = True
     prices: dict[str, Price] = {}
     limits: Limits = Limits()

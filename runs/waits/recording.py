@@ -1,0 +1,142 @@
+"""Keeping a thread's waits in line with its state, in the transaction that changes that state."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from functools import partial
+from typing import Any
+
+from django.dispatch import receiver
+
+from agentseek.core import clock
+from agentseek.core.db.bridge import on_commit
+from agentseek.core.db.sealed_fields import seal_like
+from runs.ending import Ending
+from runs.models import RunStatus
+from runs.streaming.hub import Topic, hub
+from runs.wait_values import QUESTION, OpenedWait
+from runs.waits import tool_approvals
+from runs.waits.models import KeptEvent, Outcome, Wait
+from threads.models import Thread, thread_copied
+from threads.summary import Summary, summary_saved
+
+_NO_REFUSAL = 'It has no deadline, since its tool allows neither "reject" nor "respond".'
+_PASSED = "Its time has passed, and the run that went on from it was deleted."
+
+
+def record_waits(endings: Sequence[Ending], now: datetime) -> None:
+    """An ending with no summary leaves its thread as it was, and so its waits."""
+    for ending in endings:
+        if summary := ending.summary:
+            opened = _opened_by(ending, summary, now) if ending.has_paused else {}
+            if opened or ending.waits.had_waits:
+                _record(ending, summary, opened, now)
+
+
+def _opened_by(ending: Ending, summary: Summary, now: datetime) -> dict[str, OpenedWait]:
+    """By the ids of their interrupts."""
+    # Nobody can answer a stateless run, so its approvals are not waited for.
+    asked = [] if ending.discards_thread else list(summary.asked.values())
+    approvals = {x.interrupt.id: x for x in tool_approvals.with_deadlines(asked, now)}
+    return approvals | ending.opened_waits
+
+
+def _record(ending: Ending, summary: Summary, opened: dict[str, OpenedWait], now: datetime) -> None:
+    thread_id = ending.run.thread_id
+    found = Wait.objects.open().filter(thread=thread_id).order_by("pk")
+    waits = [x for x in (found if ending.waits.had_waits else ()) if _stays(x, ending, opened, now)]
+    by_id = {wait.interrupt_id: wait for wait in waits}
+    for key, one in opened.items():
+        if key not in by_id:
+            by_id[key] = Wait(thread_id=thread_id, interrupt_id=key, opened_at=now)
+            waits.append(by_id[key])
+        seal_like(wait := by_id[key], ending.run)
+        wait.kind, wait.name, wait.node = one.kind, one.name, summary.asking_nodes.get(key, "")
+        wait.due_at, wait.default = wait.due_at or one.due_at, one.default
+    names = {wait.name for wait in waits if wait.name}
+    kept = KeptEvent.objects.filter(thread=thread_id, name__in=names)
+    have_come = set(kept.values_list("name", flat=True))
+    for wait in waits:
+        # A wake-up that was stopped is not made again, until a run comes to the wait anew.
+        if wait.interrupt_id in opened or not wait.woken_by:
+            wait.arm(now if wait.name in have_come else wait.due_at)
+            wait.problem = _NO_REFUSAL if _cannot_lapse(opened.get(wait.interrupt_id)) else ""
+            wait.save()
+    if bool(waits) != ending.waits.had_waits:
+        Thread.objects.filter(pk=thread_id).update(has_waits=bool(waits))
+    if times := [wait.check_at for wait in waits if wait.check_at]:
+        on_commit(partial(hub().emit, Topic.WAIT_ARMED, times))
+
+
+def _cannot_lapse(wait: OpenedWait | None) -> bool:
+    return bool(wait and wait.kind == QUESTION and not wait.due_at)
+
+
+def _stays(wait: Wait, ending: Ending, opened: dict[str, OpenedWait], now: datetime) -> bool:
+    """Close the wait, unless it is still open after this ending."""
+    run, asked = ending.run, ending.summary.asked if ending.summary else {}
+    if wait.is_edited and (again := _asked_again(wait, opened)):
+        wait.interrupt_id = again
+        return True
+    is_asked, is_own = wait.interrupt_id in asked, wait.woken_by == run.pk
+    # An earlier attempt's node may have taken the wake-up, and finished.
+    is_taken = wait.interrupt_id in ending.waits.taken or (
+        is_own and run.attempt > 1 and not is_asked and not ending.is_unanswered
+    )
+    is_answered = run.answers is not None and wait.interrupt_id in (run.answers.ids or [""])
+    is_cut_short = is_own and ending.status != RunStatus.SUCCESS and not is_taken
+    if is_asked and not is_taken and (is_cut_short or not is_answered):
+        return True
+    if is_taken and wait.event_id:
+        KeptEvent.objects.filter(thread=wait.thread_id, event_id=wait.event_id).delete()
+    if is_answered and not is_own:
+        outcome: str = Outcome.ANSWERED
+    else:
+        # A retry goes on with the default that a failed wake-up had given.
+        has_default = wait.kind == QUESTION and (is_own or run.spec.goes_on)
+        outcome = wait.outcome if is_taken or has_default else ""
+    wait.close(outcome or Outcome.GIVEN_UP, now)
+    return False
+
+
+def _asked_again(edited: Wait, opened: dict[str, OpenedWait]) -> str | None:
+    """The id under which the wait's node has now asked. See `RunningWaits.open`."""
+    alike = (key for key, x in opened.items() if edited.is_like(x) and x.due_at == edited.due_at)
+    taken = Wait.objects.open().filter(thread=edited.thread_id)
+    return next((key for key in alike if not taken.filter(interrupt_id=key).exists()), None)
+
+
+@receiver(summary_saved)
+def _follow_an_edit(thread: Thread, summary: Summary, **_: Any) -> None:
+    """An edit drops the thread's interrupts. A wait lasts if its node is still to run."""
+    if thread.has_waits is None:
+        return
+    waits = Wait.objects.filter(thread=thread)
+    for wait in waits.open().exclude(interrupt_id__in=summary.asked):
+        if wait.node in summary.next and not summary.asked:
+            Wait.objects.filter(pk=wait.pk).update(interrupt_id="")
+        else:
+            wait.close(Outcome.GIVEN_UP, clock.now())
+    newest = {
+        x.interrupt_id: x for x in waits.filter(interrupt_id__in=summary.asked).order_by("pk")
+    }
+    for wait in (x for x in newest.values() if x.closed_at):
+        _reopen(wait)
+
+
+def _reopen(wait: Wait) -> None:
+    """The run that had ended the wait is deleted. What that run did must not be done again."""
+    has_passed = wait.due_at is not None and wait.due_at <= clock.now()
+    wait.arm(None if has_passed else wait.due_at)
+    wait.closed_at, wait.problem = None, _PASSED if has_passed else ""
+    wait.save()
+    Thread.objects.filter(pk=wait.thread_id).update(has_waits=True)
+
+
+@receiver(thread_copied)
+def _copy_waits(original: Thread, copy: Thread, **_: Any) -> None:
+    """Without deadlines and events, so that the copy never wakes by itself."""
+    waits = Wait.objects.open().filter(thread=original) if original.has_waits else None
+    fields = waits.values("interrupt_id", "node", "kind", "name") if waits is not None else ()
+    if copies := [Wait(thread=copy, opened_at=copy.created_at, **one) for one in fields]:
+        Wait.objects.bulk_create(copies)
+        Thread.objects.filter(pk=copy.pk).update(has_waits=True)

@@ -1,0 +1,133 @@
+"""Graphs that wait. Each node adds what it was given to the state's `log`."""
+
+import operator
+import threading
+from datetime import datetime, timedelta
+from typing import Annotated, Any, TypedDict
+
+from langchain_core.messages import AIMessage
+from langchain_core.tools import tool
+from langgraph.func import entrypoint, task
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import ToolNode
+from langgraph.types import RetryPolicy, interrupt
+
+import agentseek
+
+DAY = timedelta(days=1)
+# A test clears it to hold the nodes that pass `gated`, and lists the failures that are to come.
+gate, reached, failures = threading.Event(), threading.Event(), []
+gate.set()
+
+
+class State(TypedDict, total=False):
+    log: Annotated[list, operator.add]
+    given: Any
+    note: str
+
+
+def gated():
+    reached.set()
+    assert gate.wait(30)
+    if failures:
+        raise failures.pop()
+
+
+def asks(state):
+    return {"log": [agentseek.ask("Refund?", timeout=DAY, default="no")]}
+
+
+async def paid(state):
+    if state.get("given") == "skip":
+        return {"log": ["skipped"]}
+    return {"log": [agentseek.wait_for_event("paid", timeout=3 * DAY)]}
+
+
+def sleeps(state):
+    given = state.get("given", 2 * DAY)
+    if isinstance(given, str):
+        agentseek.sleep(until=datetime.fromisoformat(given))
+    else:
+        agentseek.sleep(given)
+    return {"log": ["slept"]}
+
+
+def loops(state):
+    return {"log": [agentseek.wait_for_event("tick") for _ in range(3)]}
+
+
+def confirms(state):
+    return {"log": [interrupt("Sure?")] if state.get("given") != "skip" else ["skipped"]}
+
+
+def slow(state):
+    gated()
+    return {"log": ["slow"]}
+
+
+def pays_then_works(state):
+    data = agentseek.wait_for_event("paid", timeout=DAY)
+    gated()
+    return {"log": [data]}
+
+
+def pays_then_confirms(state):
+    data = agentseek.wait_for_event("paid")
+    gated()
+    return {"log": [data, interrupt("Sure?")]}
+
+
+def in_a_row(*nodes, **options):
+    builder = StateGraph(State).add_sequence(nodes)
+    return builder.add_edge(START, next(iter(builder.nodes))).compile(**options)
+
+
+def side_by_side(*nodes):
+    builder = StateGraph(State)
+    for node in nodes:
+        builder.add_node(node).add_edge(START, node.__name__)
+    return builder.compile()
+
+
+@tool
+def first():
+    """Wait for one event."""
+    return f"first {agentseek.wait_for_event('first')}"
+
+
+@tool
+def second():
+    """Wait for another."""
+    return f"second {agentseek.wait_for_event('second')}"
+
+
+def calls_both(state):
+    calls = [{"name": name, "args": {}, "id": name} for name in ("first", "second")]
+    return {"messages": [AIMessage("", tool_calls=calls)]}
+
+
+@task
+def awaits(name):
+    return agentseek.wait_for_event(name)
+
+
+@entrypoint()
+def functional(_):
+    return {"log": [future.result() for future in (awaits("first"), awaits("second"))]}
+
+
+_tools = StateGraph(MessagesState).add_sequence([calls_both, ("tools", ToolNode([first, second]))])
+_policy = RetryPolicy(initial_interval=0.01, jitter=False, retry_on=KeyError)
+_retried = StateGraph(State).add_node(pays_then_confirms, retry_policy=_policy)
+
+GRAPHS = {
+    **{x.__name__: in_a_row(x) for x in (asks, paid, sleeps, loops, confirms, pays_then_works)},
+    "story": in_a_row(asks, paid, sleeps),
+    "nested": in_a_row(("inner", in_a_row(paid, sleeps))),
+    "parallel": side_by_side(asks, paid, sleeps),
+    "beside_slow": side_by_side(paid, slow),
+    "breakpoint": in_a_row(paid, interrupt_before=["paid"]),
+    "tools": _tools.add_edge(START, "calls_both").compile(),
+    "functional": functional,
+    "retried": _retried.add_edge(START, "pays_then_confirms").compile(),
+}
