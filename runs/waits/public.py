@@ -7,18 +7,26 @@ model. There each call is a plain `interrupt()`, and `Command(resume=...)` gives
 import json
 from contextvars import ContextVar
 from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from langgraph.errors import GraphInterrupt
 from langgraph.types import interrupt
 
 from runs.wait_values import EVENT, QUESTION, SLEEP, OpenedWait, WakeUp, check_name, shown
 
-if TYPE_CHECKING:
-    from runs.waits.running import RunningWaits
+
+class Waits(Protocol):
+    """What the calls need of their run. See `runs.waits.running`."""
+
+    def now(self) -> datetime: ...
+
+    def open(self, wait: OpenedWait) -> datetime | None: ...
+
+    def take(self, kind: str, name: str) -> WakeUp | None: ...
+
 
 # None outside a run.
-current_waits: "ContextVar[RunningWaits | None]" = ContextVar("current_waits", default=None)
+current_waits: ContextVar[Waits | None] = ContextVar("current_waits", default=None)
 
 _LONGEST = timedelta(days=365 * 1000)
 

@@ -9,10 +9,10 @@ from langchain_core.messages import AIMessage
 from langchain_core.tools import tool
 from langgraph.func import entrypoint, task
 from langgraph.graph import START, MessagesState, StateGraph
-from langgraph.prebuilt import ToolNode
 from langgraph.types import RetryPolicy, interrupt
 
 import agentseek
+from agentseek.core.compat.tool_calls import ToolNode
 
 DAY = timedelta(days=1)
 # A test clears it to hold the nodes that pass `gated`, and lists the failures that are to come.
@@ -116,7 +116,9 @@ def functional(_):
     return {"log": [future.result() for future in (awaits("first"), awaits("second"))]}
 
 
-_tools = StateGraph(MessagesState).add_sequence([calls_both, ("tools", ToolNode([first, second]))])
+# The oldest LangGraph cannot import its own `ToolNode`.
+_tool_node = ToolNode([first, second]) if ToolNode else calls_both
+_tools = StateGraph(MessagesState).add_sequence([calls_both, ("tools", _tool_node)])
 _policy = RetryPolicy(initial_interval=0.01, jitter=False, retry_on=KeyError)
 _retried = StateGraph(State).add_node(pays_then_confirms, retry_policy=_policy)
 

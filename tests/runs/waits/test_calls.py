@@ -12,7 +12,7 @@ from tests.runs.waits import graphs
 from tests.runs.waits.graphs import DAY
 from tests.runs.waits.support import Waiting
 from tests.support.api import race, refused
-from tests.support.features import needs_newer_interrupts
+from tests.support.features import needs, needs_newer_interrupts
 from tests.support.services import eventually
 from threads.models import Thread
 
@@ -94,6 +94,7 @@ def test_parallel_waits_end_one_by_one_and_keep_their_times(start):
     thread.send("paid", 40).comes_to(["yes", 40, "slept"])
 
 
+@needs("langgraph.prebuilt:ToolNode")
 def test_the_tools_of_one_node_each_get_their_own_event(new):
     thread = new("tools").run(input={"messages": []})
 
