@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from agentseek.core.config.webhook import EndingKind
 from agentseek.core.encoding import dumps
 from checkpoints.operations import Save
-from runs.models import Run, RunStatus
+from runs.models import FAILED, Run, RunStatus
 from runs.streaming.frames import END, Batch, encode, now_in_milliseconds, stored_result
 from runs.streaming.hub import Notification
 from runs.values import Failure, GraphRecord
@@ -25,6 +26,8 @@ class Ending:
     result: bytes | None = None
     # The run failed, and has no summary because its graph cannot even read the state.
     is_unreadable: bool = False
+    # The run's own row cannot be decrypted, so nothing that is sealed may be read.
+    lacks_key: bool = False
     # The outputs that no checkpoint holds. They are kept in the log's last event, and go with it.
     unsaved: dict[str, Any] | None = None
     # A last checkpoint with its writes, which is saved only if the run does end so.
@@ -42,6 +45,12 @@ class Ending:
         """A run fails and yet pauses if a deploy has changed the question that it answered."""
         is_waiting = self.summary is not None and self.summary.status == ThreadStatus.INTERRUPTED
         return is_waiting and self.status in (RunStatus.SUCCESS, RunStatus.ERROR)
+
+    @property
+    def kind(self) -> EndingKind:
+        if self.has_paused:
+            return "paused"
+        return "failed" if self.status in FAILED else "ended"
 
     def last_events(self) -> list[bytes]:
         end = {"run_id": self.run.pk, "graph_id": self.run.graph_id, "status": self.status}

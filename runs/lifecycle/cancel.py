@@ -46,6 +46,8 @@ def mark_cancelled(runs: RunQuerySet, reason: str = "requested") -> int:
 def _interrupt(runs: Sequence[Run], reason: str) -> None:
     unasked = Run.objects.filter(pk__in=[run.pk for run in runs], cancel_requested_at=None)
     mark_cancelled(unasked, reason)
+    for run in runs:
+        run.cancel_reason = run.cancel_reason or reason
     if untouched := [Ending(run, RunStatus.INTERRUPTED) for run in runs if not run.attempt]:
         finish_pending(options().database, untouched)
         _restore_graphs([ending.run for ending in untouched])

@@ -31,15 +31,15 @@ class Lease(Fence):
     @classmethod
     def still_held(cls, fences: list[Self]) -> Collection[Self]:
         rows = statements.lock_runs(options().database, [lease.run.pk for lease in fences])
-        cancelled_at = {
-            (sql.as_uuid(run_id), attempt): cancelled
-            for run_id, attempt, status, cancelled in rows
+        cancel_reasons = {
+            (sql.as_uuid(run_id), attempt): reason
+            for run_id, attempt, status, reason in rows
             if status == RunStatus.RUNNING
         }
-        held = [lease for lease in fences if lease.token in cancelled_at]
+        held = [lease for lease in fences if lease.token in cancel_reasons]
         for lease in held:
-            if cancelled_at[lease.token]:
-                lease.cancel()
+            if (reason := cancel_reasons[lease.token]) is not None:
+                lease.cancel(reason)
         return held
 
     @property
@@ -47,9 +47,9 @@ class Lease(Fence):
         """The fencing token. Each claim of a run raises its attempt."""
         return self.run.pk, self.run.attempt
 
-    def cancel(self) -> None:
+    def cancel(self, reason: str) -> None:
         if not self.is_cancelled:
-            self.is_cancelled = True
+            self.run.cancel_reason, self.is_cancelled = reason, True
             self.on_change()
 
     def fail(self, error: BaseException) -> None:

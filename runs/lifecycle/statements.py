@@ -148,7 +148,7 @@ def claim(
 
 
 def lock_runs(alias: str, ids: Collection[UUID]) -> Rows:
-    """Lock runs and their threads. A row has a run's id, attempt, status and time of cancelling."""
+    """Lock runs and their threads. A row has a run's id, attempt, status and `cancel_reason`."""
     return sql.execute(alias, _locking_runs(alias, ids), _hex(ids))
 
 
@@ -163,7 +163,7 @@ def expect_runs_unchanged(alias: str, known: Mapping[tuple[UUID, int], bool]) ->
         # An attempt only rises and a cancel is never withdrawn, so totals show any change.
         # With the status in a WHERE, Postgres might search all running runs for these.
         totals = f"""SELECT count(*) FILTER (WHERE status = 'running') = %s
-            AND sum(attempt) = %s AND count(cancelled_at) = %s
+            AND sum(attempt) = %s AND count(cancel_reason) = %s
             FROM ({_locking_runs(alias, ids)}) AS runs"""
         expected = len(known), sum(attempt for _, attempt in known), sum(known.values())
         pipeline.expect(totals, [*expected, *_hex(ids)])
@@ -201,7 +201,8 @@ def _keep(found: dict[Any, Any], alias: str, model: Any, only: sql.Names, rows: 
 
 
 def _locking_runs(alias: str, ids: Collection[UUID]) -> str:
-    return f"""SELECT r.run_id, r.attempt, r.status, r.cancel_requested_at AS cancelled_at
+    return f"""SELECT r.run_id, r.attempt, r.status,
+            CASE WHEN r.cancel_requested_at IS NOT NULL THEN r.cancel_reason END AS cancel_reason
         FROM {_THREADS} t JOIN {_RUNS} r ON r.thread_id = t.thread_id
         WHERE r.run_id IN ({sql.marks(ids)})
         ORDER BY t.thread_id {sql.locking(alias, "FOR NO KEY UPDATE OF t, r")}"""

@@ -30,7 +30,7 @@ async def ending_if_unreadable(run: Run, thread_metadata: Any = None) -> Ending 
         run.spec = RunSpec()
         # The run's own key may be the one that is missing.
         set_customer(run, NO_SECRET.id)
-        return Ending(run, RunStatus.ERROR, None, Failure.of(error))
+        return Ending(run, RunStatus.ERROR, None, Failure.of(error), lacks_key=True)
     return None
 
 

@@ -18,6 +18,7 @@ from runs.storage.rewinds import Reopen, Rewind, UndoStop
 from runs.tracing.metrics import record_outcomes
 from runs.tracing.trace import SaveCall, SaveTrace
 from runs.webhooks.outbox import record_webhooks
+from runs.webhooks.project_webhook import record_project_webhook
 from runs.webhooks.receivers import record_signals
 from threads.edit_saver import SaveEdit
 
@@ -49,7 +50,13 @@ OPERATIONS = (
 
 # What other features write when runs end, also when a request ends a run that no worker holds.
 # A rollback is no ending. Crons are last, since everybody locks them after threads and runs.
-ENDING_HOOKS = (record_outcomes, record_webhooks, record_signals, record_failures)
+ENDING_HOOKS = (
+    record_outcomes,
+    record_webhooks,
+    record_project_webhook,
+    record_signals,
+    record_failures,
+)
 
 
 def register() -> None:

@@ -32,6 +32,7 @@ class Topic(Enum):
     RUNS_STOPPED = auto()
     # Nothing.
     WEBHOOK_DUE = auto()
+    PROJECT_WEBHOOK_DUE = auto()
     SIGNAL_DUE = auto()
     # The id of the listener's thread.
     LISTENER_ADDED = auto()

@@ -188,6 +188,9 @@ class SaveTrace(Operation[None]):
         sql.insert(alias, TracePage._meta.db_table, columns, [*pages.values()], columns[:3])
         totals = {x.trace.run.pk: x.changes.usage for x in batch if x.changes.usage}
         sql.update(alias, Run, {key: {"usage": usage.as_row()} for key, usage in totals.items()})
+        for run in (x.trace.run for x in batch if x.changes.usage):
+            # A webhook's payload is made from this object.
+            run.usage = totals[run.pk].as_row()
 
 
 class SaveCall(Operation[None]):

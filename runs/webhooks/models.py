@@ -29,11 +29,16 @@ class SignalName(models.TextChoices):
 
 
 _IS_SIGNAL = ~models.Q(signal="")
+_IS_FOR_PROJECT, _IS_NOT_FOR_PROJECT = models.Q(ending__isnull=False), models.Q(ending__isnull=True)
 
 
 class DeliveryQuerySet(models.QuerySet["Delivery"]):
     def webhooks(self) -> Self:
-        return self.filter(signal="")
+        """The calls of the runs' own webhooks."""
+        return self.filter(_IS_NOT_FOR_PROJECT, signal="")
+
+    def project_webhooks(self) -> Self:
+        return self.filter(_IS_FOR_PROJECT)
 
     def undelivered_signals(self) -> Self:
         """Pending, or failed and open to a retry. Their receivers still need the run's row."""
@@ -52,7 +57,7 @@ class DeliveryQuerySet(models.QuerySet["Delivery"]):
         )
         # Postgres makes a join of NOT EXISTS, and may then read a whole backlog for each row.
         ahead = models.Subquery(earlier.values("pk")[:1])
-        return self.alias(ahead=ahead).filter(_IS_SIGNAL, ahead__isnull=True)
+        return self.alias(ahead=ahead).filter(_IS_SIGNAL, _IS_NOT_FOR_PROJECT, ahead__isnull=True)
 
     def due(self, now: datetime | Now | None = None) -> Self:
         return self.filter(next_attempt_at__lte=now or clock.now()).order_by("next_attempt_at")
@@ -80,7 +85,7 @@ class DeliveryQuerySet(models.QuerySet["Delivery"]):
 
 
 class Delivery(models.Model):
-    """One call of a run's webhook, or of one receiver of its signal, with its attempts so far."""
+    """One call of a webhook, or of one receiver of a signal, with its attempts so far."""
 
     delivery_id = models.UUIDField(primary_key=True, default=uuid4)
     # No foreign keys: a stateless run goes, with its thread, long before the last attempt.
@@ -94,8 +99,10 @@ class Delivery(models.Model):
     signal = models.CharField(
         max_length=16, choices=SignalName, blank=True, default="", db_default=""
     )
+    # Null unless this is a call of the project's webhook, and then the kind of ending.
+    ending = models.CharField(max_length=16, null=True, blank=True)  # noqa: DJ001
     # The URL's host and port. Its other parts often hold a token, so only this is ever shown.
-    # For a signal, the receiver's dotted name.
+    # For a signal, the receiver's dotted name. For the project's webhook, its key in the config.
     receiver = models.TextField()
     # The URL, and for a relative one the run's caller. Like the payload, erased once delivered.
     secrets = ExactJSONField(null=True)
@@ -116,10 +123,16 @@ class Delivery(models.Model):
     class Meta:
         verbose_name_plural = "deliveries"
         indexes = [
+            # Two queues, so that a backlog of the project's calls is in nobody else's way.
             models.Index(
                 fields=["next_attempt_at"],
-                condition=models.Q(next_attempt_at__isnull=False),
-                name="agentseek_delivery_due",
+                condition=models.Q(next_attempt_at__isnull=False) & _IS_NOT_FOR_PROJECT,
+                name="agentseek_delivery_next",
+            ),
+            models.Index(
+                fields=["next_attempt_at"],
+                condition=models.Q(next_attempt_at__isnull=False) & _IS_FOR_PROJECT,
+                name="agentseek_delivery_project",
             ),
             models.Index(fields=["status", "finished_at"], name="agentseek_delivery_finished"),
             models.Index(fields=["created_at"], name="agentseek_delivery_created"),

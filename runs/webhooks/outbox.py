@@ -2,21 +2,20 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Awaitable, Callable, Collection, Iterable
 from datetime import datetime, timedelta
 from functools import partial
 from typing import Any
 from uuid import UUID
 
 import httpx
-import orjson
 from django.db.models import Exists, OuterRef, Q
 
 from agentseek.core import clock
 from agentseek.core.auth.access import Caller
 from agentseek.core.config.project import project
 from agentseek.core.db.bridge import bridge, db, on_commit
-from agentseek.core.db.packing import pack, unpack
+from agentseek.core.db.packing import pack
 from agentseek.core.db.sealed_fields import seal_like
 from agentseek.core.db.sweeps import delete_some
 from agentseek.core.encoding import column_text, dumps
@@ -25,11 +24,12 @@ from runs.ending import Ending
 from runs.models import Run
 from runs.streaming.hub import Topic, hub
 from runs.webhooks.models import Delivery, DeliveryStatus
+from runs.webhooks.payload import body_of, payload_of
 from runs.webhooks.policy import parse_url
 from runs.webhooks.sender import TIMEOUT_SECONDS, Sender
 
 _AT_ONCE, _AT_ONCE_PER_RECEIVER = 100, 8
-_CLAIM = timedelta(seconds=2 * TIMEOUT_SECONDS)
+CLAIM = timedelta(seconds=2 * TIMEOUT_SECONDS)
 _KEPT = timedelta(days=7)
 _WORTH_RETRYING = (408, 425, 429)
 
@@ -41,37 +41,34 @@ def record_webhooks(endings: Iterable[Ending], now: datetime) -> None:
 
 
 def _record(ending: Ending, now: datetime) -> None:
-    run, values = ending.run, ending.summary.values if ending.summary else None
+    run = ending.run
     url = parse_url(run.spec.webhook or "")
     secrets: dict[str, Any] = {"url": run.spec.webhook}
-    caller = run.caller
     if url.is_relative_url:
-        secrets["caller"] = caller.stored()
-    shown = run.as_json()
-    payload = shown | {
-        "status": str(ending.status),
-        "kwargs": shown["kwargs"] | {"webhook": str(url.copy_with(userinfo=b""))},
-        "error": ending.error,
-        "updated_at": now,
-        "ended_at": now,
-        "run_started_at": run.started_at,
-        "run_ended_at": now,
-        "values": None if values is None else orjson.Fragment(values),
-    }
+        secrets["caller"] = run.caller.stored()
+    receiver = url.netloc.decode("ascii") or "http.app"
+    delivery = new_delivery(ending, payload_of(ending, now), now, receiver)
+    delivery.secrets = secrets
+    delivery.save(force_insert=True)
+    on_commit(partial(hub().emit, Topic.WEBHOOK_DUE))
+
+
+def new_delivery(ending: Ending, payload: dict[str, Any], now: datetime, receiver: str) -> Delivery:
+    """Unsaved, and due at once."""
+    run = ending.run
+    user = None if ending.lacks_key else run.caller.user
     delivery = Delivery(
         run_id=run.pk,
         thread_id=run.thread_id,
         is_stateless=run.spec.temporary,
-        user_id=column_text(caller.user.identity) if caller.user else "",
-        receiver=url.netloc.decode("ascii") or "http.app",
-        secrets=secrets,
-        payload=pack(dumps(_allowed(payload))),
+        user_id=column_text(user.identity) if user else "",
+        receiver=receiver,
+        payload=pack(dumps(payload)),
         next_attempt_at=now,
         created_at=now,
     )
     seal_like(delivery, run)
-    delivery.save(force_insert=True)
-    on_commit(partial(hub().emit, Topic.WEBHOOK_DUE))
+    return delivery
 
 
 def claim(in_hand: Collection[Delivery]) -> list[Delivery]:
@@ -90,14 +87,21 @@ def claim(in_hand: Collection[Delivery]) -> list[Delivery]:
                 chosen.append(key)
         if len(page) < room:
             break
-    return Delivery.objects.filter(pk__in=chosen).claim(_CLAIM) if chosen else []
+    return Delivery.objects.filter(pk__in=chosen).claim(CLAIM) if chosen else []
 
 
 async def deliver(sender: Sender, delivery: Delivery) -> None:
+    async def post(body: bytes) -> int:
+        caller = Caller.restore(delivery.secrets.get("caller", {}))
+        return await sender.post(delivery.secrets["url"], body, str(delivery.pk), caller)
+
+    await attempt(delivery, post)
+
+
+async def attempt(delivery: Delivery, post: Callable[[bytes], Awaitable[int]]) -> None:
     """Make the attempt that was claimed, and record how it went."""
     try:
-        caller = Caller.restore(delivery.secrets.get("caller", {}))
-        code = await sender.post(delivery.secrets["url"], _body(delivery), str(delivery.pk), caller)
+        code = await post(body_of(delivery.payload or b""))
     except asyncio.CancelledError:
         # The process is stopping. Its successor need not wait for the claim to run out.
         bridge().submit(delivery.renew, timedelta(0))
@@ -123,17 +127,6 @@ def purge(limit: int) -> int:
         | Q(is_old | is_orphan, status=DeliveryStatus.FAILED)
     )
     return delete_some(doomed, limit)
-
-
-def _allowed(payload: dict[str, Any]) -> dict[str, Any]:
-    names = project().webhooks.allowed_fields
-    return payload if names is None else {k: v for k, v in payload.items() if k in names}
-
-
-def _body(delivery: Delivery) -> bytes:
-    """The two objects are joined as text, since the recorded one may be large."""
-    parts = unpack(delivery.payload or b""), dumps(_allowed({"webhook_sent_at": clock.now()}))
-    return b"{%b}" % b",".join(part[1:-1] for part in parts if part != b"{}")
 
 
 def _describe(error: Exception) -> str:

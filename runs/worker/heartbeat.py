@@ -80,13 +80,13 @@ class Heartbeat:
         elif not leases:
             return
         mine = Run.objects.filter(status=RunStatus.RUNNING, worker=self._name)
-        rows = mine.values_list("pk", "attempt", "cancel_requested_at")
-        running = {(run_id, attempt): cancelled for run_id, attempt, cancelled in rows}
+        rows = mine.values_list("pk", "attempt", "cancel_requested_at", "cancel_reason")
+        running = {(run_id, attempt): why if at else None for run_id, attempt, at, why in rows}
         for lease in leases:
             if lease.token not in running:
                 lease.fail(FenceLost())
-            elif running[lease.token]:
-                lease.cancel()
+            elif (cancel_reason := running[lease.token]) is not None:
+                lease.cancel(cancel_reason)
         # Ours in the database alone: a claim committed, but its connection died before saying so.
         requeue_lost([token for token in running if token[0] not in self._held], DATABASE_FAILED)
 

@@ -33,7 +33,7 @@ from runs.models import Run, Worker
 from runs.streaming import log
 from runs.streaming.hub import Topic, hub
 from runs.tracing import history, ledger
-from runs.webhooks import outbox, receivers
+from runs.webhooks import outbox, project_webhook, receivers
 from runs.webhooks.models import Delivery
 from runs.webhooks.sender import Sender
 from runs.worker.executor import Executor
@@ -139,7 +139,7 @@ class DueWork:
 
 
 class PeriodicTasks:
-    """Needs a running event loop. Raises ConfigError if the `webhooks` block cannot be obeyed."""
+    """Needs a running event loop. Raises ConfigError if the keys of webhooks cannot be obeyed."""
 
     def __init__(self, executor: Executor | None, loopback: Loopback) -> None:
         tick, config = options().tick_seconds, project()
@@ -193,6 +193,14 @@ class PeriodicTasks:
             due[webhooks] = Delivery.objects.webhooks().due(now)
             self._woken_by[Topic.WEBHOOK_DUE] = webhooks
             self._tasks.append(webhooks)
+        if webhook := config.agentseek.webhook:
+            call = project_webhook.Endpoint(config, webhook.url, loopback).deliver
+            calls = RowPoller("Calling agentseek.webhook", seldom, project_webhook.claim, call)
+            due[calls] = Delivery.objects.project_webhooks().due(now)
+            self._woken_by[Topic.PROJECT_WEBHOOK_DUE] = calls
+            self._tasks.append(calls)
+        giving_up = partial(in_batches, project_webhook.give_up_backlog)
+        self._tasks.append(PeriodicTask("Giving up overdue webhooks", 600, giving_up))
         self._tasks.append(PeriodicTask("Looking for work", tick, DueWork(due).wake_tasks))
         if executor:
             self._tasks.append(PeriodicTask("Watching budgets", tick, executor.tick))

@@ -17,6 +17,7 @@ from assistants.models import Assistant
 from runs.crons.models import Cron
 from runs.models import Run
 from runs.tracing.models import DeletedRun
+from runs.webhooks.models import Delivery
 from tests.console.support import ASSISTANTS, CRONS, DELIVERIES, ITEMS, RUNS, rows_of, text_of
 from tests.support.services import eventually
 
@@ -77,6 +78,15 @@ def test_a_store_item_is_found_read_and_deleted(site):
     site.act(ITEMS, item, "delete", "delete_item", post="yes")
 
     assert site.api.store.search_items(["users", user])["items"] == []
+
+
+def test_a_call_of_the_projects_webhook_is_listed_as_its_own_kind(site):
+    ids = dict.fromkeys(("run_id", "thread_id"), uuid4())
+    call = Delivery.objects.create(**ids, receiver="agentseek.webhook", ending="paused")
+
+    assert rows_of(site.get(f"{DELIVERIES}?kind=project")) == [str(call.pk)]
+    assert str(call.pk) not in rows_of(site.get(f"{DELIVERIES}?kind=webhook"))
+    assert "project's webhook: paused" in text_of(site.page(DELIVERIES, call.pk))
 
 
 @pytest.mark.slow

@@ -27,25 +27,31 @@ class KindFilter(admin.SimpleListFilter):
     title = parameter_name = "kind"
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
-        return [("webhook", "webhook"), *SignalName.choices]
+        return [("webhook", "webhook"), ("project", "project's webhook"), *SignalName.choices]
 
     def queryset(self, request: HttpRequest, queryset: Any) -> Any:
         if self.value() == "webhook":
             return queryset.webhooks()
+        if self.value() == "project":
+            return queryset.project_webhooks()
         return queryset.filter(signal=self.value()) if self.value() in SignalName.values else None
 
 
 class DeliveryAdmin(ConsoleAdmin):
     list_display = ("receiver", "kind", "state", "run", "attempts", "problem", "created")
-    kind = column("Kind", "signal", lambda signal: signal or "webhook")
     state = column("Status", "status", badge)
     created = column("Created", "created_at", when, is_sortable=True)
     list_filter = ("status", KindFilter, period_filter("created_at", "creation"))
     lookups = ("status__exact",)
     sortable_by = ("created",)
     search_help_text = "A run's id or its start, or the start of a host or of a receiver's name."
-    when_empty = "One appears here when a run ends, for its webhook and for each signal receiver."
+    when_empty = "One appears here when a run ends, for each webhook and each signal receiver."
     offers = {"retry": Action("Retry", "retry_delivery", retry, in_bulk=True)}
+
+    def kind(self, delivery: Delivery) -> str:
+        if delivery.ending:
+            return f"project's webhook: {delivery.ending}"
+        return delivery.signal or "webhook"
 
     def run(self, delivery: Delivery) -> str:
         return self.link(Run, delivery.run_id)

@@ -13,6 +13,7 @@ from dotenv.parser import parse_stream
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, PositiveFloat, PositiveInt
 from pydantic import ValidationError as PydanticError
 
+from agentseek.core.config.webhook import KEEP_SECRET_OUT, SECRET_VARIABLE, ProjectWebhook
 from agentseek.core.errors import ConfigError, first_problem
 
 logger = logging.getLogger("agentseek")
@@ -27,6 +28,7 @@ VARIABLES = (
     *("MAX_STORED_BYTES", "RUN_MAX_THREADS"),
     *("WORKER_PROCESSES", "WORKER_SPARE_PROCESSES", "WORKER_SILENCE_SECONDS"),
     *("LANGGRAPH_AES_KEY", "LANGGRAPH_AES_FALLBACK_KEYS", "LANGGRAPH_AES_JSON_KEYS"),
+    SECRET_VARIABLE,
 )
 # The licensed server's names for its database. In an env file they may be the project's own.
 DATABASE_URIS = ("POSTGRES_URI_CUSTOM", "DATABASE_URI")
@@ -231,6 +233,7 @@ class OwnKeys(BaseModel, extra="forbid", strict=True):
     shown_names: list[Annotated[str, Field(pattern=r"[^\W_]")]] = []
     # Whether a run that is stopped saves its reply so far, and closes its open tool calls.
     on_stop: Literal["discard", "keep"] = "keep"
+    webhook: ProjectWebhook | None = None
     tracing: bool = True
     prices: dict[str, Price] = {}
     limits: Limits = Limits()
@@ -316,6 +319,8 @@ def parse_config(data: Any, file: Path) -> Config:
     if config.agentseek.limits.has_budget and not config.agentseek.tracing:
         cause = "a budget needs the counts of tokens, and agentseek.tracing is off"
         raise config.error("agentseek.limits", cause)
+    if isinstance(config.env, dict) and SECRET_VARIABLE in config.env:
+        raise config.error("env", KEEP_SECRET_OUT)
     key = "checkpointer.path"
     if (config.checkpointer.model_extra or {}).get("path") and key not in _ignored_keys(config):
         raise config.error(key, f"this key cannot be obeyed. {_way_out(key, 'start without it')}")

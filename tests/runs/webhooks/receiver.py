@@ -53,8 +53,9 @@ class Receiver(ThreadingHTTPServer):
 
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
-        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        self.server.calls.append(SimpleNamespace(path=self.path, headers=self.headers, body=body))
+        raw = self.rfile.read(int(self.headers["Content-Length"]))
+        call = SimpleNamespace(path=self.path, headers=self.headers, raw=raw, body=json.loads(raw))
+        self.server.calls.append(call)
         self.server.is_awake.wait()
         with suppress(ConnectionError):
             self.send_response(self.server.statuses.pop(0) if self.server.statuses else 200)
