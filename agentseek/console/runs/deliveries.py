@@ -42,7 +42,7 @@ class DeliveryAdmin(ConsoleAdmin):
     state = column("Status", "status", badge)
     created = column("Created", "created_at", when, is_sortable=True)
     list_filter = ("status", KindFilter, period_filter("created_at", "creation"))
-    lookups = ("status__exact",)
+    lookups = ("status__exact", "kind")
     sortable_by = ("created",)
     search_help_text = "A run's id or its start, or the start of a host or of a receiver's name."
     when_empty = "One appears here when a run ends, for each webhook and each signal receiver."

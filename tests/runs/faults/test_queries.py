@@ -91,6 +91,17 @@ def test_a_first_streamed_run_takes_fifteen_statements_and_each_further_step_fou
         assert (counts["again"], counts["trips again"]) == (counts["1"], 4)
 
 
+def test_the_projects_webhook_costs_a_run_one_statement_and_no_round_trip(deploy, postgres_url):
+    files = {"counting.py": COUNTING, "recording.py": RECORDING}
+    config = {"agentseek": {"webhook": {"url": "https://hooks.test"}}}
+    project = deploy("faults", config, files=files, PYTHONPATH=".", DATABASE_URL=postgres_url)
+
+    counts = json.loads(project.shell("import counting").splitlines()[-1])
+
+    assert counts["1"][15:] == ["INSERT delivery"]
+    assert counts["trips 1"] == 4
+
+
 IDLING = """
 import asyncio, json, re
 from recording import record

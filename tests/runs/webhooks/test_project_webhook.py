@@ -296,9 +296,7 @@ def test_bad_config_is_refused_with_its_cause_and_no_secret(monkeypatch, keys, s
     assert "hunter2" not in str(raised.value)
 
 
-def test_a_cluster_signs_the_calls_of_a_workers_and_a_servers_endings(
-    deploy, services_for, receiver
-):
+def test_a_cluster_tells_of_a_workers_and_of_a_servers_endings(deploy, services_for, receiver):
     server = deploy("scheduled", naming(receiver.url), **SIGNED, **services_for("cluster"))
     client = server.start().client()
     client.runs.wait(None, "notes", input={})
