@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from agentseek.core.config.webhook import EndingKind
 from agentseek.core.encoding import dumps, jsonable
 from checkpoints.operations import Save
 from runs.models import FAILED, Run, RunStatus
@@ -26,6 +27,8 @@ class Ending:
     result: bytes | None = None
     # The run failed, and has no summary because its graph cannot even read the state.
     is_unreadable: bool = False
+    # The run's own row cannot be decrypted, so nothing that is sealed may be read.
+    lacks_key: bool = False
     # The outputs that no checkpoint holds. They are kept in the log's last event, and go with it.
     unsaved: dict[str, Any] | None = None
     # A last checkpoint with its writes, which is saved only if the run does end so.
@@ -67,6 +70,12 @@ class Ending:
         """A stateless run's thread is kept while it waits, and for the retry of its wake-up."""
         has_failed_to_wake = self.waits.had_waits and self.status in FAILED
         return self.run.spec.temporary and not (self.opened_waits or has_failed_to_wake)
+
+    @property
+    def kind(self) -> EndingKind:
+        if self.has_paused:
+            return "paused"
+        return "failed" if self.status in FAILED else "ended"
 
     def last_events(self) -> list[bytes]:
         end = {"run_id": self.run.pk, "graph_id": self.run.graph_id, "status": self.status}
