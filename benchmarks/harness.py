@@ -4,6 +4,7 @@ import shutil
 import sqlite3
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack, asynccontextmanager, closing, contextmanager, suppress
 from pathlib import Path
@@ -47,15 +48,30 @@ def deployed(embedded: bool = False, project: Path = PROJECT, **more: str) -> It
         yield deployment.start()
 
 
-def query(deployment: Deployment, sql: str) -> list[Any]:
-    """One statement on the deployment's database, of either kind."""
+@contextmanager
+def connection_to(deployment: Deployment) -> Iterator[Any]:
+    """To the deployment's database, of either kind. The end of the block commits."""
     if url := deployment.environment.get("DATABASE_URL"):
         with psycopg.connect(url) as connection:
-            cursor = connection.execute(sql)
-            return cursor.fetchall() if cursor.description else []
-    [file] = deployment.folder.rglob("*.sqlite3")
-    with closing(sqlite3.connect(file, timeout=60)) as database, database:
-        return database.execute(sql).fetchall()
+            yield connection
+    else:
+        [file] = deployment.folder.rglob("*.sqlite3")
+        with closing(sqlite3.connect(file, timeout=60)) as database, database:
+            yield database
+
+
+def query(deployment: Deployment, sql: str) -> list[Any]:
+    with connection_to(deployment) as connection:
+        cursor = connection.execute(sql)
+        return cursor.fetchall() if cursor.description else []
+
+
+def rows_by_key(deployment: Deployment, sql: str) -> dict[int, list[Any]]:
+    """For a query of two columns."""
+    found = defaultdict(list)
+    for key, value in query(deployment, sql):
+        found[key].append(value)
+    return found
 
 
 def cpu_seconds(pid: int, with_children: bool = True) -> float:

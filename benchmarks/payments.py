@@ -2,14 +2,14 @@
 
 import random
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from contextlib import suppress
 from typing import Any
 from uuid import uuid4
 
 import httpx
 
-from benchmarks.harness import query
+from benchmarks.harness import query, rows_by_key
 from tests.support.server import Deployment
 
 _PAYMENTS = "SELECT order_id, id FROM payment"
@@ -51,14 +51,10 @@ class Payments:
             time.sleep(0.1)
         raise TimeoutError(path)
 
-    def by_order(self, sql: str) -> dict[int, list[Any]]:
-        found = defaultdict(list)
-        for order, value in query(self.deployment, sql):
-            found[order].append(value)
-        return found
-
     def audit(self, results: list[Any]) -> Counter[str]:
-        payments, keys, attempts = map(self.by_order, (_PAYMENTS, _KEYS, _RUNS))
+        payments, keys, attempts = (
+            rows_by_key(self.deployment, x) for x in (_PAYMENTS, _KEYS, _RUNS)
+        )
         owners = Counter(key for some in keys.values() for key in set(some))
 
         def outcome(order: int, result: Any) -> str:

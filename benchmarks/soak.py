@@ -4,6 +4,7 @@
 
 It spares a process that holds a run on its last attempt, since a third death ends a run by design.
 Beside each run, an order is paid, and must be paid once: see `benchmarks.payments`.
+And a thread's answers, event and deadlines race: see `benchmarks.contests`.
 Afterwards a cluster's small runs are timed beside bad neighbours: see `benchmarks.neighbours`.
 Last come chats with images, in which memory must level off: see `benchmarks.chats`.
 """
@@ -25,6 +26,7 @@ from uuid import uuid4
 import httpx
 
 from benchmarks.chats import Chats
+from benchmarks.contests import Contests
 from benchmarks.harness import query
 from benchmarks.neighbours import Neighbours
 from benchmarks.payments import Payments
@@ -182,17 +184,23 @@ def main() -> None:
             given.seed,
         )
         payments = Payments(soak.http, soak.urls, soak.deployment, given.seed)
+        contests = Contests(soak.http, soak.urls, soak.deployment, given.seed)
         started = time.monotonic()
-        with ThreadPoolExecutor(CLIENTS + 1) as pool, ThreadPoolExecutor(CLIENTS // 2) as payers:
+        with (
+            ThreadPoolExecutor(CLIENTS + 1) as pool,
+            ThreadPoolExecutor(CLIENTS // 2) as payers,
+            ThreadPoolExecutor(CLIENTS) as rivals,
+        ):
             havoc = pool.submit(soak.wreak_havoc)
             try:
                 orders = payers.map(payments.order, range(given.runs))
+                races = rivals.map(contests.contest, range(given.runs))
                 outcomes = Counter(pool.map(soak.one_run, range(given.runs)))
-                results = list(orders)
+                results, seen = list(orders), list(races)
             finally:
                 soak.is_over.set()
             havoc.result()
-        outcomes += payments.audit(results)
+        outcomes += payments.audit(results) + contests.audit(seen)
         print(f"{given.runs} runs in {time.monotonic() - started:.0f} s, with {dict(soak.faults)}")
         print(dict(outcomes), flush=True)
         are_quick = given.embedded or Neighbours(soak.deployment).measure()
