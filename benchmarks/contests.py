@@ -15,7 +15,7 @@ import httpx
 from benchmarks.harness import query, rows_by_key
 from tests.support.server import Deployment
 
-_SECONDS, _PATIENCE = 1.5, 600
+_SECONDS, _PATIENCE = 6, 600
 _WENT_ON = "SELECT number, result FROM went_on"
 _RUNS = """SELECT CAST(metadata ->> 'contest' AS integer), status FROM agentseek_runs_run
     WHERE graph_id = 'waiting'"""
