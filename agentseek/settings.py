@@ -74,6 +74,7 @@ if "REDIS_URL" in AGENTSEEK and _config and "sqlite" in DATABASES["default"]["EN
     raise ConfigError(f"{_name} needs Postgres. Set DATABASE_URL to one, or unset {_name}.")
 
 SECRET_KEY = _variable("SECRET_KEY") or (_kept_secret_key() if _config else secrets.token_hex())
+SECRET_KEY_FALLBACKS = _listed("SECRET_KEY_FALLBACKS")
 DEBUG = False
 ALLOWED_HOSTS = _listed("ALLOWED_HOSTS") or (
     [".localhost", "127.0.0.1", "[::1]"] if _dev else ["*"]

@@ -10,6 +10,7 @@ from django.utils import timezone
 
 from agentseek.core import clock
 from agentseek.core.auth.access import SERVER, Caller
+from agentseek.core.auth.kept_users import KeepsUser
 from agentseek.core.compat.cascades import announce, announce_and_cascade
 from agentseek.core.config.options import options
 from agentseek.core.config.project import project
@@ -118,7 +119,7 @@ def paused_threads() -> ThreadQuerySet:
     )
 
 
-class Run(models.Model):
+class Run(KeepsUser):
     run_id = models.UUIDField(primary_key=True)
     # `runs.lifecycle.leftovers` hears these announcements.
     thread = models.ForeignKey(Thread, announce_and_cascade, "runs", db_index=False)
@@ -200,6 +201,9 @@ class Run(models.Model):
         indexes = [
             models.Index(fields=["thread", "created_at"], name="agentseek_run_of_thread"),
             models.Index(fields=["created_at"], name="agentseek_run_created"),
+            models.Index(
+                fields=["kept_at"], condition=Q(kept_at__isnull=False), name="agentseek_run_kept"
+            ),
             models.Index(fields=["status", "created_at"], name="agentseek_run_status"),
             models.Index(
                 fields=["thread", "run_at"],

@@ -207,7 +207,8 @@ class Submission:
         }
         taken = taken if any(taken.values()) else {}
         spec = replace(self.spec, config=config, context=context, from_assistant=taken)
-        secrets = Secrets(caller, credentials, dict(caller.trace_context))
+        lent = sorted(credentials.keys() - own_context.keys())
+        secrets = Secrets(caller, credentials, dict(caller.trace_context), lent)
         run = Run(
             run_id=self.run_id,
             thread_id=self.thread_id,

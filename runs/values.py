@@ -1,6 +1,6 @@
 """What the JSON columns of a run hold. Each has its stored form, which must keep opening."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
 from typing import Any, NamedTuple, Self
 
@@ -74,15 +74,24 @@ class Secrets(Stored):
     credentials: dict[str, Any] = field(default_factory=dict)
     # The request's `traceparent` and `tracestate`.
     trace_context: dict[str, str] = field(default_factory=dict)
+    # The names of the credentials that are the assistant's, and not the request's.
+    from_assistant: list[str] = field(default_factory=list)
 
     def stored(self) -> dict[str, Any]:
-        rest = {"configurable": self.credentials, "trace_context": self.trace_context}
+        rest: dict[str, Any] = {"configurable": self.credentials}
+        rest |= {"trace_context": self.trace_context, "from_assistant": self.from_assistant}
         return self.caller.stored() | {name: value for name, value in rest.items() if value}
 
     @classmethod
     def restore(cls, stored: dict[str, Any]) -> Self:
-        rest = (stored.get(name, {}) for name in ("configurable", "trace_context"))
-        return cls(Caller.restore(stored), *rest)
+        credentials, traced = (stored.get(name, {}) for name in ("configurable", "trace_context"))
+        return cls(Caller.restore(stored), credentials, traced, stored.get("from_assistant", []))
+
+    def worth_keeping(self) -> Self | None:
+        """What an answer or a retry needs. It reads the assistant's credentials again."""
+        own = {name: x for name, x in self.credentials.items() if name not in self.from_assistant}
+        kept = replace(self, credentials=own, trace_context={}, from_assistant=[])
+        return kept if own or self.caller.user or self.caller.headers else None
 
 
 class Asked(NamedTuple):

@@ -11,6 +11,7 @@ from django.utils import timezone
 
 from agentseek.core import clock
 from agentseek.core.auth.access import SERVER, Caller
+from agentseek.core.auth.kept_users import KeepsUser
 from agentseek.core.auth.makers import Made
 from agentseek.core.config.project import project
 from agentseek.core.db import sql
@@ -107,7 +108,7 @@ class ThreadQuerySet(models.QuerySet["Thread"]):
         return thread
 
 
-class Thread(Made):
+class Thread(Made, KeepsUser):
     thread_id = models.UUIDField(primary_key=True)
     status = models.CharField(max_length=16, choices=ThreadStatus, default=ThreadStatus.IDLE)
     # The status that the state gives, which shows whenever no run is pending or running.
@@ -120,6 +121,8 @@ class Thread(Made):
     baseline = ExactJSONField(null=True)
     # No foreign key: the original may be deleted.
     copied_from = models.UUIDField(null=True, blank=True)
+    # The run that `kept_secrets` came from. No other run's answer or retry gets them.
+    kept_for = models.UUIDField(null=True, blank=True, serialize=False)
 
     # What the project's priority handler gave the thread. Null until that has been asked.
     run_priority = models.SmallIntegerField(null=True, blank=True)
@@ -158,6 +161,11 @@ class Thread(Made):
             models.Index(fields=["status", "created_at"], name="agentseek_thread_status"),
             models.Index(fields=["made_by", "created_at"], name="agentseek_thread_maker"),
             ContainmentIndex(fields=["metadata"], name="agentseek_thread_metadata"),
+            models.Index(
+                fields=["kept_at"],
+                condition=models.Q(kept_at__isnull=False),
+                name="agentseek_thread_kept",
+            ),
             models.Index(
                 fields=["expires_at"],
                 condition=models.Q(expires_at__isnull=False),

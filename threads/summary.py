@@ -11,6 +11,7 @@ from langchain_core.messages import BaseMessage
 from langgraph.types import StateSnapshot
 
 from agentseek.core import clock
+from agentseek.core.auth.kept_users import NOTHING_KEPT
 from agentseek.core.db.packing import pack
 from agentseek.core.db.sealed_fields import update_row
 from agentseek.core.encoding import column_text, dumps, jsonable, searchable
@@ -71,6 +72,7 @@ class Summary:
             thread,
             Q(revision=revision),
             **self.columns(now),
+            **(NOTHING_KEPT if self.status == ThreadStatus.IDLE else {}),
             status=Case(busy, default=Value(str(self.status))),
             updated_at=Greatest("updated_at", Value(now)),
             expires_at=Case(When(ttl_minutes=None, then=None), default=Value(now)),

@@ -21,6 +21,7 @@ from runs.idempotency.keys import RequestKey
 from runs.lifecycle import deletion
 from runs.lifecycle.cancel import cancel as cancel_runs
 from runs.lifecycle.enqueue import enqueue
+from runs.lifecycle.kept_users import as_its_user
 from runs.limits import tenants
 from runs.models import Run
 from runs.schemas import Breakpoints, MultitaskStrategy, RunCreate
@@ -78,15 +79,18 @@ def resume_run(
 ) -> Run:
     """Answer a paused thread's interrupt, or with no answer go on from its breakpoint.
 
-    The new run has the settings of the one that asked, under `options`. Raises Conflict if no
-    question is open, so a second click answers nothing.
+    The new run has the settings of the one that asked, under `options`, and without `user` also its
+    user and credentials. Raises Conflict if no question is open, so a second click answers nothing.
     """
     paused = Thread.objects.kept().light().find(_key(thread))
     if paused.graph_id is None or (answer is None and paused.status != "interrupted"):
         raise Conflict(f"Thread {paused.pk} is not paused.")
     strategy = "reject" if answer is None else "enqueue"
     request = _request({"command": {"resume": answer}, "multitask_strategy": strategy}, options)
-    return _enqueue(follow_up(_caller(user), paused, acting_runs(paused.pk).first(), request))
+    asking = acting_runs(paused.pk).first()
+    if user is None:
+        return _enqueue(as_its_user(paused, asking, request), marks_owner=False)
+    return _enqueue(follow_up(_caller(user), paused, asking, request))
 
 
 def cancel_run(run: Run | UUID, *, rollback: bool = False) -> bool:
@@ -146,8 +150,8 @@ def _caller(user: "AbstractBaseUser | None") -> Caller:
     return SERVER if user is None else Caller(as_user(user))
 
 
-def _enqueue(submission: Submission) -> Run:
-    if user := submission.caller.user:
+def _enqueue(submission: Submission, marks_owner: bool = True) -> Run:
+    if marks_owner and (user := submission.caller.user):
         submission.metadata |= {OWNER: user.identity}
         if submission.new_thread:
             submission.new_thread.metadata |= {OWNER: user.identity}

@@ -14,6 +14,7 @@ from agentseek.store.models import items
 from assistants.models import Assistant
 from runs.crons.models import Cron
 from runs.lifecycle import deletion
+from runs.lifecycle.kept_users import forget_users
 from runs.limits import tenants
 from runs.tracing import ledger
 from runs.webhooks.models import Delivery
@@ -42,6 +43,7 @@ def erase(found: Belongings) -> None:
             ledger.erase_tenant(name)
             tenants.forget(name)
     names = {*map(label, found.users)}
+    forget_users(names, found.tenants)
     for some in paced(in_batches(found.crons)):
         with atomic():
             Cron.objects.filter(some).delete()

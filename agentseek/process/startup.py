@@ -19,6 +19,7 @@ from agentseek.core.db.migrate import migrate, pending_migrations
 from agentseek.core.encryption.errors import CannotOpen, ContextNeeded
 from agentseek.core.encryption.project import project_keyring
 from agentseek.core.encryption.records import check_keys
+from agentseek.core.encryption.secret_key import check_secret_key
 from agentseek.core.errors import ConfigError
 from agentseek.core.memory import tune_allocator
 from agentseek.host.checks import check_host
@@ -59,6 +60,7 @@ def prepare(migrates: bool) -> None:
     found = [] if is_standalone() else check_host()
     if faults := [str(x) for x in found if x.is_serious() and not x.is_silenced()]:
         raise ConfigError("\n".join(faults))
+    check_secret_key(connections[alias].settings_dict["HOST"])
     check_sqlite(alias)
     try:
         # A host decides for itself when its database is migrated.

@@ -17,6 +17,7 @@ from runs.ending import Ending
 from runs.lifecycle import statements
 from runs.lifecycle.dispatch import dispatch_on_commit
 from runs.lifecycle.hooks import call_hooks
+from runs.lifecycle.kept_users import kept_by_run, kept_by_thread
 from runs.lifecycle.transitions import next_status
 from runs.models import Run
 from runs.streaming import log
@@ -55,6 +56,7 @@ def record_endings(
             "status": next_status(run, ending.status),
             "is_head": False,
             "secrets": None,
+            **kept_by_run(ending, now),
             "failure": ending.failure,
             "has_paused": ending.has_paused,
             "checkpoint_id": summary.checkpoint_id if summary else "",
@@ -67,6 +69,7 @@ def record_endings(
         }
         changes = threads.setdefault(run.thread_id, {})
         changes |= summary.columns(now, references.get(run.pk)) if summary else {}
+        changes |= kept_by_thread(ending, now)
         if ending.is_unreadable:
             changes |= {"resting_status": "error", "error": ending.error}
         changes |= {"event_seq": batch.last_seq} if batch else {}

@@ -7,9 +7,10 @@ from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from uuid import UUID
 
-from django.db.models import Q
+from django.db.models import Case, F, Q, Value, When
 
 from agentseek.core import clock
+from agentseek.core.auth.kept_users import NOTHING_KEPT
 from agentseek.core.config.options import options
 from agentseek.core.db.bridge import on_commit
 from assistants.models import Assistant
@@ -98,4 +99,8 @@ def _clear_runs(ids: Sequence[UUID]) -> None:
     runs.update(log_expires_at=None)
     copies.erase_unused(set(runs.filter(attempt__gt=0).values_list("thread_id", flat=True)))
     now = clock.now()
-    Thread.objects.filter(pk__in=thread_ids, discard_at__gt=now).update(discard_at=now)
+    # A stateless run's thread goes with it. Any other thread forgets the run's user.
+    is_stateless = Q(discard_at__gt=now)
+    discard_at = Case(When(is_stateless, then=Value(now)), default=F("discard_at"))
+    threads = Thread.objects.filter(is_stateless | Q(kept_for__in=ids), pk__in=thread_ids)
+    threads.update(discard_at=discard_at, kept_for=None, **NOTHING_KEPT)

@@ -27,6 +27,7 @@ from runs.crons.models import Cron
 from runs.idempotency.keys import expire_keys
 from runs.lifecycle.deletion import expire_logs
 from runs.lifecycle.enqueue import start_runs_from_the_future
+from runs.lifecycle.kept_users import expire_kept_users
 from runs.lifecycle.orphans import finish_orphans
 from runs.limits import tenants
 from runs.models import Run, Worker
@@ -183,6 +184,7 @@ class PeriodicTasks:
             PeriodicTask("Purging model calls", 60, partial(in_batches, ledger.purge)),
             PeriodicTask("Purging deleted runs", 60, partial(in_batches, history.purge)),
             PeriodicTask("Purging tenants' counts", 60, partial(in_batches, tenants.purge)),
+            PeriodicTask("Erasing kept users", 60, partial(in_batches, expire_kept_users)),
             PeriodicTask("Expiring the cache", 600, partial(in_batches, sweep_cache)),
             PeriodicTask("Forgetting dead workers", 600, partial(db, forget_dead_workers)),
         ]

@@ -4,17 +4,16 @@ from typing import Any
 from uuid import UUID
 
 from agentseek.console.shared.lists import with_id
-from agentseek.core.auth.access import SERVER, Caller
 from agentseek.core.config.options import options
 from agentseek.core.db.bridge import atomic
 from agentseek.core.errors import Conflict
-from agentseek.core.users import User
 from checkpoints.models import Write
 from checkpoints.progress import head_id, owns_root_checkpoint, stop_at_head
 from runs.lifecycle.enqueue import enqueue, note_retry
+from runs.lifecycle.kept_users import as_its_user, forget_after_retry
 from runs.models import Run, RunStatus
 from runs.spec import is_by_id
-from runs.submission import RETRY_OF, acting_runs, follow_up
+from runs.submission import RETRY_OF, acting_runs
 from threads.models import Thread, ThreadStatus
 
 RETRYABLE = (RunStatus.ERROR, RunStatus.TIMEOUT, RunStatus.INTERRUPTED)
@@ -102,7 +101,7 @@ def _request_of(run: Run) -> dict[str, Any]:
 
 def _start(thread: Thread, earlier: Run | None, **request: Any) -> Run:
     """Queue the run, unless the thread has changed since it was read."""
-    submission = follow_up(_owner(earlier), thread, earlier, request)
+    submission = as_its_user(thread, earlier, request)
     if submission.new_thread:
         # The metadata says whose the thread is, to the auth handlers and to an erasure.
         submission.new_thread.metadata = thread.metadata | submission.new_thread.metadata
@@ -116,13 +115,6 @@ def _start(thread: Thread, earlier: Run | None, **request: Any) -> Run:
             raise Conflict(_CHANGED)
         if thread.discard_at and not note_retry(thread, run):
             raise Conflict(_RETRIED)
+        if earlier and RETRY_OF in request.get("metadata", ()):
+            forget_after_retry(earlier)
     return run
-
-
-def _owner(run: Run | None) -> Caller:
-    """Who started the run, so that the graph stays in that user's part of the store.
-
-    Only the identity is left: the rest of a user is erased when a run ends.
-    """
-    identity = run and run.started_by
-    return Caller(User({"identity": identity})) if identity else SERVER

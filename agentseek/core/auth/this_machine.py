@@ -29,7 +29,7 @@ def is_from_this_machine(scope: Scope) -> bool:
     addresses = [value for name, value in said if name in _ADDRESS_HEADERS]
     # A page whose name was rebound to 127.0.0.1 has a loopback peer, but sends that name.
     hosts = [value for name, value in said if name in _HOST_HEADERS]
-    if not hosts or not all(_is_loopback(without_port(x)) for x in (*hosts, *addresses)):
+    if not hosts or not all(is_loopback(without_port(x)) for x in (*hosts, *addresses)):
         return False
     if not addresses:
         # A proxy that does not say for whom it speaks may speak for anyone.
@@ -69,10 +69,10 @@ def _statements(scope: Scope) -> Iterator[tuple[str, str]]:
 
 
 def _is_loopback_end(end: tuple[str, int | None] | None) -> bool:
-    return end is not None and _is_loopback(end[0])
+    return end is not None and is_loopback(end[0])
 
 
-def _is_loopback(host: str) -> bool:
+def is_loopback(host: str) -> bool:
     if address := parsed_address(host):
         return address.is_loopback
     return f".{host.lower().removesuffix('.')}".endswith(".localhost")

@@ -19,6 +19,7 @@ from django.db.models.signals import pre_save
 from django.dispatch import receiver
 
 from agentseek.core.encryption.errors import CannotOpen, SealedSearch
+from agentseek.core.encryption.keyring import Keyring
 from agentseek.core.encryption.project import project_keyring
 from agentseek.core.encryption.sealing import NO_SECRET, customer_of, is_well_formed, key_id_of
 from agentseek.core.encryption.waiting import KeyNotLoaded, current_customer
@@ -76,6 +77,10 @@ class SealedField(_Field):
     def from_bytes(self, data: bytes) -> Any:
         return data
 
+    def keyring(self) -> Keyring:
+        """The keys that new values are sealed with."""
+        return project_keyring()
+
     @cached_property
     def purpose(self) -> str:
         return f"{self.model._meta.model_name}.{self.name}"
@@ -87,8 +92,7 @@ class SealedField(_Field):
 
     def seal(self, value: Any, owner: str, customer: bytes | None) -> Any:
         """Without a key, and for None or an expression, the value as it is."""
-        keyring = project_keyring()
-        if not keyring.seals or not self.needs_sealing(value):
+        if not self.needs_sealing(value) or not (keyring := self.keyring()).seals:
             return value
         return Sealed(keyring.seal(owner, self.purpose, self.to_bytes(value), customer))
 
@@ -113,12 +117,12 @@ class SealedField(_Field):
         # A value that was never opened goes back as it came.
         is_loaded = self.attname in row.__dict__
         value = row.__dict__[self.attname] if is_loaded else getattr(row, self.attname)
-        if not project_keyring().seals:
+        if value is None or not self.keyring().seals:
             return value
         return self.seal(value, self.owner_of(row), customer_of_row(row))
 
     def get_db_prep_save(self, value: Any, connection: Any) -> Any:
-        if project_keyring().seals and self.needs_sealing(value):
+        if self.needs_sealing(value) and self.keyring().seals:
             raise TypeError(f"{self.purpose} is encrypted for its row, so use that row's save().")
         if isinstance(value, Sealed):
             return self.as_column(value)

@@ -1,0 +1,17 @@
+from django.db import migrations, models
+
+from agentseek.core.db.fields import ExactJSONField
+
+
+class Migration(migrations.Migration):
+    dependencies = [("agentseek_runs", "0023_expiring_events_index")]
+
+    operations = [
+        migrations.AddField("run", "kept_secrets", ExactJSONField(null=True, serialize=False)),
+        migrations.AddField(
+            "run", "kept_by", models.TextField(blank=True, null=True, serialize=False)
+        ),
+        migrations.AddField(
+            "run", "kept_at", models.DateTimeField(blank=True, null=True, serialize=False)
+        ),
+    ]

@@ -1,0 +1,20 @@
+from django.db import migrations, models
+
+from agentseek.core.db.indexes import AddIndexOnline
+
+
+class Migration(migrations.Migration):
+    atomic = False
+
+    dependencies = [("agentseek_runs", "0024_kept_users")]
+
+    operations = [
+        AddIndexOnline(
+            "run",
+            models.Index(
+                condition=models.Q(("kept_at__isnull", False)),
+                fields=["kept_at"],
+                name="agentseek_run_kept",
+            ),
+        ),
+    ]
