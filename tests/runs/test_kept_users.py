@@ -424,6 +424,8 @@ def test_rekey_moves_what_is_kept_from_secret_key_to_the_projects_key(tmp_path):
     with project(tmp_path / "plain", SECRET_KEY="first", **shared) as deployment:
         thread = paused(deployment.start()).thread_id
     shared |= {"LANGGRAPH_AES_KEY": OLD_KEY, "SECRET_KEY": "second"}
+    with project(tmp_path / "lost", **shared):
+        assert "(not given): still needed, 1 value" in rekey()
     with project(tmp_path / "rekeying", SECRET_KEY_FALLBACKS="first", **shared):
         rekey()
 

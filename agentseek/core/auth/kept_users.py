@@ -9,7 +9,7 @@ from agentseek.core.db.sealed_fields import Unopened
 from agentseek.core.encryption.errors import CannotOpen
 from agentseek.core.encryption.keyring import Keyring
 from agentseek.core.encryption.project import project_keyring
-from agentseek.core.encryption.sealing import is_data_key, key_id_of, name_of
+from agentseek.core.encryption.sealing import is_data_key, key_id_of
 from agentseek.core.encryption.secret_key import secret_keyring
 
 NOTHING_KEPT: dict[str, Any] = {"kept_secrets": None, "kept_by": None, "kept_at": None}
@@ -26,17 +26,18 @@ class AlwaysSealedField(ExactJSONField):
     def open(self, stored: Any, owner: str) -> Any:
         if not isinstance(stored, Unopened):
             return stored
-        key_id, own = key_id_of(stored.ciphertext) or b"", secret_keyring()
-        if is_data_key(key_id) or key_id in project_keyring().configured:
-            return super().open(stored, owner)
-        if key_id not in own.configured:
-            raise CannotOpen(
-                f"The user and the credentials that were kept are encrypted with key"
-                f" {name_of(key_id)}, which this process lacks. Give every process the same"
-                " SECRET_KEY, and put an earlier one in SECRET_KEY_FALLBACKS. If the key is lost,"
-                " the user can still go on over the API."
-            )
-        return self.from_bytes(own.open(owner, self.purpose, stored.ciphertext))
+        if keyring := _keyring_that_opens(stored):
+            return self.from_bytes(keyring.open(owner, self.purpose, stored.ciphertext))
+        raise CannotOpen(
+            "The user and the credentials that were kept are encrypted with a key that this process"
+            " lacks. Give every process the same SECRET_KEY, and put an earlier one in"
+            " SECRET_KEY_FALLBACKS. If the key is lost, the user can still go on over the API."
+        )
+
+    def is_up_to_date(self, stored: Any, owner: str) -> bool:
+        # A lost SECRET_KEY must not keep `rekey` from sealing the rest of the row.
+        is_lost = isinstance(stored, Unopened) and not _keyring_that_opens(stored)
+        return is_lost or super().is_up_to_date(stored, owner)
 
 
 class KeepsUser(models.Model):
@@ -48,3 +49,11 @@ class KeepsUser(models.Model):
 
     class Meta:
         abstract = True
+
+
+def _keyring_that_opens(stored: Unopened) -> Keyring | None:
+    key_id = key_id_of(stored.ciphertext) or b""
+    if is_data_key(key_id) or key_id in project_keyring().configured:
+        return project_keyring()
+    keyring = secret_keyring()
+    return keyring if key_id in keyring.configured else None
