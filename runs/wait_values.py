@@ -25,6 +25,8 @@ class OpenedWait:
     due_at: datetime | None
     # A question's answer at its deadline.
     default: Any = None
+    # As `Wait.place`.
+    place: str = ""
 
 
 @dataclass(frozen=True)

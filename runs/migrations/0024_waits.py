@@ -54,6 +54,7 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("interrupt_id", models.CharField(blank=True, max_length=64)),
+                ("place", models.CharField(blank=True, max_length=32)),
                 ("node", models.TextField(blank=True)),
                 (
                     "kind",

@@ -51,6 +51,8 @@ class Wait(models.Model):
     thread = models.ForeignKey(Thread, models.CASCADE, "waits")
     # Empty from an edit of the state, which drops every interrupt, until the node asks again.
     interrupt_id = models.CharField(max_length=64, blank=True)
+    # A hash of where the graph waits. A retry policy or a deploy may change the id, and not this.
+    place = models.CharField(max_length=32, blank=True)
     # The root graph's node.
     node = models.TextField(blank=True)
     kind = models.CharField(max_length=16, choices=WaitKind)

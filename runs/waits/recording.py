@@ -51,7 +51,7 @@ def _record(ending: Ending, summary: Summary, opened: dict[str, OpenedWait], now
             waits.append(by_id[key])
         seal_like(wait := by_id[key], ending.run)
         wait.kind, wait.name, wait.node = one.kind, one.name, summary.asking_nodes.get(key, "")
-        wait.due_at, wait.default = wait.due_at or one.due_at, one.default
+        wait.due_at, wait.default, wait.place = wait.due_at or one.due_at, one.default, one.place
     names = {wait.name for wait in waits if wait.name}
     kept = KeptEvent.objects.filter(thread=thread_id, name__in=names)
     have_come = set(kept.values_list("name", flat=True))

@@ -9,8 +9,9 @@ from weakref import WeakKeyDictionary
 from langgraph.types import Command
 
 from agentseek.core import clock
-from agentseek.core.compat.interrupts import answers_of_task, save_answers_of_task
+from agentseek.core.compat.interrupts import answers_of_task, is_task_saved, save_answers_of_task
 from agentseek.core.db.bridge import db
+from agentseek.core.fingerprints import fingerprint
 from agentseek.core.scopes import Scope, current_scope
 from runs.ending import Ending
 from runs.models import Run
@@ -23,8 +24,8 @@ class RunningWaits:
     def __init__(self, run: Run, had_waits: bool) -> None:
         self._run, self._seen = run, SeenWaits(had_waits=had_waits)
         self._found: list[Wait] = []
-        # For each try of a task, the places among its answers of the wake-ups that it has taken.
-        self._places: WeakKeyDictionary[Scope, set[int]] = WeakKeyDictionary()
+        # For each try of a task, the numbers among its answers of the wake-ups that it has taken.
+        self._taken: WeakKeyDictionary[Scope, set[int]] = WeakKeyDictionary()
         self._lock = threading.Lock()
 
     async def begin(self) -> None:
@@ -51,6 +52,9 @@ class RunningWaits:
 
     def open(self, wait: OpenedWait) -> datetime | None:
         """Returns the deadline, which is the one that the wait had if it is open already."""
+        if not is_task_saved():
+            raise RuntimeError("A graph that is compiled with checkpointer=False cannot wait.")
+        wait = replace(wait, place=fingerprint([_task().path, len(answers_of_task())])[:32])
         with self._lock:
             if (earlier := self._earlier(wait)) and earlier.due_at:
                 wait = replace(wait, due_at=earlier.due_at)
@@ -62,13 +66,11 @@ class RunningWaits:
 
         Not by its place, since the tools of one node share their answers and come in any order.
         """
-        scope = current_scope.get()
-        assert scope is not None
         with self._lock:
-            places = self._places.setdefault(scope.task, set())
-            for place, found in enumerate(map(WakeUp.of, answers_of_task())):
-                if found and (found.kind, found.name) == (kind, name) and place not in places:
-                    places.add(place)
+            taken = self._taken.setdefault(_task(), set())
+            for number, found in enumerate(map(WakeUp.of, answers_of_task())):
+                if found and (found.kind, found.name) == (kind, name) and number not in taken:
+                    taken.add(number)
                     self._seen.taken.add(found.interrupt_id)
                     save_answers_of_task()
                     return found
@@ -78,14 +80,17 @@ class RunningWaits:
         return replace(ending, waits=self._seen)
 
     def _earlier(self, wait: OpenedWait) -> Wait | None:
-        run = self._run
-        # Older releases of LangGraph give a task's next interrupt the id of its last.
-        answered = run.answers.ids if run.answers else ()
-        alike = [x for x in self._found if x.is_like(wait) and x.interrupt_id not in answered]
-        if same := next((x for x in alike if x.interrupt_id == wait.interrupt.id), None):
+        alike = [x for x in self._found if x.is_like(wait)]
+        if same := next((x for x in alike if x.place == wait.place), None):
             return same
-        if run.spec.has_input or run.spec.checkpoint_id:
+        if self._run.spec.has_input or self._run.spec.checkpoint_id:
             return None
         if edited := next((x for x in alike if x.is_edited), None):
-            edited.interrupt_id = wait.interrupt.id
+            edited.interrupt_id, edited.place = wait.interrupt.id, wait.place
         return edited
+
+
+def _task() -> Scope:
+    scope = current_scope.get()
+    assert scope is not None
+    return scope.task

@@ -121,6 +121,8 @@ _tool_node = ToolNode([first, second]) if ToolNode else calls_both
 _tools = StateGraph(MessagesState).add_sequence([calls_both, ("tools", _tool_node)])
 _policy = RetryPolicy(initial_interval=0.01, jitter=False, retry_on=KeyError)
 _retried = StateGraph(State).add_node(pays_then_confirms, retry_policy=_policy)
+_inner = in_a_row(slow, sleeps)
+_calling = StateGraph(State).add_node("calls", lambda _: _inner.invoke({}), retry_policy=_policy)
 
 GRAPHS = {
     **{x.__name__: in_a_row(x) for x in (asks, paid, sleeps, loops, confirms, pays_then_works)},
@@ -131,5 +133,7 @@ GRAPHS = {
     "breakpoint": in_a_row(paid, interrupt_before=["paid"]),
     "tools": _tools.add_edge(START, "calls_both").compile(),
     "functional": functional,
+    "unsaved": in_a_row(("inner", in_a_row(sleeps, checkpointer=False))),
+    "retried_subgraph": _calling.add_edge(START, "calls").compile(),
     "retried": _retried.add_edge(START, "pays_then_confirms").compile(),
 }

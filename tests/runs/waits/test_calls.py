@@ -121,6 +121,17 @@ def test_a_retried_node_gets_its_event_again(start):
     assert (thread.answer("yes").log, thread.kept) == ([40, "yes"], [])
 
 
+def test_a_subgraph_that_sleeps_in_its_second_try_sleeps_once(start):
+    graphs.failures.append(KeyError())
+
+    start("retried_subgraph").let_pass(2 * DAY).comes_to(["slow", "slept"])
+
+
+def test_a_subgraph_that_saves_nothing_cannot_wait(start):
+    with pytest.raises(Exception, match="checkpointer=False"):
+        start("unsaved")
+
+
 def test_of_answers_and_the_deadline_exactly_one_wins(start):
     def attempt(number):
         return thread.create(command={"resume": "yes"}) if number else thread.let_pass(DAY)
