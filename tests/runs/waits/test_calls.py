@@ -128,8 +128,7 @@ def test_a_subgraph_that_sleeps_in_its_second_try_sleeps_once(start):
 
 
 def test_a_subgraph_that_saves_nothing_cannot_wait(start):
-    with pytest.raises(Exception, match="checkpointer=False"):
-        start("unsaved")
+    assert "checkpointer=False" in start("unsaved").result["__error__"]["message"]
 
 
 def test_of_answers_and_the_deadline_exactly_one_wins(start):
