@@ -53,6 +53,8 @@ class Scope:
     on_success: Callable[[], None] | None = None
     # Whether a task's node is a `ToolNode`, whose calls are all different calls.
     is_tool_node: bool = False
+    # Whether a task's graph has `checkpointer=False`, and so new ids at each replay.
+    is_unsaved: bool = False
     # Whether a subgraph goes on from a checkpoint.
     is_resumed: bool = False
     # The function and the arguments of a call, which last even where the call's path does not.

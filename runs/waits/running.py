@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 from langgraph.types import Command
 
 from agentseek.core import clock
-from agentseek.core.compat.interrupts import answers_of_task, is_task_saved, save_answers_of_task
+from agentseek.core.compat.interrupts import answers_of_task, save_answers_of_task
 from agentseek.core.db.bridge import db
 from agentseek.core.fingerprints import fingerprint
 from agentseek.core.scopes import Scope, current_scope
@@ -52,7 +52,7 @@ class RunningWaits:
 
     def open(self, wait: OpenedWait) -> datetime | None:
         """Returns the deadline, which is the one that the wait had if it is open already."""
-        if not is_task_saved():
+        if any(around.is_unsaved for around in _task().outwards()):
             raise RuntimeError("A graph that is compiled with checkpointer=False cannot wait.")
         wait = replace(wait, place=fingerprint([_task().path, len(answers_of_task())])[:32])
         with self._lock:

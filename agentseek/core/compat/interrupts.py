@@ -15,9 +15,9 @@ from langgraph.errors import GraphInterrupt
 
 from agentseek.core.compat.parts import required
 
-SCRATCHPAD, _SEND, _RESUME_MAP, _SAVER = (
+SCRATCHPAD, _SEND, _RESUME_MAP = (
     required("langgraph", f"langgraph._internal._constants:CONFIG_KEY_{name}")
-    for name in ("SCRATCHPAD", "SEND", "RESUME_MAP", "CHECKPOINTER")
+    for name in ("SCRATCHPAD", "SEND", "RESUME_MAP")
 )
 
 
@@ -43,11 +43,6 @@ current_guard: ContextVar[Guard | None] = ContextVar("current_guard", default=No
 def answers_of_task() -> list[Any]:
     """All that the current task has been answered, in order."""
     return get_config()["configurable"][SCRATCHPAD].resume
-
-
-def is_task_saved() -> bool:
-    """False in a graph with `checkpointer=False`, whose interrupts have new ids at each replay."""
-    return get_config()["configurable"].get(_SAVER) is not None
 
 
 def save_answers_of_task() -> None:

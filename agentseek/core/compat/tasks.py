@@ -217,6 +217,7 @@ class _Task:
         self._scope = scope = self._new_scope(earlier)
         scope.namespace, scope.step_tasks = self._namespace, graph.loop.tasks
         scope.is_tool_node = tool_calls.is_tool_node(self._node)
+        scope.is_unsaved = graph.loop.checkpointer is None
         scope.root.tasks[self._namespace] = scope
         graph.all_tasks.unfinished[self._namespace] = self
         if earlier:
