@@ -11,9 +11,9 @@ from runs.models import FAILED, Run, RunStatus
 from runs.streaming.frames import END, Batch, encode, now_in_milliseconds, stored_result
 from runs.streaming.hub import Notification
 from runs.values import Failure, GraphRecord
-from runs.wait_values import QUESTION, OpenedWait, SeenWaits, is_for_the_server
+from runs.wait_values import QUESTION, OpenedWait, SeenWaits
 from threads.models import ThreadStatus
-from threads.summary import Summary
+from threads.summary import Summary, is_for_the_server
 
 
 @dataclass(frozen=True)

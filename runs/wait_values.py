@@ -56,14 +56,8 @@ class WakeUp(NamedTuple):
 
 
 def shown(kind: str, name: str) -> dict[str, Any]:
-    """The value of the interrupt of a sleep, or of a wait for an event."""
+    """The value of the interrupt of a sleep, or of a wait for an event. See `is_for_the_server`."""
     return {"type": f"agentseek.{kind}"} | ({"name": name} if name else {})
-
-
-def is_for_the_server(value: Any) -> bool:
-    """Whether an interrupt with this value asks no person."""
-    kind = value.get("type") if isinstance(value, dict) else None
-    return isinstance(kind, str) and kind in (f"agentseek.{SLEEP}", f"agentseek.{EVENT}")
 
 
 def check_name(name: str) -> str:

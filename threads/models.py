@@ -129,6 +129,8 @@ class Thread(Made):
     packed_values = ValuesField(null=True)
     searchable_values = SearchableValuesField(null=True, blank=True)
     interrupts = ExactJSONField(default=dict)
+    # True if each interrupt, which may be encrypted, is a sleep or a wait for an event. Else null.
+    asks_nobody = models.BooleanField(null=True, blank=True)
     error = ExactJSONField(null=True)
     preview = SealedTextField(blank=True)
     # False if the thread has work left only because of a cancel or an edit. See `is_paused`.
@@ -161,6 +163,12 @@ class Thread(Made):
             models.Index(fields=["state_updated_at"], name="agentseek_thread_state_updated"),
             models.Index(fields=["status", "created_at"], name="agentseek_thread_status"),
             models.Index(fields=["made_by", "created_at"], name="agentseek_thread_maker"),
+            # The first two columns make SQLite prefer this index to that of the status.
+            models.Index(
+                fields=["resting_status", "asks_nobody", "state_updated_at"],
+                condition=models.Q(asks_nobody=None, resting_status="interrupted"),
+                name="agentseek_thread_asking",
+            ),
             ContainmentIndex(fields=["metadata"], name="agentseek_thread_metadata"),
             models.Index(
                 fields=["expires_at"],

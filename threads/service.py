@@ -150,7 +150,7 @@ def _copy(source_id: UUID, made: Thread) -> bool:
         made.packed_values = made.packed_values and pack(unpack(made.packed_values))
         made.status = made.resting_status = source.resting_status
         made.preview, made.copied_from = source.preview, source.pk
-        made.has_paused = source.has_paused
+        made.has_paused, made.asks_nobody = source.has_paused, source.asks_nobody
         if made.made_by in ("", source.made_by):
             # An operator's copy is still its user's conversation, and goes when they are erased.
             made.made_by, made.tenant = source.made_by, source.tenant

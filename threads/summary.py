@@ -61,6 +61,11 @@ class Summary:
     def asked(self) -> dict[str, dict[str, Any]]:
         return interrupts_by_id(self.interrupts)
 
+    @property
+    def asks_nobody(self) -> bool:
+        values = [one["value"] for one in self.asked.values()]
+        return bool(values) and all(map(is_for_the_server, values))
+
     def columns(self, now: datetime, stored_as: bytes | None = None) -> dict[str, Any]:
         """The thread's fields for this summary, but `status`. See `threads.state_copies`."""
         searched = None
@@ -71,6 +76,7 @@ class Summary:
             "packed_values": stored_as or (self.values and pack(self.values)),
             "searchable_values": searched,
             "interrupts": self.interrupts,
+            "asks_nobody": self.asks_nobody or None,
             "error": self.error,
             "preview": self.preview,
             "state_updated_at": now,
@@ -99,6 +105,12 @@ class Summary:
 def interrupts_by_id(by_task: dict[str, Any]) -> dict[str, dict[str, Any]]:
     """From the form of a thread's `interrupts`."""
     return {one["id"]: one for some in by_task.values() for one in some}
+
+
+def is_for_the_server(value: Any) -> bool:
+    """Whether an interrupt with this value asks no person. See `runs.waits`."""
+    kind = value.get("type") if isinstance(value, dict) else None
+    return kind in ("agentseek.sleep", "agentseek.event")
 
 
 def preview_of(values: Any) -> str:

@@ -19,8 +19,8 @@ from checkpoints.serde import project_serde
 from runs.models import Run
 from runs.spec import is_by_id
 from runs.values import Answers
-from runs.wait_values import is_for_the_server
 from threads.models import Thread, ThreadStatus
+from threads.summary import is_for_the_server
 
 MOVED_ON = (
     "The thread has moved on from that checkpoint, so its question is no longer open. To time"

@@ -1,0 +1,9 @@
+from django.db import migrations, models
+
+
+class Migration(migrations.Migration):
+    dependencies = [("agentseek_threads", "0007_waits")]
+
+    operations = [
+        migrations.AddField("thread", "asks_nobody", models.BooleanField(blank=True, null=True)),
+    ]
