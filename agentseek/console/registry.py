@@ -17,6 +17,7 @@ from agentseek.console.threads.page import ThreadAdmin
 from agentseek.console.usage.api_keys import ApiKeyAdmin
 from agentseek.console.usage.page import UsageAdmin, UsagePage
 from agentseek.console.usage.tenants import TenantAdmin
+from agentseek.console.waits import WaitAdmin
 from agentseek.store.models import Item
 from assistants.models import Assistant
 from checkpoints.models import Checkpoint, Write
@@ -24,6 +25,7 @@ from runs.api_keys.models import ApiKey
 from runs.crons.models import Cron
 from runs.limits.models import Tenant
 from runs.models import Run, Worker
+from runs.waits.models import Wait
 from runs.webhooks.models import Delivery
 from threads.models import Thread
 
@@ -31,6 +33,7 @@ PAGES: dict[type[Model], type[Page]] = {
     Overview: OverviewAdmin,
     Playground: PlaygroundAdmin,
     Approvals: ApprovalsAdmin,
+    Wait: WaitAdmin,
     Thread: ThreadAdmin,
     Run: RunAdmin,
     UsagePage: UsageAdmin,

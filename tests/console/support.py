@@ -17,6 +17,7 @@ ASSISTANTS, ITEMS = "agentseek_assistants/assistant/", "agentseek_store/item/"
 CRONS, DELIVERIES = "agentseek_runs/cron/", "agentseek_runs/delivery/"
 CHECKPOINTS, WRITES = "agentseek_checkpoints/checkpoint/", "agentseek_checkpoints/write/"
 WORKERS, INBOX = "agentseek_runs/worker/", "agentseek/approvals/"
+WAITS = "agentseek_runs/wait/"
 LISTS = (THREADS, RUNS, ASSISTANTS, ITEMS, CRONS, DELIVERIES, CHECKPOINTS, WRITES, WORKERS)
 PASSWORD = "correct horse"
 

@@ -9,9 +9,10 @@ from zlib import crc32
 from asgiref.sync import async_to_sync
 from django.http import QueryDict
 
-from agentseek.console.shared.markup import tree
+from agentseek.console.shared.markup import tree, when
 from agentseek.console.shared.redaction import redacted
 from agentseek.console.shared.restoring import has_mask, restored
+from agentseek.console.shared.waits import OpenWaits, open_waits, problem_of
 from agentseek.core.auth.access import SERVER
 from agentseek.core.config.options import options
 from agentseek.core.db.fields import same_json
@@ -21,9 +22,11 @@ from assistants.graphs import FactoryError
 from checkpoints.questions import Questions
 from checkpoints.serde import project_serde
 from runs.models import paused_threads
+from runs.waits.models import Wait
 from runs.waits.tool_approvals import as_answer, tool_requests
 from threads.models import Thread, ThreadStatus
 from threads.state import thread_graph
+from threads.summary import is_for_the_server
 
 _DECISIONS = ("approve", "edit", "reject", "respond")
 
@@ -114,6 +117,16 @@ class Question:
     id: str
     value: Any
     schema: dict[str, Any] | None
+    # None for a plain `interrupt()`.
+    wait: Wait | None
+
+    @property
+    def deadline(self) -> str:
+        return when(self.wait.due_at) if self.wait and self.wait.due_at else ""
+
+    @property
+    def problem(self) -> str:
+        return problem_of(self.wait) if self.wait else ""
 
     @property
     def key(self) -> str:
@@ -158,7 +171,7 @@ def is_paused(thread: Thread) -> bool:
 
 
 def questions_of(thread: Thread) -> list[Question]:
-    listed = listed_questions(thread)
+    listed = listed_questions(thread, open_waits([thread]))
     if listed and thread.status == ThreadStatus.ERROR:
         # If a node failed on its answer, a new answer replaces that one.
         waiting = Questions(options().database, project_serde(), str(thread.pk)).waiting
@@ -166,7 +179,11 @@ def questions_of(thread: Thread) -> list[Question]:
     return listed if is_paused(thread) else []
 
 
-def listed_questions(thread: Thread) -> list[Question]:
+def listed_questions(thread: Thread, waits: OpenWaits) -> list[Question]:
     """The questions that the thread's last run left. Only a paused thread's can be answered."""
     listed = (one for some in thread.interrupts.values() for one in some)
-    return [Question(one["id"], one["value"], one.get("response_schema")) for one in listed]
+    return [
+        Question(x["id"], x["value"], x.get("response_schema"), waits.get((thread.pk, x["id"])))
+        for x in listed
+        if not is_for_the_server(x["value"])
+    ]

@@ -22,6 +22,7 @@ from agentseek.core.encoding import column_text
 from agentseek.core.errors import RequestError
 from assistants.models import Assistant, default_assistant_id
 from runs.models import Run
+from runs.waits.models import Wait
 from threads.models import Thread
 
 Playground = menu_entry("Playground")
@@ -118,6 +119,7 @@ class PlaygroundAdmin(SinglePage):
             "here": self.address(Playground, "thread", session.thread_id),
             "thread_url": sees_thread and self.address(Thread, "change", session.thread_id),
             "runs_url": self.sees(request, Run) and self.list_url(Run),
+            "waits_url": self.sees(request, Wait) and self.list_url(Wait),
             "sees_costs": sees_costs(request),
         }
 

@@ -15,6 +15,7 @@ from agentseek.console.shared.chat import split_state
 from agentseek.console.shared.drawing import lay_out
 from agentseek.console.shared.markup import tree
 from agentseek.console.shared.timeline import Step, read_steps
+from agentseek.console.shared.waits import pauses_of, waits_version
 from agentseek.core.config.options import options
 from agentseek.core.encoding import column_text, jsonable
 from agentseek.core.secrets import cleared
@@ -62,7 +63,8 @@ def _version(thread: Thread, head: Run | None) -> str:
     # The writes show that one of several parallel nodes has ended.
     writes = Write.objects.filter(thread_id=str(thread.pk), checkpoint_id=checkpoint_id or "")
     running = head and (head.status, head.attempt, writes.count())
-    return f"{thread.revision} {thread.updated_at.timestamp()} {checkpoint_id} {running}"
+    changed = f"{thread.revision} {thread.updated_at.timestamp()} {waits_version(thread)}"
+    return f"{changed} {checkpoint_id} {running}"
 
 
 def _drawing(session: Session) -> dict[str, Any]:
@@ -85,7 +87,7 @@ def _contents(session: Session, thread: Thread, head: Run | None) -> dict[str, A
     exchanges = exchanges_of(turns[-_MESSAGES_SHOWN:], runs, (state.metadata or {}).get("run_id"))
     steps = [x for x in read_steps(str(thread.pk))[0] if x.is_current and x.source == "loop"]
     newest = exchanges[-1].runs if exchanges else []
-    questions = questions_of(thread)
+    questions, pauses = questions_of(thread), pauses_of(thread)
     is_stopped = (state.metadata or {}).get(STOP_KEY)
     has_work_left = state.next or is_stopped or thread.status == ThreadStatus.ERROR
     may_retry = bool(newest and newest[-1].status in RETRYABLE and has_work_left)
@@ -95,8 +97,9 @@ def _contents(session: Session, thread: Thread, head: Run | None) -> dict[str, A
         "older": max(len(turns) - _MESSAGES_SHOWN, 0),
         "output": tree(rest) if rest and not (turns or head) else "",
         "questions": questions,
+        "pauses": pauses,
         "may_retry": may_retry,
-        "is_at_breakpoint": not (questions or may_retry) and is_paused(thread),
+        "is_at_breakpoint": not (questions or pauses or may_retry) and is_paused(thread),
         "steps": steps,
         "state": tree(values, open_levels=1) if values else "",
         "nodes": _nodes_run(steps, newest) | dict.fromkeys(state.next, _mark(thread, head)),

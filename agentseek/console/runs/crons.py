@@ -10,7 +10,17 @@ from django.http import HttpRequest, QueryDict
 from agentseek.console.shared.actions import Action, Done
 from agentseek.console.shared.base import ConsoleAdmin, column
 from agentseek.console.shared.lists import id_search, metadata_search
-from agentseek.console.shared.markup import anchor, badge, clock, code, short, short_id, tree, when
+from agentseek.console.shared.markup import (
+    anchor,
+    badge,
+    clip,
+    clock,
+    code,
+    short,
+    short_id,
+    tree,
+    when,
+)
 from agentseek.console.shared.money import shown_error
 from agentseek.console.shared.redaction import redacted_settings
 from agentseek.core.errors import Conflict
@@ -39,7 +49,7 @@ def fire(cron: Cron, form: QueryDict) -> Done:
 
 
 class CronAdmin(ConsoleAdmin):
-    list_display = ("cron", "state", "fires", "runs", "next_run", "last_run")
+    list_display = ("cron", "state", "fires", "runs", "next_run", "last_run", "trouble")
     cron = column("Cron", "pk", short_id)
     next_run = column("Next run", "next_run_date", when)
     list_filter = ("enabled",)
@@ -58,7 +68,7 @@ class CronAdmin(ConsoleAdmin):
         if not cron.enabled:
             return badge("interrupted", "Paused")
         if cron.last_error or cron.last_failure:
-            return badge("error", "Failing")
+            return badge("error", "Failing" if cron.last_failure else "Skipped")
         return badge("success", "Active") if cron.next_run_date else badge("idle", "Ended")
 
     @admin.display(description="Schedule")
@@ -68,6 +78,10 @@ class CronAdmin(ConsoleAdmin):
     @admin.display(description="Assistant")
     def runs(self, cron: Cron) -> str:
         return self.link(Assistant, cron.assistant_id, cron.assistant.name)
+
+    @admin.display(description="Why it skipped")
+    def trouble(self, cron: Cron) -> str:
+        return clip(shown_error(cron.last_error))
 
     def last_run(self, cron: Any) -> str:
         fired = when(cron.last_fired_at)
@@ -103,7 +117,7 @@ class CronAdmin(ConsoleAdmin):
         }
         return {
             "status": self.state(row),
-            "problem": shown_error(row.last_error),
+            "problem": row.last_error and f"It skipped a firing. {shown_error(row.last_error)}",
             # A traceback is for operators who may see runs.
             "failure": self.sees(request, Run) and shown_error(row.last_failure),
             "failure_of": "Its last run failed: ",

@@ -92,6 +92,8 @@ def why_waiting(page: Page, run: Run) -> str:
     others = Run.objects.filter(thread_id=run.thread_id, is_head=True).exclude(pk=run.pk)
     if ahead := others.values_list("pk", flat=True).first():
         return format_html("It is behind run {} of the same thread.", page.link(Run, ahead))
+    if run.waits_out_pauses and not run.is_head:
+        return "It is held while its thread is paused, since it would erase what is awaited."
     tenant = Tenant.objects.named([run.tenant])[run.tenant]
     if tenant.is_suspended:
         return format_html("Its tenant, {}, is suspended.", code(tenant))
@@ -147,7 +149,6 @@ class RunAdmin(ConsoleAdmin):
     run = column("Run", "pk", short_id)
     state = column("Status", "status", badge)
     graph = column("Graph", "graph_id")
-    problem = column("Error", "error", lambda error: clip(failure_line(error)))
     created = column("Created", "created_at", when, is_sortable=True)
     list_filter = ("status", lists.GraphFilter, lists.period_filter("created_at", "creation"))
     lookups = (
@@ -162,6 +163,10 @@ class RunAdmin(ConsoleAdmin):
         "cancel": Action("Cancel", "cancel_run", cancel, True, perform_together=cancel_together),
         "retry": Action("Retry", "retry_run", retry, True, bulk_caution=_BEFORE_RETRYING),
     }
+
+    def problem(self, run: Run) -> str:
+        is_held = run.is_active and run.waits_out_pauses and not run.is_head
+        return clip("Held until its thread is free" if is_held else failure_line(run.error))
 
     @admin.display(description="Thread")
     def in_thread(self, run: Any) -> str:

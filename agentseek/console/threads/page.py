@@ -6,7 +6,7 @@ from typing import Any
 
 from asgiref.sync import async_to_sync
 from django.contrib import admin
-from django.db.models import Q, QuerySet
+from django.db.models import F, Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern
 from django.utils.html import format_html
@@ -15,7 +15,7 @@ from agentseek.console.approvals.deploys import deploy_warning
 from agentseek.console.approvals.questions import questions_of
 from agentseek.console.runs.page import retry_warning, run_rows, why_waiting
 from agentseek.console.runs.reruns import last_started, may_retry
-from agentseek.console.shared import lists
+from agentseek.console.shared import lists, waits
 from agentseek.console.shared.base import ConsoleAdmin, column
 from agentseek.console.shared.chat import own_metadata, split_state
 from agentseek.console.shared.markup import (
@@ -40,6 +40,7 @@ from checkpoints.progress import head_id
 from runs.models import Run, RunStatus
 from runs.streaming.messages import MessageReader
 from runs.tracing.ledger import usage_of_thread
+from runs.waits.models import Wait, WaitKind
 from threads.messages import parsed_json
 from threads.models import Thread, ThreadStatus
 from threads.state import read_state
@@ -47,7 +48,7 @@ from threads.state import read_state
 logger = logging.getLogger("agentseek.admin")
 
 _TURNS_A_PAGE = 40
-_RUNS_SHOWN = 8
+_RUNS_SHOWN = _WAITS_SHOWN = _EVENTS_SHOWN = 8
 # How far back in the log the start of an arriving message is looked for.
 _FRAMES = 5000
 _TOKEN_MODES = {"messages", "messages-tuple"}
@@ -100,7 +101,8 @@ class ThreadAdmin(ConsoleAdmin):
     def version(self, row: Thread) -> str:
         head = head_id(options().database, str(row.pk))
         active = row.runs.filter(is_head=True).values_list("status", "attempt").first()
-        return f"{row.revision} {row.updated_at.timestamp()} {head} {active}"
+        waiting = f"{waits.waits_version(row)} {row.kept_events.count()}"
+        return f"{row.revision} {row.updated_at.timestamp()} {head} {active} {waiting}"
 
     def draft(self, row: Thread) -> dict[str, Any] | None:
         """None if the run logs no tokens, or is between messages."""
@@ -154,11 +156,38 @@ class ThreadAdmin(ConsoleAdmin):
             "error": shown_error(row.error) if row.status == ThreadStatus.ERROR else None,
             "facts": facts,
             "sections": {"Metadata": tree(row.metadata), "Context": context and tree(context)},
+            **self._waits(request, row),
         } | (self._runs(request, row) if self.sees(request, Run) else {})
+
+    def _waits(self, request: HttpRequest, thread: Thread) -> dict[str, Any]:
+        waits_url = self.sees(request, Wait) and self.list_url(Wait)
+        own = waits.shown_waits().filter(thread=thread)
+        # An open wait is never left out for a newer one that has closed.
+        newest = own.order_by(F("closed_at").desc(nulls_first=True), "-pk")[:_WAITS_SHOWN]
+        rows = [
+            {
+                "subject": waits.subject_of(wait),
+                "url": waits_url and wait.kind != WaitKind.QUESTION and self.url(wait),
+                "status": waits.status_of(wait),
+                "time": when(wait.closed_at or wait.due_at),
+            }
+            for wait in (newest if thread.has_waits is not None else ())
+        ]
+        kept = thread.kept_events.order_by("pk")
+        events = [(x.name, when(x.created_at), one_line(x.data)) for x in kept[:_EVENTS_SHOWN]]
+        return {
+            "pauses": waits.pauses_of(thread),
+            "waits": rows,
+            "waits_url": waits_url,
+            "kept_events": events,
+            "more_events": len(events) == _EVENTS_SHOWN and kept.count() - _EVENTS_SHOWN,
+        }
 
     def _runs(self, request: HttpRequest, thread: Thread) -> dict[str, Any]:
         is_busy = thread.status == ThreadStatus.BUSY
-        latest = thread.runs.light().filter(is_head=True).first() if is_busy else None
+        # While the thread is paused, a run that is held is not its head.
+        queue = thread.runs.light().active().order_by("-is_head", "run_at")
+        latest = queue.first() if is_busy else None
         latest = latest or last_started(thread.pk)
         context: dict[str, Any] = {
             "runs": run_rows(self, thread.runs.all(), _RUNS_SHOWN),
