@@ -146,13 +146,24 @@ def test_only_what_staff_approve_for_a_ticket_is_refunded(desk, browser):
 
     staff.goto(inbox)
     press(staff, "Approve", staff.locator("form", has_text="The spout leaks"))
-    wait_for(customer, "closed. We have refunded 24.00.")
+    wait_for(customer, "waiting for the bank")
     staff.get_by_text("Reject…").click()
     staff.get_by_role("button", name="Reject", exact=True).click()
     wait_for(customer, "closed. We cannot refund this order.")
     assert customer.locator("h2").all_inner_texts() == ["Teapot, 99.00 (refunded)", "Kettle, 39.50"]
     staff.goto(f"{admin}/desk/order/")
     assert staff.locator(".field-refunded_amount").all_inner_texts() == ["-", "24.00"]
+
+    # The bank confirms the payment, and staff bring the follow-up forward.
+    staff.check("#action-toggle")
+    staff.select_option("[name=action]", "confirm_refunds")
+    with staff.expect_navigation():
+        staff.click("[name=index]")
+    wait_for(customer, "paid. We have refunded 24.00.")
+    staff.goto(f"{admin}/agentseek_runs/wait/?status=open")
+    staff.locator("#result_list").get_by_role("link", name="Sleep").click()
+    press(staff, "Wake now")
+    wait_for(customer, "closed. We refunded 24.00 three days ago.")
 
     # A deleted order takes its question out of the inbox.
     ask(customer, "It whistles")

@@ -16,18 +16,19 @@ DATABASES["default"] = {{"ENGINE": "django.db.backends.postgresql", "HOST": "127
 DATABASES["default"] |= {{"USER": "postgres", "PORT": {0.port}, "NAME": {0.path!r}[1:]}}
 """
 SETTINGS = """
-AGENTSEEK["CONFIG"]["graphs"] |= {name: f"desk.more:{name}" for name in ("wide", "outer")}
+AGENTSEEK["CONFIG"]["graphs"] |= {name: f"desk.more:{name}" for name in ("wide", "outer", "daily")}
 AGENTSEEK["CONFIG"]["auth"] = {"path": "agentseek:session_auth"}
 """
 GRAPHS = """
 import operator
+from datetime import timedelta
 from typing import Annotated, TypedDict
 from django.contrib.auth.models import Group
 from django.db import IntegrityError, connection
 from langgraph.graph import START, StateGraph
 from langgraph.types import Send
 from langgraph_sdk import get_client
-from agentseek import once
+from agentseek import once, sleep, wait_for_event
 
 class State(TypedDict):
     names: Annotated[list, operator.add]
@@ -45,6 +46,15 @@ def worker(name):
 async def call(state):
     return await get_client().runs.wait(None, "wide", input={"names": []})
 
+def day(state):
+    sleep(timedelta(days=1))
+    return {"names": ["day"]}
+
+def listen(state):
+    return {"names": [wait_for_event("done")]}
+
+daily = StateGraph(State).add_node(day).add_node(listen).set_entry_point("day")
+daily.add_conditional_edges("day", lambda state: "day" if len(state["names"]) < 4 else "listen")
 wide = StateGraph(State).add_node(worker)
 wide.add_conditional_edges(START, lambda state: [Send("worker", str(n)) for n in range(8)])
 outer = StateGraph(State).add_node(call).set_entry_point("call")
@@ -57,10 +67,11 @@ django.setup()
 setup_databases(verbosity=0, interactive=False)
 """
 TESTS = """
+from datetime import UTC, datetime, timedelta
 import httpx, pytest
 from django.contrib.auth.models import Group, User
 from django.test import TestCase, TransactionTestCase
-from agentseek import Run, testing
+from agentseek import Run, Thread, start_run, testing
 
 NAMES = {"names": [*"01234567"]}
 
@@ -83,6 +94,28 @@ class Cases:
         with pytest.raises(AssertionError, match="'misspelt'"), testing.crash_once("misspelt"):
             testing.run_queued()
 
+    def test_a_moving_clock_ends_each_sleep_at_its_own_time_and_an_event_ends_a_wait(self):
+        thread = start_run("daily", {"names": []}).thread_id
+        with testing.moving_clock() as clock:
+            first, *woken = clock.advance(timedelta(days=3, minutes=1))
+            assert [(run.created_at - first.created_at).days for run in woken] == [1, 2, 3]
+            assert Thread.objects.get().values == {"names": ["day"] * 3}
+            assert testing.send_event(thread, "other") == []
+            assert len(clock.advance(timedelta(days=30))) == 1
+            [last] = testing.send_event(thread, "done", {"n": 1})
+        assert last.thread.values == {"names": [*["day"] * 4, {"n": 1}]}
+
+    def test_a_moving_clock_starts_a_delayed_run_and_is_put_back(self):
+        delayed = start_run("wide", {"names": []}, after_seconds=7200)
+        with pytest.raises(ValueError, match="forwards"), testing.moving_clock() as clock:
+            assert clock.advance(timedelta(hours=1)) == []
+            [run] = clock.advance(timedelta(hours=1))
+            assert (run.pk, run.status) == (delayed.pk, "success")
+            clock.advance(timedelta(hours=-1))
+        later = start_run("wide", {"names": []}, after_seconds=3600)
+        assert abs(later.created_at - datetime.now(UTC)) < timedelta(minutes=10)
+        assert testing.run_queued() == []
+
 class InATransaction(Cases, TestCase): pass
 class InNone(Cases, TransactionTestCase): pass
 """
@@ -100,10 +133,10 @@ def desk(deploy, mode, request):
 
 
 def test_the_help_desks_own_tests_pass(desk):
-    assert "Ran 3 tests" in manage(desk, "test")
+    assert "Ran 6 tests" in manage(desk, "test")
 
 
-def test_it_works_under_pytest_with_parallel_nodes_and_runs_that_start_runs(desk):
+def test_it_works_under_pytest_with_parallel_nodes_child_runs_and_waits(desk):
     append(desk, "helpdesk/settings.py", SETTINGS)
     append(desk, "desk/more.py", GRAPHS)
     append(desk, "conftest.py", CONFTEST)
@@ -111,7 +144,7 @@ def test_it_works_under_pytest_with_parallel_nodes_and_runs_that_start_runs(desk
 
     done = desk.run([sys.executable, "-m", "pytest", "test_more.py"])
 
-    assert "4 passed" in done.stdout, done.stdout
+    assert "8 passed" in done.stdout, done.stdout
 
 
 TWO_DATABASES = """

@@ -6,16 +6,12 @@ from agentseek import delete_thread, erase_user, run_ended, run_paused
 from desk.models import Ticket
 
 
-@receiver(run_paused)
-def mark_waiting(run, **kwargs):
-    Ticket.objects.filter(thread_id=run.thread_id).update(status="waiting for staff")
-
-
-@receiver(run_ended)
-def close(run, **kwargs):
+@receiver([run_paused, run_ended])
+def update_ticket(run, **kwargs):
     ticket = Ticket.objects.filter(thread_id=run.thread_id)
     if run.status == "success":
-        ticket.update(status="closed", reply=run.thread.values["reply"])
+        state = run.thread.values
+        ticket.update(status=state["status"], reply=state.get("reply", ""))
     else:
         ticket.update(status="failed")
 

@@ -1,3 +1,5 @@
+from datetime import timedelta
+
 from django.contrib.auth.models import User
 from django.test import TestCase
 from httpx import HTTPStatusError
@@ -31,7 +33,35 @@ class RefundTests(TestCase):
 
         self.assertEqual((run.status, run.attempt), ("success", 2))
         self.assertEqual(list(bank.transfers.values()), [(self.order.pk, "24.00")])
-        self.assertEqual(Ticket.objects.get().reply, "We have refunded 24.00.")
+        self.assertEqual(Ticket.objects.get().status, "waiting for the bank")
+
+    def test_a_request_lapses_after_a_day(self):
+        with testing.moving_clock() as clock:
+            clock.advance(timedelta(days=1))
+
+        self.assertEqual(Ticket.objects.get().reply, "Nobody answered. Please ask again.")
+        self.assertEqual(bank.transfers, {})
+
+    def test_a_payment_is_followed_up_three_days_later(self):
+        resume_run(self.thread_id, APPROVE)
+        testing.send_event(self.thread_id, "paid", {"ticket": 1})
+
+        with testing.moving_clock() as clock:
+            clock.advance(timedelta(days=2))
+            self.assertEqual(Ticket.objects.get().reply, "We have refunded 24.00.")
+            clock.advance(timedelta(days=1))
+            self.assertIn("three days ago", Ticket.objects.get().reply)
+
+    def test_a_customer_cannot_pass_for_the_bank(self):
+        resume_run(self.thread_id, APPROVE)
+        client, forged = testing.client(self.customer), {"name": "paid", "data": {}}
+
+        with self.assertRaisesMessage(HTTPStatusError, "Only the bank"):
+            client.http.post(f"/threads/{self.thread_id}/events", json=forged)
+        with testing.moving_clock() as clock:
+            clock.advance(timedelta(days=3))
+
+        self.assertIn("The bank has not confirmed", Ticket.objects.get().reply)
 
     def test_a_customer_can_read_the_question_and_cannot_answer_it(self):
         client, thread_id = testing.client(self.customer), str(self.thread_id)
