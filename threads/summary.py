@@ -12,6 +12,7 @@ from langchain_core.messages import BaseMessage
 from langgraph.types import StateSnapshot
 
 from agentseek.core import clock
+from agentseek.core.auth.kept_users import NOTHING_KEPT
 from agentseek.core.db.bridge import atomic
 from agentseek.core.db.packing import pack
 from agentseek.core.db.sealed_fields import update_row
@@ -91,6 +92,7 @@ class Summary:
                 thread,
                 Q(revision=revision),
                 **self.columns(now),
+                **(NOTHING_KEPT if self.status == ThreadStatus.IDLE else {}),
                 status=Case(busy, default=Value(str(self.status))),
                 has_paused=bool(self.interrupts or (self.next and thread.is_paused)),
                 updated_at=Greatest("updated_at", Value(now)),

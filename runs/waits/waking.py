@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 from uuid import UUID
 
 from agentseek.core import clock
-from agentseek.core.auth.access import SERVER
 from agentseek.core.config.options import options
 from agentseek.core.db.bridge import atomic, db
 from agentseek.core.db.failures import is_transient
@@ -17,8 +16,9 @@ from agentseek.core.encoding import column_text
 from agentseek.core.encryption.waiting import KeyNotLoaded
 from agentseek.core.errors import Conflict, RequestError
 from runs.lifecycle.enqueue import enqueue, hold_assistants
+from runs.lifecycle.kept_users import as_its_user
 from runs.models import Run
-from runs.submission import acting_runs, follow_up
+from runs.submission import acting_runs
 from runs.waits.models import KeptEvent, Outcome, Wait
 from threads.models import Thread, ThreadStatus
 from threads.summary import interrupts_by_id
@@ -135,7 +135,7 @@ def _start(thread: Thread, ready: list[_Ready]) -> Run:
     answers = {x.wait.interrupt_id: x.answer for x in ready if not x.wait.is_edited}
     earlier = acting_runs(thread.pk).first()
     request = {"command": {"resume": answers} if answers else None, "multitask_strategy": "enqueue"}
-    submission = follow_up(SERVER, thread, earlier, request)
+    submission = as_its_user(thread, earlier, request)
     submission.is_wake_up = True
     if earlier and earlier.spec.temporary and thread.status != ThreadStatus.BUSY:
         submission.spec = replace(submission.spec, temporary=True)

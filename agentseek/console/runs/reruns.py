@@ -4,17 +4,16 @@ from typing import Any
 from uuid import UUID
 
 from agentseek.console.shared.lists import with_id
-from agentseek.core.auth.access import SERVER, Caller
 from agentseek.core.config.options import options
 from agentseek.core.db.bridge import atomic
 from agentseek.core.errors import Conflict
-from agentseek.core.users import User
 from checkpoints.models import Write
 from checkpoints.progress import head_id, owns_root_checkpoint, stop_at_head
 from runs.lifecycle.enqueue import enqueue, note_retry
+from runs.lifecycle.kept_users import as_its_user, forget_after_retry
 from runs.models import Run, RunStatus
 from runs.spec import is_by_id
-from runs.submission import RETRY_OF, acting_runs, follow_up
+from runs.submission import RETRY_OF, acting_runs
 from threads.models import Thread, ThreadStatus
 
 RETRYABLE = (RunStatus.ERROR, RunStatus.TIMEOUT, RunStatus.INTERRUPTED)
@@ -49,12 +48,15 @@ def retry(run: Run) -> Run:
     """Go on from where the run stopped. Its input is sent again only if it saved nothing."""
     if run.status not in RETRYABLE:
         raise Conflict("Only a run that failed, timed out or was cancelled can be retried.")
-    thread, is_stateless = Thread.objects.light().find(run.thread_id), run.spec.temporary
+    thread = Thread.objects.light().find(run.thread_id)
+    is_stateless = thread.discard_at is not None
     if retry_of(run):
         raise Conflict(_RETRIED)
     if run.attempt and not is_stateless and not _is_last_word(run):
         raise Conflict("The thread has moved on since this run. Fork from its timeline instead.")
-    request = _request_of(run) if is_stateless or not _has_saved(run) else {}
+    # A wake-up's node comes to its wait again, and the server then answers that at once.
+    is_wake_up = thread.waits.filter(woken_by=run.pk).exists()
+    request = _request_of(run) if is_stateless or not (is_wake_up or _has_saved(run)) else {}
     is_over = not request and thread.resting_status == ThreadStatus.IDLE
     if is_over and not stop_at_head(options().database, str(thread.pk)):
         raise Conflict("The run has left nothing to go on with. Fork from its timeline instead.")
@@ -69,7 +71,7 @@ def retry_of(run: Run) -> UUID | None:
     """The id of the run that retried this one."""
     if run.status not in RETRYABLE:
         return None
-    if run.spec.temporary:
+    if run.retried_as:
         return run.retried_as
     later = Run.objects.filter(thread_id=run.thread_id, created_at__gt=run.created_at)
     retries = later.filter(metadata__holds={RETRY_OF: str(run.pk)}).order_by("created_at")
@@ -102,7 +104,7 @@ def _request_of(run: Run) -> dict[str, Any]:
 
 def _start(thread: Thread, earlier: Run | None, **request: Any) -> Run:
     """Queue the run, unless the thread has changed since it was read."""
-    submission = follow_up(_owner(earlier), thread, earlier, request)
+    submission = as_its_user(thread, earlier, request)
     if submission.new_thread:
         # The metadata says whose the thread is, to the auth handlers and to an erasure.
         submission.new_thread.metadata = thread.metadata | submission.new_thread.metadata
@@ -116,13 +118,6 @@ def _start(thread: Thread, earlier: Run | None, **request: Any) -> Run:
             raise Conflict(_CHANGED)
         if thread.discard_at and not note_retry(thread, run):
             raise Conflict(_RETRIED)
+        if earlier and RETRY_OF in request.get("metadata", ()):
+            forget_after_retry(earlier)
     return run
-
-
-def _owner(run: Run | None) -> Caller:
-    """Who started the run, so that the graph stays in that user's part of the store.
-
-    Only the identity is left: the rest of a user is erased when a run ends.
-    """
-    identity = run and run.started_by
-    return Caller(User({"identity": identity})) if identity else SERVER
