@@ -118,7 +118,7 @@ class Question:
     value: Any
     schema: dict[str, Any] | None
     # None for a plain `interrupt()`.
-    wait: Wait | None
+    wait: Wait | None = None
 
     @property
     def deadline(self) -> str:

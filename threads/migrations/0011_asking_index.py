@@ -6,7 +6,7 @@ from agentseek.core.db.indexes import AddIndexOnline
 class Migration(migrations.Migration):
     atomic = False
 
-    dependencies = [("agentseek_threads", "0008_asks_nobody")]
+    dependencies = [("agentseek_threads", "0010_asks_nobody")]
 
     operations = [
         AddIndexOnline(
