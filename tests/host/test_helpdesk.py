@@ -155,7 +155,7 @@ def test_only_what_staff_approve_for_a_ticket_is_refunded(desk, browser):
     assert staff.locator(".field-refunded_amount").all_inner_texts() == ["-", "24.00"]
 
     # The bank confirms the payment, and staff bring the follow-up forward.
-    staff.check("#action-toggle")
+    staff.check("[name=_selected_action][value='1']")
     staff.select_option("[name=action]", "confirm_refunds")
     with staff.expect_navigation():
         staff.click("[name=index]")
