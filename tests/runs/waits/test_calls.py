@@ -127,8 +127,10 @@ def test_a_subgraph_that_sleeps_in_its_second_try_sleeps_once(start):
     start("retried_subgraph").let_pass(2 * DAY).comes_to(["slow", "slept"])
 
 
-def test_a_subgraph_that_saves_nothing_cannot_wait(start):
-    assert "checkpointer=False" in start("unsaved").result["__error__"]["message"]
+def test_a_subgraph_that_saves_nothing_cannot_wait(new):
+    thread = new("unsaved").run(input={}, raise_error=False)
+
+    assert "checkpointer=False" in thread.result["__error__"]["message"]
 
 
 def test_of_answers_and_the_deadline_exactly_one_wins(start):
