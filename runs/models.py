@@ -1,11 +1,12 @@
 from datetime import datetime, timedelta
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 from uuid import UUID
 
 from django.db import models
-from django.db.models import Case, Exists, F, OuterRef, Q, When
-from django.db.models.functions import Now
+from django.db.models import Case, Exists, F, OuterRef, Q, Subquery, Value, When
+from django.db.models.functions import Coalesce, Now
+from django.db.models.lookups import In
 from django.utils import timezone
 
 from agentseek.core import clock
@@ -49,6 +50,7 @@ FAILED = (RunStatus.ERROR, RunStatus.TIMEOUT)
 # expect few, and read a whole backlog by status.
 _IS_NEXT = Q(is_head=True) & ~Q(status="running")
 _IS_NOT_PUT_OFF = Q(run_at=F("created_at"))
+IS_AWAITED_CHILD = Q(parent_run__isnull=False, is_awaited=True)
 
 
 def may_be_claimed(by_this_process: bool) -> Q:
@@ -62,6 +64,11 @@ def may_be_claimed(by_this_process: bool) -> Q:
 
 def _may_be_tried() -> Q:
     return Q(cancel_requested_at=None, failures__lt=options().run_max_attempts)
+
+
+def _has_a_lender(of: str) -> Exists:
+    running = Run.objects.active().filter(status=RunStatus.RUNNING, **{of: OuterRef(of)})
+    return Exists(running.filter(lent_to=OuterRef("pk")))
 
 
 class RunQuerySet(models.QuerySet["Run"]):
@@ -101,12 +108,27 @@ class RunQuerySet(models.QuerySet["Run"]):
     def waiting_suspects(self) -> Self:
         return self.filter(_may_be_tried(), status="pending", attempt__gt=0, group_size__gt=0)
 
+    def in_slots(self, of: Literal["tenant", "worker"]) -> Self:
+        """The running runs, without those that use a waiting run's slot of the same `of`."""
+        return self.filter(~_has_a_lender(of), status=RunStatus.RUNNING)
+
+    def with_a_lent_place(self) -> Self:
+        """Those that may start although their tenant is at its cap."""
+        return self.filter(_has_a_lender("tenant"))
+
     def orphaned(self) -> Self:
         """Started, held by no worker, and not to be tried again: cancelled, or out of attempts."""
         return self.filter(~_may_be_tried(), status="pending", is_head=True, attempt__gt=0)
 
     def light(self) -> Self:
         return self.defer("kwargs", "secrets")
+
+
+def has_an_active_parent() -> Q:
+    """A retry of the parent may yet read such a run, so the run's log and its thread must stay."""
+    # Not EXISTS, for which Postgres might hash every active run.
+    parent = Run.objects.filter(pk=OuterRef("parent_run")).values("status")
+    return Q(In(Coalesce(Subquery(parent), Value("")), ACTIVE))
 
 
 def paused_threads() -> ThreadQuerySet:
@@ -138,6 +160,23 @@ class Run(models.Model):
     answers: "Column[Answers | None]" = ExactJSONField(null=True, kind=Answers, is_secret=False)
     # Whether the creator waits for the result, which is then sent along with the news of its end.
     is_awaited = models.BooleanField(default=False)
+
+    # The run that started this one. Either row may be deleted first.
+    parent_run = models.ForeignKey(
+        "self",
+        models.DO_NOTHING,
+        "children",
+        null=True,
+        blank=True,
+        db_constraint=False,
+        db_index=False,
+    )
+    # The ids of the runs above this one that were going when it was created. The parent is last.
+    ancestors = models.JSONField(null=True, blank=True)
+    # The run that this attempt last waited for. See `runs.lifecycle.children`.
+    lent_to = models.UUIDField(null=True, blank=True)
+    # As `usage`, for the runs that have this one among their `ancestors`.
+    children_usage = models.JSONField(null=True, blank=True)
 
     run_at = models.DateTimeField(default=timezone.now)
     # The one run of its thread that is running or may be claimed. The others wait behind it.
@@ -230,6 +269,16 @@ class Run(models.Model):
                 condition=Q(log_expires_at__isnull=False),
                 name="agentseek_run_log_expires",
             ),
+            models.Index(
+                fields=["parent_run", "created_at"],
+                condition=Q(parent_run__isnull=False),
+                name="agentseek_run_children",
+            ),
+            models.Index(
+                fields=["priority", "tenant", "run_at"],
+                condition=_IS_NEXT & IS_AWAITED_CHILD,
+                name="agentseek_run_next_child",
+            ),
         ]
         permissions = [("cancel_run", "Can cancel a run"), ("retry_run", "Can retry a run")]
 
@@ -265,6 +314,18 @@ class Run(models.Model):
     @property
     def spent(self) -> Usage:
         return Usage.of(self.usage)
+
+    @property
+    def spent_with_children(self) -> Usage:
+        return self.spent + Usage.of(self.children_usage)
+
+    @property
+    def ancestor_ids(self) -> list[UUID]:
+        return list(map(UUID, self.ancestors or ()))
+
+    @property
+    def total_usage(self) -> dict[str, Any] | None:
+        return self.spent_with_children.as_json() if self.children_usage else self.shown_usage
 
     @property
     def shown_usage(self) -> dict[str, Any] | None:

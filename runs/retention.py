@@ -23,7 +23,7 @@ from checkpoints.sizes import stored_bytes
 from runs.crons.models import Cron
 from runs.lifecycle import deletion, large_threads, leftovers
 from runs.lifecycle.cancel import scrub_on_commit
-from runs.models import FAILED, Run
+from runs.models import FAILED, Run, has_an_active_parent
 from runs.once.models import FinishedTask, SavedResult
 from runs.webhooks.models import Delivery
 from threads.models import BEING_DELETED, Thread, ThreadQuerySet, ThreadStatus, TtlStrategy
@@ -99,7 +99,8 @@ def discard_threads(limit: int) -> int:
     This also finishes the deletions of large threads that have only been begun.
     """
     now = clock.now()
-    being_read = Run.objects.filter(log_expires_at__gt=now, thread=OuterRef("pk"))
+    is_needed = Q(log_expires_at__gt=now) | (Q(log_expires_at__lte=now) & has_an_active_parent())
+    being_read = Run.objects.filter(is_needed, thread=OuterRef("pk"))
     undelivered = Delivery.objects.undelivered_signals().filter(thread_id=OuterRef("pk"))
     discarded = Thread.objects.filter(discard_at__lte=now).order_by("discard_at")
     due = discarded.filter(~Exists(being_read), ~Exists(undelivered))

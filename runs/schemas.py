@@ -170,6 +170,8 @@ class RunOut(BaseModel):  # type: ignore[no-redef]
     started_at: datetime | None
     ended_at: datetime | None
     usage: UsageOut | None
+    total_usage: UsageOut | None = Field(description="With that of the run's descendants")
+    parent_run_id: UUID | None = Field(description="The run that started this one")
 
 
 class AgentRunOut(RunOut):  # type: ignore[no-redef]

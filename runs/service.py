@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import closing
+from dataclasses import replace
 from typing import Any
 from uuid import UUID
 
@@ -15,9 +16,11 @@ from agentseek.core.errors import NotFound
 from agentseek.core.labels import label
 from assistants import service as assistants
 from assistants.models import Assistant
+from runs.family import Lineage
 from runs.idempotency.keys import RequestKey
 from runs.lifecycle import deletion
 from runs.lifecycle.cancel import cancel as cancel_runs
+from runs.lifecycle.children import begin_joining
 from runs.lifecycle.enqueue import Enqueue, enqueue, enqueue_writer
 from runs.lifecycle.orphans import finish_orphans
 from runs.limits.admission import counting_refusals
@@ -44,6 +47,10 @@ async def submit(
 
 
 async def create(wanted: Submission) -> Run:
+    # A client of the thread protocol always follows the run that it starts.
+    if wanted.lineage and (wanted.is_awaited or wanted.spec.protocol):
+        wanted.lineage.check_wait(wanted.thread_id)
+        wanted.is_awaited = True
     while True:
         try:
             with counting_refusals():
@@ -54,7 +61,8 @@ async def create(wanted: Submission) -> Run:
 
 async def create_and_follow(wanted: Submission) -> tuple[Run, RunReader]:
     """The caller must close the reader."""
-    if wanted.key:
+    wanted.is_awaited |= wanted.lineage is not None
+    if wanted.key or wanted.repeats:
         # The request may be a repeat, whose run has another id and a past.
         run = await create(wanted)
         return run, RunReader(run.thread_id, run.pk)
@@ -69,13 +77,27 @@ async def create_and_follow(wanted: Submission) -> tuple[Run, RunReader]:
 async def create_batch(
     caller: Caller, bodies: Sequence[BatchRun], key: RequestKey | None = None
 ) -> list[Run]:
-    wanted = [await submit(caller, x.thread_id, x, key and key.at(n)) for n, x in enumerate(bodies)]
+    wanted = []
+    for n, body in enumerate(bodies):
+        sender = replace(caller, call=caller.call.at(n)) if caller.call else caller
+        wanted.append(await submit(sender, body.thread_id, body, key and key.at(n)))
     return await db(enqueue, wanted)
 
 
 async def get(caller: Caller, thread_id: UUID | None, run_id: UUID) -> Run:
     """Without `thread_id`, the run is looked for on any thread."""
     return await db((await permitted(caller, "read", thread_id, run_id)).find, run_id)
+
+
+async def get_to_join(caller: Caller, thread_id: UUID | None, run_id: UUID) -> Run:
+    """As `get`, for a caller that is about to wait for the run."""
+    run = await get(caller, thread_id, run_id)
+    if caller.call and run.is_active:
+        lineage = await db(Lineage.of, caller.call.run_id, caller)
+        # A run may watch the events of its parent, which need not be waiting for it.
+        if lineage and run.pk not in lineage.threads:
+            await db(begin_joining, lineage, run)
+    return run
 
 
 async def permitted(

@@ -10,6 +10,7 @@ from langsmith.utils import tracing_is_enabled
 
 from agentseek.core.auth.access import Caller
 from agentseek.core.auth.refusals import checked_json, rechecking
+from agentseek.core.auth.run_calls import RunCall
 from agentseek.core.compat.pregel import TOOLS_STREAM_MODE
 from agentseek.core.db.bridge import db
 from agentseek.core.db.sealed_fields import own_customer
@@ -23,6 +24,7 @@ from assistants.graph_config import THREAD_PROTOCOL_KEY, without_server_keys
 from assistants.graphs import check_nodes
 from assistants.models import Assistant, graph_of_default
 from assistants.schemas import context_of
+from runs.family import Lineage
 from runs.idempotency.keys import RequestKey
 from runs.limits.priority import NO_GROUP, ThreadPriority, ask_for_priority, priority_handler
 from runs.models import ACTIVE, Run, RunQuerySet
@@ -64,6 +66,8 @@ class Submission:
     priority: ThreadPriority | None = None
     # For a run without a user that follows up on another: the earlier run's tenant.
     inherited_tenant: str = ""
+    # For a run that a run starts: its parent, with the runs above that.
+    lineage: Lineage | None = None
 
     @classmethod
     def of(cls, caller: Caller, thread_id: UUID | None, body: RunCreate) -> Self:
@@ -96,10 +100,21 @@ class Submission:
     async def authorize(self) -> Self:
         """Ask the project's handlers: those of `encryption`, `auth` and `priority`."""
         await self.caller.review_metadata("run", self.metadata)
+        if call := self.caller.call:
+            await db(self.descend_from, call, self.caller)
         await self._ask_auth_handlers()
         if self.needs_priority and (facts := await db(self.read_priority)):
             self.priority = await ask_for_priority(self.caller, facts)
         return self
+
+    def descend_from(self, call: RunCall, sender: Caller | None = None) -> None:
+        """Synchronous. Makes this a child of the calling run, if that run is the sender's own."""
+        self.lineage = Lineage.of(call.run_id, sender)
+        if self.lineage:
+            self.lineage.check_depth()
+        if self.lineage and call.key and not self.key:
+            self.run_id = call.id_of_what_it_makes(self.caller.tenant, self.caller.customer)
+            self.repeats = Run.objects.filter(pk=self.run_id).first()
 
     def read_priority(self) -> dict[str, Any] | None:
         """Synchronous. Takes the thread's priority, or else returns what the handler is given."""
@@ -125,7 +140,7 @@ class Submission:
         }
 
     async def _ask_auth_handlers(self) -> None:
-        if self.caller.user is None:
+        if self.caller.user is None or self.repeats:
             return
         if self.key and (earlier := await db(self.key.earlier_run)) and await self._reads(earlier):
             # The handler for new runs might charge for this one again, or refuse it.
@@ -220,6 +235,8 @@ class Submission:
             multitask_strategy=self.body.multitask_strategy,
             secrets=secrets if secrets.stored() else None,
             is_awaited=self.is_awaited,
+            parent_run_id=self.lineage.parent_id if self.lineage else None,
+            ancestors=list(map(str, self.lineage.threads)) if self.lineage else None,
         )
         return run, {"configurable": context}
 

@@ -102,7 +102,7 @@ class OverviewAdmin(SinglePage):
 
     def _workers(self, request: HttpRequest) -> Figure:
         live, slots = Worker.objects.live().aggregate(live=Count("*"), room=Sum("slots")).values()
-        running = Run.objects.filter(status=RunStatus.RUNNING).count()
+        running = Run.objects.in_slots("worker").count()
         note = f"{running:,} of {slots:,} slots in use" if live else "no run can start"
         url = self._url_if_seen(request, Worker)
         return Figure("Live workers", str(live), note, url, "" if live else "error")

@@ -21,6 +21,8 @@ class RootTask:
     checkpoint_id: str = ""
     # Whether the attempt began at that checkpoint, so that the task may have run before.
     is_replay: bool = False
+    # The task's step and its path there. Unlike its id, these last without a saved checkpoint.
+    place: tuple[Any, ...] = ()
     # By LangGraph's namespace: the newest try of each task, and the newest call of each subgraph.
     tasks: dict[str, "Scope"] = field(default_factory=dict)
     graphs: dict[str, "Scope"] = field(default_factory=dict)

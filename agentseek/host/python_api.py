@@ -26,6 +26,7 @@ from runs.models import Run
 from runs.schemas import Breakpoints, MultitaskStrategy, RunCreate
 from runs.spec import StreamMode
 from runs.submission import Submission, acting_runs, follow_up
+from runs.worker.parent import current_parent
 from threads.models import Thread
 
 if TYPE_CHECKING:
@@ -66,7 +67,7 @@ def start_run(
     submission = Submission.of(_caller(user), named or uuid4(), validated(RunCreate, request))
     if idempotency_key is not None:
         submission.key = RequestKey.of(submission.caller, idempotency_key, [str(named), request])
-    return _enqueue(submission)
+    return _enqueue(_as_a_child(submission, str(named), request))
 
 
 def resume_run(
@@ -86,7 +87,8 @@ def resume_run(
         raise Conflict(f"Thread {paused.pk} is not paused.")
     strategy = "reject" if answer is None else "enqueue"
     request = _request({"command": {"resume": answer}, "multitask_strategy": strategy}, options)
-    return _enqueue(follow_up(_caller(user), paused, acting_runs(paused.pk).first(), request))
+    submission = follow_up(_caller(user), paused, acting_runs(paused.pk).first(), request)
+    return _enqueue(_as_a_child(submission, str(paused.pk), request))
 
 
 def cancel_run(run: Run | UUID, *, rollback: bool = False) -> bool:
@@ -144,6 +146,14 @@ def _caller(user: "AbstractBaseUser | None") -> Caller:
     if user is not None and not user.is_authenticated:
         raise Invalid("An anonymous user cannot own a run. Leave `user` out.")
     return SERVER if user is None else Caller(as_user(user))
+
+
+def _as_a_child(submission: Submission, *asked: object) -> Submission:
+    """Inside a run, the new run is that run's child."""
+    if parent := current_parent.get():
+        submission.caller = replace(submission.caller, customer=current_customer.get())
+        submission.descend_from(parent.call(*asked))
+    return submission
 
 
 def _enqueue(submission: Submission) -> Run:

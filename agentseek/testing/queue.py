@@ -57,4 +57,6 @@ async def empty_the_queue() -> set[UUID]:
 def _claims(room: int) -> list[Claim]:
     scheduler = Scheduler()
     suspects = [Claim(*x, "test", is_suspect=True) for x, _ in scheduler.waiting_suspects()]
-    return suspects + [Claim(*choice, "test") for choice in scheduler.next_runs(room)]
+    # A run that another waits for needs no room.
+    lent = Run.objects.claimable().with_a_lent_place().values_list("pk", "tenant")
+    return suspects + [Claim(*choice, "test") for choice in (*lent, *scheduler.next_runs(room))]

@@ -44,8 +44,9 @@ async def stream_run(request: Request, thread_id: ThreadOrNone, body: RunRequest
         # A late repeat.
         reader.close()
         raise expired(run)
-    path = streams.run_path(run, not submission.is_stateless)
-    return streams.run_events(reader, path, cancels=_if_asked(run, body))
+    # A run that waits needs to hear of the thread, to lend its slot.
+    path = streams.run_path(run, bool(not submission.is_stateless or request.auth.call))
+    return streams.run_events(reader, path, cancels=_if_asked(request, run, body))
 
 
 @router.post("/threads/{thread_id}/runs/wait", response=Any)
@@ -54,9 +55,10 @@ async def wait_for_run(request: Request, thread_id: ThreadOrNone, body: RunReque
     submission = await _submit(request, thread_id, body)
     submission.is_awaited = True
     run, reader = await service.create_and_follow(submission)
+    cancels = _if_asked(request, run, body)
     if body.is_agent_protocol:
-        return agent_result(request.auth, reader, run, _if_asked(run, body))
-    return streams.run_result(request.auth, reader, streams.run_path(run), _if_asked(run, body))
+        return agent_result(request.auth, reader, run, cancels)
+    return streams.run_result(request.auth, reader, streams.run_path(run), cancels)
 
 
 @router.post("/threads/{thread_id}/runs", response=RunOut)
@@ -101,7 +103,7 @@ async def join_run(
     request: Request, thread_id: ThreadOrNone, run_id: UUID, cancel_on_disconnect: bool = False
 ) -> LiveResponse:
     """Wait for a run to end, and answer with its final values."""
-    run = await service.get(request.auth, thread_id, run_id)
+    run = await service.get_to_join(request.auth, thread_id, run_id)
     cancels = await _cancellable(request, run) if cancel_on_disconnect else None
     return streams.run_result(
         request.auth, RunReader(run.thread_id, run_id), streams.run_path(run), cancels
@@ -118,12 +120,12 @@ async def join_run_stream(
 ) -> LiveResponse:
     """Replay the events after the `Last-Event-ID` header, or all of them, then follow live."""
     modes = streams.listed_modes(stream_mode, get_args(StreamMode))
-    run = await service.get(request.auth, thread_id, run_id)
+    run = await service.get_to_join(request.auth, thread_id, run_id)
     cancels = await _cancellable(request, run) if cancel_on_disconnect else None
     next_id = await streams.first_unseen(run, request.headers.get("Last-Event-ID"))
     reader = RunReader(run.thread_id, run_id)
     path, gap = (
-        streams.run_path(run, bool(thread_id)),
+        streams.run_path(run, bool(thread_id or request.auth.call)),
         partial(streams.gap_events, request.auth, run, modes),
     )
     response = streams.run_events(reader, path, next_id, modes, cancels, if_expired=gap)
@@ -233,9 +235,17 @@ async def _submit(request: Request, thread_id: UUID | None, body: RunRequest) ->
     return await service.submit(request.auth, thread_id or body.thread_id, body, key)
 
 
-def _if_asked(run: Run, body: RunRequest) -> RunQuerySet | None:
-    return Run.objects.filter(pk=run.pk) if body.on_disconnect == "cancel" else None
+def _is_from_the_parent(request: Request, run: Run) -> bool:
+    """A parent's connection also drops when it dies. So it cancels its child itself, if it must."""
+    return request.auth.call is not None and request.auth.call.run_id == run.parent_run_id
 
 
-async def _cancellable(request: Request, run: Run) -> RunQuerySet:
+def _if_asked(request: Request, run: Run, body: RunRequest) -> RunQuerySet | None:
+    cancels = body.on_disconnect == "cancel" and not _is_from_the_parent(request, run)
+    return Run.objects.filter(pk=run.pk) if cancels else None
+
+
+async def _cancellable(request: Request, run: Run) -> RunQuerySet | None:
+    if _is_from_the_parent(request, run):
+        return None
     return await service.cancellable(request.auth, run.thread_id, run.pk)

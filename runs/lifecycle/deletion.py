@@ -26,7 +26,7 @@ from checkpoints import deletion as checkpoint_deletion
 from checkpoints.serde import project_serde
 from runs.lifecycle import large_threads
 from runs.lifecycle.cancel import cancel, erase, scrub_on_commit
-from runs.models import BRIEF_LOG, Run
+from runs.models import BRIEF_LOG, Run, has_an_active_parent
 from runs.streaming import copies, log
 from threads.models import BEING_DELETED, Thread, ThreadQuerySet, ThreadStatus
 
@@ -167,6 +167,7 @@ def hand_runs_over(assistant: Assistant, heir: Assistant) -> None:
 def expire_logs(limit: int) -> int:
     """Delete up to this many logs whose time is up, and say how many."""
     due = Run.objects.filter(log_expires_at__lte=clock.now()).order_by("log_expires_at")
+    due = due.exclude(has_an_active_parent())
     runs = list(due.values_list("thread_id", "pk")[:limit])
     return sum(_expire(due.filter(pk__in=some)) for some in paced(_small_logs(runs)))
 

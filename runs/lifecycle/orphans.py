@@ -3,9 +3,12 @@
 import asyncio
 import logging
 
+from django.db.models import Exists, OuterRef
+
 from agentseek.core.config.options import options
 from agentseek.core.db.bridge import atomic, db
 from runs.ending import Ending
+from runs.lifecycle.children import awaited_children, cancel_awaited_children
 from runs.lifecycle.finish import finish_pending
 from runs.lifecycle.retry_policy import TIMED_OUT, WORKER_LOST, RunTimeout
 from runs.lifecycle.stopped_chat import keep_chat
@@ -21,7 +24,11 @@ logger = logging.getLogger("agentseek.recovery")
 
 async def finish_orphans(runs: RunQuerySet) -> None:
     """End the runs that were cancelled while no worker held them, or that keep killing theirs."""
-    await asyncio.gather(*map(_finish_orphan, await db(lambda: list(runs.orphaned()[:100]))))
+    orphans = runs.orphaned().annotate(was_waiting=Exists(awaited_children(OuterRef("pk"))))
+    found = await db(lambda: list(orphans[:100]))
+    await asyncio.gather(*map(_finish_orphan, found))
+    for parent in (run for run in found if run.was_waiting):
+        await db(cancel_awaited_children, parent.pk)
 
 
 async def _finish_orphan(run: Run) -> None:

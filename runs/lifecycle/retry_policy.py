@@ -4,9 +4,11 @@ When a process dies, any of its runs may be the cause, or none. After one death 
 on. A run that has been through two is a suspect. Suspects start in three groups, and a group that
 dies again is split again. A suspect that outlives its probation is cleared, which makes room for
 the next. A run is failed only for a death in which it was alone, or for three as the only suspect.
+A parent that was waiting for a child in the same process does not count: the child stands for both.
 """
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from agentseek.core.config.options import options
@@ -32,6 +34,8 @@ class WorkerLoad(NamedTuple):
 
     runs: int
     suspects: int
+    # The ids of the runs that had lent their slots. The two counts leave them out.
+    lenders: Sequence[str] = ()
 
 
 class Verdict(NamedTuple):
@@ -50,6 +54,8 @@ def judge(run: Run, reason: str, load: WorkerLoad | None) -> Verdict:
     if reason != WORKER_LOST or load is None:
         is_too_often = reason == DATABASE_FAILED and not may_retry_after_database_error(run)
         return Verdict(run.failures + is_too_often, run.group_size)
+    if str(run.pk) in load.lenders:
+        return Verdict(run.failures, run.group_size)
     deaths = run.count_outcomes(WORKER_LOST) + 1
     together = load.suspects if run.group_size else load.runs
     if load.runs <= 1 and deaths >= limit:

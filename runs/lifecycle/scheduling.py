@@ -1,7 +1,8 @@
 """Which runs a worker should claim next. All of this is synchronous, and only reads.
 
 The best priority goes first. Within one, a slot goes to the waiting tenant that has the fewest runs
-going. Tenants take turns on a tie, in the order of their names.
+going. Tenants take turns on a tie, in the order of their names. Of a tenant's runs, the children
+that parents wait for go first, since those parents hold slots.
 """
 
 import heapq
@@ -18,7 +19,7 @@ from agentseek.core.config.project import project
 from agentseek.core.db.sql import as_uuid
 from runs.lifecycle import statements
 from runs.limits.models import Tenant
-from runs.models import Run
+from runs.models import IS_AWAITED_CHILD, Run
 
 _BEFORE_ALL = -6
 
@@ -31,7 +32,8 @@ class Choice(NamedTuple):
 
 class _Waiting(NamedTuple):
     tenant: str
-    oldest_run: UUID
+    next_run: UUID
+    has_children: bool
     running: int
     # How many more runs the tenant may start. None if it has no cap.
     room: int | None
@@ -57,15 +59,17 @@ class Scheduler:
         # Another poll may replace the attribute while this one is still asking the database.
         self._suspects = tenants = Counter(tenant for _, tenant, _ in found)
         running = Run.objects.active().filter(status="running", tenant__in=tenants)
-        going = Counter(running.values_list("tenant", flat=True))
+        rows = list(running.values_list("tenant", "pk", "lent_to"))
+        loans = {(tenant, lent_to) for tenant, _, lent_to in rows}
+        going = Counter(tenant for tenant, run_id, _ in rows if (tenant, run_id) not in loans)
         room = {
             name: 0 if x.is_suspended else (x.limits.concurrent_runs or math.inf) - going[name]
             for name, x in Tenant.objects.named(tenants).items()
         }
         chosen = []
         for run_id, tenant, size in found:
-            if (left := room[tenant]) > 0:
-                room[tenant] = left - 1
+            if (is_lent := (tenant, run_id) in loans) or room[tenant] > 0:
+                room[tenant] -= not is_lent
                 chosen.append((Choice(run_id, tenant), size))
         return chosen
 
@@ -95,12 +99,13 @@ class Scheduler:
             if taken == 1:
                 claimable = Run.objects.claimable(now, by_this_process=True)
                 theirs = claimable.filter(priority=priority, tenant=tenant.tenant, group_size=0)
-                others = theirs.exclude(pk__in=[tenant.oldest_run, *self._skipped])
-                ids = others.values_list("pk", flat=True)[: room - len(chosen)]
-                runs[place] = [tenant.oldest_run, *ids]
+                others = theirs.exclude(pk__in=[tenant.next_run, *self._skipped])
+                ids, most = others.values_list("pk", flat=True), room - len(chosen)
+                children = ids.filter(IS_AWAITED_CHILD)[:most] if tenant.has_children else ()
+                runs[place] = list(dict.fromkeys([tenant.next_run, *children, *ids[:most]]))
             if taken and taken == len(runs[place]):
                 continue
-            run_id = runs[place][taken] if taken else tenant.oldest_run
+            run_id = runs[place][taken] if taken else tenant.next_run
             chosen.append(Choice(run_id, None if tenant.room is None else tenant.tenant))
             started[tenant.tenant] += 1
             self._last_served[priority] = tenant.tenant
@@ -122,11 +127,12 @@ class Scheduler:
             rows = statements.waiting_tenants(
                 options().database, priority, after, size, now, self._skipped
             )
-            for _, after, run_id, running, is_suspended, own_cap in sorted(rows):
+            for _, after, oldest, child, lent, running, is_suspended, own_cap in sorted(rows):
                 cap = 0 if is_suspended else own_cap or project().agentseek.limits.concurrent_runs
                 going = running + started[after]
-                left = None if cap is None else max(cap - going, 0)
-                found.setdefault(after, _Waiting(after, as_uuid(run_id), going, left))
+                left = None if cap is None else max(cap - going, 1 if lent else 0)
+                run_id = as_uuid(lent or child or oldest)
+                found.setdefault(after, _Waiting(after, run_id, bool(child), going, left))
             if len(found) - known < size:
                 break
             size *= 8

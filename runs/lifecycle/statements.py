@@ -22,7 +22,7 @@ from assistants.models import Assistant
 from checkpoints.models import Checkpoint
 from checkpoints.reader import newest_row
 from runs.limits.models import Tenant
-from runs.models import Run, may_be_claimed
+from runs.models import IS_AWAITED_CHILD, Run, may_be_claimed
 from threads.models import Thread
 
 _THREAD_FIELDS = (
@@ -82,12 +82,14 @@ def waiting_tenants(
 ) -> Rows:
     """The tenants that come after a name, and then from the first again, which may repeat one.
 
-    Each has its place, its name, its oldest run, how many it has going, whether it is suspended,
-    and its own cap. The query jumps from tenant to tenant in an index, and reads no run between.
+    Each has its place, its name, its oldest run, its oldest child that a parent waits for, a run
+    that has been lent a place, how many it has going, whether it is suspended, and its own cap.
+    The query jumps from tenant to tenant in an index, and reads no run between.
     """
     runs, parameters = _due_runs(alias, now)
     runs += f" AND priority = {priority:d}" + " AND run_id <> %s" * len(skipped)
     parameters += _hex(skipped)
+    is_due = runs.partition(" WHERE ")[2]
     first = "ORDER BY r.priority, r.tenant, r.run_at LIMIT 1"
     statement = f"""WITH RECURSIVE walk (place, tenant, start) AS (
             SELECT 0, CAST(%s AS text), CAST(NULL AS text)
@@ -98,11 +100,15 @@ def waiting_tenants(
             ), CASE WHEN place = 1 THEN tenant ELSE start END
             FROM walk WHERE place < {most:d} AND (place < 2 OR tenant <> start))
         SELECT place, tenant, (SELECT run_id {runs} AND r.tenant = walk.tenant {first}),
+            (SELECT run_id {runs} AND r.tenant = walk.tenant AND {_is_awaited_child()} {first}),
+            (SELECT lent_to {_going("walk.tenant")} AND lent_to IS NOT NULL AND (
+                SELECT CASE WHEN r.tenant = walk.tenant AND {is_due} THEN true END
+                FROM {_RUNS} r WHERE r.run_id = going.lent_to) LIMIT 1),
             {_count_running("walk.tenant")},
             (SELECT is_suspended FROM {_TENANTS} WHERE name = walk.tenant),
             (SELECT concurrent_runs FROM {_TENANTS} WHERE name = walk.tenant)
         FROM walk WHERE place > 0 AND tenant IS NOT NULL"""
-    return sql.execute(alias, statement, [after, *parameters * 3])
+    return sql.execute(alias, statement, [after, *parameters * 5])
 
 
 def claim(
@@ -123,10 +129,11 @@ def claim(
     own = f"FROM {_TENANTS} WHERE name = c.tenant"
     cap = f"""COALESCE((SELECT CASE WHEN is_suspended THEN 0 ELSE concurrent_runs END {own}),
         {usual_cap or "NULL"})"""
-    has_room = f"COALESCE({_count_running('c.tenant')} < {cap}, true)"
+    has_room = f"""(COALESCE({_count_running("c.tenant")} < {cap}, true)
+        OR EXISTS (SELECT 1 {_going("c.tenant")} AND going.lent_to = c.run_id))"""
     # The CASE keeps Postgres off the indexes of pending runs. It expects those to be empty, and
     # would read a whole backlog.
-    statement = f"""UPDATE {_RUNS} SET status = 'running', attempt = attempt + 1,
+    statement = f"""UPDATE {_RUNS} SET status = 'running', attempt = attempt + 1, lent_to = NULL,
             worker = %s, updated_at = %s, started_at = COALESCE(started_at, %s)
         WHERE run_id IN (
             SELECT run_id FROM {_RUNS} c WHERE run_id IN ({sql.marks(ids)})
@@ -212,15 +219,28 @@ def _may_be_claimed() -> str:
     return sql.condition(options().database, Run, may_be_claimed(by_this_process=True))
 
 
+@per_runtime
+def _is_awaited_child() -> str:
+    return sql.condition(options().database, Run, IS_AWAITED_CHILD)
+
+
 def _due_runs(alias: str, now: datetime) -> tuple[str, list[Any]]:
     """Without suspects, which are claimed in groups."""
     runs = f"FROM {_RUNS} r WHERE {_may_be_claimed()} AND run_at <= %s AND group_size = 0"
     return runs, [connections[alias].ops.adapt_datetimefield_value(now)]
 
 
+def _going(tenant: str) -> str:
+    return f"""FROM {_RUNS} going WHERE going.tenant = {tenant}
+        AND going.status = 'running' AND going.ended_at IS NULL"""
+
+
 def _count_running(tenant: str) -> str:
-    return f"""(SELECT count(*) FROM {_RUNS} going WHERE going.tenant = {tenant}
-        AND going.status = 'running' AND going.ended_at IS NULL)"""
+    """As `RunQuerySet.in_slots`."""
+    return f"""(SELECT count(*) - count(DISTINCT CASE WHEN going.lent_to IS NOT NULL THEN (
+            SELECT CASE WHEN b.status = 'running' AND b.tenant = going.tenant THEN b.run_id END
+            FROM {_RUNS} b WHERE b.run_id = going.lent_to) END)
+        {_going(tenant)})"""
 
 
 def _hex(ids: Collection[UUID]) -> list[str]:

@@ -11,6 +11,7 @@ from agentseek.core import clock
 from agentseek.core.config.file import Limits
 from agentseek.core.db.bridge import db
 from agentseek.core.halting import Halt, Reach, stay_halted
+from runs.family import tokens_of_relatives
 from runs.limits.models import Tenant
 from runs.tracing.ledger import TenantUsage, usage_of_tenants
 from runs.tracing.trace import Trace
@@ -56,6 +57,9 @@ class Budget:
         self._trace, self._halt, self._has_called = trace, halt, False
         self._lock, self._day = threading.Lock(), _today()
         self._own, self._shared = trace.usage(), TenantUsage()
+        # Whether other runs' tokens may count as the run's own, and how many did at `refresh`.
+        self.has_relatives = bool(trace.run.ancestors or trace.run.children_usage)
+        self.run, self._of_relatives = trace.run, 0
 
     @property
     def is_watched(self) -> bool:
@@ -78,7 +82,7 @@ class Budget:
                 "All or part of a call of %r has no price, and usd_per_month misses that", model
             )
 
-    def update(self, limits: Limits, saved: TenantUsage) -> None:
+    def update(self, limits: Limits, saved: TenantUsage, of_relatives: int = 0) -> None:
         with self._lock:
             self._add_own_calls()
             today, known = _today(), self._shared
@@ -89,7 +93,7 @@ class Budget:
                 max(days, key=lambda usage: usage.total_tokens),
                 max(months, key=lambda usage: usage.cost_nano_usd),
             )
-            self.limits, self._day = limits, today
+            self.limits, self._day, self._of_relatives = limits, today, of_relatives
             self._judge()
 
     def _add_own_calls(self) -> Usage:
@@ -99,11 +103,12 @@ class Budget:
         return new
 
     def _judge(self) -> None:
-        most, tokens = self.limits.tokens_per_run, self._own.total_tokens
+        most, tokens = self.limits.tokens_per_run, self._own.total_tokens + self._of_relatives
         if spent := spent_budget(self.limits, self._shared):
             reason = f"{spent.name}: {spent.message}."
         elif most and tokens >= most:
-            reason = f"tokens_per_run: the run has used {tokens:,} of {most:,} tokens."
+            who = "the run's family" if self._of_relatives else "the run"
+            reason = f"tokens_per_run: {who} has used {tokens:,} of {most:,} tokens."
         else:
             return
         if self.exceeded is None:
@@ -115,8 +120,11 @@ async def refresh(budgets: Collection[Budget]) -> None:
     """Tell each budget what its tenant's limits and usage are now."""
     if budgets:
         limits, usage = await db(_read, {budget.tenant for budget in budgets})
+        related = [x.run for x in budgets if x.has_relatives and limits[x.tenant].tokens_per_run]
+        tokens = await db(tokens_of_relatives, related) if related else {}
         for budget in budgets:
-            budget.update(limits[budget.tenant], usage.get(budget.tenant, TenantUsage()))
+            saved = usage.get(budget.tenant, TenantUsage())
+            budget.update(limits[budget.tenant], saved, tokens.get(budget.run.pk, 0))
 
 
 def _read(names: set[str]) -> tuple[dict[str, Limits], dict[str, TenantUsage]]:

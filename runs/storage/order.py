@@ -9,6 +9,7 @@ from agentseek.core.db.writer import Writer
 from checkpoints.operations import Save
 from runs.crons.firing import record_failures
 from runs.lifecycle import hooks
+from runs.lifecycle.children import Lend
 from runs.lifecycle.claim import Claim
 from runs.lifecycle.requeue import ClearSuspect, Requeue
 from runs.limits.tenants import CountRefusal
@@ -30,7 +31,7 @@ OPERATIONS = (
     SaveFinishedTask,
     Save,
     SaveEdit,
-    # Spans with the run's usage, and the ledger's model calls.
+    # Spans with the usage of the run and of its ancestors, and the ledger's model calls.
     SaveTrace,
     SaveCall,
     # Large copies of the state, and events. Then, for each run that ends: a Stop's checkpoint, the
@@ -39,6 +40,8 @@ OPERATIONS = (
     Record,
     # A run that is no longer suspected of killing its workers.
     ClearSuspect,
+    # A run that waits for another, which may then be claimed in its place.
+    Lend,
     # A run that goes back to the queue. It counts the events above.
     Requeue,
     # How often limits have refused each tenant.

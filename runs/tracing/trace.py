@@ -12,6 +12,7 @@ from django.db.models import Sum
 from agentseek.core.db import sql
 from agentseek.core.db.sealed_fields import seal_for
 from agentseek.core.db.writer import Fence, Operation, writer
+from runs.family import add_to_ancestors
 from runs.models import Run
 from runs.tracing.models import ModelCall, TracePage
 from runs.tracing.replies import Report
@@ -186,8 +187,12 @@ class SaveTrace(Operation[None]):
         columns = "run_id", "attempt", "number", "count", "left_out", "data"
         pages = {row[:3]: row for operation in batch for row in operation.changes.pages}
         sql.insert(alias, TracePage._meta.db_table, columns, [*pages.values()], columns[:3])
-        totals = {x.trace.run.pk: x.changes.usage for x in batch if x.changes.usage}
-        sql.update(alias, Run, {key: {"usage": usage.as_row()} for key, usage in totals.items()})
+        totals = {x.trace.run: x.changes.usage for x in batch if x.changes.usage}
+        add_to_ancestors(alias, totals)
+        for run, usage in totals.items():
+            # The hooks of the run's ending show this object, as a webhook does.
+            run.usage = usage.as_row()
+        sql.update(alias, Run, {run.pk: {"usage": run.usage} for run in totals})
 
 
 class SaveCall(Operation[None]):

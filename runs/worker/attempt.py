@@ -52,6 +52,8 @@ from runs.tracing.handler import TraceHandler
 from runs.tracing.trace import Trace
 from runs.values import Failure
 from runs.worker.config import graph_config, private_settings, with_recursion_limit
+from runs.worker.lending import SlotOwner
+from runs.worker.parent import Parent
 from runs.worker.start import starting_point
 from threads.state import at, exact_state, state_of
 from threads.summary import Summary, preview_of
@@ -65,7 +67,7 @@ clear_traced_errors()
 
 
 class Attempt:
-    def __init__(self, claimed: Claimed) -> None:
+    def __init__(self, claimed: Claimed, slots: SlotOwner | None = None) -> None:
         run, thread_metadata = claimed.run, claimed.thread_metadata
         self.run, self.has_own_limits = run, claimed.has_own_limits
         self.caller = replace(run.caller, customer=own_customer(run))
@@ -82,6 +84,7 @@ class Attempt:
         trace = Trace(run, self.lease, self.caller.maker)
         self.budget = Budget(trace, self.halt)
         self._handler = TraceHandler(trace, self.budget)
+        self._parent = Parent(self.lease, self.halt, self.budget, slots)
 
     def stop(self) -> None:
         """Stop the graph now, in the middle of a node. The lease says why."""
@@ -95,10 +98,12 @@ class Attempt:
         run_caller.set(replace(self.caller, given_tenant=self.run.tenant))
         current_customer.set(self.caller.customer)
         waits_out_outages.set(True)
+        self._parent.begin()
         self._recorder.emit("metadata", dumps({"run_id": run.pk, "attempt": run.attempt}))
         try:
             conclusion = await self._conclusion(await self._supervise())
             if isinstance(conclusion, Ending):
+                await self._parent.read_usage()
                 await writer().write(self._recorder.ending(self._guard.with_record(conclusion)))
             else:
                 await writer().write(conclusion)
@@ -107,6 +112,8 @@ class Attempt:
         except Exception as error:
             # The database refused something that the run wrote, and with it all that followed.
             await self._end_after_refusal(error)
+        finally:
+            await self._parent.end()
 
     async def _end_after_refusal(self, error: Exception) -> None:
         self.lease = self.lease.after_error()

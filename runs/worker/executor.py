@@ -7,10 +7,10 @@ import re
 import secrets
 import socket
 from collections import deque
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Coroutine, Sequence
 from contextlib import asynccontextmanager, suppress
 from contextvars import Context
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from uuid import UUID
 
 from django.db import Error
@@ -25,6 +25,7 @@ from agentseek.core.db.thread_pools import PerRunThreads
 from agentseek.core.db.writer import FenceLost, writer
 from agentseek.core.halting import Reach
 from agentseek.core.memory import collector
+from runs.lifecycle.children import Borrower
 from runs.lifecycle.claim import Claim, Claimed
 from runs.lifecycle.fence import Lease
 from runs.lifecycle.requeue import ClearSuspect
@@ -32,6 +33,7 @@ from runs.lifecycle.retry_policy import probation_seconds
 from runs.lifecycle.scheduling import Choice, Scheduler
 from runs.lifecycle.unreadable import ending_if_unreadable
 from runs.limits.budget import refresh
+from runs.models import RunStatus
 from runs.storage.events import Record
 from runs.streaming.hub import Topic, hub
 from runs.worker.attempt import Attempt
@@ -131,6 +133,43 @@ class Executor:
         for attempt in self._attempts.values():
             attempt.stop()
 
+    def has_lent_slot(self, lender: UUID) -> bool:
+        return lender in self._slots.loans
+
+    def lend_slot(self, lender: UUID, borrower: Borrower) -> None:
+        """Let the borrower use the waiting run's slot, unless another process has to execute it."""
+        if borrower.run_id in self._slots.held:
+            if self._slots.lend(lender, borrower.run_id):
+                # That has freed a slot, and a place under the cap.
+                self._slots.must_look = True
+                self._fill_soon()
+        elif self._is_draining and options().embedded:
+            # No other worker will end the wait.
+            self._attempts[lender].stop()
+        elif self._may_start(borrower) and self._slots.lend(
+            lender, borrower.run_id, borrower.group_size
+        ):
+            self._spawn(self._execute_on_loan(borrower))
+
+    def _may_start(self, borrower: Borrower) -> bool:
+        is_for_us = borrower.graph_id in project().graphs
+        is_for_us &= self._takes_suspects or not borrower.group_size
+        return borrower.status == RunStatus.PENDING and is_for_us and self._may_claim
+
+    async def _execute_on_loan(self, borrower: Borrower) -> None:
+        claim = Claim(borrower.run_id, borrower.tenant, self.name, borrower.group_size > 0)
+        for claimed in await self._claim([claim]):
+            await self._execute(claimed, None)
+
+    @property
+    def _may_claim(self) -> bool:
+        return self._heartbeat.has_lease and not self._is_draining
+
+    @property
+    def _takes_suspects(self) -> bool:
+        """A supervised worker leaves the suspects to spares."""
+        return self._is_spare or not self._supervisor
+
     def _fill_soon(self) -> None:
         if self._filling is None or self._filling.done():
             self._filling = self._loop.create_task(self._fill(), context=Context())
@@ -142,7 +181,7 @@ class Executor:
             self._slots.offered(offer.run_id for offer in offers)
             try:
                 for claimed in await self._claim(await self._choose(room, offers)):
-                    self._start(claimed, offers.pop(0) if offers else None)
+                    self._spawn(self._execute(claimed, offers.pop(0) if offers else None))
                 self._is_failing = False
             except Exception as error:
                 if not self._is_failing:
@@ -152,8 +191,7 @@ class Executor:
                 offer.finish()
 
     def _room(self) -> int:
-        may_claim = self._heartbeat.has_lease and not self._is_draining
-        return self._slots.free if may_claim else 0
+        return self._slots.free if self._may_claim else 0
 
     async def _choose(self, room: int, offers: list[_Offer]) -> list[Claim]:
         """Each claim that this returns has a slot."""
@@ -168,8 +206,7 @@ class Executor:
             chosen = await db(self._scheduler.next_runs, room, slots.locked)
         else:
             chosen = [Choice(offer.run_id, None) for offer in offers]
-        # A supervised worker leaves the suspects to spares.
-        suspects = slots.take_suspects() if self._is_spare or not self._supervisor else []
+        suspects = slots.take_suspects() if self._takes_suspects else []
         # The slots are about to be full. Until a look leaves one free, runs may wait for them.
         slots.has_backlog = len(suspects) + len(chosen) >= room
         claims = [Claim(*choice, self.name, is_suspect=True) for choice in suspects]
@@ -187,9 +224,9 @@ class Executor:
             await asyncio.sleep(0 if won else 0.02)
         return won
 
-    def _start(self, claimed: Claimed, offer: _Offer | None) -> None:
+    def _spawn(self, execution: Coroutine[Any, Any, None]) -> None:
         # A fresh context, or a run that a node started would take itself for a subgraph.
-        task = self._loop.create_task(self._execute(claimed, offer), context=Context())
+        task = self._loop.create_task(execution, context=Context())
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
@@ -199,7 +236,7 @@ class Executor:
             if ending := await ending_if_unreadable(run, claimed.thread_metadata):
                 await writer().write(Record(Lease(run, lambda: None), ending))
                 return
-            self._attempts[run.pk] = attempt = Attempt(claimed)
+            self._attempts[run.pk] = attempt = Attempt(claimed, self)
             if self._is_draining:
                 attempt.halt.request(Reach.NODES)
             if run.group_size:

@@ -5,6 +5,7 @@ import time
 from contextlib import suppress
 from datetime import datetime, timedelta
 from pathlib import Path
+from typing import Any
 from uuid import UUID
 
 from django.db.models import BooleanField, ExpressionWrapper, Q
@@ -118,8 +119,11 @@ def _is_overdue(workers: list[Worker], now: datetime) -> Q:
 
 def _load_at_loss(name: str) -> WorkerLoad:
     """The first reaper to get here counts the worker's runs, before any has been requeued."""
-    sizes = list(_running().filter(worker=name).values_list("group_size", flat=True))
-    counted = [len(sizes), sum(size > 0 for size in sizes)]
+    held = list(_running().filter(worker=name).values_list("pk", "lent_to", "group_size"))
+    ids = {run_id for run_id, *_ in held}
+    sizes = [size for _, lent_to, size in held if lent_to not in ids]
+    lenders = [str(run_id) for run_id, lent_to, _ in held if lent_to in ids]
+    counted: list[Any] = [len(sizes), sum(size > 0 for size in sizes), lenders]
     worker = Worker.objects.filter(name=name)
     with atomic():
         worker.filter(runs_at_loss__isnull=True).update(runs_at_loss=counted)

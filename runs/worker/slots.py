@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from uuid import UUID
 
+from runs.family import MAX_DEPTH
 from runs.lifecycle.scheduling import Choice
 
 
@@ -13,6 +14,8 @@ class Slots:
         self._count = count
         # The runs that are being claimed or executed. The heartbeat requeues any other.
         self.held: set[UUID] = set()
+        # By each held run that waits, the held run that is using its slot.
+        self.loans: dict[UUID, UUID] = {}
         # As of the last poll, each with the size that its group may have.
         self.waiting_suspects: list[tuple[Choice, int]] = []
         # The suspects that are held, each with the size that its group may have.
@@ -26,7 +29,7 @@ class Slots:
 
     @property
     def free(self) -> int:
-        return self._count - len(self.held)
+        return self._count - len(self.held) + len(self.loans)
 
     @property
     def locked(self) -> list[UUID]:
@@ -58,6 +61,24 @@ class Slots:
                 taken.append(choice)
         return taken
 
+    def lend(self, lender: UUID, borrower: UUID, group_size: int = 0) -> bool:
+        """Whether the borrower has got the lender's slot. If it had one, that is free now."""
+        line = [lender]
+        while earlier := self._lender_to(line[-1]):
+            line.append(earlier)
+        is_taken = lender in self.loans or borrower in line or self._lender_to(borrower)
+        if is_taken or lender not in self.held or len(line) > MAX_DEPTH:
+            return False
+        if group_size and borrower not in self.held:
+            # The runs that wait for a suspect take no room from it.
+            others = [size for run_id, size in self.group.items() if run_id not in line]
+            if len(others) >= min([group_size, *others]):
+                return False
+            self.group[borrower] = group_size
+        self.held.add(borrower)
+        self.loans[lender] = borrower
+        return True
+
     def take_suspects(self) -> list[Choice]:
         """As `take`, for as many of the waiting suspects as the group has room for."""
         waiting, self.waiting_suspects = self.waiting_suspects, []
@@ -83,7 +104,15 @@ class Slots:
         self.must_look |= self.has_backlog or run_id in self._wanted_again
         self._vacate(run_id)
 
+    def _lender_to(self, run_id: UUID) -> UUID | None:
+        return next((lender for lender, x in self.loans.items() if x == run_id), None)
+
     def _vacate(self, run_id: UUID) -> None:
         self.held.remove(run_id)
+        # A run that outlasts its lender keeps the slot, and owes it to whoever had lent it first.
+        heir = self.loans.pop(run_id, None)
+        if lender := self._lender_to(run_id):
+            del self.loans[lender]
+            self.loans |= {lender: heir} if heir else {}
         self._wanted_again.discard(run_id)
         self.clear(run_id)

@@ -18,6 +18,7 @@ from django.utils.html import format_html
 from django.utils.text import capfirst
 
 from agentseek.console.runs import reruns
+from agentseek.console.runs.family import family, total_facts
 from agentseek.console.runs.waterfall import step_view, waterfall
 from agentseek.console.shared import lists
 from agentseek.console.shared.actions import Action, Caution, Done
@@ -85,6 +86,9 @@ def run_rows(page: Page, runs: RunQuerySet, limit: int) -> list[dict[str, Any]]:
 def why_waiting(page: Page, run: Run) -> str:
     if run.is_active and run.cancel_requested_at:
         return "It has been cancelled, and ends once its progress is saved."
+    borrower = run.lent_to if run.status == RunStatus.RUNNING else None
+    if borrower and Run.objects.active().filter(pk=borrower).exists():
+        return format_html("It waits for run {}, and lends it its slot.", page.link(Run, borrower))
     if run.status != RunStatus.PENDING:
         return ""
     if run.run_at > timezone.now():
@@ -95,7 +99,7 @@ def why_waiting(page: Page, run: Run) -> str:
     tenant = Tenant.objects.named([run.tenant])[run.tenant]
     if tenant.is_suspended:
         return format_html("Its tenant, {}, is suspended.", code(tenant))
-    running = Run.objects.filter(status=RunStatus.RUNNING)
+    running = Run.objects.in_slots("tenant")
     if (cap := tenant.limits.concurrent_runs) and running.filter(tenant=run.tenant).count() >= cap:
         text = "Its tenant, {}, has as many runs going as {} allows: {}."
         return format_html(text, code(tenant), code("concurrent_runs"), cap)
@@ -109,7 +113,7 @@ def why_waiting(page: Page, run: Run) -> str:
             "Its worker has died more than once, so it waits for a process apart from other runs."
         )
     slots = sum(x.slots for x in able)
-    if running.filter(worker__in=[x.name for x in able]).count() >= slots:
+    if Run.objects.in_slots("worker").filter(worker__in=[x.name for x in able]).count() >= slots:
         return f"Every worker is full ({slots} at once, in all). Add one, or raise N_WORKERS."
     return "It is next in line, and a worker has room."
 
@@ -152,6 +156,7 @@ class RunAdmin(ConsoleAdmin):
     list_filter = ("status", lists.GraphFilter, lists.period_filter("created_at", "creation"))
     lookups = (
         *("status__exact", "status__in", "thread", "assistant", "worker", "tenant"),
+        "parent_run",
         *("created_at__gte", "created_at__lt", "run_at__lte"),
     )
     search_help_text = "A run's or a thread's id or its start, or key=value from the metadata."
@@ -189,7 +194,7 @@ class RunAdmin(ConsoleAdmin):
         progress = f"{row.status} {row.attempt} {row.is_head} {bool(row.cancel_requested_at)}"
         # The waterfall's open bars grow with the time.
         progress += f" {time.time() // 2:.0f}" if row.status == RunStatus.RUNNING else ""
-        progress += f" {reruns.retry_of(row)}"
+        progress += f" {reruns.retry_of(row)} {row.children.active().count()}"
         return f"{progress} {min(log.count_logged(row), _EVENTS_A_PAGE + 1)}"
 
     def describe(self, request: HttpRequest, row: Run) -> dict[str, Any]:
@@ -213,6 +218,7 @@ class RunAdmin(ConsoleAdmin):
             "Ended": row.ended_at and clock(row.ended_at),
             "Cancelled": row.cancel_reason,
             **usage_facts(row.spent, sees_costs(request)),
+            **total_facts(row, sees_costs(request)),
         }
         return {
             "status": badge(row.status),
@@ -220,6 +226,7 @@ class RunAdmin(ConsoleAdmin):
             "failure": shown_error(row.failure),
             "retry_warning": reruns.may_retry(row) and retry_warning(row),
             "given": {k.title(): tree(v, 4) for k, v in given.items() if v not in (None, {})},
+            "family": family(self, row),
             "attempts": _attempts(row),
             "waterfall": waterfall(self, request, row),
             "facts": facts,

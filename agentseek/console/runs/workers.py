@@ -28,7 +28,7 @@ class WorkerAdmin(ConsoleAdmin):
         return anchor(target, f"{worker.load or 0} of {worker.slots}")
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Worker]:
-        held = Run.objects.filter(status=RunStatus.RUNNING, worker=OuterRef("name"))
+        held = Run.objects.in_slots("worker").filter(worker=OuterRef("name"))
         load = Subquery(held.values("worker").annotate(count=Count("*")).values("count"))
         return super().get_queryset(request).annotate(load=load, is_live=Q(expires_at__gt=Now()))
 

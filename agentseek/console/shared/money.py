@@ -32,9 +32,12 @@ def without_amounts(error: Any) -> Any:
 
 def run_without_costs(run: dict[str, Any]) -> dict[str, Any]:
     """A run as an export has it."""
-    usage = run["usage"] and {name: x for name, x in run["usage"].items() if name != "cost_usd"}
+    usages = {
+        field: run[field] and {name: x for name, x in run[field].items() if name != "cost_usd"}
+        for field in ("usage", "total_usage")
+    }
     errors = {name: without_amounts(run[name]) for name in ("error", "failure")}
-    return run | errors | {"usage": usage}
+    return run | errors | usages
 
 
 def dollars(amount: float | None) -> str:

@@ -11,6 +11,7 @@ from langgraph_sdk import Auth
 
 from agentseek.core.auth.makers import maker_needed
 from agentseek.core.auth.refusals import rechecking, refusals
+from agentseek.core.auth.run_calls import RunCall
 from agentseek.core.compat.sdk import access_handler, authenticate_handler
 from agentseek.core.config.imports import import_object
 from agentseek.core.config.project import project
@@ -55,6 +56,8 @@ class Caller:
     customer: bytes | None = None
     # The name of the caller's API key, or inside a run the run's tenant.
     given_tenant: str = ""
+    # What the request says of the run that has sent it. It is not stored with the caller.
+    call: RunCall | None = None
 
     @property
     def maker(self) -> str:

@@ -20,6 +20,7 @@ from starlette.types import Message, Scope
 
 from agentseek.core.auth.access import Caller, project_auth, refusals
 from agentseek.core.auth.api_keys import key_needed, name_of_key
+from agentseek.core.auth.run_calls import HEADER, RunCall
 from agentseek.core.auth.this_machine import is_from_this_machine
 from agentseek.core.compat.sdk import authenticate_handler
 from agentseek.core.config.file import HeaderPatterns
@@ -49,7 +50,7 @@ _PARAMETERS = {
     *("headers", "authorization", "body"),
 }
 _STUDIO_USER = User({"identity": "langgraph-studio-user", "permissions": ["authenticated"]})
-_NEVER_BY_WILDCARD = ("x-tenant-id",)
+_NEVER_BY_WILDCARD = ("x-tenant-id", HEADER)
 _known_users_lock = threading.Lock()
 
 
@@ -62,6 +63,8 @@ async def identify(scope: Scope, body: bytes, path_params: Mapping[str, Any]) ->
             header = Headers(scope=scope).get("x-encryption-context")
             customer = await project_keyring().customer_for(caller.user, header)
             caller = replace(caller, customer=customer)
+    if (call := Headers(scope=scope).get(HEADER)) or caller.call:
+        caller = replace(caller, call=RunCall.parse(call) if call else None)
     current_customer.set(caller.customer)
     set_known(Headers(scope=scope), caller.user)
     return caller

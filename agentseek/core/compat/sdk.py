@@ -4,12 +4,13 @@ import os
 import sys
 from collections import deque
 from collections.abc import Callable
+from functools import wraps
 from typing import Any, Literal
 
 import httpx
-from langgraph_sdk import Auth, get_client
+from langgraph_sdk import Auth, get_client, get_sync_client
 
-from agentseek.core.compat.parts import Feature, optional, required
+from agentseek.core.compat.parts import Feature, optional, patch, required
 
 AccessContext = Literal["threads.create_run", "threads.update", "threads.read", "assistants.read"]
 
@@ -49,6 +50,10 @@ ENCRYPTION = Feature(
 _CLIENT_MODULE = get_client.__module__
 _waiting_transports = required("langgraph-sdk", f"{_CLIENT_MODULE}:_registered_transports")
 required("langgraph-sdk", f"{_CLIENT_MODULE}:get_asgi_transport")
+_HTTP_CLIENTS = [
+    required("langgraph-sdk", f"langgraph_sdk.client:{name}")
+    for name in ("HttpClient", "SyncHttpClient")
+]
 for _slot in ("_authenticate_handler", "_handlers", "_global_handlers"):
     required("langgraph-sdk", f"langgraph_sdk:Auth.{_slot}")
 
@@ -97,6 +102,31 @@ def route_local_clients(transport: Callable[[], httpx.AsyncBaseTransport]) -> No
     )
     # Otherwise the SDK imports LangGraph's own server, where that is installed too.
     os.environ["__LANGGRAPH_DEFER_LOOPBACK_TRANSPORT"] = "true"
+
+
+def route_local_sync_clients(transport: httpx.BaseTransport) -> None:
+    """Make `get_sync_client()` with no URL send through this transport, and not to port 8123."""
+
+    @wraps(get_sync_client)
+    def local_by_default(*, url: str | None = None, **options: Any) -> Any:
+        client = get_sync_client(url=url or "http://api", **options)
+        if url is None:
+            client.http.client._transport = transport
+        return client
+
+    for module in ("langgraph_sdk", "langgraph_sdk.client"):
+        vars(sys.modules[module])["get_sync_client"] = local_by_default
+
+
+def prepare_http_clients(prepare: Callable[[Any], None]) -> None:
+    """Give `prepare` the httpx client of an SDK's client before each use, however old that is."""
+
+    def get(http: Any) -> Any:
+        prepare(client := vars(http)["client"])
+        return client
+
+    for kind in _HTTP_CLIENTS:
+        patch(kind, "client", property(get, lambda http, client: vars(http).update(client=client)))
 
 
 def route_cache(get: Any, set: Any, swr: Any, result_class: type) -> None:

@@ -236,6 +236,7 @@ class _Task:
             return scope.retries_an_equal_call(lambda: self._call)
         if graph.is_root:
             root = RootTask(self._checkpoint_id, self._checkpoint_id == graph.loaded_id)
+            root.place = self._step, *path
             scope = Scope(root=earlier.root if earlier else root).below(self._id)
             scope.parent = None
             return scope

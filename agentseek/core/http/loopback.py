@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator, Coroutine, Iterator
 from contextvars import Context
 from typing import Any, TypeVar
 
@@ -11,7 +11,9 @@ from starlette.types import ASGIApp, Message, Scope
 
 from agentseek.core.auth.access import Caller, run_caller
 from agentseek.core.auth.authentication import CALLER_KEY
-from agentseek.core.compat.sdk import route_local_clients
+from agentseek.core.compat.sdk import route_local_clients, route_local_sync_clients
+from agentseek.core.contexts import is_async
+from agentseek.core.http.watching import watch_sdk_clients
 
 logger = logging.getLogger("agentseek.api")
 
@@ -35,8 +37,10 @@ class Loopback:
         return _Transport(self, caller)
 
     def install(self) -> None:
-        """Make the SDK's `get_client()` with no URL reach this application."""
+        """Make the SDK's clients with no URL reach this application."""
         route_local_clients(self.transport)
+        route_local_sync_clients(_SyncTransport(self))
+        watch_sdk_clients()
 
 
 class _Transport(httpx.AsyncBaseTransport):
@@ -52,6 +56,40 @@ class _Transport(httpx.AsyncBaseTransport):
             await exchange.aclose()
             raise
         return httpx.Response(start["status"], headers=start.get("headers"), stream=exchange)
+
+
+class _SyncTransport(httpx.BaseTransport):
+    def __init__(self, loopback: Loopback) -> None:
+        self._loopback = loopback
+
+    def handle_request(self, request: httpx.Request) -> httpx.Response:
+        loop = self._loopback.loop
+        if loop is None or (is_async() and asyncio.get_running_loop() is loop):
+            raise RuntimeError(
+                "`get_sync_client()` with no URL works only in synchronous code of a server that"
+                " has started. In async code it would block the server: use `get_client()` there."
+            )
+        request.read()
+        answering = self._loopback.transport(run_caller.get()).handle_async_request(request)
+        response = asyncio.run_coroutine_threadsafe(answering, loop).result()
+        response.stream = _SyncStream(response.stream, loop)
+        return response
+
+
+class _SyncStream(httpx.SyncByteStream):
+    def __init__(self, exchange: Any, loop: asyncio.AbstractEventLoop) -> None:
+        self._exchange, self._chunks, self._loop = exchange, aiter(exchange), loop
+
+    def __iter__(self) -> Iterator[bytes]:
+        return iter(
+            lambda: asyncio.run_coroutine_threadsafe(self._next(), self._loop).result(), None
+        )
+
+    def close(self) -> None:
+        asyncio.run_coroutine_threadsafe(self._exchange.aclose(), self._loop)
+
+    async def _next(self) -> bytes | None:
+        return await anext(self._chunks, None)
 
 
 class _Exchange(httpx.AsyncByteStream):

@@ -1,0 +1,115 @@
+"""A parent that waits lends its slot, and its place under the cap."""
+
+from uuid import UUID
+
+import pytest
+
+from agentseek import set_limits
+from runs.family import MAX_DEPTH
+from runs.lifecycle.scheduling import Choice
+from runs.models import Run
+from runs.worker.slots import Slots
+from tests.runs.children.support import (
+    executed_children,
+    limited,
+    open_gate,
+    reach,
+    result_of,
+    running,
+    start,
+)
+from tests.support.services import eventually
+
+WAYS = "wait stream join join_stream poll batch several remote by_url sync start_run".split()  # noqa: SIM905
+
+
+def test_parents_in_every_slot_get_their_children_however_they_wait(serve, mode, services_for):
+    served = serve("children", config=limited(concurrent_runs=2), N_WORKERS=2, **services_for(mode))
+
+    parents = {way: start(served, way) for way in WAYS}
+
+    assert {way: result_of(served, ids) for way, ids in parents.items()} == dict.fromkeys(WAYS, 42)
+    children = Run.objects.filter(graph_id="child")
+    assert {str(x.parent_run_id) for x in children} == {run for _, run in parents.values()}
+    child = children.get(parent_run=parents["join"][1])
+    shown = served.client().runs.get(str(child.thread_id), str(child.pk))
+    assert shown["parent_run_id"] == parents["join"][1]
+    assert served.client().runs.get(*parents["join"])["parent_run_id"] is None
+
+
+@pytest.mark.parametrize("limit", ["slots", "cap"])
+def test_a_loan_starts_one_child_and_no_new_parent(serve, database, services_for, limit):
+    options = {"N_WORKERS": 2} if limit == "slots" else {"config": limited(concurrent_runs=2)}
+    served = serve("children", **options, **services_for(database))
+    given = {"way": "several", "n": 1, "gate": "go"}
+    served.client().runs.create_batch([{"assistant_id": "parent", "input": given}] * 6)
+
+    eventually(lambda: (Run.objects.filter(graph_id="child").count(), running("child")), (6, 2))
+    assert running("parent") == 2
+    open_gate(served, "go")
+
+    eventually(lambda: Run.objects.filter(status="success").count(), 6 + 18)
+
+
+def test_a_child_that_had_room_of_its_own_gives_that_back(serve, database, services_for):
+    config = limited(concurrent_runs=2)
+    served = serve("children", config=config, N_WORKERS=2, **services_for(database))
+    first = start(served, gate="go")
+    reach(served, "go")
+
+    assert result_of(served, start(served)) == 42
+
+    open_gate(served, "go")
+    assert result_of(served, first) == 42
+
+
+def test_awaited_children_go_before_new_parents(serve):
+    served = serve("children")
+    set_limits("", concurrent_runs=1)
+    first = start(served, "several", gate="go")
+    later = start(served)
+    awaited = Run.objects.filter(parent_run=first[1], is_awaited=True)
+    eventually(lambda: (awaited.count(), running("child")), (3, 1))
+
+    set_limits("", concurrent_runs=3)
+
+    eventually(lambda: running("child"), 3)
+    assert Run.objects.get(pk=later[1]).status == "pending"
+    open_gate(served, "go")
+
+
+def test_a_child_gets_the_place_on_the_only_worker_that_has_its_graph(deploy, services_for):
+    config = limited(concurrent_runs=1)
+    served = deploy("children", config=config, LEASE_SECONDS=4, **services_for("cluster"))
+    served.serve()
+    for graph in ("parent", "child"):
+        served.worker(LANGSERVE_GRAPHS=f'{{"{graph}": "./graphs.py:{graph}"}}')
+
+    assert result_of(served, start(served)) == 42
+    assert len(executed_children(served)) == 1
+
+
+def test_a_slot_serves_one_line_of_runs_of_a_bounded_length():
+    slots, runs = Slots(1), [UUID(int=number) for number in range(MAX_DEPTH + 2)]
+    slots.take([Choice(runs[0], None)])
+
+    lent = [slots.lend(lender, borrower) for lender, borrower in zip(runs, runs[1:], strict=False)]
+
+    assert (lent, slots.free) == ([True] * MAX_DEPTH + [False], 0)
+    # The runs that a lender leaves behind keep the slot from the run above it.
+    slots.release(runs[1])
+    assert not slots.lend(runs[0], runs[-1])
+    for run_id in (runs[0], *runs[2:-1]):
+        assert slots.free == 0
+        slots.release(run_id)
+    assert (slots.free, slots.loans) == (1, {})
+
+
+def test_a_suspect_shares_a_group_with_its_parent_and_with_no_other():
+    slots, (parent, child, other, second) = Slots(9), [UUID(int=number) for number in range(4)]
+    slots.polled([(Choice(parent, ""), 1)])
+    slots.take_suspects()
+    slots.take([Choice(other, None)])
+
+    assert not slots.lend(other, second, group_size=1)
+    assert slots.lend(parent, child, group_size=1)

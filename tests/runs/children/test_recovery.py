@@ -1,0 +1,96 @@
+"""A parent that is retried finds its child."""
+
+from datetime import timedelta
+
+import pytest
+from django.utils.timezone import now
+
+from runs.lifecycle.deletion import expire_logs
+from runs.lifecycle.requeue import requeue_lost
+from runs.lifecycle.retry_policy import HANDED_OVER
+from runs.models import Run
+from runs.retention import discard_threads
+from tests.runs.children.support import (
+    executed_children,
+    limited,
+    open_gate,
+    reach,
+    result_of,
+    running,
+    start,
+)
+from tests.support.services import eventually
+from threads.models import Thread
+
+
+def retry(parents):
+    """As if their worker had been lost. Returns once their next attempts have begun."""
+    runs = Run.objects.filter(pk__in=[run_id for _, run_id in parents])
+    tokens = list(runs.values_list("pk", "attempt"))
+
+    def have_begun():
+        # This passes over a run whose thread is locked just now.
+        requeue_lost(tokens, HANDED_OVER)
+        return not runs.filter(attempt=1).exists()
+
+    eventually(have_begun)
+
+
+def test_a_replay_finds_its_children_whether_they_are_going_or_have_ended(
+    serve, database, services_for
+):
+    served = serve("children", LEASE_SECONDS=2, **services_for(database))
+    ways = ("wait", "stream", "join", "batch", "several", "remote", "by_url", "sync", "start_run")
+    parents = [start(served, way, gate="go") for way in ways]
+    parents += [start(served, way, "exit", last_gate=way) for way in ways]
+    for way in ways:
+        reach(served, way)
+    eventually(lambda: running("child"), 12)
+    threads = Thread.objects.count()
+    # An hour passes for the children that have ended.
+    past = now() - timedelta(hours=1)
+    Run.objects.filter(status="success").update(log_expires_at=past)
+    Thread.objects.exclude(discard_at=None).update(discard_at=past)
+    assert (expire_logs(100), discard_threads(100)) == (0, 0)
+
+    retry(parents)
+    for gate in ("go", *ways):
+        open_gate(served, gate)
+
+    assert [result_of(served, ids) for ids in parents] == [42] * len(parents)
+    assert len(executed_children(served)) == 24
+    assert set(Run.objects.values_list("status", flat=True)) == {"success"}
+    assert Thread.objects.count() <= threads
+    # Nobody needs them now.
+    expire_logs(100), discard_threads(100)
+    assert not Thread.objects.filter(discard_at=past).exists()
+
+
+@pytest.mark.parametrize("how", ["kill", "stop"])
+def test_a_family_outlives_its_process(deploy, mode, services_for, how):
+    variables = {"LEASE_SECONDS": 2, "DRAIN_SECONDS": 0.2, **services_for(mode)}
+    served = deploy("children", config=limited(concurrent_runs=2), **variables).start()
+    parents = [start(served, way, gate="go") for way in ("by_url", "join")]
+    eventually(lambda: len(executed_children(served)), 2)
+
+    getattr(served.processes[-1], how)()
+    served.worker() if mode == "cluster" else served.serve(port=served.port)
+    open_gate(served, "go")
+
+    assert [result_of(served, ids) for ids in parents] == [42, 42]
+    assert len(set(executed_children(served))) == 2
+
+
+@pytest.mark.slow
+def test_a_child_that_kills_its_process_is_blamed_and_its_parent_is_told(deploy):
+    served = deploy("children", config=limited(concurrent_runs=1), LEASE_SECONDS=2).start()
+    parent = start(served, is_deadly=True)
+
+    for _ in range(3):
+        served.server.popen.wait(30)
+        served.serve(wait=False)
+    served.server.ready()
+
+    assert len(set(executed_children(served))) == 1
+    # The message is the child's, which the parent's node did not catch.
+    assert result_of(served, parent)["__error__"]["message"].startswith("WorkerLost")
