@@ -4,7 +4,7 @@ import os
 import sys
 from collections import deque
 from collections.abc import Callable
-from functools import wraps
+from types import FunctionType
 from typing import Any, Literal
 
 import httpx
@@ -50,6 +50,8 @@ ENCRYPTION = Feature(
 _CLIENT_MODULE = get_client.__module__
 _waiting_transports = required("langgraph-sdk", f"{_CLIENT_MODULE}:_registered_transports")
 required("langgraph-sdk", f"{_CLIENT_MODULE}:get_asgi_transport")
+_get_sync_client = FunctionType(get_sync_client.__code__, get_sync_client.__globals__)
+_get_sync_client.__kwdefaults__ = get_sync_client.__kwdefaults__
 _HTTP_CLIENTS = [
     required("langgraph-sdk", f"langgraph_sdk.client:{name}")
     for name in ("HttpClient", "SyncHttpClient")
@@ -107,15 +109,20 @@ def route_local_clients(transport: Callable[[], httpx.AsyncBaseTransport]) -> No
 def route_local_sync_clients(transport: httpx.BaseTransport) -> None:
     """Make `get_sync_client()` with no URL send through this transport, and not to port 8123."""
 
-    @wraps(get_sync_client)
-    def local_by_default(*, url: str | None = None, **options: Any) -> Any:
-        client = get_sync_client(url=url or "http://api", **options)
+    def make(url: str | None, options: dict[str, Any]) -> Any:
+        client = _get_sync_client(url="http://api" if url is None else url, **options)
         if url is None:
             client.http.client._transport = transport
         return client
 
-    for module in ("langgraph_sdk", "langgraph_sdk.client"):
-        vars(sys.modules[module])["get_sync_client"] = local_by_default
+    # The function itself is changed, since a project may have imported it already.
+    get_sync_client.__globals__["_make_sync_client"] = make
+    get_sync_client.__code__ = _forward_to_make.__code__
+
+
+def _forward_to_make(*, url: str | None = None, **options: Any) -> Any:
+    """This runs as `get_sync_client`, with the globals of the SDK's module."""
+    return globals()["_make_sync_client"](url, options)
 
 
 def prepare_http_clients(prepare: Callable[[Any], None]) -> None:

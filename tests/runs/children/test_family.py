@@ -82,7 +82,9 @@ async def fail(state):
 
 
 async def block_the_loop(state):
-    get_sync_client().threads.count()
+    client = get_sync_client()
+    assert client.http.client.base_url == "http://api"
+    client.threads.count()
 
 
 NODES = (

@@ -1,5 +1,7 @@
 """A parent that waits lends its slot, and its place under the cap."""
 
+import json
+from itertools import pairwise
 from uuid import UUID
 
 import pytest
@@ -83,9 +85,11 @@ def test_a_child_gets_the_place_on_the_only_worker_that_has_its_graph(deploy, se
     served = deploy("children", config=config, LEASE_SECONDS=4, **services_for("cluster"))
     served.serve()
     for graph in ("parent", "child"):
-        served.worker(LANGSERVE_GRAPHS=f'{{"{graph}": "./graphs.py:{graph}"}}')
+        file = served.folder / f"{graph}.json"
+        file.write_text(json.dumps({"graphs": {graph: f"./graphs.py:{graph}"}, **config}))
+        served.worker(AGENTSEEK_CONFIG=file).wait_for(f"is ready for {graph},")
 
-    assert result_of(served, start(served)) == 42
+    assert result_of(served, start(served, "by_url")) == 42
     assert len(executed_children(served)) == 1
 
 
@@ -93,7 +97,7 @@ def test_a_slot_serves_one_line_of_runs_of_a_bounded_length():
     slots, runs = Slots(1), [UUID(int=number) for number in range(MAX_DEPTH + 2)]
     slots.take([Choice(runs[0], None)])
 
-    lent = [slots.lend(lender, borrower) for lender, borrower in zip(runs, runs[1:], strict=False)]
+    lent = [slots.lend(lender, borrower) for lender, borrower in pairwise(runs)]
 
     assert (lent, slots.free) == ([True] * MAX_DEPTH + [False], 0)
     # The runs that a lender leaves behind keep the slot from the run above it.

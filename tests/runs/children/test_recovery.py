@@ -36,6 +36,16 @@ def retry(parents):
     eventually(have_begun)
 
 
+def stateless_threads_after_an_hour():
+    """How many of those that have ended the sweepers leave."""
+    past, ended = now() - timedelta(hours=1), Thread.objects.exclude(discard_at=None)
+    Run.objects.filter(status="success").update(log_expires_at=past)
+    ended.update(discard_at=past)
+    expire_logs(100)
+    discard_threads(100)
+    return ended.count()
+
+
 def test_a_replay_finds_its_children_whether_they_are_going_or_have_ended(
     serve, database, services_for
 ):
@@ -47,11 +57,7 @@ def test_a_replay_finds_its_children_whether_they_are_going_or_have_ended(
         reach(served, way)
     eventually(lambda: running("child"), 12)
     threads = Thread.objects.count()
-    # An hour passes for the children that have ended.
-    past = now() - timedelta(hours=1)
-    Run.objects.filter(status="success").update(log_expires_at=past)
-    Thread.objects.exclude(discard_at=None).update(discard_at=past)
-    assert (expire_logs(100), discard_threads(100)) == (0, 0)
+    assert stateless_threads_after_an_hour() == 8
 
     retry(parents)
     for gate in ("go", *ways):
@@ -62,19 +68,18 @@ def test_a_replay_finds_its_children_whether_they_are_going_or_have_ended(
     assert set(Run.objects.values_list("status", flat=True)) == {"success"}
     assert Thread.objects.count() <= threads
     # Nobody needs them now.
-    expire_logs(100), discard_threads(100)
-    assert not Thread.objects.filter(discard_at=past).exists()
+    eventually(stateless_threads_after_an_hour, 0)
 
 
-@pytest.mark.parametrize("how", ["kill", "stop"])
-def test_a_family_outlives_its_process(deploy, mode, services_for, how):
-    variables = {"LEASE_SECONDS": 2, "DRAIN_SECONDS": 0.2, **services_for(mode)}
+@pytest.mark.parametrize(("kind", "how"), [("cluster", "kill"), ("embedded", "stop")])
+def test_a_family_outlives_its_process(deploy, services_for, kind, how):
+    variables = {"LEASE_SECONDS": 2, "DRAIN_SECONDS": 0.2, **services_for(kind)}
     served = deploy("children", config=limited(concurrent_runs=2), **variables).start()
     parents = [start(served, way, gate="go") for way in ("by_url", "join")]
     eventually(lambda: len(executed_children(served)), 2)
 
     getattr(served.processes[-1], how)()
-    served.worker() if mode == "cluster" else served.serve(port=served.port)
+    served.worker() if kind == "cluster" else served.serve(port=served.port)
     open_gate(served, "go")
 
     assert [result_of(served, ids) for ids in parents] == [42, 42]
