@@ -91,6 +91,8 @@ def waiting_tenants(
     parameters += _hex(skipped)
     is_due = runs.partition(" WHERE ")[2]
     first = "ORDER BY r.priority, r.tenant, r.run_at LIMIT 1"
+    # With the tenant in this order too, SQLite would sort the tenant's whole backlog.
+    oldest = "AND r.tenant = walk.tenant ORDER BY r.run_at LIMIT 1"
     statement = f"""WITH RECURSIVE walk (place, tenant, start) AS (
             SELECT 0, CAST(%s AS text), CAST(NULL AS text)
             UNION ALL
@@ -99,8 +101,8 @@ def waiting_tenants(
                 (SELECT r.tenant {runs} {first})
             ), CASE WHEN place = 1 THEN tenant ELSE start END
             FROM walk WHERE place < {most:d} AND (place < 2 OR tenant <> start))
-        SELECT place, tenant, (SELECT run_id {runs} AND r.tenant = walk.tenant {first}),
-            (SELECT run_id {runs} AND r.tenant = walk.tenant AND {_is_awaited_child()} {first}),
+        SELECT place, tenant, (SELECT run_id {runs} {oldest}),
+            (SELECT run_id {runs} AND {_is_awaited_child()} {oldest}),
             (SELECT lent_to {_going("walk.tenant")} AND lent_to IS NOT NULL AND (
                 SELECT CASE WHEN r.tenant = walk.tenant AND {is_due} THEN true END
                 FROM {_RUNS} r WHERE r.run_id = going.lent_to) LIMIT 1),

@@ -18,6 +18,8 @@ DATABASES["default"] |= {{"USER": "postgres", "PORT": {0.port}, "NAME": {0.path!
 SETTINGS = """
 AGENTSEEK["CONFIG"]["graphs"] |= {name: f"desk.more:{name}" for name in ("wide", "outer")}
 AGENTSEEK["CONFIG"]["auth"] = {"path": "agentseek:session_auth"}
+AGENTSEEK["N_WORKERS"] = 1
+AGENTSEEK["CONFIG"].setdefault("agentseek", {})["limits"] = {"concurrent_runs": 1}
 """
 GRAPHS = """
 import operator
@@ -75,6 +77,12 @@ class Cases:
         Group.objects.all().delete()
         assert [run.status for run in testing.run_queued()] == ["success"]
 
+    def test_a_parent_that_crashes_finds_its_child(self):
+        testing.client(User.objects.create_user("ann")).runs.create(None, "outer", input={})
+        with testing.crash_once("call"):
+            parent, child = testing.run_queued()
+        assert (parent.attempt, parent.status, child.parent_run_id) == (2, "success", parent.pk)
+
     def test_a_stranger_is_refused_and_a_crash_must_happen(self):
         assert not Run.objects.exists()
         with pytest.raises(httpx.HTTPStatusError) as refusal:
@@ -111,7 +119,7 @@ def test_it_works_under_pytest_with_parallel_nodes_and_runs_that_start_runs(desk
 
     done = desk.run([sys.executable, "-m", "pytest", "test_more.py"])
 
-    assert "4 passed" in done.stdout, done.stdout
+    assert "6 passed" in done.stdout, done.stdout
 
 
 TWO_DATABASES = """

@@ -14,6 +14,7 @@ from agentseek import set_limits
 from agentseek.core.auth.run_calls import HEADER
 from runs.family import MAX_DEPTH
 from runs.models import Run
+from tests.console.support import RUNS, Site, text_of
 from tests.runs.tracing.support import HELLO, ask, auth, finished_run, graph_of
 from tests.support.api import refused
 from tests.support.in_process import InProcess
@@ -204,6 +205,22 @@ def test_the_total_has_all_descendants_and_outlasts_their_rows(client, runs):
     assert (run["usage"]["calls"], run["usage"]["input_tokens"]) == (1, 100)
     assert (run["total_usage"]["calls"], run["total_usage"]["input_tokens"]) == (4, 400)
     assert run["total_usage"]["cost_usd"] == pytest.approx(4 * run["usage"]["cost_usd"])
+
+
+def test_a_runs_page_shows_its_family_and_its_total(server, client, runs):
+    site, top = Site(server), finished_run(client, "top")["run_id"]
+    middle, first, second = (str(run.pk) for run in runs[1:])
+
+    text = text_of(site.page(RUNS, middle))
+
+    assert (
+        f"Family {top[:8]} top Success 400 in, 80 out ↳ This run middle Success 300 in, 60 out"
+        f" ↳ {first[:8]} ask Success 100 in, 20 out ↳ {second[:8]} ask Success"
+    ) in text
+    assert "Tokens, with children 300 in, 60 out Cost, with children $0.000081" in text
+    assert first in site.get(f"{RUNS}?parent_run={middle}").text
+    Run.objects.filter(pk=top).delete()
+    assert f"Family {top[:8]} No longer kept" in text_of(site.page(RUNS, middle))
 
 
 @pytest.mark.parametrize("graph_id", ["spendthrift", "top"])

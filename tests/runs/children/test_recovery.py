@@ -1,9 +1,15 @@
 """A parent that is retried finds its child."""
 
+import asyncio
 from datetime import timedelta
 
 import pytest
 from django.utils.timezone import now
+from langchain_core.messages import AIMessage
+from langchain_core.runnables import RunnableConfig
+from langchain_core.tools import tool
+from langgraph.prebuilt import ToolNode
+from langgraph_sdk import get_client
 
 from runs.lifecycle.deletion import expire_logs
 from runs.lifecycle.requeue import requeue_lost
@@ -19,6 +25,7 @@ from tests.runs.children.support import (
     running,
     start,
 )
+from tests.runs.tracing.support import HELLO, graph_of
 from tests.support.services import eventually
 from threads.models import Thread
 
@@ -49,7 +56,8 @@ def stateless_threads_after_an_hour():
 def test_a_replay_finds_its_children_whether_they_are_going_or_have_ended(
     serve, database, services_for
 ):
-    served = serve("children", LEASE_SECONDS=2, **services_for(database))
+    key = {"LANGGRAPH_AES_KEY": "k" * 32} if database == "sqlite" else {}
+    served = serve("children", LEASE_SECONDS=2, **services_for(database), **key)
     ways = ("wait", "stream", "join", "batch", "several", "remote", "by_url", "sync", "start_run")
     parents = [start(served, way, gate="go") for way in ways]
     parents += [start(served, way, "exit", last_gate=way) for way in ways]
@@ -57,7 +65,7 @@ def test_a_replay_finds_its_children_whether_they_are_going_or_have_ended(
         reach(served, way)
     eventually(lambda: running("child"), 12)
     threads = Thread.objects.count()
-    assert stateless_threads_after_an_hour() == 8
+    assert stateless_threads_after_an_hour() == 9
 
     retry(parents)
     for gate in ("go", *ways):
@@ -69,6 +77,41 @@ def test_a_replay_finds_its_children_whether_they_are_going_or_have_ended(
     assert Thread.objects.count() <= threads
     # Nobody needs them now.
     eventually(stateless_threads_after_an_hour, 0)
+
+
+def test_a_replay_never_takes_the_child_of_another_call(serve):
+    hanging = []
+
+    async def child_id(given):
+        return (await get_client().runs.create(None, "child", input=given))["run_id"]
+
+    @tool
+    async def delegate(config: RunnableConfig):
+        """Equal calls, of which the first attempt's third never returns."""
+        found = await child_id(HELLO)
+        if config["metadata"]["run_attempt"] == 1 and config["metadata"]["langgraph_node"] == "b":
+            hanging.append(await child_id({"messages": ["first attempt"]}))
+            await asyncio.Event().wait()
+        if config["metadata"]["langgraph_node"] == "b":
+            found += " " + await child_id({"messages": ["second attempt"]})
+        return found
+
+    def calls(*ids):
+        asked = [{"name": "delegate", "args": {}, "id": one} for one in ids]
+        return lambda state: {"messages": [AIMessage("", tool_calls=asked)]}
+
+    tools = ToolNode([delegate])
+    agent = graph_of(("two", calls("1", "2")), ("a", tools), ("one", calls("1")), ("b", tools))
+    graphs = {"parent": graph_of(("agent", agent)), "child": graph_of(("idle", lambda state: {}))}
+    client = serve(graphs=graphs, LEASE_SECONDS=2).client()
+    run = client.runs.create(None, "parent", input=HELLO)
+    eventually(lambda: len(hanging), 1)
+
+    retry([ids := (run["thread_id"], run["run_id"])])
+
+    replies = [x["content"] for x in client.runs.join(*ids)["messages"] if x["type"] == "tool"]
+    children = map(str, Run.objects.filter(graph_id="child").values_list("pk", flat=True))
+    assert sorted([*" ".join(replies).split(), *hanging]) == sorted(children)
 
 
 @pytest.mark.parametrize(("kind", "how"), [("cluster", "kill"), ("embedded", "stop")])
