@@ -27,12 +27,11 @@ class Lineage:
     @classmethod
     def of(cls, run_id: UUID, caller: Caller | None = None) -> Self | None:
         """None if the run has ended, or if a caller is given and the run is not theirs."""
-        going = Run.objects.active()
-        run = going.only("thread_id", "ancestors", "tenant", "secrets").filter(pk=run_id).first()
+        run = _going([run_id], "thread_id", "ancestors", "tenant", "secrets").get(run_id)
         if run is None or (caller and not _belongs_to(run, caller)):
             return None
-        found = dict(going.filter(pk__in=run.ancestor_ids).values_list("pk", "thread_id"))
-        above = {key: found[key] for key in run.ancestor_ids if key in found}
+        found = _going(run.ancestor_ids, "thread_id")
+        above = {key: found[key].thread_id for key in run.ancestor_ids if key in found}
         return cls(above | {run.pk: run.thread_id})
 
     @property
@@ -55,6 +54,12 @@ class Lineage:
                 ' takes the thread from the node\'s config, so give it {"configurable":'
                 ' {"thread_id": None}}. To queue a follow-up, call `runs.create` and do not wait.'
             )
+
+
+def _going(ids: Collection[UUID], *fields: str) -> dict[UUID, Run]:
+    # Asked for active runs, Postgres might search a whole backlog for these.
+    found = Run.objects.filter(pk__in=ids).only("status", *fields)
+    return {run.pk: run for run in found if run.is_active}
 
 
 def _belongs_to(run: Run, caller: Caller) -> bool:
@@ -87,7 +92,7 @@ def tokens_of_relatives(runs: Collection[Run]) -> dict[UUID, int]:
     The limit holds for the run with its descendants, and for each ancestor that is still going.
     """
     ids = {key for run in runs for key in (run.pk, *run.ancestor_ids)}
-    rows = Run.objects.active().filter(pk__in=ids).only("usage", "children_usage").in_bulk()
+    rows = _going(ids, "usage", "children_usage")
     totals = {key: row.spent_with_children.total_tokens for key, row in rows.items()}
     return {
         run.pk: max(totals.get(key, 0) for key in (run.pk, *run.ancestor_ids))

@@ -5,16 +5,18 @@ and while it is running the two count as one.
 """
 
 from collections.abc import Collection
+from datetime import datetime
 from typing import NamedTuple
 from uuid import UUID
 
 from django.db.models import OuterRef, Q
 
+from agentseek.core import clock
 from agentseek.core.errors import Conflict
 from runs.family import Lineage
 from runs.lifecycle.cancel import cancel
 from runs.lifecycle.fence import Lease, RunOperation
-from runs.models import Run, RunQuerySet, RunStatus
+from runs.models import ACTIVE, Run, RunQuerySet, RunStatus
 
 
 class Borrower(NamedTuple):
@@ -31,12 +33,22 @@ def next_borrower(lender: UUID, lent_to: UUID | None, threads: Collection[UUID])
 
     A pending run need not be the lender's child: it may be what the child is queued behind.
     """
-    awaited = Q(thread_id__in=threads, is_head=True)
-    is_running = Q(status=RunStatus.RUNNING)
-    wanted = (awaited & (~is_running | Q(parent_run=lender))) | (Q(pk=lent_to) & is_running)
-    rows = Run.objects.due().filter(wanted, cancel_requested_at=None).exclude(pk=lender)
-    found = map(Borrower._make, rows.order_by("run_at").values_list(*Borrower._fields))
-    return min(found, key=lambda x: (x.run_id != lent_to, x.status != "pending"), default=None)
+    # Only by keys. Asked by status too, Postgres might search a whole backlog.
+    rows = Run.objects.filter(Q(thread_id__in=threads, is_head=True) | Q(pk=lent_to or lender))
+    rows = rows.only(*Borrower._fields, "thread", "parent_run", "run_at", "cancel_requested_at")
+    now = clock.now()
+
+    def may_borrow(run: Run) -> bool:
+        if run.status == RunStatus.RUNNING:
+            return run.pk == lent_to or run.parent_run_id == lender
+        is_due = run.run_at <= now and not run.cancel_requested_at
+        return run.status == RunStatus.PENDING and is_due and run.thread_id in threads
+
+    def turn(run: Run) -> tuple[bool, bool, datetime]:
+        return run.pk != lent_to, run.status != RunStatus.PENDING, run.run_at
+
+    run = min(filter(may_borrow, rows), key=turn, default=None)
+    return run and Borrower(run.pk, run.tenant, run.graph_id, run.status, run.group_size)
 
 
 class Lend(RunOperation[None]):
@@ -66,7 +78,6 @@ def awaited_children(parent: UUID | OuterRef) -> RunQuerySet:
 
 def cancel_awaited_children(parent_id: UUID) -> None:
     """If the parent was stopped, has failed or is gone. If it is retried, it needs them."""
-    needs_them = Q(ended_at=None) | Q(status=RunStatus.SUCCESS)
-    children = awaited_children(parent_id)
-    if children.exists() and not Run.objects.filter(needs_them, pk=parent_id).exists():
-        cancel(children, "interrupt", "parent_ended")
+    status = Run.objects.filter(pk=parent_id).values_list("status", flat=True).first()
+    if status not in (*ACTIVE, RunStatus.SUCCESS):
+        cancel(awaited_children(parent_id), "interrupt", "parent_ended")

@@ -1,6 +1,7 @@
 """Who is whose child, what a child may not do, and what parents and children share."""
 
 import asyncio
+import json
 from contextlib import suppress
 from uuid import uuid4
 
@@ -15,7 +16,7 @@ from agentseek.core.auth.run_calls import HEADER
 from runs.family import MAX_DEPTH
 from runs.models import Run
 from tests.console.support import RUNS, Site, text_of
-from tests.runs.tracing.support import HELLO, ask, auth, finished_run, graph_of
+from tests.runs.tracing.support import HELLO, answering, ask, auth, finished_run, graph_of
 from tests.support.api import refused
 from tests.support.in_process import InProcess
 from tests.support.services import eventually
@@ -107,7 +108,8 @@ GRAPHS = {node.__name__: graph_of(node) for node in NODES} | {
 @pytest.fixture(scope="module")
 def server(database, services_for, tmp_path_factory):
     folder, variables = tmp_path_factory.mktemp("family"), services_for(database)
-    with InProcess(folder, graphs=GRAPHS, auth=auth, N_WORKERS=4, **variables) as served:
+    config = {"webhooks": {"url": {"disable_loopback": False}}}
+    with InProcess(folder, None, config, None, GRAPHS, auth, N_WORKERS=4, **variables) as served:
         yield served.start()
 
 
@@ -205,6 +207,15 @@ def test_the_total_has_all_descendants_and_outlasts_their_rows(client, runs):
     assert (run["usage"]["calls"], run["usage"]["input_tokens"]) == (1, 100)
     assert (run["total_usage"]["calls"], run["total_usage"]["input_tokens"]) == (4, 400)
     assert run["total_usage"]["cost_usd"] == pytest.approx(4 * run["usage"]["cost_usd"])
+
+
+def test_a_webhook_has_the_usage_and_the_total(client):
+    told = []
+    with answering(lambda _, body: told.append(json.loads(body)) or ("text/plain", b"")) as url:
+        finished_run(client, "top", webhook=url)
+        eventually(lambda: len(told), 1)
+
+    assert (told[0]["usage"]["calls"], told[0]["total_usage"]["calls"]) == (1, 4)
 
 
 def test_a_runs_page_shows_its_family_and_its_total(server, client, runs):
