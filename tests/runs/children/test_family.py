@@ -108,7 +108,7 @@ GRAPHS = {node.__name__: graph_of(node) for node in NODES} | {
 @pytest.fixture(scope="module")
 def server(database, services_for, tmp_path_factory):
     folder, variables = tmp_path_factory.mktemp("family"), services_for(database)
-    config = {"webhooks": {"url": {"disable_loopback": False}}}
+    config = {"webhooks": {"url": {"disable_loopback": False, "require_https": False}}}
     with InProcess(folder, None, config, None, GRAPHS, auth, N_WORKERS=4, **variables) as served:
         yield served.start()
 
