@@ -47,8 +47,9 @@ def next_borrower(lender: UUID, lent_to: UUID | None, threads: Collection[UUID])
     def turn(run: Run) -> tuple[bool, bool, datetime]:
         return run.pk != lent_to, run.status != RunStatus.PENDING, run.run_at
 
-    run = min(filter(may_borrow, rows), key=turn, default=None)
-    return run and Borrower(run.pk, run.tenant, run.graph_id, run.status, run.group_size)
+    if (run := min(filter(may_borrow, rows), key=turn, default=None)) is None:
+        return None
+    return Borrower(run.pk, run.tenant, run.graph_id, run.status, run.group_size)
 
 
 class Lend(RunOperation[None]):
