@@ -28,6 +28,7 @@ from runs.schemas import Breakpoints, MultitaskStrategy, RunCreate
 from runs.spec import StreamMode
 from runs.submission import Submission, acting_runs, follow_up
 from runs.waits import events
+from runs.worker.parent import current_parent
 from threads.models import Thread
 
 if TYPE_CHECKING:
@@ -68,7 +69,7 @@ def start_run(
     submission = Submission.of(_caller(user), named or uuid4(), validated(RunCreate, request))
     if idempotency_key is not None:
         submission.key = RequestKey.of(submission.caller, idempotency_key, [str(named), request])
-    return _enqueue(submission)
+    return _enqueue(_as_a_child(submission, str(named), request))
 
 
 def resume_run(
@@ -90,8 +91,10 @@ def resume_run(
     request = _request({"command": {"resume": answer}, "multitask_strategy": strategy}, options)
     asking = acting_runs(paused.pk).first()
     if user is None:
-        return _enqueue(as_its_user(paused, asking, request), marks_owner=False)
-    return _enqueue(follow_up(_caller(user), paused, asking, request))
+        submission = as_its_user(paused, asking, request)
+    else:
+        submission = follow_up(_caller(user), paused, asking, request)
+    return _enqueue(_as_a_child(submission, str(paused.pk), request), marks_owner=user is not None)
 
 
 def send_event(
@@ -162,6 +165,14 @@ def _caller(user: "AbstractBaseUser | None") -> Caller:
     if user is not None and not user.is_authenticated:
         raise Invalid("An anonymous user cannot own a run. Leave `user` out.")
     return SERVER if user is None else Caller(as_user(user))
+
+
+def _as_a_child(submission: Submission, *asked: object) -> Submission:
+    """Inside a run, the new run is that run's child."""
+    if parent := current_parent.get():
+        submission.caller = replace(submission.caller, customer=current_customer.get())
+        submission.descend_from(parent.call(*asked))
+    return submission
 
 
 def _enqueue(submission: Submission, marks_owner: bool = True) -> Run:

@@ -4,12 +4,13 @@ import os
 import sys
 from collections import deque
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any, Literal
 
 import httpx
-from langgraph_sdk import Auth, get_client
+from langgraph_sdk import Auth, get_client, get_sync_client
 
-from agentseek.core.compat.parts import Feature, optional, required
+from agentseek.core.compat.parts import Feature, optional, patch, required
 
 AccessContext = Literal["threads.create_run", "threads.update", "threads.read", "assistants.read"]
 
@@ -49,6 +50,12 @@ ENCRYPTION = Feature(
 _CLIENT_MODULE = get_client.__module__
 _waiting_transports = required("langgraph-sdk", f"{_CLIENT_MODULE}:_registered_transports")
 required("langgraph-sdk", f"{_CLIENT_MODULE}:get_asgi_transport")
+_get_sync_client = FunctionType(get_sync_client.__code__, get_sync_client.__globals__)
+_get_sync_client.__kwdefaults__ = get_sync_client.__kwdefaults__
+_HTTP_CLIENTS = [
+    required("langgraph-sdk", f"langgraph_sdk.client:{name}")
+    for name in ("HttpClient", "SyncHttpClient")
+]
 for _slot in ("_authenticate_handler", "_handlers", "_global_handlers"):
     required("langgraph-sdk", f"langgraph_sdk:Auth.{_slot}")
 
@@ -97,6 +104,36 @@ def route_local_clients(transport: Callable[[], httpx.AsyncBaseTransport]) -> No
     )
     # Otherwise the SDK imports LangGraph's own server, where that is installed too.
     os.environ["__LANGGRAPH_DEFER_LOOPBACK_TRANSPORT"] = "true"
+
+
+def route_local_sync_clients(transport: httpx.BaseTransport) -> None:
+    """Make `get_sync_client()` with no URL send through this transport, and not to port 8123."""
+
+    def make(url: str | None, options: dict[str, Any]) -> Any:
+        client = _get_sync_client(url="http://api" if url is None else url, **options)
+        if url is None:
+            client.http.client._transport = transport
+        return client
+
+    # The function itself is changed, since a project may have imported it already.
+    get_sync_client.__globals__["_make_sync_client"] = make
+    get_sync_client.__code__ = _forward_to_make.__code__
+
+
+def _forward_to_make(*, url: str | None = None, **options: Any) -> Any:
+    """This runs as `get_sync_client`, with the globals of the SDK's module."""
+    return globals()["_make_sync_client"](url, options)
+
+
+def prepare_http_clients(prepare: Callable[[Any], None]) -> None:
+    """Give `prepare` the httpx client of an SDK's client before each use, however old that is."""
+
+    def get(http: Any) -> Any:
+        prepare(client := vars(http)["client"])
+        return client
+
+    for kind in _HTTP_CLIENTS:
+        patch(kind, "client", property(get, lambda http, client: vars(http).update(client=client)))
 
 
 def route_cache(get: Any, set: Any, swr: Any, result_class: type) -> None:
