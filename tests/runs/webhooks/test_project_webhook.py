@@ -226,7 +226,7 @@ def test_a_run_that_cannot_be_decrypted_is_told_without_its_data(serve, receiver
     paused = client.runs.create(thread, "acts", input={"asks": True})
     assert questions_in(told(receiver, paused)) == ["Refund $40?"]
     assert isinstance(Delivery.objects.values_list("payload", flat=True).get(), Sealed)
-    run = client.runs.create(thread, "acts", input={}, after_seconds=3600)
+    run = client.runs.create(None, "acts", input={}, after_seconds=3600)
 
     another = Subquery(Run.objects.exclude(pk=run["run_id"]).values("kwargs"))
     Run.objects.filter(pk=run["run_id"]).update(kwargs=another, run_at=F("created_at"))
