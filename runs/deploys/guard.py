@@ -19,6 +19,7 @@ from runs.ending import Ending
 from runs.models import Run, RunStatus
 from runs.results import failed
 from runs.values import Asked, Failure, GraphRecord
+from runs.wait_values import WakeUp, is_for_the_server
 
 _CHANGED = Failure(
     "QuestionChanged",
@@ -70,6 +71,16 @@ class AnswerGuard:
 
     def answers_dropped(self) -> None:
         self._has_dropped = True
+
+    def keep(self, task: tuple[str, ...]) -> None:
+        if self._record and (asked := self._questions.get(key := fingerprint(task)[:16])):
+            self._record.questions[key] = dict(asked)
+
+    def is_wait(self, value: Any) -> bool:
+        return is_for_the_server(value)
+
+    def is_wake_up(self, answer: Any) -> bool:
+        return WakeUp.of(answer) is not None
 
     def with_record(self, ending: Ending) -> Ending:
         return replace(ending, graph_version=self._version, left_by=self._record)

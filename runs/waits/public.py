@@ -39,14 +39,11 @@ def ask(question: Any, *, timeout: timedelta | float | None = None, default: Any
     except (TypeError, ValueError) as error:
         raise TypeError(f"`default` must be JSON, like any answer. {error}") from None
     try:
-        # The tools of one node share their answers, and may come in any order.
-        while WakeUp.of(answer := interrupt(question)):
-            pass
+        return interrupt(question)
     except GraphInterrupt as pause:
         if due_at and (waits := current_waits.get()):
             waits.open(OpenedWait(pause.args[0][0], QUESTION, "", due_at, default))
         raise
-    return answer
 
 
 def sleep(duration: timedelta | float | None = None, *, until: datetime | None = None) -> None:

@@ -14,6 +14,7 @@ from langgraph.config import get_config
 from langgraph.errors import GraphInterrupt
 
 from agentseek.core.compat.parts import required
+from agentseek.core.scopes import Scope
 
 SCRATCHPAD, _SEND, _RESUME_MAP = (
     required("langgraph", f"langgraph._internal._constants:CONFIG_KEY_{name}")
@@ -36,6 +37,15 @@ class Guard(Protocol):
 
     def answers_dropped(self) -> None: ...
 
+    def keep(self, task: tuple[str, ...]) -> None:
+        """The task has paused with no review, so what it had asked before still counts."""
+
+    def is_wait(self, value: Any) -> bool:
+        """Whether this interrupt finds its answer by itself, wherever that is among the task's."""
+
+    def is_wake_up(self, answer: Any) -> bool:
+        """Whether this is the answer of such an interrupt."""
+
 
 current_guard: ContextVar[Guard | None] = ContextVar("current_guard", default=None)
 
@@ -51,16 +61,26 @@ def save_answers_of_task() -> None:
 
 
 @contextmanager
-def guarded(guard: Guard, task: tuple[str, ...], node: Any, config: Any) -> Iterator[None]:
-    """Have the guard review each question of one try of a task."""
-    settings = config["configurable"]
+def guarded(guard: Guard, scope: Scope, node: Any, config: Any) -> Iterator[None]:
+    """Have the guard review each question of one try of a task.
+
+    The tools of one node share the task's answers, and come to them in any order.
+    """
+    settings, task, is_tool_node = config["configurable"], scope.path, scope.is_tool_node
     scratchpad = settings[SCRATCHPAD]
     next_index, answers = scratchpad.interrupt_counter, scratchpad.resume
     renamed: list[tuple[Any, str]] = []
 
     def review() -> int:
         # Projects import `interrupt()` by name, so we replace the counter that it calls first.
-        index, value = next_index(), sys._getframe(1).f_locals.get("value")
+        value = sys._getframe(1).f_locals.get("value")
+        if (is_wait := guard.is_wait(value)) and is_tool_node:
+            # The next answer may be that of another tool's question.
+            guard.keep(task)
+            return len(answers)
+        index = next_index()
+        while not is_wait and index < len(answers) and guard.is_wake_up(answers[index]):
+            index = next_index()
         verdict = guard.review(task, index, value, node)
         if verdict.own_id:
             renamed.append((value, verdict.own_id))
@@ -81,4 +101,7 @@ def guarded(guard: Guard, task: tuple[str, ...], node: Any, config: Any) -> Iter
             one.id = next((key for value, key in reversed(renamed) if value is one.value), one.id)
         raise
     finally:
+        if is_tool_node and any(map(guard.is_wake_up, answers)):
+            # `interrupt()` saves the answers only up to its own, and the last save counts.
+            settings[_SEND]([(RESUME, answers)])
         object.__setattr__(scratchpad, "interrupt_counter", next_index)

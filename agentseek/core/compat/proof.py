@@ -63,6 +63,14 @@ class _Guard:
 
     def answers_dropped(self) -> None: ...
 
+    def keep(self, task: tuple[str, ...]) -> None: ...
+
+    def is_wait(self, value: Any) -> bool:
+        return False
+
+    def is_wake_up(self, answer: Any) -> bool:
+        return False
+
 
 def _graph(node: Any, saver: Any = None) -> Any:
     return StateGraph(_State).add_node("node", node).set_entry_point("node").compile(saver)

@@ -188,7 +188,7 @@ class _Task:
     @contextmanager
     def _trying(self, config: Any) -> Iterator[None]:
         graph, guard, scope = self._graph, self._graph.guard, self._begin_a_try()
-        asking = guarded(guard, scope.path, self._runnable, config) if guard else nullcontext()
+        asking = guarded(guard, scope, self._runnable, config) if guard else nullcontext()
         try:
             with scope.entered(), setting(tool_calls.current_calls, self._tool_calls), asking:
                 if graph.halted_by:

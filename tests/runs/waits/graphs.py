@@ -106,6 +106,24 @@ def calls_both(state):
     return {"messages": [AIMessage("", tool_calls=calls)]}
 
 
+# The order in which the two tools below come to their interrupts. One that is left out does not.
+turns, _next_turn = [], threading.Semaphore(0)
+
+
+def in_turn(name, call):
+    def run():
+        if name not in turns:
+            return ""
+        assert name == turns[0] or _next_turn.acquire(timeout=30)
+        try:
+            return str(call())
+        finally:
+            if name != turns[-1]:
+                _next_turn.release()
+
+    return tool(name, description="Wait.")(run)
+
+
 @task
 def awaits(name):
     return agentseek.wait_for_event(name)
@@ -116,9 +134,13 @@ def functional(_):
     return {"log": [future.result() for future in (awaits("first"), awaits("second"))]}
 
 
-# The oldest LangGraph cannot import its own `ToolNode`.
-_tool_node = ToolNode([first, second]) if ToolNode else calls_both
-_tools = StateGraph(MessagesState).add_sequence([calls_both, ("tools", _tool_node)])
+def calling(*tools):
+    # The oldest LangGraph cannot import its own `ToolNode`.
+    node = ToolNode(tools) if ToolNode else calls_both
+    builder = StateGraph(MessagesState).add_sequence([calls_both, ("tools", node)])
+    return builder.add_edge(START, "calls_both").compile()
+
+
 _policy = RetryPolicy(initial_interval=0.01, jitter=False, retry_on=KeyError)
 _retried = StateGraph(State).add_node(pays_then_confirms, retry_policy=_policy)
 
@@ -129,7 +151,11 @@ GRAPHS = {
     "parallel": side_by_side(asks, paid, sleeps),
     "beside_slow": side_by_side(paid, slow),
     "breakpoint": in_a_row(paid, interrupt_before=["paid"]),
-    "tools": _tools.add_edge(START, "calls_both").compile(),
+    "tools": calling(first, second),
+    "tools_in_turn": calling(
+        in_turn("first", lambda: [agentseek.wait_for_event("paid") for _ in range(2)]),
+        in_turn("second", lambda: interrupt("Sure?")),
+    ),
     "functional": functional,
     "retried": _retried.add_edge(START, "pays_then_confirms").compile(),
 }

@@ -104,6 +104,28 @@ def test_the_tools_of_one_node_each_get_their_own_event(new):
     assert [x["content"] for x in thread.state["values"]["messages"]] == ["", "first 1", "second 2"]
 
 
+@needs("langgraph.prebuilt:ToolNode")
+def test_a_tools_question_is_not_answered_by_the_event_of_a_tool_beside_it(new):
+    graphs.turns[:] = ["first"]
+    thread = new("tools_in_turn").run(input={"messages": []}).send("paid", 1)
+
+    graphs.turns[:] = ["second", "first"]
+
+    assert thread.send("paid", 2).asked == ["Sure?"]
+    assert [x["content"] for x in thread.answer("yes").result["messages"]] == ["", "[1, 2]", "yes"]
+
+
+@needs("langgraph.prebuilt:ToolNode")
+def test_the_tools_of_one_node_lose_none_of_each_others_answers_and_events(new):
+    graphs.turns[:] = ["second"]
+    thread = new("tools_in_turn").run(input={"messages": []})
+
+    graphs.turns[:] = ["first", "second"]
+    thread.answer("yes").send("paid", 1).send("paid", 2)
+
+    assert [x["content"] for x in thread.state["values"]["messages"]] == ["", "[1, 2]", "yes"]
+
+
 @needs_newer_interrupts
 def test_tasks_wait_side_by_side(new):
     thread = new("functional").run(input={}).send("second", 2).send("first", 1)
