@@ -78,10 +78,15 @@ class Message(Params):
             raise Invalid("Give `messages` in a data part or as other parts, not both.")
         return given | {"messages": [{"role": "user", "content": _content_of(said)}]}
 
+    @property
+    def names_its_questions(self) -> bool:
+        value = _value_of(self.parts)
+        return bool(value) and is_by_id(value)
+
     def as_answers(self, asked: Collection[str]) -> dict[str, Any]:
         """The answers by interrupt id, so that none can reach any question but the task's own."""
         value = _value_of(self.parts)
-        if value and is_by_id(value):
+        if self.names_its_questions:
             if unknown := value.keys() - set(asked):
                 raise Invalid(f"The task is not waiting on interrupt {', '.join(sorted(unknown))}.")
             return value

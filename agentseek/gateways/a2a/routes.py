@@ -1,5 +1,7 @@
 """The Agent2Agent protocol's JSON-RPC binding, versions 0.3 and 1.0. Each assistant is an agent."""
 
+from contextlib import closing
+from datetime import timedelta
 from functools import partial
 from typing import Any
 
@@ -7,9 +9,10 @@ from django.http import HttpResponse, HttpResponseBase
 from django.urls import reverse
 from ninja import Router
 
+from agentseek.core import clock
 from agentseek.core.config.project import project
 from agentseek.core.errors import Invalid
-from agentseek.core.http.responses import Request, reply
+from agentseek.core.http.responses import Request, identifier, reply
 from agentseek.gateways import jsonrpc
 from agentseek.gateways.a2a import tasks
 from agentseek.gateways.a2a.messages import Sending, TaskQuery
@@ -19,7 +22,7 @@ from agentseek.gateways.inputs import input_schema, takes_messages
 from agentseek.gateways.jsonrpc import METHOD_NOT_FOUND, Call, RpcError
 from assistants import service as assistants
 from assistants.models import Assistant
-from runs.api.streams import closer
+from runs.api.streams import ThreadAccess, closer
 from runs.idempotency.keys import RequestKey
 from runs.schemas import only_graph
 
@@ -28,6 +31,8 @@ router = Router(tags=["A2A"])
 _VERSIONS = ("1.0", "0.3")
 _NO_PUSH, _NO_EXTENDED_CARD, _VERSION_NOT_SUPPORTED = -32003, -32007, -32009
 _NO_PUSH_ADVICE = "This agent sends no push notifications. Stream the task, or get it."
+# A blocking call lasts through a wait as short as this. Otherwise it answers with a working task.
+_SHORT_WAIT = timedelta(minutes=1)
 
 
 @router.get("/.well-known/agent-card.json", response=dict[str, Any])
@@ -87,6 +92,9 @@ async def _answer(request: Request, assistant: Assistant, call: Call) -> HttpRes
     async def named_task() -> Task:
         return await tasks.find(caller, assistant, call.read(TaskQuery).id)
 
+    def access_to(task: Task) -> ThreadAccess:
+        return ThreadAccess(caller, identifier(request), task.run.thread_id)
+
     key = RequestKey.sent_with(request, assistant.pk, body=call.params)
     wire = Wire(is_old="/" in call.method)
     match call.method:
@@ -104,13 +112,13 @@ async def _answer(request: Request, assistant: Assistant, call: Call) -> HttpRes
         case "SendStreamingMessage" | "message/stream":
             sent = _sending(call)
             task, reader = await tasks.send(caller, assistant, sent, key, is_streamed=True)
-            return call.stream(wire.events(caller, task, reader), closer(reader))
+            return call.stream(wire.events(access_to(task), task, reader), closer(reader))
         case "SubscribeToTask" | "tasks/resubscribe":
             task = await named_task()
             if task.is_over:
                 raise RpcError(UNSUPPORTED_OPERATION, f"The task is {task.state}. Get it instead.")
             reader = task.follow()
-            return call.stream(wire.events(caller, task, reader), closer(reader))
+            return call.stream(wire.events(access_to(task), task, reader), closer(reader))
         case "GetTask" | "tasks/get":
             return call.reply(wire.task(await named_task()))
         case "ListTasks":
@@ -124,10 +132,22 @@ async def _answer(request: Request, assistant: Assistant, call: Call) -> HttpRes
 
     async def once_stopped() -> dict[str, Any]:
         await reader.ended()
-        return show(await task.reread(caller))
+        return show(await _past_short_waits(access_to(task), await task.reread(caller)))
 
     # A task outlives its client's connection, so leaving stops no run.
     return call.reply_later(once_stopped, closer(reader))
+
+
+async def _past_short_waits(access: ThreadAccess, task: Task) -> Task:
+    while True:
+        if task.is_running:
+            with closing(task.follow()) as reader:
+                await reader.ended()
+            task = await task.reread(access.caller)
+        elif task.is_asleep and task.until and task.until < clock.now() + _SHORT_WAIT:
+            task = await task.woken(access)
+        else:
+            return task
 
 
 def _sending(call: Call) -> Sending:

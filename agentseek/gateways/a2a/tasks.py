@@ -1,27 +1,31 @@
-"""An A2A task is a run and the runs that answer its questions. It has no row of its own."""
+"""An A2A task is a run and the runs that answer or wake it. It has no row of its own."""
 
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from typing import Any, Self
 from uuid import UUID, uuid4, uuid5
 
 from django.db import IntegrityError
-from django.db.models import Q
+from django.db.models import F
 from langgraph.constants import END
 
+from agentseek.core import clock
 from agentseek.core.auth.access import Caller
-from agentseek.core.db.bridge import db
+from agentseek.core.db.bridge import atomic, db
 from agentseek.core.encoding import dumps, jsonable
 from agentseek.core.encryption.digests import forms_of
 from agentseek.core.encryption.project import project_keyring
 from agentseek.core.errors import Conflict, Invalid, NotFound
-from agentseek.gateways.a2a.messages import Sending
+from agentseek.gateways.a2a.messages import Message, Sending
 from agentseek.gateways.inputs import input_schema, thread_named
 from agentseek.gateways.jsonrpc import RpcError
 from agentseek.gateways.replies.kept import reply_of
 from agentseek.gateways.replies.tokens import shows_tokens
+from agentseek.gateways.waiting import Pause, ended_unseen
 from assistants.models import Assistant
 from runs import service
+from runs.api.streams import ThreadAccess
 from runs.idempotency.keys import RequestKey
 from runs.lifecycle.cancel import mark_cancelled
 from runs.models import Run, RunQuerySet, RunStatus
@@ -29,13 +33,16 @@ from runs.results import output_of_run
 from runs.schemas import RunCreate
 from runs.streaming.readers import RunReader
 from runs.submission import Submission
+from runs.wait_values import QUESTION
+from runs.waits.models import Outcome, Wait
 from threads import service as threads
 from threads.messages import messages_in
+from threads.models import Thread
 from threads.schemas import CheckpointRef, StateUpdate
 from threads.state import at, state_of, thread_graph
 
 TASK_NOT_FOUND, TASK_NOT_CANCELABLE, UNSUPPORTED_OPERATION = -32001, -32002, -32004
-INPUT_REQUIRED = "input-required"
+WORKING, INPUT_REQUIRED = "working", "input-required"
 REPLY = "reply"
 
 # Keys of a run's metadata.
@@ -54,8 +61,10 @@ class Task:
     artifacts: dict[str, Any] = field(default_factory=dict)
     # The ids of the interrupts that the task waits on.
     asked: list[str] = field(default_factory=list)
-    # The thread's revision, while the task waits for an answer.
+    # The thread's revision, while the task waits for an answer or a wake-up.
     revision: int | None = None
+    # When a task that is asleep will wake, at the latest.
+    until: datetime | None = None
 
     @property
     def id(self) -> str:
@@ -69,10 +78,20 @@ class Task:
     def is_over(self) -> bool:
         return self.state in ("completed", "failed", "canceled")
 
+    @property
+    def is_running(self) -> bool:
+        return self.run.is_active and not self.is_over
+
+    @property
+    def is_asleep(self) -> bool:
+        """It sleeps or waits for an event, and needs nothing from its client."""
+        return self.state == WORKING and not self.run.is_active
+
     @classmethod
     async def of(cls, caller: Caller, run: Run) -> Self:
         if run.is_active:
-            return cls(run, "working" if run.attempt else "submitted")
+            is_first = run.metadata[_TASK].endswith(str(run.pk))
+            return cls(run, "submitted" if is_first and not run.attempt else WORKING)
         if run.error:
             return cls(run, "failed", ["{error}: {message}".format_map(run.error)])
         if run.status == RunStatus.INTERRUPTED:
@@ -81,36 +100,58 @@ class Task:
         thread.metadata["graph_id"] = run.graph_id
         async with thread_graph(caller, thread) as graph:
             state = await state_of(graph, at(thread.pk))
-            # Later runs are sought after the read, so that no question of theirs passes for ours.
-            later = thread.runs.filter(created_at__gt=run.created_at)
-            is_newest = not await db(later.filter(Q(attempt__gt=0) | Q(ended_at=None)).exists)
-            is_newest &= state.config["configurable"].get("checkpoint_id") == run.checkpoint_id
+            live = thread.waits.open().filter(woken_by=None)
+            will_wake = bool(thread.has_waits) and await db(live.exists)
+            # Later runs are sought after the reads, so that no question of theirs passes for ours.
+            is_last = not await db(_has_later_runs, run)
+            head = state.config["configurable"].get("checkpoint_id")
+            is_newest = is_last and head == run.checkpoint_id
             if not is_newest:
                 then = CheckpointRef(checkpoint_id=run.checkpoint_id)
                 state = await state_of(graph, at(thread.pk, then))
             output = jsonable(await output_of_run(graph, state, run))
         if not run.has_paused:
             return cls(run, "completed", artifacts=await _artifacts(caller, run, output))
-        if not is_newest and (answer := await db(thread.runs.filter(pk=_answer_id(run)).first)):
-            return await cls.of(caller, answer)
+        own = _runs_of(thread.pk, run.metadata[_TASK]).filter(created_at__gt=run.created_at)
+        if not is_newest and (following := await db(own.order_by("created_at").last)):
+            return await cls.of(caller, following)
         if run.cancel_requested_at:
             return cls(run, "canceled")
-        if not is_newest:
+        # A wait outlasts an edit of the state, which a plain question does not.
+        if not (is_newest or (is_last and will_wake)):
             return cls(run, "canceled", ["The conversation went on outside this task."])
         so_far = await _artifacts(caller, run, output)
+        task = cls(run, INPUT_REQUIRED, artifacts=so_far, revision=thread.revision)
         if not state.interrupts:
-            pause = f"Paused before {', '.join(state.next)}. Any message on this task continues it."
-            return cls(run, INPUT_REQUIRED, [pause], so_far, revision=thread.revision)
-        questions = [{"id": one.id, "value": one.value} for one in state.interrupts]
-        texts = [one.value for one in state.interrupts if isinstance(one.value, str)]
-        asked = [one.id for one in state.interrupts]
-        says = [*texts, {"interrupts": questions}]
-        return cls(run, INPUT_REQUIRED, says, so_far, asked=asked, revision=thread.revision)
+            note = f"Paused before {', '.join(state.next)}. Any message on this task continues it."
+            return replace(task, says=[note])
+        pause = Pause.of([{"id": one.id, "value": one.value} for one in state.interrupts])
+        if pause.questions and thread.has_waits:
+            pause = await pause.with_deadlines(thread.pk)
+        if pause.questions and is_newest:
+            texts = [one["value"] for one in pause.questions if isinstance(one["value"], str)]
+            asked = [one["id"] for one in pause.questions]
+            return replace(task, says=[*texts, {"interrupts": pause.questions}], asked=asked)
+        if not will_wake:
+            return cls(run, "canceled", ["The run that was to wake this task was stopped."])
+        return replace(task, state=WORKING, says=[pause.describe()], until=pause.until)
 
     async def reread(self, caller: Caller) -> Self:
         if run := await db(Run.objects.light().filter(pk=self.run.pk).first):
             return await self.of(caller, run)
         return replace(self, state="canceled", says=["The run was rolled back or deleted."])
+
+    async def woken(self, access: ThreadAccess) -> Self:
+        """For a task that is asleep: the task once it has gone on, or has been cancelled."""
+        task = self
+        with closing(access.reader()) as reader:
+            async for run_id, _ in reader.frames(await reader.skip_the_past()):
+                await access.check_again()
+                if run_id or reader.revision != task.revision:
+                    task = await self.reread(access.caller)
+                if task.run != self.run or not task.is_asleep:
+                    return task
+        return await self.reread(access.caller)
 
     def follow(self) -> RunReader:
         return RunReader(self.run.thread_id, self.run.pk)
@@ -161,10 +202,8 @@ async def send(
         # The task is read anew, since the first copy may have arrived after the read above.
         task = await find(caller, assistant, task.id)
         return task, task.follow()
-    if task.state != INPUT_REQUIRED:
-        raise RpcError(UNSUPPORTED_OPERATION, f"The task is {task.state}, and takes no message.")
-    options |= {"command": {"resume": message.as_answers(task.asked)}} if task.asked else {}
-    submission = Submission.of(caller, thread_id, RunCreate(multitask_strategy="reject", **options))
+    options |= await _going_on(caller, assistant, task, message)
+    submission = Submission.of(caller, thread_id, RunCreate(**options))
     submission.run_id = _answer_id(task.run)
     marks = {_TASK: task.id, _CONTEXT: task.context_id, _MESSAGE: message.message_id}
     try:
@@ -182,15 +221,48 @@ async def cancel(caller: Caller, assistant: Assistant, task: Task) -> tuple[Task
     # A run that waits for an answer has ended, so there is nothing to stop.
     if not is_stopped and not await db(mark_cancelled, allowed):
         raise _missing(task.id)
-    newest = await find(caller, assistant, task.id)
-    if newest.run.pk != task.run.pk:
-        return await cancel(caller, assistant, newest)
-    if task.state == INPUT_REQUIRED:
+    if task.revision is not None:
         # LangGraph's way to drop what is left to do. A run that has come since does so itself.
         dropping = StateUpdate(as_node=END)
         with suppress(Conflict):
             await threads.update_state(caller, task.run.thread_id, dropping, task.revision)
+    elif is_stopped:
+        with closing(task.follow()) as reader:
+            await reader.ended()
+    await db(_give_up_waits, task.run)
+    # Last, since the task may be answered or woken until its waits have been dropped.
+    newest = await find(caller, assistant, task.id)
+    if newest.run.pk != task.run.pk:
+        return await cancel(caller, assistant, newest)
     return task, task.follow()
+
+
+def _give_up_waits(run: Run) -> None:
+    """Synchronous. A wait that is left would bring the cancelled task back to life."""
+    waiting = Thread.objects.filter(pk=run.thread_id, has_waits=True)
+    with atomic():
+        if waiting.lock() and not _has_later_runs(run):
+            for wait in Wait.objects.open().filter(thread=run.thread_id, woken_by=None):
+                wait.close(Outcome.GIVEN_UP, clock.now())
+            # So that the task's subscribers look again.
+            waiting.update(revision=F("revision") + 1)
+
+
+async def _going_on(
+    caller: Caller, assistant: Assistant, task: Task, message: Message
+) -> dict[str, Any]:
+    """The fields of the run that a message to this task starts."""
+    if task.is_asleep:
+        return {"input": message.as_input(await input_schema(caller, assistant))}
+    if task.state != INPUT_REQUIRED:
+        raise RpcError(UNSUPPORTED_OPERATION, f"The task is {task.state}, and takes no message.")
+    fields = {"multitask_strategy": "reject"}
+    # The message may be the late answer to a question that has lapsed. So the task asks again.
+    may_be_late = task.run.thread.has_waits is not None and not message.names_its_questions
+    lapsed = ended_unseen(task.run.thread_id).filter(kind=QUESTION)
+    if not task.asked or (may_be_late and await db(lapsed.exists)):
+        return fields
+    return fields | {"command": {"resume": message.as_answers(task.asked)}}
 
 
 async def _start(
@@ -217,6 +289,12 @@ def _run_id(digest: UUID, caller: Caller) -> UUID:
 def _answer_id(asking: Run) -> UUID:
     """Only one of two racing answers gets this id, even if the node has asked again meanwhile."""
     return uuid5(asking.pk, "answer")
+
+
+def _has_later_runs(run: Run) -> bool:
+    """Synchronous. A run that is put off leaves the thread as it is."""
+    later = Run.objects.filter(thread=run.thread_id, created_at__gt=run.created_at)
+    return (later.filter(attempt__gt=0) | later.due()).exists()
 
 
 def _runs_of(thread_id: UUID, task_id: str) -> RunQuerySet:

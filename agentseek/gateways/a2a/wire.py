@@ -1,14 +1,14 @@
 """Tasks and their events as JSON. Versions 0.3 and 1.0 of A2A say the same things differently."""
 
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from agentseek.core.auth.access import Caller
 from agentseek.core.errors import Gone
-from agentseek.gateways.a2a.tasks import REPLY, Task
+from agentseek.gateways.a2a.tasks import REPLY, WORKING, Task
 from agentseek.gateways.replies.tokens import TokenReader
+from runs.api.streams import ThreadAccess
 from runs.streaming.messages import NewAttempt, TakenBack
 from runs.streaming.readers import RunReader
 
@@ -30,22 +30,34 @@ class Wire:
         """The task as `send` answers with it, and as a stream's first event."""
         return self._wrapped("task", self.task(task))
 
-    async def events(self, caller: Caller, task: Task, reader: RunReader) -> AsyncGenerator[Any]:
+    async def events(
+        self, access: ThreadAccess, task: Task, reader: RunReader
+    ) -> AsyncGenerator[Any]:
+        """Through each sleep and wake-up, until the task is over or asks something."""
         yield self.sent(task)
         streamed = ""
-        if task.run.is_active:
-            async for text, is_more in _tokens(reader):
-                if text:
-                    streamed = streamed + text if is_more else text
-                    yield self._artifact_update(task, REPLY, text, is_more, is_last=False)
-                else:
-                    yield self._status_update(replace(task, state="working"), is_last=False)
-            task = await task.reread(caller)
+        while task.is_running or task.is_asleep:
+            if task.is_asleep:
+                task = await task.woken(access)
+            else:
+                with closing(reader if reader.run_id == task.run.pk else task.follow()) as own:
+                    async for text, is_more in _tokens(own):
+                        if text:
+                            streamed = streamed + text if is_more else text
+                            yield self._artifact_update(task, REPLY, text, is_more, is_last=False)
+                        else:
+                            yield self._status_update(replace(task, state=WORKING), is_last=False)
+                task = await task.reread(access.caller)
+            if task.is_running:
+                continue
             # An empty reply replaces streamed text that the graph has not kept.
             for name, part in (({REPLY: ""} if streamed else {}) | task.artifacts).items():
                 # A client that only joins the pieces must not get the reply twice.
                 is_sent = bool(streamed) and part == streamed
                 yield self._artifact_update(task, name, "" if is_sent else part, is_sent, True)
+            if task.is_asleep:
+                streamed = task.artifacts.get(REPLY, "")
+                yield self._status_update(task, is_last=False)
         yield self._status_update(task, is_last=True)
 
     def _status_update(self, task: Task, is_last: bool) -> dict[str, Any]:

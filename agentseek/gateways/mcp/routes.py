@@ -1,6 +1,7 @@
 """The Model Context Protocol over HTTP. It keeps no session, so any server can take any call."""
 
 import asyncio
+import json
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from functools import cache, partial
 from importlib.metadata import version
@@ -16,11 +17,12 @@ from agentseek.core.http.schemas import Offset
 from agentseek.gateways import jsonrpc
 from agentseek.gateways.jsonrpc import METHOD_NOT_FOUND, Call, Notification, Params, RpcError
 from agentseek.gateways.mcp import tools as mcp_tools
+from agentseek.gateways.waiting import ended_run
 from runs import service
-from runs.api.runs import outcome_of
 from runs.api.streams import closer
 from runs.idempotency.keys import RequestKey
 from runs.models import Run
+from runs.results import wait_for_result
 from runs.schemas import RunCreate
 
 router = Router(tags=["MCP"])
@@ -100,7 +102,9 @@ async def _call_tool(request: Request, call: Call, is_modern: bool) -> LiveRespo
     run, reader = await service.create_and_follow(submission)
 
     async def result() -> dict[str, Any]:
-        return _complete(await mcp_tools.result_of(caller, *await outcome_of(caller, reader)))
+        values = json.loads(await wait_for_result(caller, reader))
+        ended = await ended_run(Run.objects.filter(pk=run.pk))
+        return _complete(await mcp_tools.result_of(caller, ended, values))
 
     # Hanging up is how a modern client cancels. The older versions say that it is not.
     close = closer(reader, Run.objects.filter(pk=run.pk) if is_modern else None)

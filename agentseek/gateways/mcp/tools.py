@@ -11,7 +11,8 @@ from agentseek.core.encoding import dumps
 from agentseek.core.errors import Invalid, NotFound
 from agentseek.gateways.inputs import input_schema, takes_object
 from agentseek.gateways.mcp.schemas import with_short_messages
-from agentseek.gateways.replies.kept import reply_of
+from agentseek.gateways.replies.kept import BLANK_LINE, reply_of
+from agentseek.gateways.waiting import pause_of_run
 from assistants import service
 from assistants.models import Assistant
 from assistants.schemas import AssistantSearch
@@ -80,12 +81,19 @@ async def result_of(caller: Caller, run: Run | None, values: Any) -> dict[str, A
         return _failed("The run was cancelled.")
     if run.error:
         return _failed("{error}: {message}".format_map(run.error))
+    notes = []
     if isinstance(values, dict) and INTERRUPT in values:
-        asked = dumps([one["value"] for one in values[INTERRUPT]]).decode()
-        return _failed(f"The graph stopped for an answer, which a tool call cannot give: {asked}")
-    if run.has_paused:
+        pause = await pause_of_run(run, values[INTERRUPT])
+        if pause.questions:
+            asked = dumps([one["value"] for one in pause.questions]).decode()
+            notes.append(f"The graph stopped for an answer, which a tool call cannot give: {asked}")
+        notes += [pause.describe(run.thread_id)] if pause.goes_on else []
+        # A graph that can still end has not failed. Told that it had, a model would start another.
+        if not all("until" in one for one in pause.questions):
+            return _failed(BLANK_LINE.join(notes))
+    elif run.has_paused:
         return _failed("The graph stopped at a breakpoint, from which a tool call cannot go on.")
-    text = (await reply_of(caller, run, values)).text
+    text = BLANK_LINE.join(filter(None, [(await reply_of(caller, run, values)).text, *notes]))
     structured = {"structuredContent": values} if isinstance(values, dict) else {}
     return {"content": [{"type": "text", "text": text}], "isError": False, **structured}
 

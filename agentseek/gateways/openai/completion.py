@@ -16,10 +16,11 @@ from agentseek.gateways.openai import catalog
 from agentseek.gateways.openai.answer_nodes import AnswerNodes
 from agentseek.gateways.openai.errors import ChatError
 from agentseek.gateways.openai.preview import Preview
-from agentseek.gateways.openai.questions import Question, describe_pause, takes_text
+from agentseek.gateways.openai.questions import describe_pause, takes_text
 from agentseek.gateways.openai.schemas import ChatMessage, ChatRequest
 from agentseek.gateways.replies.kept import Reply, reply_of
 from agentseek.gateways.replies.tokens import shows_tokens
+from agentseek.gateways.waiting import Pause, Question, ended_run, ended_unseen, pause_of_run
 from checkpoints.models import Checkpoint
 from runs import service
 from runs.api.streams import closer
@@ -85,11 +86,13 @@ class Completion:
             fields["input"] = {"messages": [message.as_input() for message in asked.messages]}
         # A repeat gets its first copy's run, whatever the thread waits for by now.
         elif key is None or await db(key.earlier_run) is None:
-            waiting = await _waiting_on(caller, thread_id)
+            waiting, is_unseen = await _waiting_on(caller, thread_id)
             if waiting and not takes_text(waiting):
-                text.finish(Reply(), describe_pause(waiting, thread_id))
+                text.finish(Reply(), describe_pause(Pause(waiting, []), Reply(), thread_id, False))
                 return cls(caller, text, thread_id)
-            fields |= _going_on(asked.messages[-1], waiting)
+            going_on = _going_on(asked.messages[-1], waiting)
+            # No message can be the answer to a question that was never shown. So it is asked again.
+            fields |= {} if is_unseen else going_on
         submission = await service.submit(caller, thread_id, validated(RunCreate, fields), key)
         submission.is_awaited = True
         run, reader = await service.create_and_follow(submission)
@@ -113,7 +116,7 @@ class Completion:
 
     async def _finish(self, started: Run, reader: RunReader) -> None:
         output = json.loads(await reader.ended() or await read_result(self.caller, started.pk))
-        self.run = run = await db(Run.objects.light().filter(pk=started.pk).first)
+        self.run = run = await ended_run(Run.objects.light().filter(pk=started.pk))
         if run is None or run.status == RunStatus.INTERRUPTED:
             raise ChatError(409, "run_cancelled", "The run was cancelled.")
         if run.error:
@@ -124,7 +127,9 @@ class Completion:
         chosen = list(nodes.newest.values()) if nodes else None
         reply = await reply_of(self.caller, run, output, chosen=chosen)
         if run.has_paused:
-            self.text.finish(reply, describe_pause(self.text.questions, self.thread_id))
+            pause = await pause_of_run(run, self.text.questions)
+            note = describe_pause(pause, reply, run.thread_id, is_stateless=not self.thread_id)
+            self.text.finish(reply, note)
         else:
             self.text.finish(reply, None)
             self.finish_reason = _finish_reason(reply.message)
@@ -172,14 +177,17 @@ def _why_no_repeat(run: Run) -> Gone | None:
     return None
 
 
-async def _waiting_on(caller: Caller, thread_id: UUID) -> list[Question]:
+async def _waiting_on(caller: Caller, thread_id: UUID) -> tuple[list[Question], bool]:
+    """The thread's open questions, and whether a wake-up has asked them since the last reply."""
     try:
         thread = await threads.get(caller, thread_id)
     except NotFound:
-        return []
+        return [], False
     if not (thread.interrupts and await db(paused_threads().filter(pk=thread_id).exists)):
-        return []
-    return [question for some in thread.interrupts.values() for question in some]
+        return [], False
+    questions = Pause.of([one for some in thread.interrupts.values() for one in some]).questions
+    may_be_unseen = bool(questions) and thread.has_waits is not None
+    return questions, may_be_unseen and await db(ended_unseen(thread_id).exists)
 
 
 def _going_on(newest: ChatMessage, waiting: list[Question]) -> dict[str, Any]:

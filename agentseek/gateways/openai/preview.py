@@ -6,9 +6,9 @@ from typing import Any
 
 from agentseek.gateways.openai.answer_nodes import AnswerNodes
 from agentseek.gateways.openai.errors import ChatError
-from agentseek.gateways.openai.questions import Question
 from agentseek.gateways.replies.kept import BLANK_LINE, Reply
 from agentseek.gateways.replies.tokens import TokenReader
+from agentseek.gateways.waiting import Question
 from runs.streaming.frames import Frame
 from runs.streaming.messages import Message, NewAttempt, TakenBack
 from runs.streaming.modes import INTERRUPT

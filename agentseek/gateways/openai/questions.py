@@ -4,10 +4,9 @@ import json
 from typing import Any
 from uuid import UUID
 
-from agentseek.gateways.replies.kept import lone_text
-
-# An interrupt as JSON: its `id`, its `value`, and perhaps a `response_schema`.
-Question = dict[str, Any]
+from agentseek.gateways.replies.kept import Reply, lone_text
+from agentseek.gateways.waiting import Pause, Question
+from threads.messages import tool_calls_of
 
 # LangChain's ways to ask for a review of tool calls.
 _REVIEW_KEYS = {"action_requests", "action_request"}
@@ -23,12 +22,19 @@ def takes_text(questions: list[Question]) -> bool:
     return not is_review and (not schema or schema.get("type") == "string")
 
 
-def describe_pause(questions: list[Question], thread_id: UUID | None) -> str:
-    """A pause with no questions is a breakpoint. A stateless call has no thread."""
+def describe_pause(pause: Pause, reply: Reply, thread_id: UUID, is_stateless: bool) -> str:
+    """What follows the reply so far."""
+    questions = pause.questions
     texts = [_text_of(question["value"]) for question in questions]
-    if takes_text(questions):
+    if is_stateless and pause.goes_on:
+        advice = pause.describe(thread_id)
+    elif takes_text(questions):
         return texts[0]
-    if thread_id is None:
+    elif pause.waits and not questions:
+        # An agent that has replied, and sleeps until it follows up, owes its user nothing more.
+        has_replied = reply.text and not tool_calls_of(reply.message)
+        return "" if has_replied else pause.describe()
+    elif is_stateless:
         advice = (
             "The agent cannot go on without a decision, and this call has no thread to wait on."
         )

@@ -28,6 +28,7 @@ from runs.schemas import RunCreate
 from runs.spec import is_by_id
 from runs.streaming.log import newest_seq
 from runs.submission import Submission, acting_runs, follow_up
+from runs.wait_values import is_for_the_server
 from threads import service as threads
 
 _INSTEAD = {
@@ -86,12 +87,15 @@ async def _as_answer(caller: Caller, thread_id: UUID, params: RunStart) -> Any:
         return None
     if is_by_id(given):
         return given
-    if isinstance(given, dict):
+    questions = [key for key in asked.waiting if not is_for_the_server(asked.values[key])]
+    if isinstance(given, dict) or not questions:
         assistant = await assistants.get_runnable(caller, params.assistant_id)
         keys = (await input_schema(caller, assistant)).get("properties")
-        if not keys or keys.keys() & given.keys():
+        if not keys or (isinstance(given, dict) and keys.keys() & given.keys()):
             return None
-    return {asked.waiting[0]: given} if len(asked.waiting) == 1 else given
+    # With no question open the answer is refused. As an input, it would only destroy the wait.
+    aims = questions or asked.waiting[:1]
+    return {aims[0]: given} if len(aims) == 1 else given
 
 
 async def _respond(

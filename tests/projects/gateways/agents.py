@@ -9,6 +9,8 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import interrupt
 from pydantic import BaseModel
 
+import agentseek
+
 
 def starting_with(*nodes, state=MessagesState, **options):
     builder = StateGraph(state)
@@ -61,6 +63,35 @@ async def wait_for_file(state):
     return {"messages": [AIMessage("It is open.")]}
 
 
+DAY = 24 * 3600
+WAITS = {
+    "sleep": lambda: agentseek.sleep(DAY),
+    "nap": lambda: agentseek.sleep(0.05),
+    "event": lambda: agentseek.wait_for_event("paid"),
+    "ask": lambda: agentseek.ask("Refund?", timeout=DAY, default="no"),
+    "confirm": lambda: interrupt("Sure?"),
+}
+
+
+def words_of(state):
+    return next(x for x in reversed(state["messages"]) if x.type == "human").text.split()
+
+
+async def promise(state):
+    return {"messages": [AIMessage("I will write.")] if "promise" in words_of(state) else []}
+
+
+async def wait_as_told(state):
+    got = [WAITS[word]() for word in words_of(state) if word in WAITS]
+    model = GenericFakeChatModel(messages=iter([f"Got {got}"]))
+    return {"messages": [await model.ainvoke("")]}
+
+
+async def sleep_beside(state):
+    if "beside" in words_of(state):
+        agentseek.sleep(3 * DAY)
+
+
 async def fail(state):
     raise ValueError("boom")
 
@@ -81,4 +112,12 @@ asks_twice = starting_with(ask_twice)
 asks_together = starting_with(ask_left, ask_right, state=Sides)
 pauses = starting_with(repeat, interrupt_before=["repeat"])
 gated = starting_with(wait_for_file)
+waiting = (
+    StateGraph(MessagesState)
+    .add_sequence([promise, wait_as_told])
+    .add_node(sleep_beside)
+    .add_edge(START, "promise")
+    .add_edge("promise", "sleep_beside")
+    .compile()
+)
 failing = starting_with(fail)
