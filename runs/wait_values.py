@@ -34,7 +34,7 @@ class SeenWaits:
     opened: list[OpenedWait] = field(default_factory=list)
     # The ids of the interrupts whose wake-up a node has taken.
     taken: set[str] = field(default_factory=set)
-    # Whether the thread had open waits when the attempt began.
+    # Whether the thread may have had open waits when the graph began.
     had_waits: bool = False
 
 

@@ -20,7 +20,7 @@ class Claimed(NamedTuple):
     # The run's thread has no checkpoint yet, which spares the graph its first read.
     is_first: bool
     thread_metadata: dict[str, Any]
-    has_waits: bool
+    has_waits: bool | None
     has_own_limits: bool
     # The thread's newest checkpoint, if that came along, which spares the same read.
     checkpoint: CheckpointRow | None
@@ -33,7 +33,7 @@ class Claimed(NamedTuple):
             sql.as_object(alias, Run, row[:width]),
             bool(is_first),
             json.loads(metadata),
-            bool(has_waits),
+            None if has_waits is None else bool(has_waits),
             bool(has_own_limits),
             CheckpointRow.of(newest) if any(newest) else None,
         )

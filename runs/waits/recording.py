@@ -61,7 +61,7 @@ def _record(ending: Ending, summary: Summary, opened: dict[str, OpenedWait], now
             wait.arm(now if wait.name in have_come else wait.due_at)
             wait.problem = _NO_REFUSAL if _cannot_lapse(opened.get(wait.interrupt_id)) else ""
             wait.save()
-    if bool(waits) != ending.waits.had_waits:
+    if bool(waits) != ending.waits.had_waits or ending.run.spec.goes_on:
         Thread.objects.filter(pk=thread_id).update(has_waits=bool(waits))
     if times := [wait.check_at for wait in waits if wait.check_at]:
         on_commit(partial(hub().emit, Topic.WAIT_ARMED, times))
@@ -119,8 +119,24 @@ def _follow_an_edit(thread: Thread, summary: Summary, **_: Any) -> None:
     newest = {
         x.interrupt_id: x for x in waits.filter(interrupt_id__in=summary.asked).order_by("pk")
     }
-    for wait in (x for x in newest.values() if x.closed_at):
+    closed = [wait for wait in newest.values() if wait.closed_at]
+    # A run changes the summary only when it takes a Stop back, to go on from before that.
+    is_going_on = bool(closed) and thread.runs.filter(status=RunStatus.RUNNING).exists()
+    for wait in closed:
+        if not is_going_on:
+            _reopen(wait)
+        elif wait.outcome == Outcome.GIVEN_UP:
+            _reopen_after_a_stop(wait)
+
+
+def _reopen_after_a_stop(wait: Wait) -> None:
+    """A wake-up that the stopped run has saved and not taken is still there for its node."""
+    if not wait.woken_by:
         _reopen(wait)
+        return
+    wait.closed_at, wait.outcome = None, Outcome.EVENT if wait.event_id else Outcome.DEADLINE
+    wait.save()
+    Thread.objects.filter(pk=wait.thread_id).update(has_waits=True)
 
 
 def _reopen(wait: Wait) -> None:

@@ -20,7 +20,10 @@ from runs.waits.public import current_waits
 
 
 class RunningWaits:
-    def __init__(self, run: Run, had_waits: bool) -> None:
+    def __init__(self, run: Run, has_waits: bool | None) -> None:
+        """`has_waits` is the thread's, which is None if it has never waited."""
+        # A run that takes a Stop back reopens the waits which that had given up.
+        had_waits = bool(has_waits or (has_waits is not None and run.spec.goes_on))
         self._run, self._seen = run, SeenWaits(had_waits=had_waits)
         self._found: list[Wait] = []
         # For each try of a task, the places among its answers of the wake-ups that it has taken.

@@ -124,6 +124,14 @@ def in_turn(name, call):
     return tool(name, description="Wait.")(run)
 
 
+@tool("first")
+def collects():
+    """Wait for two payments, with work between them."""
+    deposit = agentseek.wait_for_event("paid", timeout=DAY)
+    gated()
+    return str([deposit, agentseek.wait_for_event("paid", timeout=DAY)])
+
+
 @task
 def awaits(name):
     return agentseek.wait_for_event(name)
@@ -156,6 +164,7 @@ GRAPHS = {
         in_turn("first", lambda: [agentseek.wait_for_event("paid") for _ in range(2)]),
         in_turn("second", lambda: interrupt("Sure?")),
     ),
+    "collects": calling(collects),
     "functional": functional,
     "retried": _retried.add_edge(START, "pays_then_confirms").compile(),
 }

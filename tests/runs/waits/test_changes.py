@@ -13,6 +13,7 @@ from tests.runs.waits import graphs
 from tests.runs.waits.graphs import DAY
 from tests.runs.waits.support import Waiting
 from tests.support.api import refused
+from tests.support.features import needs
 from tests.support.services import eventually
 from threads.models import Thread
 
@@ -61,6 +62,25 @@ def test_a_wake_up_that_is_stopped_stays_stopped_and_loses_no_event(client, star
 
     assert (thread.log, thread.will_wake) == ([], False)
     assert thread.run(input=None).comes_to([40]).kept == []
+
+
+@needs("langgraph.prebuilt:ToolNode")
+@pytest.mark.parametrize("stopped", [1, 2])
+def test_a_chat_that_goes_on_after_a_stop_takes_each_event_once(client, new, gate, stopped):
+    thread = new("collects").run(input={"messages": []})
+    for number in (1, 2):
+        graphs.reached.clear()
+        gate.clear() if number == stopped else gate.set()
+        run_id = thread.post("paid", number).json()["run_id"]
+        assert graphs.reached.wait(30)
+        if number == stopped:
+            client.runs.cancel(thread.id, run_id, wait=True)
+            gate.set()
+            run_id = thread.create(input=None)
+        client.runs.join(thread.id, run_id)
+
+    assert thread.state["values"]["messages"][1]["content"] == "[1, 2]"
+    assert (thread.outcomes, thread.kept, thread.will_wake) == (["event"] * 2, [], False)
 
 
 def test_a_wake_up_that_fails_goes_on_with_its_event(start):
