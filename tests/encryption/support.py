@@ -3,6 +3,7 @@
 import re
 from base64 import b64decode
 from contextlib import contextmanager, suppress
+from datetime import timedelta
 from io import StringIO
 from pathlib import Path
 from tempfile import mkdtemp
@@ -18,6 +19,7 @@ from runs.crons.models import Cron
 from runs.webhooks.models import Delivery
 from tests.gateways.support import rpc, says
 from tests.gateways.thread_protocol.support import Conversation, until
+from tests.runs.waits.support import Waiting
 from tests.support.in_process import InProcess
 from tests.support.services import eventually, new_database
 
@@ -61,6 +63,21 @@ def chat(client, text, thread=None, **options):
 
 def last_reply(values):
     return values["messages"][-1]["content"]
+
+
+def waiting_thread(server, **headers):
+    """A thread whose question has the marker for its default, and which keeps an event with it."""
+    client = server.client(**headers)
+    thread = Waiting(client, server.http(**headers), "clinic", chat(client, f"wait {MARKER}"))
+    return thread.send("result", f", {MARKER}")
+
+
+def wake(server, thread, **headers):
+    """Let the question of a `waiting_thread` lapse. Both markers must reach the graph."""
+    client = server.client(**headers)
+    Waiting(client, None, "clinic", thread.id).let_pass(timedelta(hours=1))
+    eventually(lambda: client.threads.get(thread.id)["status"], "idle")
+    assert client.threads.get(thread.id)["values"]["answer"] == f"wait {MARKER}, {MARKER}"
 
 
 def use_every_feature(server, receiver, **headers):
@@ -111,6 +128,9 @@ def use_every_feature(server, receiver, **headers):
     Cron.objects.update(next_run_date=cron["created_at"])
     eventually(Cron.objects.exclude(last_failure=None).count, 1)
     assert Cron.objects.get().last_failure.message == f"fail {MARKER}"
+
+    wake(server, waiting := waiting_thread(server, **headers), **headers)
+    assert waiting.send("never awaited", MARKER).kept == [MARKER]
 
     client.store.put_item(["notes"], "first", {"text": MARKER})
     assert client.store.search_items(["notes"])["items"][0]["value"] == {"text": MARKER}

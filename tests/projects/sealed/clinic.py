@@ -55,6 +55,9 @@ async def reply(state):
     if "fail" in said:
         raise ValueError(said)
     answer = interrupt({"about": said}) if "ask" in said else ""
+    if "wait" in said:
+        answer = agentseek.ask("Well?", timeout=3600, default=said)
+        answer += agentseek.wait_for_event("result")
     model = GenericFakeChatModel(messages=iter([f"You said {said}"]))
     return {"messages": [await model.ainvoke(said)], "answer": answer}
 
