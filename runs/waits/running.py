@@ -29,6 +29,7 @@ class RunningWaits:
         # For each try of a task, the places among its answers of the wake-ups that it has taken.
         self._places: WeakKeyDictionary[Scope, set[int]] = WeakKeyDictionary()
         self._lock = threading.Lock()
+        self._has_ended = False
 
     async def begin(self) -> None:
         """In the asyncio task that is about to run the graph."""
@@ -72,10 +73,16 @@ class RunningWaits:
             for place, found in enumerate(map(WakeUp.of, answers_of_task())):
                 if found and (found.kind, found.name) == (kind, name) and place not in places:
                     places.add(place)
-                    self._seen.taken.add(found.interrupt_id)
+                    if not self._has_ended:
+                        self._seen.taken.add(found.interrupt_id)
                     save_answers_of_task()
                     return found
         return None
+
+    def end(self) -> None:
+        """A sync node outlives a Stop, but what it takes from now on is not saved."""
+        with self._lock:
+            self._has_ended = True
 
     def with_waits(self, ending: Ending) -> Ending:
         return replace(ending, waits=self._seen)

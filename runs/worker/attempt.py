@@ -232,6 +232,7 @@ class Attempt:
         return await self._ending(status, outcome)
 
     async def _save_unfinished_tasks(self) -> None:
+        self._waits.end()
         for writes in self._tasks.unsaved():
             # A tool's result may not be storable.
             with suppress(TypeError, ValueError, TooLargeToStore):

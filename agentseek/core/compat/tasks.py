@@ -108,6 +108,7 @@ class _Task:
         self._scope: Scope | None = None
         self._tool_calls = tool_calls.ToolCalls()
         self._unsaved_answers: list[tuple[str, Any]] = []
+        self._answers = task.config["configurable"][SCRATCHPAD].resume
         self._counters = {
             name: CallNumbers(f"{task.id} {name}", graph.loop.checkpoint_pending_writes, self._save)
             for name in ("call_counter", "subgraph_counter")
@@ -150,7 +151,10 @@ class _Task:
 
     def unsaved(self) -> Iterator[Writes]:
         if place := self._place():
-            if self._unsaved_answers:
+            if (guard := self._graph.guard) and any(map(guard.is_wake_up, self._answers)):
+                # A sync task may still be running. Its event, unlike an answer, comes only once.
+                yield place, self._id, [(RESUME, list(self._answers))]
+            elif self._unsaved_answers:
                 yield place, self._id, self._unsaved_answers
             for task_id, writes in self._tool_calls.as_writes():
                 yield place, task_id, writes

@@ -132,6 +132,10 @@ def collects():
     return str([deposit, agentseek.wait_for_event("paid", timeout=DAY)])
 
 
+def delegates(state):
+    return in_a_row(pays_then_works).invoke(state)
+
+
 @task
 def awaits(name):
     return agentseek.wait_for_event(name)
@@ -165,6 +169,7 @@ GRAPHS = {
         in_turn("second", lambda: interrupt("Sure?")),
     ),
     "collects": calling(collects),
+    "delegates": in_a_row(delegates),
     "functional": functional,
     "retried": _retried.add_edge(START, "pays_then_confirms").compile(),
 }

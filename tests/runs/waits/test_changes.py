@@ -83,6 +83,15 @@ def test_a_chat_that_goes_on_after_a_stop_takes_each_event_once(client, new, gat
     assert (thread.outcomes, thread.kept, thread.will_wake) == (["event"] * 2, [], False)
 
 
+def test_a_sync_subagent_that_is_stopped_keeps_the_event_that_it_has_taken(client, start, gate):
+    thread = start("delegates")
+
+    client.runs.cancel(thread.id, held_wake_up(thread), wait=True)
+    gate.set()
+
+    assert thread.run(input=None).comes_to([40]).kept == []
+
+
 def test_a_wake_up_that_fails_goes_on_with_its_event(start):
     thread = start("pays_then_works")
     graphs.failures.append(ValueError())
