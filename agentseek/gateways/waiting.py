@@ -59,16 +59,19 @@ class Pause:
         return f"{text} by itself on thread {stateless_thread}. This call will hear no more of it."
 
 
+def noting_waits(runs: RunQuerySet) -> RunQuerySet:
+    """For `has_waited`, so that a thread that never waits costs no further query."""
+    return runs.annotate(thread_has_waits=F("thread__has_waits"))
+
+
+def has_waited(run: Run) -> bool:
+    """Whether the thread of a run from `noting_waits` has ever had a wait."""
+    return vars(run)["thread_has_waits"] is not None
+
+
 async def pause_of_run(run: Run, interrupts: list[Question]) -> Pause:
-    """The run comes from `ended_run`."""
     pause = Pause.of(interrupts)
-    has_ever_waited = getattr(run, "thread_has_waits", None) is not None
-    return await pause.with_deadlines(run.thread_id) if has_ever_waited else pause
-
-
-async def ended_run(runs: RunQuerySet) -> Run | None:
-    """The run tells whether its thread has ever waited, which saves a query if it has not."""
-    return await db(runs.annotate(thread_has_waits=F("thread__has_waits")).first)
+    return await pause.with_deadlines(run.thread_id) if has_waited(run) else pause
 
 
 def ended_unseen(thread_id: UUID) -> WaitQuerySet:

@@ -157,6 +157,17 @@ async def test_cancelling_a_task_that_sleeps_ends_its_subscription_and_its_timer
     assert await asyncio.to_thread(lambda: thread_of(task.context_id).outcomes) == ["given_up"]
 
 
+def test_a_task_that_is_cancelled_during_a_wake_up_is_not_woken_again(http, thread_of, gate):
+    task = post(http, "waiting", "event beside")
+    thread = thread_of(task["contextId"])
+    thread.post("paid", {"gate": str(gate)})
+    eventually(lambda: thread.client.runs.list(thread.id)[0]["status"], "running")
+
+    cancelled = rpc(http, "/a2a/waiting", "CancelTask", id=task["id"])["result"]
+
+    assert (state_of(cancelled), thread.will_wake) == ("CANCELED", False)
+
+
 def test_a_blocking_call_lasts_through_short_sleeps(http):
     task = post(http, "waiting", "nap nap")
 
@@ -253,6 +264,14 @@ def test_the_thread_protocol_streams_the_wake_up(server, user, thread_of):
     assert statuses(woken) == ["running", "completed"]
     assert data(woken, "input.answered") == [{"interrupt_ids": [asked["interrupt_id"]]}]
     assert "Got [40]" in str(data(woken, "messages"))
+
+
+async def test_the_sdks_thread_stream_has_the_output_of_the_wake_up(server, user):
+    client = server.async_client(**user)
+    async with client.threads.stream(assistant_id="waiting", headers=user) as stream:
+        await stream.run.start(input=says("nap"))
+
+        assert "Got [None]" in str((await stream.output)["messages"][-1])
 
 
 def test_a_remote_graph_answers_the_question_beside_a_sleep_and_never_the_sleep(

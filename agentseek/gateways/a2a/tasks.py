@@ -22,7 +22,7 @@ from agentseek.gateways.inputs import input_schema, thread_named
 from agentseek.gateways.jsonrpc import RpcError
 from agentseek.gateways.replies.kept import reply_of
 from agentseek.gateways.replies.tokens import shows_tokens
-from agentseek.gateways.waiting import Pause, ended_unseen
+from agentseek.gateways.waiting import Pause, ended_unseen, has_waited, noting_waits
 from assistants.models import Assistant
 from runs import service
 from runs.api.streams import ThreadAccess
@@ -226,12 +226,13 @@ async def cancel(caller: Caller, assistant: Assistant, task: Task) -> tuple[Task
         dropping = StateUpdate(as_node=END)
         with suppress(Conflict):
             await threads.update_state(caller, task.run.thread_id, dropping, task.revision)
-    elif is_stopped:
+    # The task may have been answered or woken meanwhile.
+    newest = await find(caller, assistant, task.id)
+    if newest.run == task.run and has_waited(newest.run):
         with closing(task.follow()) as reader:
             await reader.ended()
-    await db(_give_up_waits, task.run)
-    # Last, since the task may be answered or woken until its waits have been dropped.
-    newest = await find(caller, assistant, task.id)
+        await db(_give_up_waits, task.run)
+        newest = await find(caller, assistant, task.id)
     if newest.run.pk != task.run.pk:
         return await cancel(caller, assistant, newest)
     return task, task.follow()
@@ -258,7 +259,7 @@ async def _going_on(
         raise RpcError(UNSUPPORTED_OPERATION, f"The task is {task.state}, and takes no message.")
     fields = {"multitask_strategy": "reject"}
     # The message may be the late answer to a question that has lapsed. So the task asks again.
-    may_be_late = task.run.thread.has_waits is not None and not message.names_its_questions
+    may_be_late = has_waited(task.run) and not message.names_its_questions
     lapsed = ended_unseen(task.run.thread_id).filter(kind=QUESTION)
     if not task.asked or (may_be_late and await db(lapsed.exists)):
         return fields
@@ -298,7 +299,8 @@ def _has_later_runs(run: Run) -> bool:
 
 
 def _runs_of(thread_id: UUID, task_id: str) -> RunQuerySet:
-    return Run.objects.light().filter(thread_id=thread_id, metadata__holds={_TASK: task_id})
+    runs = Run.objects.light().filter(thread_id=thread_id, metadata__holds={_TASK: task_id})
+    return noting_waits(runs)
 
 
 async def _artifacts(caller: Caller, run: Run, output: Any) -> dict[str, Any]:

@@ -12,12 +12,13 @@ from django.http import HttpResponseBase
 from ninja import Router
 from pydantic import Field, StrictInt, StrictStr
 
+from agentseek.core.db.bridge import db
 from agentseek.core.http.responses import LiveResponse, Request
 from agentseek.core.http.schemas import Offset
 from agentseek.gateways import jsonrpc
 from agentseek.gateways.jsonrpc import METHOD_NOT_FOUND, Call, Notification, Params, RpcError
 from agentseek.gateways.mcp import tools as mcp_tools
-from agentseek.gateways.waiting import ended_run
+from agentseek.gateways.waiting import noting_waits
 from runs import service
 from runs.api.streams import closer
 from runs.idempotency.keys import RequestKey
@@ -103,7 +104,7 @@ async def _call_tool(request: Request, call: Call, is_modern: bool) -> LiveRespo
 
     async def result() -> dict[str, Any]:
         values = json.loads(await wait_for_result(caller, reader))
-        ended = await ended_run(Run.objects.filter(pk=run.pk))
+        ended = await db(noting_waits(Run.objects.filter(pk=run.pk)).first)
         return _complete(await mcp_tools.result_of(caller, ended, values))
 
     # Hanging up is how a modern client cancels. The older versions say that it is not.

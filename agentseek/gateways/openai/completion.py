@@ -20,7 +20,7 @@ from agentseek.gateways.openai.questions import describe_pause, takes_text
 from agentseek.gateways.openai.schemas import ChatMessage, ChatRequest
 from agentseek.gateways.replies.kept import Reply, reply_of
 from agentseek.gateways.replies.tokens import shows_tokens
-from agentseek.gateways.waiting import Pause, Question, ended_run, ended_unseen, pause_of_run
+from agentseek.gateways.waiting import Pause, Question, ended_unseen, noting_waits, pause_of_run
 from checkpoints.models import Checkpoint
 from runs import service
 from runs.api.streams import closer
@@ -116,7 +116,7 @@ class Completion:
 
     async def _finish(self, started: Run, reader: RunReader) -> None:
         output = json.loads(await reader.ended() or await read_result(self.caller, started.pk))
-        self.run = run = await ended_run(Run.objects.light().filter(pk=started.pk))
+        self.run = run = await db(noting_waits(Run.objects.light().filter(pk=started.pk)).first)
         if run is None or run.status == RunStatus.INTERRUPTED:
             raise ChatError(409, "run_cancelled", "The run was cancelled.")
         if run.error:

@@ -64,7 +64,7 @@ function Page() {
   return (
     <fieldset disabled={stream.isLoading || stream.isThreadLoading}>
       {stream.messages.map((x) => <Message key={x.id} message={x} hook={hook} draft={draft} />)}
-      <output>{stream.interrupt?.value}</output>
+      <output>{stream.interrupt?.value?.type ?? stream.interrupt?.value}</output>
       {stream.error && <div role="alert">{stream.error.message}</div>}
       {["yes", "no"].map((word) => (
         <span key={word}>

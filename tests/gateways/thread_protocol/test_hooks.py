@@ -4,7 +4,7 @@ import asyncio
 import shutil
 import subprocess
 from pathlib import Path
-from urllib.parse import urlencode
+from urllib.parse import parse_qs, urlencode, urlsplit
 
 import pytest
 from langchain_core.language_models import BaseChatModel
@@ -40,6 +40,12 @@ def pay(state):
         return {"messages": [AIMessage("Declined")]}
     charge(item)
     return {"messages": [AIMessage("Paid")]}
+
+
+def ship(state):
+    if state["messages"][-2].text == "tea":
+        return {"messages": [AIMessage(agentseek.wait_for_event("shipped"))]}
+    return None
 
 
 class Dictated(BaseChatModel):
@@ -81,6 +87,7 @@ def graph_of(*nodes, **options):
 AGAIN = RetryPolicy(initial_interval=0, jitter=False)
 GRAPHS = {
     "shop": graph_of(offer, pay),
+    "shipper": graph_of(offer, ship),
     "talker": graph_of(talk, retry_policy=AGAIN),
     "nested_talker": graph_of(graph_of(talk), retry_policy=AGAIN),
 }
@@ -181,6 +188,25 @@ def test_a_stale_yes_pays_nothing_and_a_stale_no_is_no_success(open_tab, hook):
     press(page, "no")
     shows(page, *TEA, "Paid", *CAKE, "Declined")
     assert PAID == ["tea"]
+
+
+def test_a_message_replaces_a_wait_and_the_wake_up_is_shown(open_tab, hook, server):
+    send(page := open_tab("shipper", sdk="overridden"), "tea")
+    shows(page, *TEA, question="agentseek.event")
+    send(page, "cake")
+    shows(page, *TEA, *CAKE)
+    send(page, "tea")
+    shows(page, *TEA, *CAKE, *TEA, question="agentseek.event")
+
+    [thread] = parse_qs(urlsplit(page.url).query)["thread"]
+    with server.http() as http:
+        sent = http.post(f"/threads/{thread}/events", json={"name": "shipped", "data": "Shipped"})
+        if hook == "sdk":
+            # This hook follows only the runs that it has started.
+            http.get(f"/runs/{sent.json()['run_id']}/join")
+            page.reload()
+
+    shows(page, *TEA, *CAKE, *TEA, "Shipped")
 
 
 def test_a_fork_asks_again_and_takes_a_new_answer(open_tab, hook):

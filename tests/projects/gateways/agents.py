@@ -83,6 +83,8 @@ async def promise(state):
 
 async def wait_as_told(state):
     got = [WAITS[word]() for word in words_of(state) if word in WAITS]
+    while any(isinstance(x, dict) and not Path(x["gate"]).exists() for x in got):
+        await asyncio.sleep(0.02)
     model = GenericFakeChatModel(messages=iter([f"Got {got}"]))
     return {"messages": [await model.ainvoke("")]}
 
