@@ -11,9 +11,10 @@ from langchain_core.messages import convert_to_messages
 from runs.limits.models import Tenant
 from runs.models import Run
 from runs.tracing.models import ModelCall
+from runs.waits.models import KeptEvent, Wait
 from tests.agents import disturbances
 from tests.agents.provider import TASK, check_history
-from tests.agents.ways import ASKING, DONE, FAILED, STOPPED, Alone, OpenAI, reply_in
+from tests.agents.ways import ASKING, DONE, FAILED, STOPPED, WAITING, Alone, OpenAI, reply_in
 from tests.agents.world import PATIENCE, World
 from tests.agents.zoo import AGENTS
 from tests.support.services import eventually
@@ -67,9 +68,17 @@ def comparable(values):
     return others | {"messages": outlines(values), "files": sorted(values.get("files", ()))}
 
 
+def _past_waits(chat, seen):
+    for _ in range(12):
+        if seen.status != WAITING:
+            break
+        seen = chat.wake()
+    return seen
+
+
 def _to_the_end(chat, seen):
     for _ in range(5):
-        if seen.status != ASKING or not chat.keeps_a_thread:
+        if (seen := _past_waits(chat, seen)).status != ASKING or not chat.keeps_a_thread:
             break
         seen = chat.answer()
     return seen
@@ -131,8 +140,10 @@ class _Check:
             assert chat.say(GREETING).status == DONE, self._last_error()
         self.world.step = case.step
         seen = chat.say(TASK)
-        if case.disturbance == NEW_MESSAGE:
-            self._talk_past(seen)
+        if case.disturbance == NEW_MESSAGE and self.agent.waits and not case.goes_on:
+            self._give_up_waits(seen)
+        elif case.disturbance == NEW_MESSAGE:
+            self._talk_past(_past_waits(chat, seen))
         else:
             self._check_ending(_to_the_end(chat, seen))
         assert max(Counter(self.world.effects()).values(), default=1) == 1
@@ -164,7 +175,7 @@ class _Check:
             self._check_cut_short()
         elif case.disturbance == "budget" and self.world.disturbed:
             self._check_budget(seen)
-        elif alone.status == FAILED:
+        elif alone.status == FAILED and not (self.agent.hides_failures and seen.status == DONE):
             assert seen.status == FAILED
             self._check_cut_short()
         else:
@@ -193,6 +204,9 @@ class _Check:
             assert seen.bubbles == said
         self._check_reply(seen, reply_in(expected, self.agent))
         assert self.world.effects() == self.alone.effects
+        if self.agent.waits:
+            assert not KeptEvent.objects.filter(thread=self.chat.thread_id).exists()
+            assert not Wait.objects.open().filter(thread=self.chat.thread_id).exists()
 
     def _check_reply(self, seen, expected):
         if seen.is_withdrawn:
@@ -237,6 +251,12 @@ class _Check:
                 made_up = [x for x in values["messages"] if x["response_metadata"].get("stopped")]
                 assert len(made_up) <= 1, "a tool beside the one that failed has lost its result"
         assert self.world.effects() == effects
+
+    def _give_up_waits(self, seen):
+        assert seen.status == WAITING
+        self._check_next_message()
+        waits = Wait.objects.filter(thread=self.chat.thread_id)
+        assert {x.outcome for x in waits} == {"given_up" if self.chat.keeps_a_thread else ""}
 
     def _talk_past(self, seen):
         assert seen.status == self.alone.first_status

@@ -4,23 +4,31 @@ import asyncio
 import json
 import re
 from dataclasses import dataclass, field
-from uuid import uuid4
+from uuid import UUID, uuid4
 
+from django.db.models import Q
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 
+import agentseek
+from agentseek.core import clock
+from agentseek.core.db.bridge import atomic
 from agentseek.core.encoding import jsonable
 from assistants.models import default_assistant_id
 from runs.models import Run
-from tests.agents.world import Outage
+from runs.waits.models import Wait
+from tests.agents.world import DAY, EVENTS, Outage
 from tests.console.support import plain
 from tests.gateways.support import envelope, rpc, says
-from tests.gateways.thread_protocol.support import data, until
+from tests.gateways.thread_protocol.support import data, is_ending, until
+from tests.runs.waits.support import Waiting
 from tests.support.api import events
 from tests.support.services import eventually
 from threads.messages import text_of
 
 DONE, ASKING, FAILED, STOPPED = "done", "asking", "failed", "stopped"
+# For a sleep, an event or a deadline.
+WAITING = "waiting"
 
 
 @dataclass
@@ -92,7 +100,11 @@ class Classic:
         """`streams` chooses, where a way may stream or not."""
         self.http, self.sessions, self.graph_id = site.http, site.sessions, graph_id
         self.thread_id, self.streams = str(uuid4()), streams
-        self.path = f"/threads/{self.thread_id}"
+        self._known_runs, self._sent = set(), set()
+
+    @property
+    def path(self):
+        return f"/threads/{self.thread_id}"
 
     def say(self, text):
         return self._run(input=says(text))
@@ -107,6 +119,19 @@ class Classic:
         path = f"/threads/{run.thread_id}/runs/{run.pk}/cancel"
         self.http.post(path).raise_for_status()
 
+    def wake(self):
+        """Send the events that are awaited, or else let time pass, and see what comes of it."""
+        if self._settled().status == WAITING:
+            names = {x.name for x in self._waits() if EVENTS.get(x.name)} - self._sent
+            self._sent |= names
+            with atomic():
+                for event in [(name, x) for name in sorted(names) for x in EVENTS[name]]:
+                    agentseek.send_event(UUID(self.thread_id), *event)
+            if not names:
+                nearest = min(x.due_at for x in self._waits()) - clock.now()
+                Waiting(None, None, None, self.thread_id).let_pass(max(nearest, DAY))
+        return self._settled()
+
     def state(self):
         return self._get("/state")["values"] or {}
 
@@ -116,11 +141,31 @@ class Classic:
     def _answers(self):
         return {x["id"]: yes_to(x["value"]) for x in self._get("/state")["interrupts"]}
 
+    def _runs(self):
+        return Run.objects.light().filter(thread_id=self.thread_id).order_by("created_at")
+
+    def _waits(self):
+        return Wait.objects.open().filter(thread=self.thread_id)
+
+    def _settled(self):
+        """Once no run is going on, and no wake-up is due. One query, which sees both at once."""
+        is_busy = Q(ended_at=None) | Q(thread__waits__check_at__lte=clock.now() + DAY / 24)
+        eventually(lambda: not self._runs().filter(is_busy).exists())
+        self._known_runs = {run.pk for run in self._runs()}
+        if (status := self._status()) != DONE:
+            return Seen(status)
+        return Seen(status, self.http.get(f"/runs/{self._runs().last().pk}/join").json())
+
     def _status(self):
-        """Of the newest run, for a way that does not tell all of them apart."""
-        runs = Run.objects.light().filter(thread_id=self.thread_id).order_by("created_at")
-        eventually(lambda: not runs.last().is_active)
-        run = runs.last()
+        """Of the user's newest run, for a way that does not tell all of them apart."""
+        runs = self._runs()
+        run = runs.exclude(pk__in=self._known_runs).first() or runs.last()
+        self._known_runs.add(run.pk)
+        eventually(lambda: not runs.get(pk=run.pk).is_active)
+        run = runs.get(pk=run.pk)
+        # An event that was kept wakes the thread at once.
+        if run.has_paused and (self._waits().exists() or runs.last() != run):
+            return WAITING
         names = {"success": ASKING if run.has_paused else DONE, "interrupted": STOPPED}
         return names.get(run.status, FAILED)
 
@@ -148,18 +193,26 @@ class ThreadProtocol(Classic):
     def go_on(self):
         return self._command("run.start", assistant_id=self.graph_id, input=None)
 
+    def wake(self):
+        seen, last = super().wake(), str(self._runs().last().pk)
+        if last != self._heard:
+            self._hear(seen.status, lambda x: is_ending(x) and x["event_id"].startswith(last))
+        return seen
+
     def _command(self, method, **params):
         body = {"id": 1, "method": method, "params": params}
         reply = self.http.post(f"{self.path}/commands", json=body).raise_for_status().json()
         assert reply["type"] == "success", reply
-        status = self._status()
+        return self._hear(self._status(), is_ending)
+
+    def _hear(self, status, is_last):
         wanted = {"channels": ["lifecycle", "values", "messages", "tools"], "since": self.since}
         with self.http.stream("POST", f"{self.path}/stream/events", json=wanted) as response:
             lines = response.raise_for_status().iter_lines()
-            seen = until(json.loads(line[5:]) for line in lines if line.startswith("data:"))
-        self.since = seen[-1]["seq"]
-        ending = {DONE: "completed", ASKING: "interrupted"}.get(status, "failed")
-        assert data(seen, "lifecycle")[-1]["event"] == ending
+            seen = until((json.loads(x[5:]) for x in lines if x.startswith("data:")), is_last)
+        self.since, self._heard = seen[-1]["seq"], seen[-1]["event_id"].partition(":")[0]
+        endings = {DONE: "completed", ASKING: "interrupted", WAITING: "interrupted"}
+        assert data(seen, "lifecycle")[-1]["event"] == endings.get(status, "failed")
         states = data([x for x in seen if not x["params"]["namespace"]], "values")
         return Seen(status, states[-1] if states else None)
 
@@ -193,6 +246,9 @@ class MCP(Classic):
         result = rpc(self.http, "/mcp", "tools/call", name=self.graph_id, arguments=says(text))
         result = result["result"]
         reply = "".join(part["text"] for part in result["content"])
+        if waiting := re.search("goes on by itself on thread ([0-9a-f-]+)", reply):
+            self.thread_id = waiting[1]
+            return Seen(WAITING)
         if not result.get("isError"):
             return Seen(DONE, result["structuredContent"], reply)
         return Seen(STOPPED if "cancel" in reply else ASKING if "an answer" in reply else FAILED)
@@ -214,6 +270,15 @@ class A2A(Classic):
         self.task_id = None
         return super().go_on()
 
+    def wake(self):
+        seen = super().wake()
+        if self.task_id and seen.status != WAITING:
+            task = rpc(self.http, f"/a2a/{self.graph_id}", "GetTask", id=self.task_id)["result"]
+            assert self._status_of(task) == seen.status, task
+            texts = [x["parts"][0]["text"] for x in task["artifacts"] if x["name"] == "reply"]
+            seen.reply = "".join(texts)
+        return seen
+
     def stop(self, run):
         answer = rpc(
             self.http, f"/a2a/{self.graph_id}", "CancelTask", id=run.metadata["a2a_task_id"]
@@ -229,9 +294,13 @@ class A2A(Classic):
             results = [{"artifactUpdate": {"artifact": x}} for x in task.get("artifacts", ())]
             results.append({"task": task})
         else:
-            sent = self.http.post(path, json=envelope("SendStreamingMessage", message=message))
-            lines = sent.raise_for_status().text.split("\n")
-            results = [json.loads(x[5:])["result"] for x in lines if x.startswith("data:")]
+            body, results = envelope("SendStreamingMessage", message=message), []
+            with self.http.stream("POST", path, json=body) as sent:
+                for part in events(sent.raise_for_status()):
+                    results.append(part.data["result"])
+                    # The stream would stay open through a sleep.
+                    if "has not finished" in str(results[-1]):
+                        break
         reply = ""
         for result in results:
             update = result.get("artifactUpdate", {})
@@ -240,7 +309,10 @@ class A2A(Classic):
                 reply += update["artifact"]["parts"][0]["text"]
             self.task_id = result.get("task", {}).get("id", self.task_id)
         [last] = results[-1].values()
-        return Seen(self.STATES[last["status"]["state"].removeprefix("TASK_STATE_")], reply=reply)
+        return Seen(WAITING if self._status() == WAITING else self._status_of(last), reply=reply)
+
+    def _status_of(self, task):
+        return self.STATES[task["status"]["state"].removeprefix("TASK_STATE_")]
 
 
 class Playground(Classic):

@@ -5,6 +5,7 @@ import threading
 from collections import Counter, defaultdict
 from concurrent.futures import Future
 from dataclasses import dataclass, field
+from datetime import timedelta
 from uuid import uuid4
 
 from django.contrib.auth.models import Group
@@ -21,6 +22,9 @@ QUESTIONS = {
     },
 }
 PATIENCE = 60
+DAY = timedelta(days=1)
+# The data of the events of each name, which are sent together.
+EVENTS = {"paid": ["the deposit", "the rest"], "shipped": ["by sea"], "complaint": []}
 
 
 class Outage(ConnectionError):
@@ -74,6 +78,20 @@ class World:
     def ask(self):
         if self.question:
             interrupt(QUESTIONS[self.question])
+
+    # Alone, nothing is waited for: each of these three gives at once what it must give when served.
+
+    def sleep(self):
+        return agentseek.sleep(DAY) if self.is_served else None
+
+    def ask_in_vain(self):
+        return agentseek.ask("Object?", timeout=2 * DAY, default="no") if self.is_served else "no"
+
+    def events(self, name):
+        expected = EVENTS[name] or [None]
+        if not self.is_served:
+            return expected
+        return [agentseek.wait_for_event(name, timeout=9 * DAY) for _ in expected]
 
     def effect(self, what):
         """Async code awaits the result."""

@@ -43,6 +43,10 @@ class Agent:
     summarizes: bool = False
     # All the calls of a message run in one task, which lets the others finish if one fails.
     has_one_tool_node: bool = False
+    # It sleeps, waits for events, and asks with a deadline.
+    waits: bool = False
+    # LangGraph drops a tool's error if another tool of its node has paused first.
+    hides_failures: bool = False
 
 
 @tool
@@ -52,25 +56,25 @@ def look_up(order: str):
     return f"{order} is ann@example.com's"
 
 
-def paying(name, is_async=False, asks=True, **options):
+def paying(name, is_async=False, asks=True, waits=lambda here: "", **options):
     def pay(order: str):
-        here = world()
+        waited = waits(here := world())
         if asks:
             here.ask()
         here.reach(f"tool {name}: before its effect")
         here.effect(name)
         here.reach(f"tool {name}: after its effect")
-        return f"{name} of {order}"
+        return f"{name} of {order}{waited}"
 
     async def apay(order: str):
-        here = world()
+        waited = waits(here := world())
         if asks:
             here.ask()
         await here.areach(f"tool {name}: before its effect")
         if effect := here.effect(name):
             await effect
         await here.areach(f"tool {name}: after its effect")
-        return f"{name} of {order}"
+        return f"{name} of {order}{waited}"
 
     return tool(name, description="Move money.", **options)(apay if is_async else pay)
 
@@ -178,9 +182,9 @@ def called_by_a_node(inner):
     return as_node(node)
 
 
-def delegating(name, is_async, catches):
+def delegating(name, is_async, catches, **options):
     """A tool that has a subagent do the task."""
-    own = paying(f"{name}_fee", is_async, asks=not catches)
+    own = paying(f"{name}_fee", is_async, asks=not catches, **options)
     inner = agent(model=Provider(role=name, plan=[[call(own.name)]]), tools=[own])
     caught = Exception if catches else ()
 
@@ -226,6 +230,41 @@ def with_two_subagents(is_async):
     return with_tool_node(chat(call("left"), call("right")), tools)
 
 
+def for_payment(here):
+    return f", {here.events('paid')}"
+
+
+def for_objections(here):
+    return f", {here.sleep()}, {here.ask_in_vain()}, {here.events('complaint')}"
+
+
+def waiting_tools(is_async):
+    """The first two are called together."""
+    return [
+        paying("fee", is_async, asks=False, waits=for_payment),
+        paying("clerk_fee", not is_async, asks=False, waits=for_objections),
+        paying("refund", is_async, waits=lambda here: f", {here.events('shipped')}"),
+    ]
+
+
+def with_waiting_subagent():
+    """It waits beside a tool, and the whole agent is a node that is followed by one that waits."""
+
+    async def follow_up(state):
+        if not state["messages"][-1].text.startswith("Done"):
+            return None
+        (here := world()).sleep()
+        await here.areach("node follow_up")
+        return {"messages": [AIMessage(f"Shipped {here.events('shipped')}")]}
+
+    clerk = delegating("clerk", is_async=False, catches=False, waits=for_payment)
+    tools = [clerk, paying("fee", True, asks=False, waits=for_objections), TOOLS[2]]
+    inner = agent(model=chat(call("clerk"), call("fee")), tools=tools)
+    builder = StateGraph(MessagesState).add_node("agent", inner)
+    builder.add_node(follow_up, retry_policy=AGAIN).add_edge("agent", "follow_up")
+    return builder.set_entry_point("agent").compile()
+
+
 def functional():
     model, tools = chat(), {x.name: x for x in TOOLS}
 
@@ -266,6 +305,8 @@ class Answer(BaseModel):
 _direct = [*TOOLS[:2], paying("refund", return_direct=True)]
 _by_tool = agent(model=chat(answers_by="Answer"), response_format=ToolStrategy(Answer))
 _by_provider = agent(model=chat(answers_in_json=True), response_format=ProviderStrategy(Answer))
+_waiting = chat(call("fee"), call("clerk_fee"))
+_retried = agent(m.ToolRetryMiddleware(**AT_ONCE), model=_waiting, tools=waiting_tools(True))
 
 with suppress_langchain_beta_warning():
     WITH_MIDDLEWARE = dict(with_each_middleware())
@@ -292,4 +333,9 @@ AGENTS = WITH_MIDDLEWARE | {
     "structured by the provider": Agent(_by_provider),
     "functional": Agent(functional()),
     "deepagents": Agent(deep()),
+    "retried tools that wait": Agent(_retried, waits=True),
+    "ToolNode that waits": Agent(
+        with_tool_node(_waiting, waiting_tools(False)), waits=True, hides_failures=True
+    ),
+    "subagent that waits": Agent(with_waiting_subagent(), waits=True),
 }
