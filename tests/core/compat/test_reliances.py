@@ -158,6 +158,9 @@ async def test_interrupt_calls_the_scratchpads_counter_with_the_question_in_its_
             reviewed.append((index, value))
             return Verdict(False, "own id")
 
+        def is_wait(self, value):
+            return False
+
     follow()
     current_guard.set(Guard())
     output = await graph_of(lambda _: interrupt("Pay?")).ainvoke({"count": 0})
