@@ -25,6 +25,8 @@ class OpenedWait:
     due_at: datetime | None
     # A question's answer at its deadline.
     default: Any = None
+    # As `Wait.place`.
+    place: str = ""
 
 
 @dataclass(frozen=True)
@@ -56,14 +58,8 @@ class WakeUp(NamedTuple):
 
 
 def shown(kind: str, name: str) -> dict[str, Any]:
-    """The value of the interrupt of a sleep, or of a wait for an event."""
+    """The value of the interrupt of a sleep, or of a wait for an event. See `is_for_the_server`."""
     return {"type": f"agentseek.{kind}"} | ({"name": name} if name else {})
-
-
-def is_for_the_server(value: Any) -> bool:
-    """Whether an interrupt with this value asks no person."""
-    kind = value.get("type") if isinstance(value, dict) else None
-    return isinstance(kind, str) and kind in (f"agentseek.{SLEEP}", f"agentseek.{EVENT}")
 
 
 def check_name(name: str) -> str:

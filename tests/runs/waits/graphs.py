@@ -155,6 +155,8 @@ def calling(*tools):
 
 _policy = RetryPolicy(initial_interval=0.01, jitter=False, retry_on=KeyError)
 _retried = StateGraph(State).add_node(pays_then_confirms, retry_policy=_policy)
+_inner = in_a_row(slow, sleeps)
+_calling = StateGraph(State).add_node("calls", lambda _: _inner.invoke({}), retry_policy=_policy)
 
 GRAPHS = {
     **{x.__name__: in_a_row(x) for x in (asks, paid, sleeps, loops, confirms, pays_then_works)},
@@ -171,5 +173,7 @@ GRAPHS = {
     "collects": calling(collects),
     "delegates": in_a_row(delegates),
     "functional": functional,
+    "unsaved": in_a_row(("inner", in_a_row(sleeps, checkpointer=False))),
+    "retried_subgraph": _calling.add_edge(START, "calls").compile(),
     "retried": _retried.add_edge(START, "pays_then_confirms").compile(),
 }
