@@ -10,8 +10,9 @@ from django.db.models import F, Subquery
 from agentseek.core.db.bridge import db
 from runs.models import Run, RunQuerySet
 from runs.submission import acting_runs
-from runs.wait_values import QUESTION, is_for_the_server
+from runs.wait_values import QUESTION
 from runs.waits.models import Wait, WaitQuerySet
+from threads.summary import is_for_the_server
 
 # An interrupt as JSON: its `id`, its `value`, and perhaps a `response_schema`.
 Question = dict[str, Any]

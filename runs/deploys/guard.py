@@ -19,7 +19,8 @@ from runs.ending import Ending
 from runs.models import Run, RunStatus
 from runs.results import failed
 from runs.values import Asked, Failure, GraphRecord
-from runs.wait_values import WakeUp, is_for_the_server
+from runs.wait_values import WakeUp
+from threads.summary import is_for_the_server
 
 _CHANGED = Failure(
     "QuestionChanged",

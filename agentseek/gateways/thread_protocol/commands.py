@@ -28,8 +28,8 @@ from runs.schemas import RunCreate
 from runs.spec import is_by_id
 from runs.streaming.log import newest_seq
 from runs.submission import Submission, acting_runs, follow_up
-from runs.wait_values import is_for_the_server
 from threads import service as threads
+from threads.summary import is_for_the_server
 
 _INSTEAD = {
     "subscription.subscribe": "Send it on a WebSocket, or POST to stream/events.",
