@@ -21,12 +21,16 @@ from runs.waits.public import current_waits
 
 
 class RunningWaits:
-    def __init__(self, run: Run, had_waits: bool) -> None:
+    def __init__(self, run: Run, has_waits: bool | None) -> None:
+        """`has_waits` is the thread's, which is None if it has never waited."""
+        # A run that takes a Stop back reopens the waits which that had given up.
+        had_waits = bool(has_waits or (has_waits is not None and run.spec.goes_on))
         self._run, self._seen = run, SeenWaits(had_waits=had_waits)
         self._found: list[Wait] = []
         # For each try of a task, the numbers among its answers of the wake-ups that it has taken.
         self._taken: WeakKeyDictionary[Scope, set[int]] = WeakKeyDictionary()
         self._lock = threading.Lock()
+        self._has_ended = False
 
     async def begin(self) -> None:
         """In the asyncio task that is about to run the graph."""
@@ -71,10 +75,16 @@ class RunningWaits:
             for number, found in enumerate(map(WakeUp.of, answers_of_task())):
                 if found and (found.kind, found.name) == (kind, name) and number not in taken:
                     taken.add(number)
-                    self._seen.taken.add(found.interrupt_id)
+                    if not self._has_ended:
+                        self._seen.taken.add(found.interrupt_id)
                     save_answers_of_task()
                     return found
         return None
+
+    def end(self) -> None:
+        """A sync node outlives a Stop, but what it takes from now on is not saved."""
+        with self._lock:
+            self._has_ended = True
 
     def with_waits(self, ending: Ending) -> Ending:
         return replace(ending, waits=self._seen)
