@@ -13,13 +13,17 @@ from agentseek.core.db.sealed_fields import seal_like
 from runs.ending import Ending
 from runs.models import RunStatus
 from runs.streaming.hub import Topic, hub
-from runs.wait_values import QUESTION, OpenedWait
+from runs.wait_values import QUESTION, SLEEP, OpenedWait
 from runs.waits import tool_approvals
 from runs.waits.models import KeptEvent, Outcome, Wait
 from threads.models import Thread, thread_copied
-from threads.summary import Summary, summary_saved
+from threads.summary import Summary, is_for_the_server, summary_saved
 
 _NO_REFUSAL = 'It has no deadline, since its tool allows neither "reject" nor "respond".'
+_RELAYED = (
+    "A graph that this one has called, such as a RemoteGraph, waits on a thread of its own. This"
+    " thread is not woken with it. Have the caller wait for an event that the other graph sends."
+)
 _PASSED = "Its time has passed, and the run that went on from it was deleted."
 
 
@@ -28,7 +32,7 @@ def record_waits(endings: Sequence[Ending], now: datetime) -> None:
     for ending in endings:
         if summary := ending.summary:
             opened = _opened_by(ending, summary, now) if ending.has_paused else {}
-            if opened or ending.waits.had_waits:
+            if opened or ending.waits.had_waits or _relayed(ending, summary):
                 _record(ending, summary, opened, now)
 
 
@@ -38,6 +42,13 @@ def _opened_by(ending: Ending, summary: Summary, now: datetime) -> dict[str, Ope
     asked = [] if ending.discards_thread else list(summary.asked.values())
     approvals = {x.interrupt.id: x for x in tool_approvals.with_deadlines(asked, now)}
     return approvals | ending.opened_waits
+
+
+def _relayed(ending: Ending, summary: Summary) -> list[str]:
+    """The ids of sleeps and waits for events that no call of this run has raised."""
+    asked = summary.asked if ending.has_paused and not ending.discards_thread else {}
+    own = ending.opened_waits
+    return [key for key, one in asked.items() if is_for_the_server(one["value"]) and key not in own]
 
 
 def _record(ending: Ending, summary: Summary, opened: dict[str, OpenedWait], now: datetime) -> None:
@@ -52,6 +63,11 @@ def _record(ending: Ending, summary: Summary, opened: dict[str, OpenedWait], now
         seal_like(wait := by_id[key], ending.run)
         wait.kind, wait.name, wait.node = one.kind, one.name, summary.asking_nodes.get(key, "")
         wait.due_at, wait.default, wait.place = wait.due_at or one.due_at, one.default, one.place
+    waits += [
+        Wait(thread_id=thread_id, interrupt_id=key, kind=SLEEP, opened_at=now)
+        for key in _relayed(ending, summary)
+        if key not in by_id
+    ]
     names = {wait.name for wait in waits if wait.name}
     kept = KeptEvent.objects.filter(thread=thread_id, name__in=names)
     have_come = set(kept.values_list("name", flat=True))
@@ -59,7 +75,7 @@ def _record(ending: Ending, summary: Summary, opened: dict[str, OpenedWait], now
         # A wake-up that was stopped is not made again, until a run comes to the wait anew.
         if wait.interrupt_id in opened or not wait.woken_by:
             wait.arm(now if wait.name in have_come else wait.due_at)
-            wait.problem = _NO_REFUSAL if _cannot_lapse(opened.get(wait.interrupt_id)) else ""
+            wait.problem = _problem_of(wait)
             wait.save()
     if bool(waits) != ending.waits.had_waits or ending.run.spec.goes_on:
         Thread.objects.filter(pk=thread_id).update(has_waits=bool(waits))
@@ -67,8 +83,10 @@ def _record(ending: Ending, summary: Summary, opened: dict[str, OpenedWait], now
         on_commit(partial(hub().emit, Topic.WAIT_ARMED, times))
 
 
-def _cannot_lapse(wait: OpenedWait | None) -> bool:
-    return bool(wait and wait.kind == QUESTION and not wait.due_at)
+def _problem_of(wait: Wait) -> str:
+    if wait.place or wait.due_at:
+        return ""
+    return _NO_REFUSAL if wait.kind == QUESTION else _RELAYED
 
 
 def _stays(wait: Wait, ending: Ending, opened: dict[str, OpenedWait], now: datetime) -> bool:
@@ -152,7 +170,9 @@ def _reopen(wait: Wait) -> None:
 def _copy_waits(original: Thread, copy: Thread, **_: Any) -> None:
     """Without deadlines and events, so that the copy never wakes by itself."""
     waits = Wait.objects.open().filter(thread=original) if original.has_waits else None
-    fields = waits.values("interrupt_id", "node", "kind", "name") if waits is not None else ()
+    fields = (
+        waits.values("interrupt_id", "place", "node", "kind", "name") if waits is not None else ()
+    )
     if copies := [Wait(thread=copy, opened_at=copy.created_at, **one) for one in fields]:
         Wait.objects.bulk_create(copies)
         Thread.objects.filter(pk=copy.pk).update(has_waits=True)

@@ -60,6 +60,11 @@ def confirms(state):
     return {"log": [interrupt("Sure?")] if state.get("given") != "skip" else ["skipped"]}
 
 
+def relays(state):
+    """As a `RemoteGraph` raises the interrupt of the graph that it has called."""
+    interrupt({"type": "agentseek.sleep", "until": "2020-01-01T00:00:00+00:00"})
+
+
 def slow(state):
     gated()
     return {"log": ["slow"]}
@@ -173,6 +178,7 @@ GRAPHS = {
     "collects": calling(collects),
     "delegates": in_a_row(delegates),
     "functional": functional,
+    "relays": in_a_row(relays),
     "unsaved": in_a_row(("inner", in_a_row(sleeps, checkpointer=False))),
     "retried_subgraph": _calling.add_edge(START, "calls").compile(),
     "retried": _retried.add_edge(START, "pays_then_confirms").compile(),

@@ -155,6 +155,13 @@ def test_a_subgraph_that_saves_nothing_cannot_wait(new):
     assert "checkpointer=False" in thread.result["__error__"]["message"]
 
 
+def test_another_graphs_sleep_sets_no_timer_and_says_so(start):
+    thread = start("relays")
+
+    assert "RemoteGraph" in thread.waits[0]["problem"]
+    assert not thread.will_wake
+
+
 def test_of_answers_and_the_deadline_exactly_one_wins(start):
     def attempt(number):
         return thread.create(command={"resume": "yes"}) if number else thread.let_pass(DAY)
