@@ -26,6 +26,11 @@ class RunsConfig(AppConfig):
         # These need the models.
         from runs.lifecycle import leftovers
         from runs.storage import order
+        from runs.waits import edits
+        from threads.models import thread_copied
+        from threads.summary import summary_saved
 
         rows_deleting.connect(leftovers.clear)
+        summary_saved.connect(edits.follow_an_edit)
+        thread_copied.connect(edits.copy_waits)
         order.register()

@@ -1,13 +1,9 @@
-"""Keeping a thread's waits in line with its state, in the transaction that changes that state."""
+"""Opening and closing a thread's waits, in the transaction of a run's ending."""
 
 from collections.abc import Sequence
 from datetime import datetime
 from functools import partial
-from typing import Any
 
-from django.dispatch import receiver
-
-from agentseek.core import clock
 from agentseek.core.db.bridge import on_commit
 from agentseek.core.db.sealed_fields import seal_like
 from runs.ending import Ending
@@ -16,15 +12,14 @@ from runs.streaming.hub import Topic, hub
 from runs.wait_values import QUESTION, SLEEP, OpenedWait
 from runs.waits import tool_approvals
 from runs.waits.models import KeptEvent, Outcome, Wait
-from threads.models import Thread, thread_copied
-from threads.summary import Summary, is_for_the_server, summary_saved
+from threads.models import Thread
+from threads.summary import Summary, is_for_the_server
 
 _NO_REFUSAL = 'It has no deadline, since its tool allows neither "reject" nor "respond".'
 _RELAYED = (
     "A graph that this one has called, such as a RemoteGraph, waits on a thread of its own. This"
     " thread is not woken with it. Have the caller wait for an event that the other graph sends."
 )
-_PASSED = "Its time has passed, and the run that went on from it was deleted."
 
 
 def record_waits(endings: Sequence[Ending], now: datetime) -> None:
@@ -121,58 +116,3 @@ def _asked_again(edited: Wait, opened: dict[str, OpenedWait]) -> str | None:
     alike = (key for key, x in opened.items() if edited.is_like(x) and x.due_at == edited.due_at)
     taken = Wait.objects.open().filter(thread=edited.thread_id)
     return next((key for key in alike if not taken.filter(interrupt_id=key).exists()), None)
-
-
-@receiver(summary_saved)
-def _follow_an_edit(thread: Thread, summary: Summary, **_: Any) -> None:
-    """An edit drops the thread's interrupts. A wait lasts if its node is still to run."""
-    if thread.has_waits is None:
-        return
-    waits = Wait.objects.filter(thread=thread)
-    for wait in waits.open().exclude(interrupt_id__in=summary.asked):
-        if wait.node in summary.next and not summary.asked:
-            Wait.objects.filter(pk=wait.pk).update(interrupt_id="")
-        else:
-            wait.close(Outcome.GIVEN_UP, clock.now())
-    newest = {
-        x.interrupt_id: x for x in waits.filter(interrupt_id__in=summary.asked).order_by("pk")
-    }
-    closed = [wait for wait in newest.values() if wait.closed_at]
-    # A run changes the summary only when it takes a Stop back, to go on from before that.
-    is_going_on = bool(closed) and thread.runs.filter(status=RunStatus.RUNNING).exists()
-    for wait in closed:
-        if not is_going_on:
-            _reopen(wait)
-        elif wait.outcome == Outcome.GIVEN_UP:
-            _reopen_after_a_stop(wait)
-
-
-def _reopen_after_a_stop(wait: Wait) -> None:
-    """A wake-up that the stopped run has saved and not taken is still there for its node."""
-    if not wait.woken_by:
-        _reopen(wait)
-        return
-    wait.closed_at, wait.outcome = None, Outcome.EVENT if wait.event_id else Outcome.DEADLINE
-    wait.save()
-    Thread.objects.filter(pk=wait.thread_id).update(has_waits=True)
-
-
-def _reopen(wait: Wait) -> None:
-    """The run that had ended the wait is deleted. What that run did must not be done again."""
-    has_passed = wait.due_at is not None and wait.due_at <= clock.now()
-    wait.arm(None if has_passed else wait.due_at)
-    wait.closed_at, wait.problem = None, _PASSED if has_passed else ""
-    wait.save()
-    Thread.objects.filter(pk=wait.thread_id).update(has_waits=True)
-
-
-@receiver(thread_copied)
-def _copy_waits(original: Thread, copy: Thread, **_: Any) -> None:
-    """Without deadlines and events, so that the copy never wakes by itself."""
-    waits = Wait.objects.open().filter(thread=original) if original.has_waits else None
-    fields = (
-        waits.values("interrupt_id", "place", "node", "kind", "name") if waits is not None else ()
-    )
-    if copies := [Wait(thread=copy, opened_at=copy.created_at, **one) for one in fields]:
-        Wait.objects.bulk_create(copies)
-        Thread.objects.filter(pk=copy.pk).update(has_waits=True)
