@@ -27,10 +27,12 @@ class RunsConfig(AppConfig):
         from runs.lifecycle import leftovers
         from runs.storage import order
         from runs.waits import edits
+        from threads.edits import edit_wanted
         from threads.models import thread_copied
         from threads.summary import summary_saved
 
         rows_deleting.connect(leftovers.clear)
+        edit_wanted.connect(edits.check_an_edit)
         summary_saved.connect(edits.follow_an_edit)
         thread_copied.connect(edits.copy_waits)
         order.register()

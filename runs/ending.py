@@ -68,8 +68,18 @@ class Ending:
     @property
     def discards_thread(self) -> bool:
         """A stateless run's thread is kept while it waits, and for the retry of its wake-up."""
-        has_failed_to_wake = self.waits.had_waits and self.status in FAILED
-        return self.run.spec.temporary and not (self.opened_waits or has_failed_to_wake)
+        return self.run.spec.temporary and not (self.opened_waits or self._has_failed_to_go_on)
+
+    @property
+    def leaves_a_pause(self) -> bool:
+        """See `Thread.has_paused`."""
+        is_asking = bool(self.summary and self.summary.interrupts)
+        return self.has_paused or is_asking or self._has_failed_to_go_on
+
+    @property
+    def _has_failed_to_go_on(self) -> bool:
+        """From a wait, whose event only a retry can now bring to its use."""
+        return self.waits.had_waits and self.status in FAILED and not self.run.spec.has_input
 
     @property
     def kind(self) -> EndingKind:

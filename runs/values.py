@@ -101,6 +101,8 @@ class Asked(NamedTuple):
     code: str
     # Set once a question of its task has changed, so that no answer to an old id can reach it.
     own_id: str | None
+    # In a `ToolNode`, a hash of the tool call that asked.
+    asker: str | None = None
 
 
 @dataclass(frozen=True)

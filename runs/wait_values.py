@@ -27,6 +27,7 @@ class OpenedWait:
     default: Any = None
     # As `Wait.place`.
     place: str = ""
+    survives_edits: bool = True
 
 
 @dataclass(frozen=True)

@@ -57,6 +57,7 @@ class EditSaver(FencedSaver):
 
     def __init__(self, thread: Thread) -> None:
         super().__init__(EditFence(thread), thread)
+        self.thread = thread
         self._held: list[Save] = []
         # Lists, since copies of the saver must share them.
         self._commits: list[SaveEdit] = []

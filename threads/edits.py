@@ -8,6 +8,7 @@ from typing import Any, cast
 from uuid import UUID
 
 from django.db import Error as DatabaseError
+from django.dispatch import Signal
 from langchain_core.runnables import RunnableConfig
 from langgraph.channels import LastValue, UntrackedValue
 from langgraph.checkpoint.base import CheckpointTuple
@@ -26,6 +27,9 @@ from threads.models import Thread, ThreadStatus
 from threads.schemas import CheckpointRef
 from threads.state import HEAD, at, read_state, refresh_summary, thread_graph
 from threads.stopped_edits import note_edit
+
+# Sent with `thread`, `checkpoint_id` and `as_nodes` before an edit. A receiver may refuse it.
+edit_wanted = Signal()
 
 _MAX_TRIES = 50
 # The one channel of a state that is not an object.
@@ -46,8 +50,13 @@ async def edit_state(
     """
 
     async def edit(graph: Graph, config: RunnableConfig) -> RunnableConfig:
+        saver = cast(EditSaver, graph.checkpointer)
+        if saver.thread.has_waits:
+            nodes = {update.as_node for step in supersteps for update in step}
+            about = {"checkpoint_id": checkpoint.checkpoint_id, "as_nodes": nodes}
+            await db(edit_wanted.send, Thread, thread=saver.thread, **about)
         made = await graph.abulk_update_state(config, supersteps)
-        await note_edit(cast(EditSaver, graph.checkpointer), made, supersteps)
+        await note_edit(saver, made, supersteps)
         return made
 
     return await _edit(caller, thread_id, edit, checkpoint, revision=revision)

@@ -136,7 +136,8 @@ class Thread(Made, KeepsUser):
     asks_nobody = models.BooleanField(null=True, blank=True)
     error = ExactJSONField(null=True)
     preview = SealedTextField(blank=True)
-    # False if the thread has work left only because of a cancel or an edit. See `is_paused`.
+    # Whether a run with an input would replace an interrupt, a breakpoint or a failed wake-up.
+    # Work that is left only because of a cancel or an edit is no pause.
     has_paused = models.BooleanField(null=True, blank=True)
     # Whether `runs.waits` may have open rows for the thread. Null if it never had any.
     has_waits = models.BooleanField(null=True, blank=True)
@@ -213,7 +214,7 @@ class Thread(Made, KeepsUser):
         thread = cls(thread_id=thread_id, metadata=metadata, **maker.as_maker)
         thread.ttl_minutes, thread.ttl_strategy = ttl or default_ttl()
         thread.created_at = thread.updated_at = thread.state_updated_at = clock.now()
-        thread.expires_at, thread.has_paused = thread.expiry, False
+        thread.expires_at = thread.expiry
         if thread.graph_id is not None:
             thread.set_baseline()
         return thread
@@ -226,11 +227,6 @@ class Thread(Made, KeepsUser):
     @property
     def graph_ids(self) -> dict[str, Any]:
         return {name: self.metadata[name] for name in _GRAPH_KEYS if name in self.metadata}
-
-    @property
-    def is_paused(self) -> bool:
-        """Whether the last run left the thread at an interrupt or a breakpoint."""
-        return self.resting_status == ThreadStatus.INTERRUPTED and self.has_paused is not False
 
     @property
     def values(self) -> Any:

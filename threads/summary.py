@@ -94,7 +94,7 @@ class Summary:
                 **self.columns(now),
                 **(NOTHING_KEPT if self.status == ThreadStatus.IDLE else {}),
                 status=Case(busy, default=Value(str(self.status))),
-                has_paused=bool(self.interrupts or (self.next and thread.is_paused)),
+                has_paused=bool(self.interrupts or (self.next and thread.has_paused)),
                 updated_at=Greatest("updated_at", Value(now)),
                 expires_at=Case(When(ttl_minutes=None, then=None), default=Value(now)),
                 revision=revision + 1,

@@ -35,10 +35,15 @@ def now() -> datetime:
     return _true_now() + _reading().ahead
 
 
-def move_to(moment: datetime | None) -> None:
-    """For a project's tests. The clock moves only forwards, or with None back to the true time."""
-    reading = _reading()
-    reading.ahead = max(reading.ahead, moment - _true_now()) if moment else timedelta(0)
+def move_by(length: timedelta) -> None:
+    """For a project's tests."""
+    _reading().ahead += length
+
+
+def put_back() -> timedelta:
+    """Returns how far the clock had been moved."""
+    ahead, _reading().ahead = _reading().ahead, timedelta(0)
+    return ahead
 
 
 def _true_now() -> datetime:

@@ -41,7 +41,7 @@ def _thread_json(thread: Thread) -> dict[str, Any]:
     runs = thread.runs.defer("secrets").order_by("created_at", "pk").iterator(20)
     return thread.as_json() | {
         "runs": (run.as_json() for run in runs),
-        "waits": (wait.as_json() for wait in thread.waits.order_by("pk")),
+        "waits": (wait.as_json() for wait in thread.waits.with_wake_ups().order_by("pk")),
         "events": ({"name": x.name, "data": x.data} for x in thread.kept_events.order_by("pk")),
         "checkpoints": checkpoints_with_writes(thread.pk),
     }

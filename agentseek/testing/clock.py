@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 
-from django.db.models import Min
+from django.db.models import DateTimeField, F, Min
 
 from agentseek.core import clock
 from agentseek.testing.queue import run_queued
 from runs.models import Run
-from runs.waits.models import Wait
+from runs.waits.models import KeptEvent, Wait
+from threads.models import Thread
 
 
 class Clock:
@@ -23,11 +24,12 @@ class Clock:
         """
         if length < timedelta(0):
             raise ValueError("The clock moves only forwards.")
-        executed, end = run_queued(), clock.now() + length
-        while (due := _next_due()) and due <= end:
-            clock.move_to(due)
-            executed += run_queued()
-        clock.move_to(end)
+        # Only the jumps count, so that two waits of a day end in two days, however slow the runs.
+        executed, left = run_queued(), length
+        while (due := _next_due()) and (jump := max(due - clock.now(), timedelta(0))) <= left:
+            clock.move_by(jump)
+            executed, left = executed + run_queued(), left - jump
+        clock.move_by(left)
         return executed + run_queued()
 
 
@@ -37,7 +39,11 @@ def moving_clock() -> Iterator[Clock]:
     try:
         yield Clock()
     finally:
-        clock.move_to(None)
+        ahead = clock.put_back()
+    # What the block has done then lies in the past, and a wait has as much time left as it had.
+    for model in (Thread, Run, Wait, KeptEvent):
+        times = [x.name for x in model._meta.fields if isinstance(x, DateTimeField)]
+        model._default_manager.update(**{name: F(name) - ahead for name in times})
 
 
 def _next_due() -> datetime | None:

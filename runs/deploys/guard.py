@@ -65,7 +65,7 @@ class AnswerGuard:
         else:
             needs_id = is_another or any(one.own_id for one in asked.values())
             own_id = fingerprint([self._run.pk, key, index])[:32] if needs_id else None
-        asked[str(index)] = now._replace(own_id=own_id)
+        asked[str(index)] = now._replace(own_id=own_id, asker=shown.asker if shown else None)
         if self._record:
             self._record.questions[key] = dict(asked)
         return Verdict(is_another, own_id)
@@ -75,6 +75,17 @@ class AnswerGuard:
 
     def keep(self, task: tuple[str, ...]) -> None:
         if self._record and (asked := self._questions.get(key := fingerprint(task)[:16])):
+            self._record.questions[key] = dict(asked)
+
+    def askers(self, task: tuple[str, ...]) -> dict[int, str]:
+        asked = self._questions.get(fingerprint(task)[:16], {}) if self._questions else {}
+        return {int(place): one.asker for place, one in asked.items() if one.asker}
+
+    def shown(self, task: tuple[str, ...], index: int, value: Any, asker: str) -> None:
+        asked = self._questions[key := fingerprint(task)[:16]]
+        one = asked.get(str(index)) or [*asked.values()][-1]
+        asked[str(index)] = one._replace(value=fingerprint(value)[:16], asker=asker)
+        if self._record:
             self._record.questions[key] = dict(asked)
 
     def is_wait(self, value: Any) -> bool:

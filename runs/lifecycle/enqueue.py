@@ -177,10 +177,8 @@ def _place(
         refuse_a_stateless_thread(thread.pk)
     delay = timedelta(seconds=submission.body.after_seconds)
     if (delay or submission.cron_id) and run.spec.replaces_a_pause:
-        run.waits_out_pauses = True
-    is_held = bool(run.waits_out_pauses) and thread.is_paused
-    if is_held and submission.cron_id and not (is_busy and thread.runs.due().exists()):
-        raise Conflict("The thread is paused, and this run would replace what it waits for.")
+        run.waits_out_pauses = _waits_out_pauses(submission, thread)
+    is_held = run.waits_out_pauses and thread.has_paused
     if is_busy and run.multitask_strategy == "reject" and _is_rejected(thread, run):
         raise Conflict("The thread already has a pending or running run.")
     run.answers = answers = answers_sent_now(thread, run, delay, submission.is_wake_up)
@@ -231,7 +229,19 @@ def _save(placed: dict[UUID, tuple[Run, dict[str, Any]]]) -> None:
 
 def _is_rejected(thread: Thread, run: Run) -> bool:
     """On a busy thread. A run that ends a pause overtakes those that are put off."""
-    return run.spec.replaces_a_pause or not thread.is_paused or thread.runs.due().exists()
+    return run.waits_out_pauses or not thread.has_paused or thread.runs.due().exists()
+
+
+def _waits_out_pauses(submission: Submission, thread: Thread) -> bool:
+    """For a delayed run or a cron's. Raises if the cron is to skip this firing."""
+    if not thread.has_paused:
+        return True
+    if thread.status == ThreadStatus.BUSY and thread.runs.due().exists():
+        # A run that cancels the answer must not then wait for it.
+        return submission.body.multitask_strategy not in ("interrupt", "rollback")
+    if submission.cron_id:
+        raise Conflict("The thread is paused, and this run would replace what it waits for.")
+    return True
 
 
 def _becomes_head(run: Run) -> bool:

@@ -73,7 +73,7 @@ def record_endings(
         }
         changes = threads.setdefault(run.thread_id, {})
         changes |= summary.columns(now, references.get(run.pk)) if summary else {}
-        changes |= {"has_paused": ending.has_paused or bool(summary.interrupts)} if summary else {}
+        changes |= {"has_paused": ending.leaves_a_pause} if summary else {}
         changes |= kept_by_thread(ending, now)
         if ending.is_unreadable:
             changes |= {"resting_status": "error", "error": ending.error}
@@ -102,7 +102,7 @@ def advance_queues(
 @receiver(summary_saved)
 def _release_held_runs(thread: Thread, **_: Any) -> None:
     """Deleting the run that asked ends a pause, and with no ending."""
-    if thread.is_paused:
+    if thread.has_paused:
         statements.promote_heads(options().database, [thread.pk], clock.now(), _dispatch_due)
 
 

@@ -28,7 +28,7 @@ from threads.models import Thread
 _THREAD_FIELDS = (
     *("thread_id", "status", "metadata", "config"),
     *("event_seq", "ttl_minutes", "updated_at", "run_priority", "fairness_group"),
-    *("resting_status", "has_paused", "has_waits"),
+    *("has_paused", "has_waits"),
 )
 _RUNS, _THREADS, _ASSISTANTS, _TENANTS = (
     x._meta.db_table for x in (Run, Thread, Assistant, Tenant)
@@ -195,9 +195,7 @@ def update_threads(
 
 def promote_heads(alias: str, thread_ids: Collection[UUID], now: datetime, then: OnRows) -> None:
     """Make each thread's oldest active run its head. `then` gets its id, and whether it is due."""
-    # As `Thread.is_paused`.
-    is_held = f"""r.waits_out_pauses IS TRUE AND {_THREADS}.resting_status = 'interrupted'
-        AND {_THREADS}.has_paused IS NOT FALSE"""
+    is_held = f"r.waits_out_pauses IS TRUE AND {_THREADS}.has_paused IS TRUE"
     statement = f"""UPDATE {_RUNS} SET is_head = true,
             seq_base = (SELECT event_seq FROM {_THREADS} t WHERE t.thread_id = {_RUNS}.thread_id)
         WHERE run_id IN (

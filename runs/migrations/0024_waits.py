@@ -55,6 +55,7 @@ class Migration(migrations.Migration):
                 ),
                 ("interrupt_id", models.CharField(blank=True, max_length=64)),
                 ("place", models.CharField(blank=True, max_length=32)),
+                ("survives_edits", models.BooleanField(default=True)),
                 ("node", models.TextField(blank=True)),
                 (
                     "kind",

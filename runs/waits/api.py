@@ -44,7 +44,7 @@ async def list_waits(
 ) -> HttpResponseBase:
     """The thread's waits, newest first, each with its deadline and how it ended."""
     await threads.get(request.auth, thread_id)
-    found = Wait.objects.filter(thread=thread_id).defer("default").order_by("-pk")
+    found = Wait.objects.filter(thread=thread_id).with_wake_ups().order_by("-pk")
     return await reply_rows(found, Page(limit=limit, offset=offset), Wait.as_json)
 
 

@@ -2,7 +2,12 @@
 
 from typing import Any
 
+from langgraph.constants import END
+
 from agentseek.core import clock
+from agentseek.core.config.options import options
+from agentseek.core.errors import Conflict
+from checkpoints.progress import head_id
 from runs.models import RunStatus
 from runs.waits.models import Outcome, Wait
 from threads.models import Thread
@@ -11,13 +16,28 @@ from threads.summary import Summary
 _PASSED = "Its time has passed, and the run that went on from it was deleted."
 
 
+def check_an_edit(
+    thread: Thread, checkpoint_id: str | None, as_nodes: set[str | None], **_: Any
+) -> None:
+    """An edit that stands in for the waiting node, ends the graph or makes a fork is meant so."""
+    waits = Wait.objects.open().filter(thread=thread, survives_edits=False)
+    if END in as_nodes or not (wait := waits.exclude(node__in=as_nodes - {None}).first()):
+        return
+    if checkpoint_id in (None, head_id(options().database, str(thread.pk))):
+        raise Conflict(
+            f"Node {wait.node!r} is waiting. An edit would start its step afresh, without the"
+            " answers, events and subgraph steps that it has had so far. Edit the state after the"
+            f" wait, or pass the node with as_node={wait.node!r}."
+        )
+
+
 def follow_an_edit(thread: Thread, summary: Summary, **_: Any) -> None:
     """An edit drops the thread's interrupts. A wait lasts if its node is still to run."""
     if thread.has_waits is None:
         return
     waits = Wait.objects.filter(thread=thread)
     for wait in waits.open().exclude(interrupt_id__in=summary.asked):
-        if wait.node in summary.next and not summary.asked:
+        if wait.survives_edits and wait.node in summary.next and not summary.asked:
             Wait.objects.filter(pk=wait.pk).update(interrupt_id="")
         else:
             wait.close(Outcome.GIVEN_UP, clock.now())
@@ -47,7 +67,8 @@ def _reopen_after_a_stop(wait: Wait) -> None:
 def _reopen(wait: Wait) -> None:
     """The run that had ended the wait is deleted. What that run did must not be done again."""
     has_passed = wait.due_at is not None and wait.due_at <= clock.now()
-    wait.arm(None if has_passed else wait.due_at)
+    # If its event has not come meanwhile, that look only sets the timer.
+    wait.arm(None if has_passed else clock.now())
     wait.closed_at, wait.problem = None, _PASSED if has_passed else ""
     wait.save()
     Thread.objects.filter(pk=wait.thread_id).update(has_waits=True)

@@ -3,15 +3,17 @@ from datetime import datetime
 from typing import Any, Self
 
 from django.db import models
-from django.db.models import Exists, OuterRef, Q
+from django.db.models import Exists, OuterRef, Q, Subquery
 from django.db.models.expressions import Combinable
 
 from agentseek.core.db.fields import ExactJSONField
 from agentseek.core.errors import Conflict
+from runs.models import Run
 from runs.wait_values import EVENT, MAX_NAME_LENGTH, QUESTION, SLEEP, OpenedWait
 from threads.models import Thread
 
 _IS_OPEN = Q(closed_at=None)
+_STOPPED = "Its wake-up was cancelled or has failed, so the thread will not go on by itself."
 
 
 class WaitKind(models.TextChoices):
@@ -35,13 +37,19 @@ class WaitQuerySet(models.QuerySet["Wait"]):
     def due(self, by: datetime | Combinable) -> Self:
         return self.filter(check_at__lte=by).order_by("check_at")
 
+    def with_wake_ups(self) -> Self:
+        """For showing. `waking` is the id of a wait's wake-up, while that is pending or running."""
+        # Not EXISTS, for which Postgres would hash every active run.
+        waking = Run.objects.active().filter(pk=OuterRef("woken_by")).values("pk")
+        return self.defer("default").annotate(waking=Subquery(waking))
+
     def check_answer(self, interrupt_ids: Collection[str], at: datetime) -> None:
         """For a client's answer, which is to be given at that time. With no ids, it has no aim."""
         for wait in self.open().filter(interrupt_id__in=interrupt_ids or [""]).defer("default"):
             if wait.kind != QUESTION:
                 raise Conflict("The thread is asleep, or waits for an event. It asks nothing.")
-            # If the server could not give the default, a person may still answer.
-            if wait.check_at and not wait.problem and wait.due_at and wait.due_at <= at:
+            # If the wake-up was refused, as for a missing key, a person may still answer.
+            if wait.due_at and wait.due_at <= at and not (wait.check_at and wait.problem):
                 raise Conflict(f"The answer is late. Its deadline is {wait.due_at.isoformat()}.")
 
 
@@ -53,6 +61,8 @@ class Wait(models.Model):
     interrupt_id = models.CharField(max_length=64, blank=True)
     # A hash of where the graph waits. A retry policy or a deploy may change the id, and not this.
     place = models.CharField(max_length=32, blank=True)
+    # An edit starts the step afresh. False if that would lose an answer or a finished step.
+    survives_edits = models.BooleanField(default=True)
     # The root graph's node.
     node = models.TextField(blank=True)
     kind = models.CharField(max_length=16, choices=WaitKind)
@@ -94,6 +104,12 @@ class Wait(models.Model):
     def is_edited(self) -> bool:
         return not self.interrupt_id
 
+    @property
+    def shown_problem(self) -> str:
+        """For a row of `with_wake_ups`."""
+        is_stopped = self.woken_by and not (vars(self)["waking"] or self.closed_at)
+        return _STOPPED if is_stopped else self.problem
+
     def as_json(self) -> dict[str, Any]:
         return {
             "interrupt_id": self.interrupt_id or None,
@@ -103,7 +119,7 @@ class Wait(models.Model):
             "opened_at": self.opened_at,
             "closed_at": self.closed_at,
             "outcome": self.outcome if self.closed_at else None,
-            "problem": self.problem or None,
+            "problem": self.shown_problem or None,
         }
 
     def is_like(self, other: OpenedWait) -> bool:

@@ -16,6 +16,7 @@ from threads.models import Thread
 from threads.summary import Summary, is_for_the_server
 
 _NO_REFUSAL = 'It has no deadline, since its tool allows neither "reject" nor "respond".'
+_FAILED_ON_IT = "The run that answered it has failed or was stopped. Retry that, or answer again."
 _RELAYED = (
     "A graph that this one has called, such as a RemoteGraph, waits on a thread of its own. This"
     " thread is not woken with it. Have the caller wait for an event that the other graph sends."
@@ -48,8 +49,12 @@ def _relayed(ending: Ending, summary: Summary) -> list[str]:
 
 def _record(ending: Ending, summary: Summary, opened: dict[str, OpenedWait], now: datetime) -> None:
     thread_id = ending.run.thread_id
-    found = Wait.objects.open().filter(thread=thread_id).order_by("pk")
-    waits = [x for x in (found if ending.waits.had_waits else ()) if _stays(x, ending, opened, now)]
+    rows = Wait.objects.open().filter(thread=thread_id).order_by("pk")
+    found = list(rows) if ending.waits.had_waits else []
+    waits = [wait for wait in found if _stays(wait, ending, opened, now)]
+    for wait in waits:
+        # A wait beside this one has ended, or a question beside it has been answered.
+        wait.survives_edits &= not (wait.place and ending.run.answers and ending.run.answers.ids)
     by_id = {wait.interrupt_id: wait for wait in waits}
     for key, one in opened.items():
         if key not in by_id:
@@ -58,6 +63,7 @@ def _record(ending: Ending, summary: Summary, opened: dict[str, OpenedWait], now
         seal_like(wait := by_id[key], ending.run)
         wait.kind, wait.name, wait.node = one.kind, one.name, summary.asking_nodes.get(key, "")
         wait.due_at, wait.default, wait.place = wait.due_at or one.due_at, one.default, one.place
+        wait.survives_edits &= one.survives_edits
     waits += [
         Wait(thread_id=thread_id, interrupt_id=key, kind=SLEEP, opened_at=now)
         for key in _relayed(ending, summary)
@@ -67,8 +73,8 @@ def _record(ending: Ending, summary: Summary, opened: dict[str, OpenedWait], now
     kept = KeptEvent.objects.filter(thread=thread_id, name__in=names)
     have_come = set(kept.values_list("name", flat=True))
     for wait in waits:
-        # A wake-up that was stopped is not made again, until a run comes to the wait anew.
-        if wait.interrupt_id in opened or not wait.woken_by:
+        # A wait whose answer or wake-up has not got through rests, until a run comes to it anew.
+        if wait.interrupt_id in opened or not wait.outcome:
             wait.arm(now if wait.name in have_come else wait.due_at)
             wait.problem = _problem_of(wait)
             wait.save()
@@ -96,23 +102,36 @@ def _stays(wait: Wait, ending: Ending, opened: dict[str, OpenedWait], now: datet
         is_own and run.attempt > 1 and not is_asked and not ending.is_unanswered
     )
     is_answered = run.answers is not None and wait.interrupt_id in (run.answers.ids or [""])
-    is_cut_short = is_own and ending.status != RunStatus.SUCCESS and not is_taken
-    if is_asked and not is_taken and (is_cut_short or not is_answered):
+    if is_asked and not is_taken and not (is_answered and ending.status == RunStatus.SUCCESS):
+        if is_answered and not is_own and not _only_reads_its_answer(wait):
+            # The node may have acted on the answer, so the default must not follow that.
+            wait.arm(None)
+            wait.outcome, wait.problem = Outcome.ANSWERED, _FAILED_ON_IT
+            wait.save()
         return True
     if is_taken and wait.event_id:
         KeptEvent.objects.filter(thread=wait.thread_id, event_id=wait.event_id).delete()
     if is_answered and not is_own:
         outcome: str = Outcome.ANSWERED
     else:
-        # A retry goes on with the default that a failed wake-up had given.
+        # A retry goes on with the answer or the default that a failed run had given.
         has_default = wait.kind == QUESTION and (is_own or run.spec.goes_on)
         outcome = wait.outcome if is_taken or has_default else ""
     wait.close(outcome or Outcome.GIVEN_UP, now)
     return False
 
 
+def _only_reads_its_answer(wait: Wait) -> bool:
+    """The middleware's own node runs no tool, so it fails only on an answer that is malformed."""
+    return not wait.place and "decisions" in (wait.default or ())
+
+
 def _asked_again(edited: Wait, opened: dict[str, OpenedWait]) -> str | None:
     """The id under which the wait's node has now asked. See `RunningWaits.open`."""
-    alike = (key for key, x in opened.items() if edited.is_like(x) and x.due_at == edited.due_at)
+    alike = (
+        key
+        for key, x in opened.items()
+        if edited.is_like(x) and (x.due_at == edited.due_at or not (x.place or edited.place))
+    )
     taken = Wait.objects.open().filter(thread=edited.thread_id)
     return next((key for key in alike if not taken.filter(interrupt_id=key).exists()), None)

@@ -56,9 +56,11 @@ class RunningWaits:
 
     def open(self, wait: OpenedWait) -> datetime | None:
         """Returns the deadline, which is the one that the wait had if it is open already."""
-        if any(around.is_unsaved for around in _task().outwards()):
+        if any(around.is_unsaved for around in _scope().outwards()):
             raise RuntimeError("A graph that is compiled with checkpointer=False cannot wait.")
-        wait = replace(wait, place=fingerprint([_task().path, len(answers_of_task())])[:32])
+        answered = len(answers_of_task())
+        place = fingerprint([_scope().path, answered])[:32]
+        wait = replace(wait, place=place, survives_edits=not (answered or _scope().task.parent))
         with self._lock:
             if (earlier := self._earlier(wait)) and earlier.due_at:
                 wait = replace(wait, due_at=earlier.due_at)
@@ -71,7 +73,7 @@ class RunningWaits:
         Not by its place, since the tools of one node share their answers and come in any order.
         """
         with self._lock:
-            taken = self._taken.setdefault(_task(), set())
+            taken = self._taken.setdefault(_scope().task, set())
             for number, found in enumerate(map(WakeUp.of, answers_of_task())):
                 if found and (found.kind, found.name) == (kind, name) and number not in taken:
                     taken.add(number)
@@ -100,7 +102,7 @@ class RunningWaits:
         return edited
 
 
-def _task() -> Scope:
+def _scope() -> Scope:
     scope = current_scope.get()
     assert scope is not None
-    return scope.task
+    return scope

@@ -105,7 +105,7 @@ class Cases:
     def test_a_moving_clock_ends_each_sleep_at_its_own_time_and_an_event_ends_a_wait(self):
         thread = start_run("daily", {"names": []}).thread_id
         with testing.moving_clock() as clock:
-            first, *woken = clock.advance(timedelta(days=3, minutes=1))
+            first, *woken = clock.advance(timedelta(days=3))
             assert [(run.created_at - first.created_at).days for run in woken] == [1, 2, 3]
             assert Thread.objects.get().values == {"names": ["day"] * 3}
             assert testing.send_event(thread, "other") == []

@@ -6,12 +6,11 @@ from typing import Any
 from uuid import UUID
 from zlib import crc32
 
-from django.db.models import OuterRef, QuerySet, Subquery
+from django.db.models import QuerySet
 from django.utils.html import format_html
 
 from agentseek.console.shared.markup import badge, code, when
 from agentseek.console.shared.money import shown_error
-from runs.models import Run
 from runs.waits.models import Outcome, Wait, WaitKind
 from threads.models import Thread
 from threads.summary import interrupts_by_id, is_for_the_server
@@ -19,14 +18,9 @@ from threads.summary import interrupts_by_id, is_for_the_server
 # By their threads and the ids of their interrupts.
 OpenWaits = dict[tuple[UUID, str], Wait]
 
-_STOPPED = "Its wake-up was cancelled or has failed, so the thread will not go on by itself."
-
 
 def shown_waits() -> QuerySet[Any]:
-    """`waking` is the id of a wait's wake-up, while that run is pending or running."""
-    # Not EXISTS, for which Postgres would hash every active run.
-    waking = Run.objects.active().filter(pk=OuterRef("woken_by")).values("pk")
-    return Wait.objects.defer("default").annotate(waking=Subquery(waking))
+    return Wait.objects.with_wake_ups()
 
 
 def open_waits(threads: Iterable[Thread]) -> OpenWaits:
@@ -46,8 +40,7 @@ def subject_of(wait: Wait) -> str:
 
 
 def problem_of(wait: Any) -> str:
-    is_stopped = wait.woken_by and not (wait.waking or wait.closed_at)
-    return _STOPPED if is_stopped else shown_error(wait.problem)
+    return shown_error(wait.shown_problem)
 
 
 def status_of(wait: Any) -> str:

@@ -14,6 +14,7 @@ from langgraph.config import get_config
 from langgraph.errors import GraphInterrupt
 
 from agentseek.core.compat.parts import required
+from agentseek.core.compat.tool_answers import ToolAnswers
 from agentseek.core.scopes import Scope
 
 SCRATCHPAD, _SEND, _RESUME_MAP = (
@@ -40,6 +41,12 @@ class Guard(Protocol):
     def keep(self, task: tuple[str, ...]) -> None:
         """The task has paused with no review, so what it had asked before still counts."""
 
+    def askers(self, task: tuple[str, ...]) -> dict[int, str]:
+        """See `ToolAnswers`."""
+
+    def shown(self, task: tuple[str, ...], index: int, value: Any, asker: str) -> None:
+        """Of the questions that a node's tools have asked at once, this one came through."""
+
     def is_wait(self, value: Any) -> bool:
         """Whether this interrupt finds its answer by itself, wherever that is among the task's."""
 
@@ -60,6 +67,13 @@ def save_answers_of_task() -> None:
     get_config()["configurable"][_SEND]([(RESUME, answers_of_task())])
 
 
+def _askers(guard: Guard, task: tuple[str, ...], answers: list[Any]) -> dict[int, str]:
+    """Empty unless each answer's asker was noted, which an earlier release did not do."""
+    wake_ups = {index for index, answer in enumerate(answers) if guard.is_wake_up(answer)}
+    askers = {index: one for index, one in guard.askers(task).items() if index not in wake_ups}
+    return askers if {*askers, *wake_ups}.issuperset(range(len(answers))) else {}
+
+
 @contextmanager
 def guarded(guard: Guard, scope: Scope, node: Any, config: Any) -> Iterator[None]:
     """Have the guard review each question of one try of a task.
@@ -70,6 +84,7 @@ def guarded(guard: Guard, scope: Scope, node: Any, config: Any) -> Iterator[None
     scratchpad = settings[SCRATCHPAD]
     next_index, answers = scratchpad.interrupt_counter, scratchpad.resume
     renamed: list[tuple[Any, str]] = []
+    tools = ToolAnswers(scope, scratchpad, _askers(guard, task, answers)) if is_tool_node else None
 
     def review() -> int:
         # Projects import `interrupt()` by name, so we replace the counter that it calls first.
@@ -81,6 +96,7 @@ def guarded(guard: Guard, scope: Scope, node: Any, config: Any) -> Iterator[None
         index = next_index()
         while not is_wait and index < len(answers) and guard.is_wake_up(answers[index]):
             index = next_index()
+        index = tools.index_for(value, index) if tools else index
         verdict = guard.review(task, index, value, node)
         if verdict.own_id:
             renamed.append((value, verdict.own_id))
@@ -98,10 +114,12 @@ def guarded(guard: Guard, scope: Scope, node: Any, config: Any) -> Iterator[None
         yield
     except GraphInterrupt as pause:
         for one in pause.args[0] if pause.args else ():
+            if asker := tools and tools.asker_of(one.value):
+                guard.shown(task, len(answers), one.value, asker)
             one.id = next((key for value, key in reversed(renamed) if value is one.value), one.id)
         raise
     finally:
-        if is_tool_node and any(map(guard.is_wake_up, answers)):
+        if is_tool_node and (len(answers) > 1 or any(map(guard.is_wake_up, answers))):
             # `interrupt()` saves the answers only up to its own, and the last save counts.
             settings[_SEND]([(RESUME, answers)])
         object.__setattr__(scratchpad, "interrupt_counter", next_index)

@@ -65,6 +65,11 @@ class _Guard:
 
     def keep(self, task: tuple[str, ...]) -> None: ...
 
+    def askers(self, task: tuple[str, ...]) -> dict[int, str]:
+        return {}
+
+    def shown(self, task: tuple[str, ...], index: int, value: Any, asker: str) -> None: ...
+
     def is_wait(self, value: Any) -> bool:
         return False
 

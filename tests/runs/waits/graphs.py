@@ -13,6 +13,7 @@ from langgraph.types import RetryPolicy, interrupt
 
 import agentseek
 from agentseek.core.compat.tool_calls import ToolNode
+from tests.support.services import eventually
 
 DAY = timedelta(days=1)
 # A test clears it to hold the nodes that pass `gated`, and lists the failures that are to come.
@@ -76,6 +77,12 @@ def pays_then_works(state):
     return {"log": [data]}
 
 
+def asks_then_works(state):
+    answer = asks(state)
+    gated()
+    return answer
+
+
 def pays_then_confirms(state):
     data = agentseek.wait_for_event("paid")
     gated()
@@ -104,6 +111,21 @@ def first():
 def second():
     """Wait for another."""
     return f"second {agentseek.wait_for_event('second')}"
+
+
+turns = []
+
+
+def asking_tool(name, default):
+    def ask():
+        # The tools come to their questions in the order that the test has set.
+        eventually(lambda: turns[0], name)
+        try:
+            return f"{name}: {agentseek.ask(name, timeout=DAY, default=default)}"
+        finally:
+            turns.append(turns.pop(0))
+
+    return tool(name, description="Ask.")(ask)
 
 
 def calls_both(state):
@@ -178,6 +200,8 @@ GRAPHS = {
     "collects": calling(collects),
     "delegates": in_a_row(delegates),
     "functional": functional,
+    "asking_tools": calling(asking_tool("first", "yes"), asking_tool("second", "no")),
+    "asks_then_works": in_a_row(asks_then_works),
     "relays": in_a_row(relays),
     "unsaved": in_a_row(("inner", in_a_row(sleeps, checkpointer=False))),
     "retried_subgraph": _calling.add_edge(START, "calls").compile(),

@@ -50,6 +50,20 @@ def test_a_lapsed_request_is_refused_and_the_model_is_told_why(serve, refusal, o
     assert last == "Sorry."
 
 
+@pytest.mark.parametrize("trick", ["malformed answer", "edit"])
+def test_a_request_keeps_its_deadline(serve, trick):
+    thread = asking(serve, ["approve", "reject"])
+    if trick == "edit":
+        thread.client.threads.update_state(thread.id, {}, as_node="model")
+    else:
+        thread.answer("yes", raise_error=False)
+
+    thread.let_pass(HOUR)
+
+    eventually(lambda: thread.status, "idle")
+    assert thread.outcomes == ["deadline"]
+
+
 def test_a_request_that_cannot_be_refused_says_that_it_has_no_deadline(serve):
     [wait] = asking(serve, ["approve"]).waits
 

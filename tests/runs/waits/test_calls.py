@@ -126,6 +126,23 @@ def test_the_tools_of_one_node_lose_none_of_each_others_answers_and_events(new):
     assert [x["content"] for x in thread.state["values"]["messages"]] == ["", "[1, 2]", "yes"]
 
 
+@needs("langgraph.prebuilt:ToolNode")
+@pytest.mark.parametrize("lapses", [True, False])
+def test_the_tools_of_one_node_each_get_their_own_answer(new, lapses):
+    graphs.turns[:] = ["first", "second"]
+    thread = new("asking_tools").run(input={"messages": []})
+    [shown] = thread.asked
+    [other] = {"first", "second"} - {shown}
+
+    graphs.turns[:] = [other, shown]
+    thread.let_pass(DAY) if lapses else thread.answer("early")
+    eventually(lambda: (thread.asked, thread.status), ([other], "interrupted"))
+    results = {x["content"] for x in thread.answer("late").result["messages"][1:]}
+
+    given = {"first": "yes", "second": "no"}[shown] if lapses else "early"
+    assert results == {f"{shown}: {given}", f"{other}: late"}
+
+
 @needs_newer_interrupts
 def test_tasks_wait_side_by_side(new):
     thread = new("functional").run(input={}).send("second", 2).send("first", 1)

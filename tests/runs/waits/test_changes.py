@@ -135,6 +135,54 @@ def test_an_edit_of_the_state_leaves_the_wait_and_its_time(client, start, ending
     assert thread.outcomes == ["answered", ending, None]
 
 
+@pytest.mark.parametrize(
+    ("graph", "event"), [("loops", "tick"), ("nested", ""), ("parallel", "paid")]
+)
+def test_an_edit_that_would_lose_what_the_step_has_had_is_refused(client, start, graph, event):
+    thread = start(graph).send(event or "other", 1)
+    before = thread.waits
+
+    with refused(409, "afresh"):
+        client.threads.update_state(thread.id, {"note": "edited"})
+
+    assert thread.waits == before
+    client.threads.update_state(thread.id, None, as_node="__end__")
+    assert not thread.will_wake
+
+
+def test_an_answer_that_fails_is_not_followed_by_the_default_or_by_a_late_one(start):
+    thread = start("asks_then_works")
+    graphs.failures.append(ValueError())
+
+    thread.answer("yes", raise_error=False).let_pass(DAY)
+
+    assert "failed" in thread.waits[0]["problem"]
+    with refused(409, "late"):
+        thread.answer("late")
+    assert (thread.run(input=None).log, thread.outcomes) == (["yes"], ["answered"])
+
+
+def test_cancelling_the_wake_up_wins_no_more_time(client, start, gate):
+    thread = start("asks_then_works").let_pass(DAY)
+    assert graphs.reached.wait(30)
+
+    client.runs.cancel(thread.id, client.runs.list(thread.id)[0]["run_id"], action="rollback")
+
+    assert "cancelled" in thread.waits[0]["problem"]
+    with refused(409, "late"):
+        thread.answer("late")
+
+
+def test_a_wait_that_comes_back_takes_the_event_that_came_meanwhile(client, start):
+    thread = start("paid")
+    client.runs.join(thread.id, run_id := thread.create(input={"given": "skip"}))
+    thread.send("paid", 40)
+
+    client.runs.delete(thread.id, run_id)
+
+    thread.comes_to([40])
+
+
 def test_an_edit_that_passes_the_node_gives_its_wait_up(client, start):
     thread = start("story")
 

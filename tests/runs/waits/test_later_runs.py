@@ -1,6 +1,10 @@
 """A delayed run, a delayed answer or a cron erases no wait."""
 
+from importlib import import_module
+
 import pytest
+from django.apps import apps
+from django.db import connection
 
 import agentseek
 from agentseek.core import clock
@@ -10,6 +14,7 @@ from runs.models import Run, paused_threads
 from tests.runs.waits import graphs
 from tests.support.api import refused, status_of
 from tests.support.services import eventually
+from threads.models import Thread
 
 SKIP = {"given": "skip"}
 
@@ -82,6 +87,43 @@ def test_a_delayed_run_starts_when_the_run_that_asked_is_deleted(client, start):
     client.runs.delete(thread.id, asking["run_id"])
 
     thread.comes_to(["skipped"])
+
+
+def test_a_failed_wake_up_is_kept_for_its_retry(server, client, start):
+    thread = start("pays_then_works")
+    delayed = thread.create(input={}, after_seconds=0.01)
+    graphs.failures.append(ValueError())
+
+    failed = thread.post("paid", 40).json()["run_id"]
+
+    eventually(lambda: status_of(client, thread.id, failed), "error")
+    assert is_held(delayed)
+    assert "paused" in fire(server, client, thread).last_error
+    assert thread.run(input=None).result["log"] == [40]
+
+
+def test_a_delayed_run_that_cancels_the_wake_up_does_not_wait_for_it(client, start, gate):
+    thread = start("pays_then_works")
+    thread.post("paid", 40)
+    assert graphs.reached.wait(30)
+
+    delayed = thread.create(input={}, after_seconds=0.01, multitask_strategy="interrupt")
+
+    eventually(lambda: status_of(client, thread.id, delayed), "success")
+
+
+def test_the_upgrade_tells_a_pause_from_a_cancel(client, new, start, gate):
+    cancelled = new("beside_slow")
+    run_id = cancelled.create(input=SKIP)
+    assert graphs.reached.wait(30)
+    client.runs.cancel(cancelled.id, run_id, wait=True)
+    ids = [start("confirms").pk, start("breakpoint").pk, cancelled.pk]
+    Thread.objects.filter(pk__in=ids).update(has_paused=None)
+
+    migration = import_module("runs.migrations.0031_paused_threads")
+    migration.mark_paused_threads(apps, connection.schema_editor())
+
+    assert [Thread.objects.get(pk=key).has_paused for key in ids] == [True, True, None]
 
 
 def test_a_cron_skips_a_paused_thread_and_says_why(server, client, start):
