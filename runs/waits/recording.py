@@ -95,6 +95,7 @@ def _stays(wait: Wait, ending: Ending, opened: dict[str, OpenedWait], now: datet
     run, asked = ending.run, ending.summary.asked if ending.summary else {}
     if wait.is_edited and (again := _asked_again(wait, opened)):
         wait.interrupt_id = again
+        wait.save(update_fields=["interrupt_id"])
         return True
     is_asked, is_own = wait.interrupt_id in asked, wait.woken_by == run.pk
     # An earlier attempt's node may have taken the wake-up, and finished.

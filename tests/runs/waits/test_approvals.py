@@ -50,9 +50,11 @@ def test_a_lapsed_request_is_refused_and_the_model_is_told_why(serve, refusal, o
     assert last == "Sorry."
 
 
-@pytest.mark.parametrize("trick", ["malformed answer", "edit"])
-def test_a_request_keeps_its_deadline(serve, trick):
-    thread = asking(serve, ["approve", "reject"])
+@pytest.mark.parametrize(
+    ("trick", "mode"), [("malformed answer", "batched"), ("edit", "batched"), ("edit", "per_call")]
+)
+def test_a_request_keeps_its_deadline(serve, trick, mode):
+    thread = asking(serve, ["approve", "reject"], interrupt_mode=mode)
     if trick == "edit":
         thread.client.threads.update_state(thread.id, {}, as_node="model")
     else:
@@ -61,7 +63,7 @@ def test_a_request_keeps_its_deadline(serve, trick):
     thread.let_pass(HOUR)
 
     eventually(lambda: thread.status, "idle")
-    assert thread.outcomes == ["deadline"]
+    assert set(thread.outcomes) == {"deadline"}
 
 
 def test_a_request_that_cannot_be_refused_says_that_it_has_no_deadline(serve):
