@@ -30,9 +30,12 @@ class Lineage:
         run = _going([run_id], "thread_id", "ancestors", "tenant", "secrets").get(run_id)
         if run is None or (caller and not _belongs_to(run, caller)):
             return None
-        found = _going(run.ancestor_ids, "thread_id")
-        above = {key: found[key].thread_id for key in run.ancestor_ids if key in found}
-        return cls(above | {run.pk: run.thread_id})
+        return cls(_threads_above(run) | {run.pk: run.thread_id})
+
+    @classmethod
+    def above(cls, run: Run) -> Self | None:
+        """For a run that goes on where this one paused. None if no ancestor is still going."""
+        return cls(threads) if (threads := _threads_above(run)) else None
 
     @property
     def parent_id(self) -> UUID:
@@ -50,9 +53,10 @@ class Lineage:
             whose = "its own" if thread_id == self.threads[self.parent_id] else "an ancestor's"
             raise Conflict(
                 f"A run cannot wait for a run on {whose} thread, {thread_id}: a thread runs one at"
-                " a time, so neither would end. Give the child another thread, or none. RemoteGraph"
-                ' takes the thread from the node\'s config, so give it {"configurable":'
-                ' {"thread_id": None}}. To queue a follow-up, call `runs.create` and do not wait.'
+                " a time, so the wait might never end. Give the child another thread, or none."
+                " RemoteGraph takes the thread from the node's config, so give it"
+                ' {"configurable": {"thread_id": None}}. To queue a follow-up, call `runs.create`'
+                " and do not wait."
             )
 
 
@@ -60,6 +64,11 @@ def _going(ids: Collection[UUID], *fields: str) -> dict[UUID, Run]:
     # Asked for active runs, Postgres might search a whole backlog for these.
     found = Run.objects.filter(pk__in=ids).only("status", *fields)
     return {run.pk: run for run in found if run.is_active}
+
+
+def _threads_above(run: Run) -> dict[UUID, UUID]:
+    found = _going(run.ancestor_ids, "thread_id")
+    return {key: found[key].thread_id for key in run.ancestor_ids if key in found}
 
 
 def _belongs_to(run: Run, caller: Caller) -> bool:

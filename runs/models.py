@@ -175,7 +175,7 @@ class Run(KeepsUser):
     )
     # The ids of the runs above this one that were going when it was created. The parent is last.
     ancestors = models.JSONField(null=True, blank=True)
-    # The run that this attempt last waited for. See `runs.lifecycle.children`.
+    # While this run waits, the run that it lends to. See `runs.lifecycle.children`.
     lent_to = models.UUIDField(null=True, blank=True)
     # As `usage`, for the runs that have this one among their `ancestors`.
     children_usage = models.JSONField(null=True, blank=True)

@@ -128,7 +128,12 @@ async def list_runs(caller: Caller, thread_id: UUID, status: str | None) -> RunQ
 async def cancellable(
     caller: Caller, thread_id: UUID | None, run_id: UUID, action: str = "interrupt"
 ) -> RunQuerySet:
-    return await permitted(caller, "update", thread_id, run_id, action=action, metadata={})
+    runs = await permitted(caller, "update", thread_id, run_id, action=action, metadata={})
+    if call := caller.call:
+        # A cut-off attempt may clean up so late that the next one has taken over the child.
+        replayed = Run.objects.filter(pk=call.run_id, attempt__gt=call.attempt)
+        runs = runs.exclude(parent_run__in=replayed)
+    return runs
 
 
 async def cancel(

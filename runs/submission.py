@@ -27,7 +27,7 @@ from assistants.schemas import context_of
 from runs.family import Lineage
 from runs.idempotency.keys import RequestKey
 from runs.limits.priority import NO_GROUP, ThreadPriority, ask_for_priority, priority_handler
-from runs.models import ACTIVE, Run, RunQuerySet
+from runs.models import ACTIVE, Run, RunQuerySet, RunStatus
 from runs.schemas import RunCreate
 from runs.spec import CHECKPOINT_KEYS, RunSpec
 from runs.values import Secrets
@@ -114,9 +114,13 @@ class Submission:
         self.lineage = Lineage.of(call.run_id, sender)
         if self.lineage:
             self.lineage.check_depth()
-        if self.lineage and call.key and not self.key:
+        while self.lineage and call.key and not self.key:
             self.run_id = call.id_of_what_it_makes(self.caller.tenant, self.caller.customer)
-            self.repeats = Run.objects.filter(pk=self.run_id).first()
+            found = Run.objects.filter(pk=self.run_id).first()
+            if not (found and _was_called_off(found)):
+                self.repeats = found
+                return
+            call = call.again()
 
     def read_priority(self) -> dict[str, Any] | None:
         """Synchronous. Takes the thread's priority, or else returns what the handler is given."""
@@ -265,6 +269,13 @@ class Submission:
         in_config = body.config.configurable.get("checkpoint_id")
         chosen = body.checkpoint.checkpoint_id or body.checkpoint_id or in_config
         return body.checkpoint.model_copy(update={"checkpoint_id": chosen and str(chosen)})
+
+
+def _was_called_off(child: Run) -> bool:
+    """As by the clean-up of a node that was cut off, whose replay still needs a result."""
+    is_unfinished = child.is_active or child.status == RunStatus.INTERRUPTED
+    # If a newer run has superseded the child, a second child would supersede that run in turn.
+    return is_unfinished and child.cancel_reason not in ("", "superseded")
 
 
 def acting_runs(thread_id: UUID) -> RunQuerySet:

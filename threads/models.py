@@ -121,6 +121,8 @@ class Thread(Made, KeepsUser):
     baseline = ExactJSONField(null=True)
     # No foreign key: the original may be deleted.
     copied_from = models.UUIDField(null=True, blank=True)
+    # If a run made the thread: the id by which a replay of that call knows it for its own.
+    made_by_call = models.UUIDField(null=True, blank=True, serialize=False)
     # The run that `kept_secrets` came from. No other run's answer or retry gets them.
     kept_for = models.UUIDField(null=True, blank=True, serialize=False)
 

@@ -58,17 +58,18 @@ async def draft(
 
 
 async def create(caller: Caller, body: ThreadCreate) -> Thread:
+    call_id = None
     if (call := caller.call) and call.key:
-        # A run that is retried finds the thread that it had made.
-        own_id = body.thread_id or await db(
-            call.id_of_what_it_makes, caller.tenant, caller.customer
-        )
-        if_exists = "do_nothing" if call.attempt > 1 else body.if_exists
-        body = body.model_copy(update={"thread_id": own_id, "if_exists": if_exists})
-    thread, allowed = await draft(caller, body.thread_id or uuid4(), body, body.if_exists)
+        call_id = await db(call.id_of_what_it_makes, caller.tenant, caller.customer)
+    thread, allowed = await draft(
+        caller, body.thread_id or call_id or uuid4(), body, body.if_exists
+    )
+    thread.made_by_call = call_id
     if await db(Thread.objects.add, thread):
         return await _seed(caller, thread, body) if body.supersteps else thread
-    if body.if_exists == "do_nothing":
+    # A run that is retried finds the thread that it had made.
+    own = Thread.objects.filter(pk=thread.pk, made_by_call=call_id)
+    if body.if_exists == "do_nothing" or (call_id and await db(own.exists)):
         allowed &= await permitted(caller, "read", thread.pk)
         if found := await db(Thread.objects.kept().filter(allowed, pk=thread.pk).first):
             return found

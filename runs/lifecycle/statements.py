@@ -132,8 +132,12 @@ def claim(
     own = f"FROM {_TENANTS} WHERE name = c.tenant"
     cap = f"""COALESCE((SELECT CASE WHEN is_suspended THEN 0 ELSE concurrent_runs END {own}),
         {usual_cap or "NULL"})"""
+    # A suspension does not hold back a run that is waited for.
+    cap_for_loans = f"COALESCE((SELECT concurrent_runs {own}), {usual_cap or 'NULL'})"
+    working = f"(SELECT count(*) {_going('c.tenant')} AND going.lent_to IS NULL)"
     has_room = f"""(COALESCE({_count_running("c.tenant")} < {cap}, true)
-        OR EXISTS (SELECT 1 {_going("c.tenant")} AND going.lent_to = c.run_id))"""
+        OR EXISTS (SELECT 1 {_going("c.tenant")} AND going.lent_to = c.run_id)
+            AND COALESCE({working} < {cap_for_loans}, true))"""
     # The CASE keeps Postgres off the indexes of pending runs. It expects those to be empty, and
     # would read a whole backlog.
     statement = f"""UPDATE {_RUNS} SET status = 'running', attempt = attempt + 1, lent_to = NULL,

@@ -15,6 +15,7 @@ from agentseek.core.db.failures import is_transient
 from agentseek.core.encoding import column_text
 from agentseek.core.encryption.waiting import KeyNotLoaded
 from agentseek.core.errors import Conflict, RequestError
+from runs.family import Lineage
 from runs.lifecycle.enqueue import enqueue, hold_assistants
 from runs.lifecycle.kept_users import as_its_user
 from runs.models import Run
@@ -137,6 +138,7 @@ def _start(thread: Thread, ready: list[_Ready]) -> Run:
     request = {"command": {"resume": answers} if answers else None, "multitask_strategy": "enqueue"}
     submission = as_its_user(thread, earlier, request)
     submission.is_wake_up = True
+    submission.lineage = Lineage.above(earlier) if earlier else None
     if earlier and earlier.spec.temporary and thread.status != ThreadStatus.BUSY:
         submission.spec = replace(submission.spec, temporary=True)
     [run] = enqueue([submission])

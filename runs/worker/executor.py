@@ -133,6 +133,12 @@ class Executor:
         for attempt in self._attempts.values():
             attempt.stop()
 
+    def set_waiting(self, run_id: UUID, is_waiting: bool) -> None:
+        (self._slots.waiting.add if is_waiting else self._slots.waiting.discard)(run_id)
+
+    def end_loan(self, lender: UUID) -> None:
+        self._slots.loans.pop(lender, None)
+
     def has_lent_slot(self, lender: UUID) -> bool:
         return lender in self._slots.loans
 

@@ -1,7 +1,8 @@
 """Lending a run's slot, and its place under the cap, to the runs that it waits for.
 
-A run lends to one run at a time, which may lend in turn. So waiting never deadlocks, never starts a
-run that nobody waits for, and never lets more runs work at once than there are slots.
+A run lends to one run at a time, which may lend in turn. The loan ends with the wait, and both runs
+then count. No loan starts a run while the working runs fill the slots or the cap. That cannot
+deadlock, since a working run ends or waits.
 """
 
 import asyncio
@@ -18,19 +19,25 @@ from django.db import Error
 from agentseek.core.config.options import options
 from agentseek.core.db.bridge import db
 from agentseek.core.db.writer import FenceLost, writer
-from runs.lifecycle.children import Borrower, Lend, next_borrower
+from runs.lifecycle.children import NOBODY, Borrower, Lend, next_borrower
 from runs.lifecycle.fence import Lease
 
 logger = logging.getLogger("agentseek.worker")
 
 # The pause after a change. It doubles up to a tick, since no news comes of another worker's runs.
 _FIRST_PAUSE_SECONDS = 0.02
+# One look at a child may take several requests, such as for its run and then for its thread.
+_GLANCE_SECONDS = 0.5
 
 
 class SlotOwner(Protocol):
     def lend_slot(self, lender: UUID, borrower: Borrower) -> None: ...
 
     def has_lent_slot(self, lender: UUID) -> bool: ...
+
+    def end_loan(self, lender: UUID) -> None: ...
+
+    def set_waiting(self, run_id: UUID, is_waiting: bool) -> None: ...
 
 
 class Lender:
@@ -39,9 +46,12 @@ class Lender:
     def __init__(self, lease: Lease, slots: SlotOwner | None) -> None:
         self._lease, self._slots = lease, slots
         self._waits: Counter[UUID] = Counter()
-        # For each thread that the run has read: until when it counts as polling that thread.
+        self._first_reads: dict[UUID, float] = {}
+        # Until when the run counts as polling each thread.
         self._polls: dict[UUID, float] = {}
+        # As in the run's row.
         self._lent_to: UUID | None = None
+        self._borrowers_thread: UUID | None = None
         self._changed = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
         self._is_closed = False
@@ -55,12 +65,11 @@ class Lender:
         self._wake()
 
     def note_read(self, thread_id: UUID) -> None:
-        """One read is a glance. From the second on, the run is polling."""
-        if thread_id in self._polls:
-            self._polls[thread_id] = time.monotonic() + options().tick_seconds
+        """The first reads are a glance. If the run reads the thread again, it is polling."""
+        now = time.monotonic()
+        if now - self._first_reads.setdefault(thread_id, now) > _GLANCE_SECONDS:
+            self._polls[thread_id] = now + options().tick_seconds
             self._wake()
-        else:
-            self._polls[thread_id] = 0
 
     def close(self) -> None:
         self._is_closed = True
@@ -78,7 +87,7 @@ class Lender:
 
     async def _keep_lending(self) -> None:
         pause = _FIRST_PAUSE_SECONDS
-        while threads := self._awaited():
+        while (threads := self._awaited()) or self._lent_to:
             self._changed.clear()
             try:
                 await self._lend(threads)
@@ -92,11 +101,23 @@ class Lender:
 
     async def _lend(self, threads: set[UUID]) -> None:
         run_id = self._lease.run.pk
-        if self._slots and self._slots.has_lent_slot(run_id):
-            return
-        if borrower := await db(next_borrower, run_id, self._lent_to, threads):
-            if borrower.run_id != self._lent_to:
-                await writer().write(Lend(self._lease, borrower.run_id))
-                self._lent_to = borrower.run_id
+        if self._slots:
+            self._slots.set_waiting(run_id, bool(threads))
+            if self._borrowers_thread not in threads:
+                self._slots.end_loan(run_id)
+            if self._slots.has_lent_slot(run_id):
+                return
+        if not threads:
+            await self._record(None)
+        elif borrower := await db(next_borrower, run_id, self._lent_to, threads):
+            await self._record(borrower.run_id)
+            self._borrowers_thread = borrower.thread_id
             if self._slots:
                 self._slots.lend_slot(run_id, borrower)
+        else:
+            await self._record(NOBODY)
+
+    async def _record(self, lent_to: UUID | None) -> None:
+        if lent_to != self._lent_to:
+            await writer().write(Lend(self._lease, lent_to))
+            self._lent_to = lent_to

@@ -16,6 +16,8 @@ class Slots:
         self.held: set[UUID] = set()
         # By each held run that waits, the held run that is using its slot.
         self.loans: dict[UUID, UUID] = {}
+        # The held runs that wait for another run, with or without a loan. The others are working.
+        self.waiting: set[UUID] = set()
         # As of the last poll, each with the size that its group may have.
         self.waiting_suspects: list[tuple[Choice, int]] = []
         # The suspects that are held, each with the size that its group may have.
@@ -29,7 +31,8 @@ class Slots:
 
     @property
     def free(self) -> int:
-        return self._count - len(self.held) + len(self.loans)
+        # A run that stops waiting goes on beside its borrower, though there is no slot for it.
+        return max(self._count - len(self.held) + len(self.loans), 0)
 
     @property
     def locked(self) -> list[UUID]:
@@ -68,6 +71,8 @@ class Slots:
             line.append(earlier)
         is_taken = lender in self.loans or borrower in line or self._lender_to(borrower)
         if is_taken or lender not in self.held or len(line) > MAX_DEPTH:
+            return False
+        if borrower not in self.held and len(self.held - self.waiting - {lender}) >= self._count:
             return False
         if group_size and borrower not in self.held:
             # The runs that wait for a suspect take no room from it.
@@ -109,10 +114,9 @@ class Slots:
 
     def _vacate(self, run_id: UUID) -> None:
         self.held.remove(run_id)
-        # A run that outlasts its lender keeps the slot, and owes it to whoever had lent it first.
-        heir = self.loans.pop(run_id, None)
+        self.waiting.discard(run_id)
+        self.loans.pop(run_id, None)
         if lender := self._lender_to(run_id):
             del self.loans[lender]
-            self.loans |= {lender: heir} if heir else {}
         self._wanted_again.discard(run_id)
         self.clear(run_id)

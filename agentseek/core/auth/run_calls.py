@@ -35,6 +35,10 @@ class RunCall:
         """For each run of a batch."""
         return replace(self, key=self.key and f"{self.key} {position}")
 
+    def again(self) -> Self:
+        """For the run that takes the place of a cancelled one."""
+        return replace(self, key=f"{self.key} again")
+
     def id_of_what_it_makes(self, tenant: str, customer: bytes | None) -> UUID:
         """Synchronous. A replay of the call gets the same id, and so finds the run or thread."""
         digest = fingerprint([self.run_id, self.key, tenant])

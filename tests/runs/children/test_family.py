@@ -11,7 +11,7 @@ from langgraph.pregel.remote import RemoteGraph
 from langgraph.types import RetryPolicy
 from langgraph_sdk import get_client, get_sync_client
 
-from agentseek import set_limits
+from agentseek import set_limits, sleep
 from agentseek.core.auth.run_calls import HEADER
 from runs.family import MAX_DEPTH
 from runs.models import Run
@@ -79,6 +79,25 @@ async def give_up(state):
                 timeout.reschedule(0)
 
 
+async def nap(state):
+    sleep(0.01)
+
+
+async def poll(graph_id):
+    thread_id = (await get_client().threads.create())["thread_id"]
+    await get_client().runs.create(thread_id, graph_id, input=HELLO)
+    while (await get_client().threads.get(thread_id))["status"] != "idle":
+        await asyncio.sleep(0.05)
+
+
+async def poll_a_sleeper(state):
+    await poll("sleeper")
+
+
+async def poll_forever(state):
+    await poll("forever")
+
+
 async def fail(state):
     raise ValueError("No.")
 
@@ -92,10 +111,12 @@ async def block_the_loop(state):
 NODES = (
     *(ask, remote_on_own_thread, wait_on_own_thread, join_on_own_thread, pass_own_thread_down),
     *(call_back, follow_up, forever, start_one_and_wait_for_another, give_up, fail, block_the_loop),
+    *(poll_a_sleeper, poll_forever),
 )
 _retrying = RetryPolicy(initial_interval=0, jitter=False, max_attempts=2, retry_on=Exception)
 _try_twice = StateGraph(MessagesState).add_node("call", calling("fail"), retry_policy=_retrying)
 GRAPHS = {node.__name__: graph_of(node) for node in NODES} | {
+    "sleeper": graph_of(nap, ask),
     "endless": graph_of(calling("endless")),
     "wait_forever": graph_of(calling("forever")),
     "middle": graph_of(ask, calling("ask", times=2)),
@@ -190,6 +211,22 @@ def test_a_cancel_reaches_the_children_that_are_waited_for_and_no_others(client,
     below = runs.exclude(parent_run=None).values_list("graph_id", "status", "cancel_reason")
     stopped = [(name, "interrupted", "parent_ended") for name in ("wait_forever", "forever")]
     eventually(lambda: list(below.all()), [("forever", "running", ""), *stopped])
+
+
+def test_a_cancel_spares_a_child_that_is_only_polled(client, runs):
+    parent = client.runs.create(None, "poll_forever", input=HELLO)
+    eventually(runs.exclude(lent_to=None).exists)
+
+    client.runs.cancel(parent["thread_id"], parent["run_id"], wait=True)
+
+    assert runs.get(graph_id="forever").cancel_requested_at is None
+
+
+def test_the_wake_up_of_a_child_is_a_child(client, runs):
+    run = finished_run(client, "poll_a_sleeper")
+
+    assert [str(x.parent_run_id) for x in runs[1:]] == [run["run_id"]] * 2
+    assert run["total_usage"]["calls"] == 1
 
 
 def test_a_parent_that_leaves_a_stream_cancels_the_child_if_it_asked_to(client, runs):

@@ -1,15 +1,21 @@
 """A parent that waits lends its slot, and its place under the cap."""
 
+import asyncio
 import json
+import time
+from functools import partial
 from itertools import pairwise
+from threading import Event
 from uuid import UUID
 
 import pytest
+from langgraph_sdk import get_client
 
 from agentseek import set_limits
 from runs.family import MAX_DEPTH
 from runs.lifecycle.scheduling import Choice
 from runs.models import Run
+from runs.worker.lending import Lender
 from runs.worker.slots import Slots
 from tests.runs.children.support import (
     executed_children,
@@ -20,6 +26,7 @@ from tests.runs.children.support import (
     running,
     start,
 )
+from tests.runs.tracing.support import HELLO, graph_of
 from tests.support.services import eventually
 
 WAYS = "wait stream join join_stream poll batch several remote by_url sync start_run".split()  # noqa: SIM905
@@ -65,6 +72,59 @@ def test_a_child_that_had_room_of_its_own_gives_that_back(serve, database, servi
     assert result_of(served, first) == 42
 
 
+@pytest.mark.parametrize(("limit", "database"), [("slots", "sqlite"), ("cap", "postgres")])
+def test_nobody_lends_while_a_parent_that_gave_up_works(serve, services_for, limit, database):
+    gives_up, goes_on, calls = Event(), Event(), Event()
+
+    async def until(event):
+        while not event.is_set():
+            await asyncio.sleep(0.01)
+
+    async def top(state):
+        child = await get_client().runs.create(None, "middle", input=HELLO)
+        join = partial(get_client().runs.join, child["thread_id"], child["run_id"])
+        first_wait = asyncio.create_task(join())
+        await until(gives_up)
+        first_wait.cancel()
+        await until(goes_on)
+        await join()
+
+    async def middle(state):
+        await until(calls)
+        await get_client().runs.wait(None, "leaf", input=HELLO)
+
+    async def leaf(state):
+        assert goes_on.is_set()
+
+    def is_waiting(graph_id):
+        return Run.objects.filter(graph_id=graph_id).exclude(lent_to=None).exists()
+
+    options = {"N_WORKERS": 1} if limit == "slots" else {"config": limited(concurrent_runs=1)}
+    graphs = {node.__name__: graph_of(node) for node in (top, middle, leaf)}
+    client = serve(graphs=graphs, **options, **services_for(database)).client()
+    client.runs.create(None, "top", input=HELLO)
+    eventually(lambda: running("middle"), 1)
+
+    gives_up.set()
+    eventually(lambda: is_waiting("top"), False)
+    calls.set()
+    eventually(lambda: is_waiting("middle"))
+    # Time for a loan to start the leaf, which must not happen.
+    time.sleep(0.3)
+    goes_on.set()
+
+    eventually(lambda: Run.objects.filter(status="success").count(), 3)
+
+
+def test_reads_in_quick_succession_are_no_wait():
+    lender, thread_id = Lender(None, None), UUID(int=1)
+
+    lender.note_read(thread_id)
+    lender.note_read(thread_id)
+
+    assert not lender._awaited()
+
+
 def test_awaited_children_go_before_new_parents(serve):
     served = serve("children")
     set_limits("", concurrent_runs=1)
@@ -97,10 +157,14 @@ def test_a_slot_serves_one_line_of_runs_of_a_bounded_length():
     slots, runs = Slots(1), [UUID(int=number) for number in range(MAX_DEPTH + 2)]
     slots.take([Choice(runs[0], None)])
 
-    lent = [slots.lend(lender, borrower) for lender, borrower in pairwise(runs)]
+    lent = []
+    for lender, borrower in pairwise(runs):
+        slots.waiting.add(lender)
+        lent.append(slots.lend(lender, borrower))
 
     assert (lent, slots.free) == ([True] * MAX_DEPTH + [False], 0)
-    # The runs that a lender leaves behind keep the slot from the run above it.
+    # The working run that a lender leaves behind keeps the slot from the run above it.
+    slots.waiting.remove(runs[-2])
     slots.release(runs[1])
     assert not slots.lend(runs[0], runs[-1])
     for run_id in (runs[0], *runs[2:-1]):

@@ -2,6 +2,8 @@
 
 import asyncio
 from datetime import timedelta
+from threading import Event
+from uuid import uuid4
 
 import pytest
 from django.utils.timezone import now
@@ -10,12 +12,15 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import tool
 from langgraph.prebuilt import ToolNode
 from langgraph_sdk import get_client
+from langgraph_sdk.errors import ConflictError
 
+from agentseek.core.auth.run_calls import HEADER
 from runs.lifecycle.deletion import expire_logs
 from runs.lifecycle.requeue import requeue_lost
 from runs.lifecycle.retry_policy import HANDED_OVER
 from runs.models import Run
 from runs.retention import discard_threads
+from runs.worker.call_keys import _with_lasting_config, _without_made_up_ids
 from tests.runs.children.support import (
     executed_children,
     limited,
@@ -26,6 +31,7 @@ from tests.runs.children.support import (
     start,
 )
 from tests.runs.tracing.support import HELLO, graph_of
+from tests.support.api import refused
 from tests.support.services import eventually
 from threads.models import Thread
 
@@ -112,6 +118,65 @@ def test_a_replay_never_takes_the_child_of_another_call(serve):
     replies = [x["content"] for x in client.runs.join(*ids)["messages"] if x["type"] == "tool"]
     children = map(str, Run.objects.filter(graph_id="child").values_list("pk", flat=True))
     assert sorted([*" ".join(replies).split(), *hanging]) == sorted(children)
+
+
+def key_of(given):
+    return _without_made_up_ids(_with_lasting_config(["/runs", {"input": given}]))
+
+
+@pytest.mark.parametrize(
+    ("make", "is_same"),
+    [
+        (lambda n: {"type": "human", "content": "Hi", "id": str(uuid4())}, True),
+        (lambda n: {"role": "assistant", "content": "Hi", "id": f"lc_run--{uuid4()}-0"}, True),
+        (lambda n: {"type": "refund", "content": "Hi", "id": str(uuid4())}, False),
+        (lambda n: {"type": "remove", "content": "", "id": str(uuid4())}, False),
+        (lambda n: {"role": "user", "content": "Hi", "id": n}, False),
+        (lambda n: {"role": "user", "content": "Hi", "id": f"ticket-{n}"}, False),
+        (lambda n: {"configurable": {}, "metadata": n}, False),
+        (lambda n: {"config": {"configurable": {}, "metadata": n}}, False),
+    ],
+)
+def test_inputs_are_the_same_only_if_they_differ_in_made_up_ids(make, is_same):
+    assert (key_of([make(17)]) == key_of([make(18)])) == is_same
+
+
+def test_a_replay_takes_neither_a_cancelled_child_nor_anothers_thread(
+    serve, database, services_for
+):
+    own, taken, refused_threads, children = str(uuid4()), str(uuid4()), [], []
+
+    async def parent(state, config):
+        client = get_client()
+        for thread_id in (own, taken):
+            try:
+                await client.threads.create(thread_id=thread_id, if_exists="raise")
+            except ConflictError:
+                refused_threads.append(thread_id)
+        child = await client.runs.create(None, "child", input=HELLO)
+        children.append(ids := (child["thread_id"], child["run_id"]))
+        if config["metadata"]["run_attempt"] == 1:
+            await client.runs.cancel(*ids)
+            has_cancelled.set()
+        await asyncio.Event().wait()
+
+    async def child(state):
+        await asyncio.Event().wait()
+
+    has_cancelled, graphs = Event(), {"parent": graph_of(parent), "child": graph_of(child)}
+    client = serve(graphs=graphs, LEASE_SECONDS=2, **services_for(database)).client()
+    client.threads.create(thread_id=taken)
+    run = client.runs.create(None, "parent", input=HELLO)
+    eventually(has_cancelled.is_set)
+
+    retry([(run["thread_id"], run["run_id"])])
+
+    eventually(lambda: len(set(children)), 2)
+    assert refused_threads == [taken, taken]
+    # The first attempt cleans up late.
+    with refused(404, "no pending or running run"):
+        client.runs.cancel(*children[1], headers={HEADER: f"{run['run_id']}.1."})
+    client.http.post("/runs/cancel", json={"status": "all"})
 
 
 @pytest.mark.parametrize(("kind", "how"), [("cluster", "kill"), ("embedded", "stop")])
