@@ -46,7 +46,8 @@ class Lender:
     def __init__(self, lease: Lease, slots: SlotOwner | None) -> None:
         self._lease, self._slots = lease, slots
         self._waits: Counter[UUID] = Counter()
-        self._first_reads: dict[UUID, float] = {}
+        # When the run last began a glance at each thread.
+        self._glances: dict[UUID, float] = {}
         # Until when the run counts as polling each thread.
         self._polls: dict[UUID, float] = {}
         # As in the run's row.
@@ -65,10 +66,12 @@ class Lender:
         self._wake()
 
     def note_read(self, thread_id: UUID) -> None:
-        """The first reads are a glance. If the run reads the thread again, it is polling."""
+        """From its second glance at a thread, the run is polling until the next is overdue."""
         now = time.monotonic()
-        if now - self._first_reads.setdefault(thread_id, now) > _GLANCE_SECONDS:
-            self._polls[thread_id] = now + options().tick_seconds
+        if (gap := now - self._glances.setdefault(thread_id, now)) > _GLANCE_SECONDS:
+            self._glances[thread_id] = now
+            # Were the run to count as working between reads, its child might never get to lend.
+            self._polls[thread_id] = now + 2 * gap + options().tick_seconds
             self._wake()
 
     def close(self) -> None:

@@ -6,6 +6,7 @@ import time
 from functools import partial
 from itertools import pairwise
 from threading import Event
+from unittest.mock import Mock
 from uuid import UUID
 
 import pytest
@@ -15,7 +16,7 @@ from agentseek import set_limits
 from runs.family import MAX_DEPTH
 from runs.lifecycle.scheduling import Choice
 from runs.models import Run
-from runs.worker.lending import Lender
+from runs.worker import lending
 from runs.worker.slots import Slots
 from tests.runs.children.support import (
     executed_children,
@@ -116,13 +117,22 @@ def test_nobody_lends_while_a_parent_that_gave_up_works(serve, services_for, lim
     eventually(lambda: Run.objects.filter(status="success").count(), 3)
 
 
-def test_reads_in_quick_succession_are_no_wait():
-    lender, thread_id = Lender(None, None), UUID(int=1)
+@pytest.mark.parametrize(
+    ("reads", "now", "is_waiting"),
+    [([0, 0.1], 0.1, False), ([0, 10, 10.1], 25, True), ([0, 10, 10.1], 35, False)],
+)
+def test_a_run_polls_from_its_second_glance_until_the_next_is_overdue(
+    monkeypatch, reads, now, is_waiting
+):
+    monkeypatch.setattr(lending, "time", Mock(monotonic=iter([*reads, now]).__next__))
+    monkeypatch.setattr(lending, "options", lambda: Mock(tick_seconds=1))
+    lender = lending.Lender(None, None)
+    lender.close()
 
-    lender.note_read(thread_id)
-    lender.note_read(thread_id)
+    for _ in reads:
+        lender.note_read(UUID(int=1))
 
-    assert not lender._awaited()
+    assert bool(lender._awaited()) == is_waiting
 
 
 def test_awaited_children_go_before_new_parents(serve):
