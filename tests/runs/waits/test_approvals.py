@@ -56,7 +56,8 @@ def test_a_lapsed_request_is_refused_and_the_model_is_told_why(serve, refusal, o
 def test_a_request_keeps_its_deadline(serve, trick, mode):
     thread = asking(serve, ["approve", "reject"], interrupt_mode=mode)
     if trick == "edit":
-        thread.client.threads.update_state(thread.id, {}, as_node="model")
+        before = "model" if mode == "batched" else "HumanInTheLoopMiddleware.after_model"
+        thread.client.threads.update_state(thread.id, {}, as_node=before)
     else:
         thread.answer("yes", raise_error=False)
 
