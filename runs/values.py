@@ -114,6 +114,13 @@ class GraphRecord(Stored):
     # By a hash of the task, then by the place among the task's questions.
     questions: dict[str, dict[str, Asked]]
 
+    def stored(self) -> dict[str, Any]:
+        questions = {
+            task: {place: one if one.asker else one[:-1] for place, one in asked.items()}
+            for task, asked in self.questions.items()
+        }
+        return {"state": self.state, "nodes": self.nodes, "questions": questions}
+
     @classmethod
     def restore(cls, stored: dict[str, Any]) -> Self:
         questions = {

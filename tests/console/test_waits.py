@@ -6,7 +6,6 @@ from datetime import timedelta
 from uuid import uuid4
 
 import pytest
-from django.db import connection
 
 import agentseek
 from agentseek.console.approvals import page as approvals
@@ -92,9 +91,9 @@ def test_a_thread_is_in_approvals_only_while_it_asks(site, start):
     assert inbox(site) == [asleep.id]
 
 
-def test_approvals_reads_no_sleeping_thread(site):
-    if connection.vendor == "postgresql":
-        pytest.skip("With so few rows, Postgres may choose any plan.")
+def test_approvals_reads_no_sleeping_thread(serve):
+    """On SQLite. With so few rows, Postgres may choose any plan."""
+    serve(graphs=GRAPHS)
 
     assert "agentseek_thread_asking" in approvals.waiting_threads().explain()
 
