@@ -47,6 +47,8 @@ class Contests:
         event = "POST", f"{path}/events", {"name": "paid", "data": "paid"}
         if is_early:
             self.send(*event)
+            # Under kills, even this event may get through only after its deadline.
+            accepted_at = time.time()
 
         def answer(word: str) -> bool:
             self.sleep_until_about(question["until"])
@@ -61,7 +63,8 @@ class Contests:
         if not is_early:
             self.sleep_until_about(until)
             self.send(*event)
-        is_in_time = is_early or time.time() < datetime.fromisoformat(until).timestamp()
+            accepted_at = time.time()
+        is_in_time = accepted_at < datetime.fromisoformat(until).timestamp()
         thread = self.poll(path, lambda thread: thread["status"] in ("idle", "error"))
         return Seen(accepted, is_in_time, thread["values"]["results"])
 
@@ -101,8 +104,10 @@ class Contests:
             answer, payment = seen.results
             if [answer] != (seen.accepted or ["lapsed"]):
                 return f"WRONG: {seen.accepted} was accepted, and the node got {answer}"
-            if len(kept[number]) != (payment == "unpaid") or (seen.is_in_time and kept[number]):
-                return "WRONG: its event was lost, repeated or passed over"
+            if len(kept[number]) != (payment == "unpaid"):
+                return f"WRONG: it went on {payment}, and {len(kept[number])} events are kept"
+            if seen.is_in_time and payment == "unpaid":
+                return "WRONG: its event came in time, and was passed over"
             return f"went on once, {'answered' if seen.accepted else answer} and {payment}"
 
         return Counter(outcome(*pair) for pair in enumerate(contests))
