@@ -315,6 +315,11 @@ class Run(KeepsUser):
         return self.status in ACTIVE
 
     @property
+    def is_held(self) -> bool:
+        """Whether the run waits out a pause, or is behind a run that may yet pause."""
+        return self.is_active and bool(self.waits_out_pauses) and not self.is_head
+
+    @property
     def error(self) -> dict[str, str] | None:
         return self.failure.shown if self.failure else None
 

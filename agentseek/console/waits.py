@@ -19,9 +19,7 @@ from agentseek.core.db.bridge import atomic
 from agentseek.core.encoding import column_text
 from agentseek.core.errors import Conflict
 from agentseek.core.http.schemas import validated
-from runs.lifecycle.enqueue import hold_assistants
 from runs.models import Run
-from runs.submission import acting_runs
 from runs.waits import events, waking
 from runs.waits.models import Outcome, Wait, WaitKind
 from threads.models import Thread
@@ -56,8 +54,7 @@ def send(wait: Wait, form: QueryDict) -> Done:
 def _still_open(wait: Wait, form: QueryDict) -> Iterator[None]:
     """A transaction with the thread locked. The second request of a double click is refused."""
     with atomic():
-        hold_assistants(acting_runs(wait.thread_id).values_list("assistant_id", flat=True)[:1])
-        thread = Thread.objects.only("revision").select_for_update(no_key=True).find(wait.thread_id)
+        thread = waking.lock_for_a_wake_up(wait.thread_id)
         if (current := shown_waits().filter(pk=wait.pk, closed_at=None).first()) is None:
             raise Conflict(_OVER)
         if current.waking:

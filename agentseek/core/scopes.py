@@ -96,6 +96,10 @@ class Scope:
         """Whether this scope belongs to a try that has been replaced."""
         return any(around.is_replaced for around in self.outwards())
 
+    @property
+    def is_in_an_unsaved_graph(self) -> bool:
+        return any(around.is_unsaved for around in self.outwards())
+
     def outwards(self) -> Iterator["Scope"]:
         """This scope, and then each scope around it."""
         scope: Scope | None = self

@@ -86,11 +86,11 @@ def forget_users(names: Iterable[str], tenants: list[str]) -> None:
 
 def expire_kept_users(limit: int) -> int:
     """Erase up to this many, and say how many."""
-    count = _erase(expired_threads(), limit)
+    count = _erase(_expired_threads(), limit)
     return count + _erase(_expired_runs(), limit - count)
 
 
-def expired_threads() -> ThreadQuerySet:
+def _expired_threads() -> ThreadQuerySet:
     """The threads that have kept their users for long enough, and are not still to be woken."""
     old = Thread.objects.filter(kept_at__lt=clock.now() - _KEPT_FOR)
     return old.exclude(waits__check_at__isnull=False)

@@ -59,9 +59,8 @@ def _reopen_after_a_stop(wait: Wait) -> None:
     if not wait.woken_by:
         _reopen(wait)
         return
-    wait.closed_at, wait.outcome = None, Outcome.EVENT if wait.event_id else Outcome.DEADLINE
-    wait.save()
-    Thread.objects.filter(pk=wait.thread_id).update(has_waits=True)
+    wait.outcome = Outcome.EVENT if wait.event_id else Outcome.DEADLINE
+    _save_as_open(wait)
 
 
 def _reopen(wait: Wait) -> None:
@@ -69,7 +68,12 @@ def _reopen(wait: Wait) -> None:
     has_passed = wait.due_at is not None and wait.due_at <= clock.now()
     # If its event has not come meanwhile, that look only sets the timer.
     wait.arm(None if has_passed else clock.now())
-    wait.closed_at, wait.problem = None, _PASSED if has_passed else ""
+    wait.problem = _PASSED if has_passed else ""
+    _save_as_open(wait)
+
+
+def _save_as_open(wait: Wait) -> None:
+    wait.closed_at = None
     wait.save()
     Thread.objects.filter(pk=wait.thread_id).update(has_waits=True)
 

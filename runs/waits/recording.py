@@ -28,8 +28,9 @@ def record_waits(endings: Sequence[Ending], now: datetime) -> None:
     for ending in endings:
         if summary := ending.summary:
             opened = _opened_by(ending, summary, now) if ending.has_paused else {}
-            if opened or ending.waits.had_waits or _relayed(ending, summary):
-                _record(ending, summary, opened, now)
+            relayed = _relayed(ending, summary)
+            if opened or relayed or ending.waits.had_waits:
+                _record(ending, summary, opened, relayed, now)
 
 
 def _opened_by(ending: Ending, summary: Summary, now: datetime) -> dict[str, OpenedWait]:
@@ -47,7 +48,13 @@ def _relayed(ending: Ending, summary: Summary) -> list[str]:
     return [key for key, one in asked.items() if is_for_the_server(one["value"]) and key not in own]
 
 
-def _record(ending: Ending, summary: Summary, opened: dict[str, OpenedWait], now: datetime) -> None:
+def _record(
+    ending: Ending,
+    summary: Summary,
+    opened: dict[str, OpenedWait],
+    relayed: list[str],
+    now: datetime,
+) -> None:
     thread_id = ending.run.thread_id
     rows = Wait.objects.open().filter(thread=thread_id).order_by("pk")
     found = list(rows) if ending.waits.had_waits else []
@@ -66,7 +73,7 @@ def _record(ending: Ending, summary: Summary, opened: dict[str, OpenedWait], now
         wait.survives_edits &= one.survives_edits
     waits += [
         Wait(thread_id=thread_id, interrupt_id=key, kind=SLEEP, opened_at=now)
-        for key in _relayed(ending, summary)
+        for key in relayed
         if key not in by_id
     ]
     names = {wait.name for wait in waits if wait.name}

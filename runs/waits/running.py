@@ -56,7 +56,7 @@ class RunningWaits:
 
     def open(self, wait: OpenedWait) -> datetime | None:
         """Returns the deadline, which is the one that the wait had if it is open already."""
-        if any(around.is_unsaved for around in _scope().outwards()):
+        if _scope().is_in_an_unsaved_graph:
             raise RuntimeError("A graph that is compiled with checkpointer=False cannot wait.")
         answered = len(answers_of_task())
         place = fingerprint([_scope().path, answered])[:32]

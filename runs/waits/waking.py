@@ -94,15 +94,19 @@ def wake(thread_id: UUID, early: Wait | None = None) -> Run | None:
     """
     if not (early or Wait.objects.due(clock.now()).filter(thread=thread_id).exists()):
         return None
-    assistant = acting_runs(thread_id).values_list("assistant_id", flat=True)[:1]
     with atomic():
-        hold_assistants(assistant)
-        thread = Thread.objects.light().select_for_update(no_key=True).find(thread_id)
+        thread = lock_for_a_wake_up(thread_id)
         if not (ready := list(_ready(thread, early))):
             return None
         if Run.objects.filter(thread=thread).due().exists():
             raise Busy("The thread has a pending or running run.")
         return _start(thread, ready)
+
+
+def lock_for_a_wake_up(thread_id: UUID) -> Thread:
+    """In a transaction. The assistant comes first, as when any run is queued."""
+    hold_assistants(acting_runs(thread_id).values_list("assistant_id", flat=True)[:1])
+    return Thread.objects.light().select_for_update(no_key=True).find(thread_id)
 
 
 def _ready(thread: Thread, early: Wait | None) -> Iterator[_Ready]:

@@ -96,7 +96,7 @@ def why_waiting(page: Page, run: Run) -> str:
     others = Run.objects.filter(thread_id=run.thread_id, is_head=True).exclude(pk=run.pk)
     if ahead := others.values_list("pk", flat=True).first():
         return format_html("It is behind run {} of the same thread.", page.link(Run, ahead))
-    if run.waits_out_pauses and not run.is_head:
+    if run.is_held:
         return "It is held while its thread is paused, since it would erase what is awaited."
     tenant = Tenant.objects.named([run.tenant])[run.tenant]
     if tenant.is_suspended:
@@ -170,8 +170,7 @@ class RunAdmin(ConsoleAdmin):
     }
 
     def problem(self, run: Run) -> str:
-        is_held = run.is_active and run.waits_out_pauses and not run.is_head
-        return clip("Held until its thread is free" if is_held else failure_line(run.error))
+        return clip("Held until its thread is free" if run.is_held else failure_line(run.error))
 
     @admin.display(description="Thread")
     def in_thread(self, run: Any) -> str:

@@ -19,7 +19,7 @@ class ToolAnswers:
         """`askers` has the tool call of each question that was shown, by its answer's place."""
         # In a graph that saves nothing, the calls have new ids at each replay. And in a retry
         # policy's next try LangGraph goes on counting, so that each tool asks again.
-        is_known = not (task.root.has_retries or any(x.is_unsaved for x in task.outwards()))
+        is_known = not (task.root.has_retries or task.is_in_an_unsaved_graph)
         self._task, self._scratchpad, self._askers = task, scratchpad, askers if is_known else {}
         self._asked: list[tuple[Any, str]] = []
         self._taken: set[int] = set()
