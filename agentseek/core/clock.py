@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 from django.db import connections
+from django.db.backends.utils import CursorWrapper
 from django.utils import timezone
 
 from agentseek.core.config.options import options
@@ -56,15 +57,27 @@ def _true_now() -> datetime:
 def synchronize() -> None:
     """Read Postgres's clock, unless that was done in the last five ticks. Synchronous."""
     reading, connection = _reading(), connections[options().database]
-    asked_at = time.monotonic()
-    is_recent = asked_at - reading.taken_at < options().tick_seconds * 5
+    is_recent = time.monotonic() - reading.taken_at < options().tick_seconds * 5
     if connection.vendor != "postgresql" or is_recent:
         return
-    believed = _true_now().timestamp() - asked_at
     with connection.cursor() as cursor:
-        cursor.execute("SELECT clock_timestamp()")
-        told = cursor.fetchone()[0].timestamp()
-    reading.taken_at = time.monotonic()
+        # A corrected offset may be off by the whole round trip. Each quicker one narrows that.
+        if _correct(reading, cursor):
+            for _ in range(4):
+                _correct(reading, cursor)
+
+
+def _correct(reading: _Reading, cursor: CursorWrapper) -> bool:
+    """Ask Postgres once. Returns whether this process's time was wrong."""
+    asked_at = time.monotonic()
+    cursor.execute("SELECT clock_timestamp()")
+    told = cursor.fetchone()[0].timestamp()
+    answered_at = time.monotonic()
+    believed = reading.offset
+    if believed is None:
+        believed = timezone.now().timestamp() - time.monotonic()
     # Postgres looked at some moment of the round trip. The offset moves only as far as it must to
     # fit that, so a slow answer spoils no better reading.
-    reading.offset = min(max(believed, told - reading.taken_at), told - asked_at)
+    offset = min(max(believed, told - answered_at), told - asked_at)
+    reading.offset, reading.taken_at = offset, answered_at
+    return offset != believed

@@ -1,11 +1,14 @@
 """No work is lost, repeated or stalled because a clock is wrong."""
 
+import time
 from datetime import timedelta
 
 import pytest
+from django.db import connection
 from django.db.models import F
 from django.utils.timezone import now
 
+from agentseek.core import clock
 from runs.crons.models import Cron
 from runs.limits.models import RecentCreate
 from runs.models import Run
@@ -53,9 +56,35 @@ def test_a_server_and_a_worker_that_disagree_keep_postgres_time(tmp_path, servic
 
         runs = Run.objects.filter(thread_id=thread).order_by("created_at")
         assert [(run.status, run.attempt) for run in runs] == [("success", 1)] * 2
-        assert all(began_at < x.created_at < x.started_at < x.ended_at < now() for x in runs)
+        # A process knows Postgres's time only to within a round trip, so two may differ a little.
+        for run in runs:
+            for moment in (run.created_at, run.started_at, run.ended_at):
+                assert began_at - HOUR / 60 < moment < now() + HOUR / 60
         assert (receiver.count(), Run.objects.get(pk=later).status) == (2, "pending")
         assert Cron.objects.get(schedule=soon).last_fired_at is None
+
+
+@pytest.mark.parametrize("shift", [HOUR, -HOUR])
+def test_one_slow_answer_does_not_leave_a_wrong_clock_off(
+    tmp_path, services_for, monkeypatch, shift
+):
+    delays = [0.4]
+
+    def slow_at_first(execute, *query):
+        delay = delays.pop() if delays else 0
+        time.sleep(delay)
+        execute(*query)
+        time.sleep(delay)
+
+    with InProcess(tmp_path, "faults", **services_for("postgres")):
+        monkeypatch.setattr(clock.timezone, "now", lambda: now() + shift)
+        with connection.execute_wrapper(slow_at_first):
+            clock.synchronize()
+
+        before, told, after = now(), clock.now(), now()
+
+    assert not delays
+    assert before - timedelta(seconds=0.3) < told < after + timedelta(seconds=0.3)
 
 
 @pytest.mark.slow
