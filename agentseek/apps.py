@@ -3,7 +3,7 @@ from django.core import checks
 
 from agentseek.core.config.project import is_standalone
 from agentseek.core.errors import ConfigError
-from agentseek.core.logs import clear_log_records
+from agentseek.core.logs import clear_log_records, clear_warnings
 from agentseek.host import APPS
 from agentseek.host.checks import check_host
 
@@ -24,5 +24,6 @@ class AgentSeekConfig(AppConfig):
 
     def ready(self) -> None:
         clear_log_records()
+        clear_warnings()
         if not is_standalone():
             checks.register(check_host, "agentseek")

@@ -1,6 +1,7 @@
 """The form of a log line: it names its run, its thread and chosen headers, and no credential."""
 
 import logging
+import warnings
 from collections.abc import Mapping
 from contextlib import suppress
 from contextvars import ContextVar
@@ -53,6 +54,21 @@ def clear_log_records() -> None:
         return record
 
     logging.setLogRecordFactory(make_cleared)
+
+
+@cache
+def clear_warnings() -> None:
+    """Remove credentials from the Python warnings of a run or a request, which bypass `logging`.
+
+    Pydantic's quote a run's context when a tool takes a bare `ToolRuntime`.
+    """
+    as_text = warnings.formatwarning
+
+    def as_cleared_text(*args: Any, **kwargs: Any) -> str:
+        text = as_text(*args, **kwargs)
+        return cleared(text) if is_serving() else text
+
+    warnings.formatwarning = as_cleared_text
 
 
 def _clear_message(record: logging.LogRecord) -> None:

@@ -16,6 +16,7 @@ from runs.crons.firing import fire_now
 from runs.crons.models import Cron
 from runs.tracing.models import TracePage
 from tests.core.auth.test_credentials import MODES, dump_database
+from tests.host.support import Member, append, manage, start
 from tests.support.in_process import InProcess
 from tests.support.services import eventually
 
@@ -30,6 +31,21 @@ def key(name):
 HEADERS = {"authorization": f"Bearer {key('user')}", "x-shop-token": key("header")}
 CONTEXT = {"maps_api_key": key("run")}
 VARIABLES = {"SHOP_SECRET": key("env"), "SHOP_URL": f"https://ada:{MARK}url{MARK}@shop.example"}
+# Pydantic warns of the context, with its value, since a bare `ToolRuntime` says that there is none.
+WARNS = """
+from langchain.tools import ToolRuntime, tool
+from langchain_core.messages import AIMessage
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import ToolNode
+
+@tool
+def look_up(runtime: ToolRuntime):
+    "Looks it up."
+
+call = AIMessage("", tool_calls=[{"id": "call", "name": "look_up", "args": {}}])
+steps = [("call", lambda state: {"messages": [call]}), ToolNode([look_up])]
+graph = StateGraph(MessagesState).add_sequence(steps).add_edge(START, "call")
+"""
 auth = Auth()
 
 
@@ -126,8 +142,8 @@ def test_a_failed_run_shows_its_error_and_no_credential(server, caplog):
     seen = list(client.runs.stream(thread_id, "fails", input={}, context=CONTEXT, **options))
     # With no input it goes on from the failed task, whose error the first events repeat.
     seen += client.runs.stream(thread_id, "fails", context=CONTEXT, **options)
-    start = {"assistant_id": "fails", "input": {}, "config": {"configurable": CONTEXT}}
-    command = {"id": 1, "method": "run.start", "params": start}
+    params = {"assistant_id": "fails", "input": {}, "config": {"configurable": CONTEXT}}
+    command = {"id": 1, "method": "run.start", "params": params}
     run_id = http.post(f"/threads/{thread_id}/commands", json=command).json()["result"]["run_id"]
     result = http.get(f"/threads/{thread_id}/runs/{run_id}/join").json()
     state = client.threads.get_state(thread_id, subgraphs=True)
@@ -191,6 +207,20 @@ def test_a_graphs_state_and_output_are_left_as_they_are(server):
     client.threads.delete(thread_id)
 
     assert parts[-1].data == state["values"] == expected
+
+
+@pytest.mark.processes
+def test_a_warning_under_uvicorn_shows_no_credential(deploy):
+    # A fork would hand its warnings to pytest.
+    project = deploy("host", files={"warns.py": WARNS}, forks=False)
+    append(project, "mysite/settings.py", 'AGENTSEEK["CONFIG"]["graphs"]["warns"] = "warns:graph"')
+    manage(project, "migrate")
+    start(project, "uvicorn")
+
+    Member(project, "ann@example.com").sdk.runs.wait(None, "warns", input={}, context=CONTEXT)
+
+    assert "Pydantic serializer warnings" in project.logs()
+    assert MARK not in project.logs()
 
 
 def test_a_graph_that_cannot_be_imported_is_reported_without_a_credential(serve):
