@@ -1,6 +1,5 @@
 """What a new message, a cancel, a rollback, an edit, a fork, a copy and a deletion do to a wait."""
 
-from datetime import timedelta
 
 import pytest
 
@@ -229,7 +228,7 @@ def test_a_wake_up_that_is_refused_says_why_and_is_tried_again(start):
     assert "suspended" in thread.send("paid", 40).waits[0]["problem"]
 
     agentseek.suspend_tenant(thread.id, False)
-    thread.let_pass(timedelta(minutes=10)).comes_to([40])
+    thread.comes_to([40])
 
 
 def test_expiry_and_pruning_spare_a_thread_with_a_timer(start):

@@ -62,7 +62,7 @@ def test_without_the_key_the_wait_stays_open_and_says_why(start):
         [wait] = thread.send("paid", 40).waits
 
     assert (wait["closed_at"], "SECRET_KEY" in wait["problem"]) == (None, True)
-    thread.let_pass(timedelta(minutes=10)).comes_to(WHOLE)
+    thread.comes_to(WHOLE)
 
 
 @pytest.mark.parametrize("is_stateless", [False, True])
