@@ -184,9 +184,11 @@ def test_no_batch_takes_all_that_a_large_thread_has_in_a_table(site, client, mon
     def count(started=None):
         counts.append([table.objects.count() for table in tables])
 
+    # The sweeper would help to empty the hidden thread, with batches of its own.
+    site.stop_serving()
     count()
     monkeypatch.setattr(sweeps, "give_way", count)
-    client.threads.delete(thread)
+    deletion.delete_threads(Thread.objects.filter(pk=thread))
 
     for table, left in zip(tables, zip(*counts, strict=True), strict=True):
         assert max(a - b for a, b in pairwise([*left, 0])) <= MOST_ROWS < left[0], table
