@@ -1,6 +1,5 @@
 """What a new message, a cancel, a rollback, an edit, a fork, a copy and a deletion do to a wait."""
 
-
 import pytest
 
 import agentseek
