@@ -3,6 +3,7 @@
 import asyncio
 import json
 import resource
+import signal
 import socket
 import sys
 from contextlib import ExitStack
@@ -270,6 +271,33 @@ def test_idle_connections_make_way_for_requests_and_runs(deploy, dial, sent):
         assert psutil.Process(server.pid).num_fds() < 200
         assert site.client().runs.wait(thread, "chat", input={"messages": []})["messages"]
         assert any("run_id" in line for line in stream.iter_lines())
+
+
+def test_a_new_connection_outlasts_earlier_uploads_that_the_server_reads_late(deploy, dial):
+    site = deploy("limits")
+    server = serve_limited(site, 256, 256).ready()
+    server.signal(signal.SIGSTOP)
+    uploads, client = [dial(site, UPLOAD_BEGUN) for _ in range(90)], dial(site)
+    server.signal(signal.SIGCONT)
+    # Clients have 128 files, and an upload takes two.
+    eventually(lambda: sum(map(has_spoken, uploads)) >= 90 - 64)
+
+    client.sendall(head("/threads", "Content-Length: 2") + b"{}")
+
+    assert answer(client)[0] == 200
+
+
+def test_an_upload_that_has_just_begun_outlasts_a_burst_of_connections(deploy, dial):
+    site = deploy("limits")
+    serve_limited(site, 256, 256).ready()
+    client = dial(site, head("/threads", "Content-Length: 2", "Expect: 100-continue"))
+    assert client.recv(100) == b"HTTP/1.1 100 Continue\r\n\r\n"
+    silent = [dial(site) for _ in range(150)]
+    eventually(lambda: sum(map(has_spoken, silent)) >= 150 - 128)
+
+    client.sendall(b"{}")
+
+    assert answer(client)[0] == 200
 
 
 def test_a_server_full_of_streams_says_so_and_recovers(deploy, dial):

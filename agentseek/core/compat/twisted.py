@@ -25,8 +25,8 @@ _MAX_HEADERS = 500
 _BYTES_IN_MEMORY = 100_000
 # Only this much counts as progress, or a byte now and then would hold a connection for ever.
 _PROGRESS_BYTES = 16 * 1024
-# When files run short, an upload counts as idle once it has made no progress for this long.
-_UPLOAD_GRACE_SECONDS = 5
+# When files run short, the rarer kind of waiting connection may wait this much longer.
+_GRACE_SECONDS = 5
 
 
 class ClientFiles:
@@ -63,12 +63,13 @@ class ClientFiles:
         self._uploading.pop(channel, None)
 
     def _idlest(self, spared: "Channel") -> "Channel | None":
-        # Uploads outlast a burst of new connections, unless they are the burst.
-        grace = _UPLOAD_GRACE_SECONDS if len(self._uploading) < len(self._idle) else 0
+        # An upload outlasts a burst of new connections. A new connection outlasts a burst of
+        # uploads, whose bytes may be read, and count as progress, long after they were sent.
+        rarer, commoner = sorted((self._idle, self._uploading), key=len)
         firsts: dict[Channel, float] = {}
-        for waiting, bonus in ((self._idle, 0), (self._uploading, grace)):
+        for waiting, grace in ((rarer, _GRACE_SECONDS), (commoner, 0)):
             if first := next((x for x in waiting if x is not spared and not x.unsent_bytes), None):
-                firsts[first] = waiting[first] + bonus
+                firsts[first] = waiting[first] + grace
         return min(firsts, key=firsts.__getitem__, default=None)
 
 
@@ -183,6 +184,10 @@ class Channel(HTTPChannel):
             return super().headerReceived(line)
         self._refuse(431, f"The request has more than {_MAX_HEADERS} headers.")
         return False
+
+    def allHeadersReceived(self) -> None:
+        self.files.mark_waiting(self, is_uploading=True)
+        super().allHeadersReceived()
 
     def allContentReceived(self) -> None:
         request = self.requests[-1]
