@@ -187,7 +187,8 @@ def test_the_figures_count_the_runs_whose_rows_are_gone(site):
     assert history.purge(100) == 0
     DeletedRun.objects.update(created_at=now() - timedelta(days=1, seconds=1))
     assert "last day 1 1 failed" in text_of(site.get(""))
-    assert history.purge(100) == 3
+    history.purge(100)
+    assert not DeletedRun.objects.exists()
 
 
 def test_a_sweep_takes_no_more_queries_for_more_failures_and_then_leaves_them_alone(site):

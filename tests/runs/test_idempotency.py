@@ -8,6 +8,7 @@ from langgraph.graph import StateGraph
 from langgraph_sdk import Auth
 
 import agentseek
+from agentseek.core.db.bridge import atomic
 from runs.idempotency.keys import expire_keys
 from runs.idempotency.models import UsedKey
 from runs.models import Run
@@ -79,8 +80,11 @@ def test_once_the_result_is_gone_a_repeat_runs_nothing_until_the_key_expires(cli
         list(client.runs.stream(thread, **STEPS, headers=headers))
     assert not client.runs.list(thread)
 
-    UsedKey.objects.filter(run_id=run.pk).update(created_at=timezone.now() - timedelta(hours=25))
-    assert expire_keys(100) == 1
+    with atomic():
+        UsedKey.objects.filter(run_id=run.pk).update(
+            created_at=timezone.now() - timedelta(hours=25)
+        )
+        assert expire_keys(100) == 1
     assert list(client.runs.stream(thread, **STEPS, headers=headers))[-1].data["log"] == ALL_STEPS
 
 

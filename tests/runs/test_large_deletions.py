@@ -219,7 +219,8 @@ def test_a_large_thread_that_expires_leaves_nothing(site, client):
 
     site.call(retention.sweep_threads())
 
-    assert tables_naming(thread) == set()
+    # The server's own sweep may have taken the thread first.
+    eventually(lambda: tables_naming(thread), set())
 
 
 @on_sqlite

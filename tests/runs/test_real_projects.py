@@ -6,6 +6,7 @@ import pytest
 from django.utils import timezone
 
 from agentseek import Run
+from agentseek.core.db.bridge import atomic
 from runs.lifecycle.deletion import expire_logs
 from tests.support.api import ALL_STEPS, EMPTY, events, finish, refused, unique
 
@@ -122,8 +123,9 @@ def test_patching_the_state_merges_the_threads_metadata(client, http):
 
 def test_rejoining_an_expired_log_gives_a_gap_and_the_state(client, http, thread):
     run = finish(client, thread, stream_resumable=True)
-    Run.objects.filter(pk=run).update(log_expires_at=timezone.now() - timedelta(seconds=1))
-    expire_logs(1000)
+    with atomic():
+        Run.objects.filter(pk=run).update(log_expires_at=timezone.now() - timedelta(seconds=1))
+        expire_logs(1000)
     path = f"/threads/{thread}/runs/{run}/stream"
 
     rejoined = events(http.get(path, headers={"Last-Event-ID": "-1"}))

@@ -10,6 +10,7 @@ from django.utils import timezone
 from langchain_core.messages import AIMessage
 from langgraph.graph import START, MessagesState, StateGraph
 
+from agentseek.core.db.bridge import atomic
 from checkpoints.models import Blob
 from runs.lifecycle.deletion import expire_logs
 from runs.models import Event, Run
@@ -37,8 +38,11 @@ class Chat:
         return run
 
     def expire(self, runs):
-        Run.objects.filter(pk__in=runs).update(log_expires_at=timezone.now() - timedelta(hours=1))
-        expire_logs(100)
+        with atomic():
+            Run.objects.filter(pk__in=runs).update(
+                log_expires_at=timezone.now() - timedelta(hours=1)
+            )
+            expire_logs(100)
         self.live = {run: text for run, text in self.live.items() if run not in runs}
 
     def assert_whole(self):

@@ -4,6 +4,7 @@ import pytest
 
 import agentseek
 from agentseek.core import clock
+from agentseek.core.db.bridge import atomic
 from runs import retention
 from runs.models import Run
 from runs.waits.models import KeptEvent, Wait
@@ -233,9 +234,10 @@ def test_a_wake_up_that_is_refused_says_why_and_is_tried_again(start):
 def test_expiry_and_pruning_spare_a_thread_with_a_timer(start):
     threads = [start("sleeps"), start("confirms")]
     rows, long_ago = Thread.objects.filter(pk__in=[x.id for x in threads]), clock.now() - 9 * DAY
-    rows.update(updated_at=long_ago, ttl_minutes=1, expires_at=long_ago)
 
-    retention.expire_threads(10)
+    with atomic():
+        rows.update(updated_at=long_ago, ttl_minutes=1, expires_at=long_ago)
+        retention.expire_threads(10)
     retention.prune(long_ago + DAY, keep_latest=False, dry_run=False)
 
     assert [thread.pk for thread in rows.all()] == [threads[0].pk]

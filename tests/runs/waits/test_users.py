@@ -9,6 +9,7 @@ from langgraph_sdk import Auth
 import agentseek
 from agentseek.console.runs import reruns
 from agentseek.core import clock
+from agentseek.core.db.bridge import atomic
 from runs.lifecycle.kept_users import expire_kept_users
 from runs.models import Run
 from tests.runs.waits import graphs
@@ -47,9 +48,10 @@ def start(serve):
 
 def test_the_user_is_kept_until_a_deadline_however_far(start):
     with_deadline, without = start(86400 * 90), start()
-    Thread.objects.update(kept_at=clock.now() - timedelta(days=31))
 
-    assert expire_kept_users(10) == 1
+    with atomic():
+        Thread.objects.update(kept_at=clock.now() - timedelta(days=31))
+        assert expire_kept_users(10) == 1
 
     assert with_deadline.send("paid", 40).log == WHOLE
     assert without.send("paid", 40).log == [[40, None, None]]

@@ -14,6 +14,7 @@ from langgraph.graph import StateGraph
 from langgraph.types import interrupt
 
 from agentseek import cancel_run, run_ended, run_paused
+from agentseek.core.db.bridge import atomic
 from runs import retention
 from runs.ending import Ending
 from runs.models import Run
@@ -235,12 +236,13 @@ def test_a_thread_does_not_expire_while_its_signal_is_being_tried(client, connec
     connect(lambda **_: 1 / 0)
     thread = Thread.objects.filter(pk=client.threads.create(ttl=1)["thread_id"])
     client.runs.wait(str(thread.get().pk), "acts", input={})
-    thread.update(updated_at=now() - timedelta(hours=1), expires_at=now())
 
-    retention.expire_threads(100)
-    assert thread.exists()
-    Delivery.objects.all().delete()
-    retention.expire_threads(100)
+    with atomic():
+        thread.update(updated_at=now() - timedelta(hours=1), expires_at=now())
+        retention.expire_threads(100)
+        assert thread.exists()
+        Delivery.objects.all().delete()
+        retention.expire_threads(100)
     assert not thread.exists()
 
 
