@@ -7,7 +7,7 @@ from agentseek.core.compat.cascades import rows_deleting
 # The packages that have models of their own.
 _PARTS = (
     *("api_keys", "crons", "idempotency", "limits", "tracing"),
-    *("once", "deploys", "waits", "webhooks"),
+    *("once", "deploys", "waits", "webhooks", "comparison", "feedback"),
 )
 
 

@@ -148,6 +148,10 @@ class Run(KeepsUser):
     thread = models.ForeignKey(Thread, announce_and_cascade, "runs", db_index=False)
     # A run that has ended outlives its assistant.
     assistant = models.ForeignKey(Assistant, announce, "runs", db_constraint=False, db_index=False)
+    # Null in a run of a release that did not record it.
+    assistant_version = models.IntegerField(null=True, blank=True)
+    # The number of the assistant's rollout, if one chose between two versions for this run.
+    rollout = models.IntegerField(null=True, blank=True)
     graph_id = models.CharField(max_length=255)
     # Whose share and budget the run counts against. Empty without `auth`.
     tenant = models.TextField(blank=True, default="", db_default="")
@@ -210,6 +214,8 @@ class Run(KeepsUser):
     retried_as = models.UUIDField(null=True, blank=True)
     # Whether the run succeeded only as far as an interrupt or a breakpoint.
     has_paused = models.BooleanField(default=False)
+    # How many of the approvals that the run asked for were rejected. Null if none was.
+    rejections = models.IntegerField(null=True, blank=True)
     # The thread's newest checkpoint when the run ended.
     checkpoint_id = models.CharField(max_length=64, blank=True)
     # A hash of the graph that the last attempt ran.

@@ -158,6 +158,7 @@ class RunOut(BaseModel):  # type: ignore[no-redef]
     run_id: UUID
     thread_id: UUID
     assistant_id: UUID
+    assistant_version: int | None
     status: Status
     metadata: dict[str, Any]
     kwargs: dict[str, Any]

@@ -234,6 +234,7 @@ class Submission:
             run_id=self.run_id,
             thread_id=self.thread_id,
             assistant_id=assistant.pk,
+            assistant_version=assistant.version,
             graph_id=assistant.graph_id,
             tenant=self.tenant,
             priority=self.priority.run_priority if self.priority else 0,

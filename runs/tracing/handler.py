@@ -25,6 +25,7 @@ from runs.tracing.meters import Meter
 from runs.tracing.replies import Reply, Report, decision_as_result
 from runs.tracing.spans import Call, Kind, Span, Status
 from runs.tracing.trace import Trace
+from runs.tracing.watchers import Watcher
 from runs.tracing.wrappers import Wrappers
 
 logger = logging.getLogger("agentseek.tracing")
@@ -79,6 +80,7 @@ class TraceHandler(BaseCallbackHandler):
 
     def __init__(self, trace: Trace, guard: Guard) -> None:
         self.trace, self._guard = trace, guard
+        self.watchers: list[Watcher] = []
         self._running: dict[UUID | None, _Runnable] = {}
         self._nodes: dict[str | None, _Runnable] = {}
         self._silent_calls: dict[UUID, Call] = {}
@@ -141,7 +143,9 @@ class TraceHandler(BaseCallbackHandler):
 
     @_harmless
     def on_tool_start(self, serialized: Any, input_str: Any, **kwargs: Any) -> None:
-        self._start("tool", _name(serialized, kwargs), kwargs)
+        tool = self._start("tool", _name(serialized, kwargs), kwargs)
+        arguments = kwargs.get("inputs")
+        self._tell_start(tool, input_str if arguments is None else arguments, kwargs)
 
     @_harmless
     def on_retriever_start(self, serialized: Any, query: Any, **kwargs: Any) -> None:
@@ -152,7 +156,7 @@ class TraceHandler(BaseCallbackHandler):
         self._end(run_id, None, decision_as_result(outputs) if run_id in self._meters else None)
 
     def on_tool_end(self, output: Any, *, run_id: UUID, **kwargs: Any) -> None:
-        self._end(run_id)
+        self._end(run_id, None, output)
 
     def on_retriever_end(self, documents: Any, *, run_id: UUID, **kwargs: Any) -> None:
         self._end(run_id)
@@ -180,7 +184,19 @@ class TraceHandler(BaseCallbackHandler):
         self._silent_calls[run_id] = call
         self._meters[run_id] = meter = Meter(call.model, prompts[0] if prompts else [], asked)
         self._wrappers.start(run_id, _name(serialized, {}), meter)
-        self._start("model", call.model or _name(serialized, started), started, call)
+        runnable = self._start("model", call.model or _name(serialized, started), started, call)
+        self._tell_start(runnable, prompts[0] if prompts else [], started)
+
+    @_harmless
+    def _tell_start(self, runnable: _Runnable, given: Any, started: Started) -> None:
+        for watcher in self.watchers:
+            assert runnable.span is not None
+            watcher.began(runnable.span, given, started)
+
+    @_harmless
+    def _tell_end(self, span: Span, result: Any) -> None:
+        for watcher in self.watchers if span.kind in ("model", "tool") else ():
+            watcher.ended(span, result)
 
     def _start(
         self, kind: Kind, name: str, started: Started, call: Call | None = None
@@ -203,13 +219,12 @@ class TraceHandler(BaseCallbackHandler):
         self.trace.start(runnable.span)
 
     @_harmless
-    def _end(
-        self, run_id: UUID, error: BaseException | None = None, result: LLMResult | None = None
-    ) -> None:
+    def _end(self, run_id: UUID, error: BaseException | None = None, result: Any = None) -> None:
         runnable = self._running.pop(run_id, None)
         if runnable is None or runnable.span is None or not runnable.has_own_span:
             return
         self._silent_calls.pop(run_id, None)
+        self._tell_end(runnable.span, result)
         if runnable.span.kind == "node":
             self._nodes.pop(runnable.namespace, None)
         if runnable.span.call is None:

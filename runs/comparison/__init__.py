@@ -1,0 +1,1 @@
+"""Figures of each version of an assistant and of its graph's code, which outlive the runs."""

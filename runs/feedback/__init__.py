@@ -1,0 +1,1 @@
+"""Scores and comments that users and judges give to runs."""
