@@ -14,8 +14,9 @@ from assistants.schemas import (
     AssistantCreate,
     AssistantFilter,
     AssistantOut,
-    AssistantPatch,
     AssistantSearch,
+    AssistantUpdate,
+    RolloutIn,
     VersionChoice,
     VersionOut,
     VersionSearch,
@@ -47,10 +48,13 @@ async def get_assistant(request: Request, assistant_id: UUID) -> HttpResponse:
 
 @router.patch("/assistants/{assistant_id}", response=AssistantOut)
 async def update_assistant(
-    request: Request, assistant_id: UUID, body: AssistantPatch
+    request: Request, assistant_id: UUID, body: AssistantUpdate
 ) -> HttpResponse:
     """Make a new version. Metadata is merged; config and context are replaced."""
-    return reply((await service.update(request.auth, assistant_id, body)).as_json())
+    if body.set_latest:
+        return reply((await service.update(request.auth, assistant_id, body)).as_json())
+    version = await service.save_version(request.auth, assistant_id, body)
+    return reply(version.assistant.as_json() | version.as_json())
 
 
 @router.post("/assistants/{assistant_id}/versions", response=list[VersionOut])
@@ -69,6 +73,12 @@ async def set_latest_version(
     if (chosen := body.version or version) is None:
         raise Invalid("Give the `version` to go back to.")
     return reply((await service.set_latest(request.auth, assistant_id, chosen)).as_json())
+
+
+@router.post("/assistants/{assistant_id}/rollout", response=AssistantOut)
+async def roll_out_version(request: Request, assistant_id: UUID, body: RolloutIn) -> HttpResponse:
+    """Give a share of the threads another version than the latest."""
+    return reply((await service.roll_out(request.auth, assistant_id, body)).as_json())
 
 
 @router.get("/assistants/{assistant_id}/graph", response=dict[str, Any])

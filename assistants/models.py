@@ -16,7 +16,8 @@ from agentseek.core.db.metadata_field import MetadataField
 from agentseek.core.db.sealed_fields import customer_of_row, update_row
 from agentseek.core.encryption.sealing import NO_SECRET
 from agentseek.core.encryption.waiting import for_customer
-from agentseek.core.errors import ConfigError, Conflict, NotFound
+from agentseek.core.errors import ConfigError, Conflict, Invalid, NotFound
+from assistants.rollouts import Rollout
 
 _GRAPH_NAMESPACE = UUID("6ba7b821-9dad-11d1-80b4-00c04fd430c8")
 _VERSIONED = ("graph_id", "name", "description", "config", "context", "metadata")
@@ -92,22 +93,43 @@ class AssistantQuerySet(models.QuerySet["Assistant"]):
         """Make a new version. Metadata is merged, and any other field replaced."""
         with atomic():
             assistant = self.select_for_update().find(assistant_id)
-            definition = assistant.definition() | changes
-            definition["metadata"] = assistant.metadata | changes.get("metadata", {})
-            definition["config"] = mirrored(definition["config"], definition["context"])
-            newest = assistant.versions.aggregate(newest=models.Max("version"))["newest"]
-            numbers = {"version": newest + 1, "based_on": assistant.version}
-            return assistant.become(assistant.versions.create(**numbers, **definition))
+            return assistant.become(assistant.add_version(assistant, changes))
+
+    def save_version(
+        self, assistant_id: UUID, based_on: int | None = None, **changes: Any
+    ) -> "AssistantVersion":
+        """As `revise`, but the latest version stays. By default the new one is based on that."""
+        with atomic():
+            assistant = self.select_for_update().find(assistant_id)
+            return assistant.add_version(assistant.at(based_on or assistant.version), changes)
 
     def set_latest(self, assistant_id: UUID, version: int, stamp: dict[str, Any]) -> "Assistant":
         """The metadata does not go back with the rest, since it says who has access."""
         with atomic():
             assistant = self.select_for_update().find(assistant_id)
-            chosen = assistant.versions.filter(version=version).first()
-            if chosen is None:
-                raise NotFound(f"Assistant {assistant_id} has no version {version}.")
+            chosen = assistant.saved_version(version)
             chosen.metadata = assistant.metadata | stamp
             return assistant.become(chosen)
+
+    def roll_out(self, assistant_id: UUID, rollout: Rollout) -> "Assistant":
+        """In place of any other rollout. A share of 0 ends this version's."""
+        with atomic():
+            assistant = self.select_for_update().find(assistant_id)
+            chosen = assistant.saved_version(rollout.version)
+            is_same = assistant.rollout_version == rollout.version
+            if not rollout.percent:
+                if assistant.rollout and not is_same:
+                    raise Conflict(f"Version {assistant.rollout_version} is being rolled out.")
+                assistant.rollout_version = assistant.rollout_percent = None
+            elif chosen.version == assistant.version:
+                raise Invalid(f"Version {chosen.version} is the latest, so every thread has it.")
+            else:
+                assistant.check_graph_of(chosen)
+                assistant.rollout_version, assistant.rollout_percent = rollout
+                assistant.rollouts = (assistant.rollouts or 0) + (not is_same)
+            assistant.updated_at = timezone.now()
+            assistant.save()
+        return assistant
 
     def add_default(self, graph_id: str) -> "Assistant":
         """A graph's own assistant, brought in line with `langgraph.json` and LANGGRAPH_CONFIG."""
@@ -143,6 +165,11 @@ class Assistant(Definition, Made):
     updated_at = models.DateTimeField(default=timezone.now)
     # For a graph's default assistant: what the project declared at the last start.
     declared = ExactJSONField(null=True)
+    # While a share of the threads gets another version than the latest. See `rollout`.
+    rollout_version = models.IntegerField(null=True, blank=True)
+    rollout_percent = models.FloatField(null=True, blank=True)
+    # How many rollouts have begun, which is also the number of the last one. Null before any.
+    rollouts = models.IntegerField(null=True, blank=True)
 
     objects = AssistantQuerySet.as_manager()
 
@@ -166,18 +193,52 @@ class Assistant(Definition, Made):
         customer = customer_of_row(self)
         return None if customer and graph_of_default(self.pk) else customer
 
-    def become(self, version: "AssistantVersion") -> Self:
+    @property
+    def rollout(self) -> Rollout | None:
+        version, percent = self.rollout_version, self.rollout_percent
+        return Rollout(version, percent) if version and percent else None
+
+    def version_for(self, thread_id: UUID) -> int:
+        rollout = self.rollout
+        return rollout.version if rollout and rollout.reaches(self.pk, thread_id) else self.version
+
+    def at(self, version: int) -> Definition:
+        """The latest version costs no query."""
+        return self if version == self.version else self.saved_version(version)
+
+    def saved_version(self, version: int) -> "AssistantVersion":
+        if (found := self.versions.filter(version=version).first()) is None:
+            raise NotFound(f"Assistant {self.pk} has no version {version}.")
+        return found
+
+    def add_version(self, base: Definition, changes: dict[str, Any]) -> "AssistantVersion":
+        """With the assistant's row locked."""
+        definition = base.definition() | changes
+        definition["metadata"] = self.metadata | changes.get("metadata", {})
+        definition["config"] = mirrored(definition["config"], definition["context"])
+        newest = self.versions.aggregate(newest=models.Max("version"))["newest"]
+        version = self.versions.create(version=newest + 1, based_on=base.version, **definition)
+        self.check_graph_of(version)
+        return version
+
+    def check_graph_of(self, version: Definition) -> None:
         if (own := graph_of_default(self.pk)) not in (None, version.graph_id):
             raise Conflict(f"The default assistant of {own!r} keeps its graph. Create another.")
+
+    def become(self, version: "AssistantVersion") -> Self:
+        """This ends any rollout."""
+        self.check_graph_of(version)
         for name, value in version.definition().items():
             setattr(self, name, value)
+        self.rollout_version = self.rollout_percent = None
         self.version, self.updated_at = version.version, timezone.now()
         self.save()
         return self
 
     def as_json(self) -> dict[str, Any]:
+        own = {"version": self.version, "rollout": self.rollout and self.rollout._asdict()}
         times = {"created_at": self.created_at, "updated_at": self.updated_at}
-        return {"assistant_id": self.pk, **self.shown_definition(), "version": self.version} | times
+        return {"assistant_id": self.pk, **self.shown_definition(), **own, **times}
 
 
 class AssistantVersion(Definition):

@@ -1,8 +1,8 @@
 from datetime import datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 from uuid import UUID
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from agentseek.core.errors import RequestError
 from agentseek.core.http.schemas import (
@@ -18,6 +18,8 @@ from agentseek.core.http.schemas import (
     check_storable,
 )
 from assistants.graph_config import without_server_keys
+
+VersionNumber = Annotated[int, Field(ge=1, le=MAX_OFFSET)]
 
 
 class GraphConfig(Body):
@@ -63,6 +65,16 @@ class AssistantPatch(Body):
     metadata: Metadata = {}
 
 
+class AssistantUpdate(AssistantPatch):
+    set_latest: bool = Field(True, description="With false, the new version does not go live")
+
+    @model_validator(mode="after")
+    def _has_no_metadata_to_hold_back(self) -> Self:
+        if self.metadata and not self.set_latest:
+            raise ValueError("`metadata` applies to all versions at once, so update it by itself")
+        return self
+
+
 class AssistantCreate(AssistantPatch):
     graph_id: Name
     assistant_id: UUID | None = None
@@ -87,7 +99,20 @@ class VersionOut(BaseModel):
     created_at: datetime
 
 
+class RolloutIn(Body):
+    version: VersionNumber
+    percent: float = Field(ge=0, le=100, description="The share of threads. 0 ends the rollout")
+
+    @field_validator("version", "percent", mode="before")
+    @classmethod
+    def _is_no_boolean(cls, value: Any) -> Any:
+        if isinstance(value, bool):
+            raise ValueError("expected a number")
+        return value
+
+
 class AssistantOut(VersionOut):
+    rollout: RolloutIn | None = None
     updated_at: datetime
 
 
@@ -105,4 +130,4 @@ class VersionSearch(Page):
 
 
 class VersionChoice(Body):
-    version: int | None = Field(None, ge=1, le=MAX_OFFSET)
+    version: VersionNumber | None = None

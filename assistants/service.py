@@ -22,11 +22,13 @@ from assistants.models import (
     graph_of_default,
     mirrored,
 )
+from assistants.rollouts import Rollout
 from assistants.schemas import (
     AssistantCreate,
     AssistantFilter,
     AssistantPatch,
     AssistantSearch,
+    RolloutIn,
     VersionSearch,
     context_of,
 )
@@ -101,18 +103,52 @@ async def create(caller: Caller, body: AssistantCreate) -> Assistant:
 
 
 async def update(caller: Caller, assistant_id: UUID, body: AssistantPatch) -> Assistant:
+    assistants, definition = await _ask_to_update(caller, assistant_id, body)
+    return await db(assistants.revise, assistant_id, **definition)
+
+
+async def save_version(
+    caller: Caller, assistant_id: UUID, body: AssistantPatch, based_on: int | None = None
+) -> AssistantVersion:
+    """An update that does not go live."""
+    assistants, definition = await _ask_to_update(caller, assistant_id, body)
+    return await db(assistants.save_version, assistant_id, based_on, **definition)
+
+
+async def _ask_to_update(
+    caller: Caller, assistant_id: UUID, body: AssistantPatch
+) -> tuple[AssistantQuerySet, dict[str, Any]]:
     value = {"assistant_id": assistant_id, **_given(body)}
     allowed = await changeable(caller, "update", value)
     if body.graph_id is not None:
         check_graph_id(body.graph_id)
-    definition = _definition("update", value)
-    return await db(Assistant.objects.filter(allowed).revise, assistant_id, **definition)
+    return Assistant.objects.filter(allowed), _definition("update", value)
 
 
 async def set_latest(caller: Caller, assistant_id: UUID, version: int) -> Assistant:
     value = {"assistant_id": assistant_id, "version": version, "metadata": {}}
     assistants = Assistant.objects.filter(await changeable(caller, "update", value))
     return await db(assistants.set_latest, assistant_id, version, stamped_metadata(value))
+
+
+async def roll_out(caller: Caller, assistant_id: UUID, body: RolloutIn) -> Assistant:
+    value = {"assistant_id": assistant_id, **body.model_dump(), "metadata": {}}
+    assistants = Assistant.objects.filter(await changeable(caller, "update", value))
+    if body.percent:
+        assistant = await db(assistants.find, assistant_id)
+        check_graph_id((await db(assistant.at, body.version)).graph_id)
+    return await db(assistants.roll_out, assistant_id, Rollout(body.version, body.percent))
+
+
+async def check_may_name(caller: Caller, assistant_id: UUID, version: int) -> None:
+    """A run shows its settings, and not all who run a default assistant may read its versions."""
+    if caller.user is not None and graph_of_default(assistant_id):
+        assistant = await get(caller, assistant_id)
+        if not assistant.shows_settings and version != assistant.version:
+            raise Forbidden(
+                "Naming a version of a graph's default assistant needs a handler that lets the"
+                " caller read it: @auth.on.assistants.read."
+            )
 
 
 async def search(caller: Caller, query: AssistantSearch) -> list[Assistant]:

@@ -148,7 +148,7 @@ class Run(KeepsUser):
     thread = models.ForeignKey(Thread, announce_and_cascade, "runs", db_index=False)
     # A run that has ended outlives its assistant.
     assistant = models.ForeignKey(Assistant, announce, "runs", db_constraint=False, db_index=False)
-    # Null in a run of a release that did not record it.
+    # Null in a run of a release that did not record it, and in one that outlived an erasure.
     assistant_version = models.IntegerField(null=True, blank=True)
     # The number of the assistant's rollout, if one chose between two versions for this run.
     rollout = models.IntegerField(null=True, blank=True)

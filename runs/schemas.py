@@ -7,7 +7,7 @@ from pydantic.alias_generators import to_snake
 
 from agentseek.core.config.project import project
 from agentseek.core.http.schemas import Body, GraphDict, GraphValue, Metadata, Name, Text
-from assistants.schemas import GraphConfig
+from assistants.schemas import GraphConfig, VersionNumber
 from runs.spec import StreamMode
 from threads.schemas import CheckpointRef, CommandIn, Strategy
 
@@ -26,6 +26,7 @@ class Tracing(Body):
 class RunOptions(Body):
     """What to run and how: the fields that a cron shares with a run."""
 
+    assistant_version: VersionNumber | None = Field(None, description="By default, the thread's")
     input: GraphValue = None
     metadata: Metadata = {}
     config: GraphConfig = GraphConfig()

@@ -26,6 +26,8 @@ CHECKPOINT_KEYS = ("checkpoint_ns", "checkpoint_id", "checkpoint_map")
 
 @dataclass(frozen=True, kw_only=True)
 class RunSpec:
+    # The version that was asked for by its number. Any other run gets its thread's.
+    assistant_version: int | None = None
     input: Any = None
     # `resume`, `update` and `goto`. With a command, `input` is not used.
     command: dict[str, Any] | None = None
@@ -96,7 +98,7 @@ class RunSpec:
 
 
 _STORED = tuple(one.name for one in fields(RunSpec) if one.name != "extra")
-_STORED_IF_SET = ("protocol", "from_assistant")
+_STORED_IF_SET = ("assistant_version", "protocol", "from_assistant")
 
 
 def is_by_id(resume: Any) -> bool:

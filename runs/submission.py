@@ -21,7 +21,7 @@ from agentseek.core.labels import label
 from agentseek.core.secrets import split_credentials, unmasked_settings
 from assistants import service as assistants
 from assistants.graph_config import THREAD_PROTOCOL_KEY, without_server_keys
-from assistants.graphs import check_nodes
+from assistants.graphs import check_graph_id, check_nodes
 from assistants.models import Assistant, graph_of_default
 from assistants.schemas import context_of
 from runs.family import Lineage
@@ -172,6 +172,8 @@ class Submission:
             self.metadata, self.spec = stamped_metadata(value), self._recheck(value.get("kwargs"))
         self.thread_filter = Q() if self.is_stateless else allowed
         self.assistant_filter = await assistants.runnable(self.caller, self.assistant_id)
+        if (named := self.body.assistant_version) and named == self.spec.assistant_version:
+            await assistants.check_may_name(self.caller, self.assistant_id, named)
         if self.spec.temporary:
             self.new_thread = Thread.new(self.thread_id, self.metadata, self.caller)
         elif self.new_thread and not await db(Thread.objects.filter(pk=self.thread_id).exists):
@@ -201,15 +203,19 @@ class Submission:
 
     def as_run(self, assistant: Assistant) -> tuple[Run, dict[str, Any]]:
         """The unsaved run, with its settings laid over the assistant's, and the thread's config."""
-        check_nodes(assistant.graph_id, self._named_nodes())
+        named, rollout = self.spec.assistant_version, assistant.rollout
+        version = assistant.at(named or assistant.version_for(self.thread_id))
+        is_drawn = not named and rollout and rollout.percent < 100
+        check_graph_id(version.graph_id)
+        check_nodes(version.graph_id, self._named_nodes())
         own_config, caller = self.spec.config, self.caller
         given = self.spec.configurable | self.spec.context
-        own_context = unmasked_settings(given, assistant.context)
-        settings = assistant.context | own_context
+        own_context = unmasked_settings(given, version.context)
+        settings = version.context | own_context
         reserved = {*_PLACE, *caller.configurable()}
         settings = {k: v for k, v in without_server_keys(settings).items() if k not in reserved}
         context, credentials = split_credentials(settings)
-        ids = {"graph_id": assistant.graph_id, "assistant_id": str(assistant.pk)}
+        ids = {"graph_id": version.graph_id, "assistant_id": str(assistant.pk)}
         cron = {"cron_id": str(self.cron_id)} if self.cron_id else {}
         configurable = {
             "user_id": caller.user.identity if caller.user else "",
@@ -221,9 +227,9 @@ class Submission:
             "thread_id": str(self.thread_id),
             "run_id": str(self.run_id),
         }
-        config = assistant.config | own_config | {"configurable": configurable}
+        config = version.config | own_config | {"configurable": configurable}
         taken = {
-            "config": sorted(assistant.config.keys() - {"configurable", *own_config}),
+            "config": sorted(version.config.keys() - {"configurable", *own_config}),
             "context": sorted(context.keys() - own_context.keys()),
         }
         taken = taken if any(taken.values()) else {}
@@ -234,8 +240,9 @@ class Submission:
             run_id=self.run_id,
             thread_id=self.thread_id,
             assistant_id=assistant.pk,
-            assistant_version=assistant.version,
-            graph_id=assistant.graph_id,
+            assistant_version=version.version,
+            rollout=assistant.rollouts if is_drawn else None,
+            graph_id=version.graph_id,
             tenant=self.tenant,
             priority=self.priority.run_priority if self.priority else 0,
             metadata=assistant.metadata | self.metadata | ids | cron,
@@ -307,6 +314,8 @@ def follow_up(
         submission.metadata = metadata | submission.metadata
         submission.inherited_tenant = earlier.tenant
         spec = replace(spec, protocol=earlier.spec.protocol)
+        if submission.assistant_id == earlier.assistant_id and not spec.assistant_version:
+            spec = replace(spec, assistant_version=earlier.spec.assistant_version)
     submission.spec = replace(spec, config=config | spec.config, context=context | spec.context)
     return submission
 
@@ -349,6 +358,7 @@ def _spec_of(body: RunCreate, temporary: bool) -> RunSpec:
         TOOLS_STREAM_MODE.require()
     tracer = body.langsmith_tracer
     return RunSpec(
+        assistant_version=body.assistant_version,
         input=body.input,
         command=body.command.model_dump(exclude_unset=True) if body.command else None,
         config=config,

@@ -76,8 +76,10 @@ async def _assistant_context(caller: Caller, thread: Thread) -> dict[str, Any]:
         with suppress(RequestError):
             # Clients write the metadata, so it may name an assistant that is not theirs to run.
             assistant = await assistants.get_runnable(caller, str(reference))
-            if assistant.graph_id == thread.graph_id:
-                return assistant.context
+            number = assistant.version_for(thread.pk)
+            version = assistant if number == assistant.version else await db(assistant.at, number)
+            if version.graph_id == thread.graph_id:
+                return version.context
     return {}
 
 

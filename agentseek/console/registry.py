@@ -3,7 +3,7 @@
 from django.db.models import Model
 
 from agentseek.console.approvals.page import Approvals, ApprovalsAdmin
-from agentseek.console.assistants import AssistantAdmin
+from agentseek.console.assistants.page import AssistantAdmin
 from agentseek.console.overview import Overview, OverviewAdmin
 from agentseek.console.playground.page import Playground, PlaygroundAdmin
 from agentseek.console.runs.crons import CronAdmin

@@ -38,6 +38,7 @@ if TYPE_CHECKING:
 class RunOptions(TypedDict, total=False):
     """As in the body of `POST /threads/{thread_id}/runs`."""
 
+    assistant_version: int
     context: Mapping[str, Any]
     config: Mapping[str, Any]
     metadata: Mapping[str, Any]

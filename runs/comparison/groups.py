@@ -4,12 +4,10 @@ from datetime import UTC
 from typing import NamedTuple, Self
 from zlib import crc32
 
+from runs.comparison.measures import SCORE
 from runs.comparison.models import Observation
+from runs.comparison.samples import BUCKETS
 from runs.models import Run
-
-SCORE = "score"
-# Threads are dealt into this many buckets. See `runs.comparison.samples`.
-BUCKETS = 32
 
 
 class Group(NamedTuple):
@@ -23,6 +21,7 @@ class Group(NamedTuple):
     rollout: int
     # The day on which the run was created.
     day: str
+    # Its thread's. See `runs.comparison.samples`.
     bucket: int
 
     @classmethod

@@ -6,6 +6,8 @@ later, so that nobody waits for another's lock on a total.
 
 from django.db import models
 
+from assistants.models import Assistant
+
 
 class Observation(models.Model):
     # A `Group`, as a list.
@@ -23,27 +25,33 @@ class Observation(models.Model):
 
 
 class VersionTotal(models.Model):
-    """The runs that one version began on one day, or one of their scores. Days are UTC."""
+    """The runs of one version in one period, or their scores under one key."""
 
     id = models.UUIDField(primary_key=True)
-    assistant_id = models.UUIDField()
+    # No constraint, or adding up would wait for an assistant's lock, and fail on its deletion.
+    assistant = models.ForeignKey(
+        Assistant, models.CASCADE, "+", db_constraint=False, db_index=False
+    )
     # `assistant_version` or `graph_version`, and its value as text.
     dimension = models.CharField(max_length=32)
     version = models.CharField(max_length=16)
-    # As `Run.rollout`, or 0.
-    rollout = models.PositiveIntegerField()
-    day = models.DateField()
+    # All time, one rollout, or the day in UTC on which the runs were created.
+    period = models.CharField(max_length=32)
     score_key = models.TextField()
     # How many runs, or how many scores.
     count = models.BigIntegerField(default=0)
     # By measure, a `Sample` in its stored form.
     samples = models.JSONField(default=dict)
+    # When the first and the last of the runs were added.
+    created_at = models.DateTimeField()
     updated_at = models.DateTimeField()
 
     class Meta:
         default_permissions = ()
         indexes = [
             models.Index(
-                fields=["assistant_id", "dimension", "day"], name="agentseek_version_total"
-            )
+                fields=["assistant", "dimension", "period", "score_key"],
+                name="agentseek_version_total",
+            ),
+            models.Index(fields=["period"], name="agentseek_version_period"),
         ]

@@ -14,7 +14,6 @@ from agentseek.core.errors import Invalid
 from agentseek.core.http.responses import ordering, page_of
 from agentseek.core.http.schemas import stamped_metadata, validated
 from assistants import service as assistants
-from assistants.graphs import check_graph_id
 from runs.crons.firing import submission_for
 from runs.crons.models import Cron, CronQuerySet, missing_cron
 from runs.crons.schemas import CronCreate, CronFilter, CronPatch, CronSearch
@@ -163,7 +162,6 @@ def _check_targets(submission: Submission) -> None:
     with atomic():
         hold_assistants([submission.assistant_id])
         [assistant] = find_assistants([(submission.assistant_id, submission.assistant_filter)])
-        check_graph_id(assistant.graph_id)
         # For its refusals, such as of a breakpoint that names no node.
         submission.as_run(assistant)
         if not submission.is_stateless:

@@ -161,7 +161,9 @@ def delete_assistant(
 
 def hand_runs_over(assistant: Assistant, heir: Assistant) -> None:
     """So that the assistant's pending and running runs outlast its deletion."""
-    Run.objects.active().filter(assistant=assistant).update(assistant=heir)
+    Run.objects.active().filter(assistant=assistant).update(
+        assistant=heir, assistant_version=None, rollout=None
+    )
 
 
 def expire_logs(limit: int) -> int:

@@ -17,7 +17,6 @@ from agentseek.core.db.writer import Operation, Writer
 from agentseek.core.encoding import column_text, dumps
 from agentseek.core.errors import Conflict, RequestError
 from agentseek.core.lifetime import resource
-from assistants.graphs import check_graph_id
 from assistants.models import Assistant, graph_of_default
 from checkpoints.models import Checkpoint
 from checkpoints.progress import stop_at_head
@@ -167,7 +166,6 @@ def _place(
     allowed = Thread.objects.filter(submission.thread_filter) if submission.thread_filter else None
     if thread is None or (allowed is not None and not allowed.filter(pk=thread.pk).exists()):
         raise missing_thread(submission.thread_id)
-    check_graph_id(assistant.graph_id)
     if submission.priority:
         # Another first run may have been quicker.
         submission.priority = ThreadPriority.of(thread) or submission.priority

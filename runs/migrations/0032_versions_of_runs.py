@@ -1,8 +1,10 @@
+import django.db.models.deletion
 from django.db import migrations, models
 
 
 class Migration(migrations.Migration):
     dependencies = [
+        ("agentseek_assistants", "0004_rollouts"),
         ("agentseek_runs", "0031_paused_threads"),
     ]
 
@@ -45,22 +47,33 @@ class Migration(migrations.Migration):
             name="VersionTotal",
             fields=[
                 ("id", models.UUIDField(primary_key=True, serialize=False)),
-                ("assistant_id", models.UUIDField()),
                 ("dimension", models.CharField(max_length=32)),
                 ("version", models.CharField(max_length=16)),
-                ("rollout", models.PositiveIntegerField()),
-                ("day", models.DateField()),
+                ("period", models.CharField(max_length=32)),
                 ("score_key", models.TextField()),
                 ("count", models.BigIntegerField(default=0)),
                 ("samples", models.JSONField(default=dict)),
+                ("created_at", models.DateTimeField()),
                 ("updated_at", models.DateTimeField()),
+                (
+                    "assistant",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="+",
+                        to="agentseek_assistants.assistant",
+                    ),
+                ),
             ],
             options={
                 "default_permissions": (),
                 "indexes": [
                     models.Index(
-                        fields=["assistant_id", "dimension", "day"], name="agentseek_version_total"
-                    )
+                        fields=["assistant", "dimension", "period", "score_key"],
+                        name="agentseek_version_total",
+                    ),
+                    models.Index(fields=["period"], name="agentseek_version_period"),
                 ],
             },
         ),

@@ -7,6 +7,7 @@ creation (`runs.lifecycle.enqueue`), the result of a `once` call, and a write to
 
 from agentseek.core.db.writer import Writer
 from checkpoints.operations import Save
+from runs.comparison.endings import record_measures
 from runs.crons.firing import record_failures
 from runs.lifecycle import hooks
 from runs.lifecycle.children import Lend
@@ -57,6 +58,7 @@ OPERATIONS = (
 ENDING_HOOKS = (
     record_waits,
     record_outcomes,
+    record_measures,
     record_webhooks,
     record_project_webhook,
     record_signals,

@@ -113,7 +113,7 @@ def add_up(waits: bool = True, patience: float | None = None) -> None:
     is_behind = calls.exists() or RunOutcome.objects.exists()
     while is_behind:
         with atomic_unless_busy(patience) if patience else atomic() as has_begun:
-            if has_begun is False or not _lock(waits):
+            if has_begun is False or not lock_totals(waits):
                 return
             some: list[Any] = list(calls.values()[:_BATCH])
             outcomes = list(RunOutcome.objects.values()[:_BATCH])
@@ -143,7 +143,7 @@ def erase_user(identity: str) -> None:
     """Keep what the user spent, under no name. Call it before their runs are deleted."""
     name, now = label(identity), clock.now()
     with atomic():
-        _lock(waits=True)
+        lock_totals(waits=True)
         going = Run.objects.filter(is_head=True, attempt__gt=0).only("secrets")
         theirs = [ErasedRun(run.pk, now) for run in going if _user_of(run) == identity]
         ErasedRun.objects.bulk_create(theirs, ignore_conflicts=True)
@@ -154,7 +154,7 @@ def erase_user(identity: str) -> None:
 def erase_tenant(name: str) -> None:
     """Keep what the tenant spent, under no name."""
     with atomic():
-        _lock(waits=True)
+        lock_totals(waits=True)
         ModelCall.objects.filter(tenant=name).update(tenant=ERASED)
         _rename(DailyUsage.objects.filter(tenant=name), DIMENSIONS, "tenant")
         by_month = MonthlyUsage.objects.filter(dimension="tenant", key=name)
@@ -167,7 +167,7 @@ def _rename(rows: QuerySet[Any], names: Sequence[str], field: str) -> None:
     _add(rows.model, names, _sums((tuple(row[x] for x in names), row) for row in renamed))
 
 
-def _lock(waits: bool) -> bool:
+def lock_totals(waits: bool) -> bool:
     MetricCounter.objects.get_or_create(pk=_LOCK)
     return bool(MetricCounter.objects.select_for_update(skip_locked=not waits).filter(pk=_LOCK))
 

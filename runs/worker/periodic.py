@@ -23,6 +23,7 @@ from agentseek.core.http.loopback import Loopback
 from agentseek.store.cache import sweep_cache
 from agentseek.store.store import project_reindexer, sweep_expired
 from runs import retention
+from runs.comparison import totals
 from runs.crons import firing
 from runs.crons.models import Cron
 from runs.idempotency.keys import expire_keys
@@ -185,7 +186,8 @@ class PeriodicTasks:
             PeriodicTask("Expiring threads", thread_sweep, retention.sweep_threads),
             PeriodicTask("Purging deliveries", tick * 30, partial(in_batches, outbox.purge)),
             PeriodicTask("Expiring idempotency keys", 600, partial(in_batches, expire_keys)),
-            PeriodicTask("Adding up usage", tick * 10, partial(db, ledger.add_up_in_passing)),
+            PeriodicTask("Adding up usage", tick * 10, partial(db, _add_up)),
+            PeriodicTask("Purging days of versions", 600, partial(in_batches, totals.purge)),
             PeriodicTask("Purging model calls", 60, partial(in_batches, ledger.purge)),
             PeriodicTask("Purging deleted runs", 60, partial(in_batches, history.purge)),
             PeriodicTask("Purging tenants' counts", 60, partial(in_batches, tenants.purge)),
@@ -242,6 +244,11 @@ async def in_batches(sweep: Callable[[int], int]) -> None:
     """Small transactions, so that no run waits long behind one."""
     while await db(sweep, _BATCH) == _BATCH:
         pass
+
+
+def _add_up() -> None:
+    ledger.add_up_in_passing()
+    totals.add_up_in_passing()
 
 
 async def _expire_logs() -> None:

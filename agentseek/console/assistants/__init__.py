@@ -1,0 +1,1 @@
+"""An assistant: its graph, its versions, and how those compare."""

@@ -1,0 +1,158 @@
+"""The values of one measure, summed so that they can be added up and taken back, with intervals.
+
+The runs of a thread resemble each other, so a hundred turns of one chat prove less than a hundred
+chats do. Threads are therefore dealt into buckets, and an interval is as wide as the buckets
+differ. It is never narrower than if all values were independent.
+"""
+
+import math
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
+
+BUCKETS = 32
+# With fewer buckets in use there is no interval, and no verdict.
+_FOR_AN_INTERVAL, _FOR_A_VERDICT = 3, 8
+# A bin of times is 4% wide.
+_BIN = math.log(1.04)
+_SHORTEST_SECONDS = 0.001
+
+
+class Estimate(NamedTuple):
+    value: float
+    # The 95% interval, if there are enough threads for one.
+    interval: tuple[float, float] | None
+    has_enough_threads: bool
+
+
+@dataclass
+class Sample:
+    counts: list[int] = field(default_factory=lambda: [0] * BUCKETS)
+    sums: list[float] = field(default_factory=lambda: [0] * BUCKETS)
+    squares: float = 0
+    # How many values are neither 0 nor 1, and how many are below 0.
+    others: int = 0
+    negatives: int = 0
+    # For times: how many fall into each bin. The sums are then those of their logarithms.
+    bins: Counter[int] = field(default_factory=Counter)
+
+    def add(self, bucket: int, value: float, times: int = 1) -> None:
+        self.counts[bucket] += times
+        self.sums[bucket] += times * value
+        self.squares += times * value**2
+        self.others += times * (value not in (0, 1))
+        self.negatives += times * (value < 0)
+
+    def add_time(self, bucket: int, seconds: float) -> None:
+        logarithm = math.log(max(seconds, _SHORTEST_SECONDS))
+        self.add(bucket, logarithm)
+        self.bins[math.floor(logarithm / _BIN)] += 1
+
+    def merge(self, other: "Sample") -> None:
+        self.counts = [a + b for a, b in zip(self.counts, other.counts, strict=True)]
+        self.sums = [a + b for a, b in zip(self.sums, other.sums, strict=True)]
+        self.squares += other.squares
+        self.others += other.others
+        self.negatives += other.negatives
+        self.bins.update(other.bins)
+
+    def stored(self) -> list[Any]:
+        buckets = [
+            x for x in zip(range(BUCKETS), self.counts, self.sums, strict=True) if any(x[1:])
+        ]
+        return [buckets, self.squares, self.others, self.negatives, list(self.bins.items())]
+
+    @classmethod
+    def restore(cls, stored: list[Any]) -> Self:
+        buckets, squares, others, negatives, bins = stored
+        sample = cls(squares=squares, others=others, negatives=negatives, bins=Counter(dict(bins)))
+        for bucket, count, total in buckets:
+            sample.counts[bucket], sample.sums[bucket] = count, total
+        return sample
+
+    @property
+    def count(self) -> int:
+        return sum(self.counts)
+
+    @property
+    def total(self) -> float:
+        return math.fsum(self.sums)
+
+    @property
+    def is_yes_or_no(self) -> bool:
+        return not self.others
+
+    def mean(self) -> Estimate:
+        """For a share, with Wilson's interval. Needs at least one value."""
+        mean = self.total / self.count
+        if self._buckets < _FOR_AN_INTERVAL:
+            return Estimate(mean, None, False)
+        n, t = self._independent_count(), self._t
+        if self.is_yes_or_no:
+            mean = min(max(mean, 0), 1)
+            middle = (mean + t**2 / (2 * n)) / (1 + t**2 / n)
+            half = t * math.sqrt(mean * (1 - mean) / n + (t / (2 * n)) ** 2) / (1 + t**2 / n)
+        else:
+            middle, half = mean, t * math.sqrt(self._variance / n)
+        low = middle - half if self.negatives else max(middle - half, 0)
+        return Estimate(mean, (low, middle + half), self._buckets >= _FOR_A_VERDICT)
+
+    def time_at(self, share: float) -> Estimate:
+        """The time that this share of the times stays below. Needs at least one."""
+        value = self._time_at(share, None)
+        if self._buckets < _FOR_AN_INTERVAL:
+            return Estimate(value, None, False)
+        half = self._t * math.sqrt(share * (1 - share) / self._independent_count())
+        if not half <= share <= 1 - half:
+            # The interval would reach past the quickest or the slowest run so far.
+            return Estimate(value, None, False)
+        interval = self._time_at(share - half, 0), self._time_at(share + half, 1)
+        return Estimate(value, interval, self._buckets >= _FOR_A_VERDICT)
+
+    def _time_at(self, share: float, edge: int | None) -> float:
+        """`edge` takes the bin's start or its end, since nobody knows where in it a time is."""
+        rank = share * self.count
+        for number, count in sorted(self.bins.items()):  # noqa: B007
+            if rank <= count:
+                break
+            rank -= count
+        return math.exp((number + (rank / count if edge is None else edge)) * _BIN)
+
+    @property
+    def _buckets(self) -> int:
+        return min(sum(count > 0 for count in self.counts), self.count)
+
+    @property
+    def _t(self) -> float:
+        """Close to Student's t for 95%, and never less."""
+        freedom = self._buckets - 1
+        return 1.96 * freedom / (freedom - 1.21)
+
+    @property
+    def _variance(self) -> float:
+        spread = self.squares - self.total**2 / self.count
+        # What is left of equal values is an error of rounding.
+        return spread / (self.count - 1) if spread > 1e-9 * self.squares else 0
+
+    def _independent_count(self) -> float:
+        """How many independent values would tell as much as these do."""
+        n, used, mean = self.count, self._buckets, self.total / self.count
+        if not self._variance:
+            # Equal values do not show how alike a thread's are, so each thread counts once.
+            return min(n, -BUCKETS * math.log(1 - used / BUCKETS)) if used < BUCKETS else n
+        pairs = zip(self.counts, self.sums, strict=True)
+        between = sum((total - count * mean) ** 2 for count, total in pairs) * used / (used - 1)
+        return min(n, self._variance * n**2 / between) if between else n
+
+
+def really_differ(one: Estimate, other: Estimate) -> bool | None:
+    """Whether the 95% interval of the difference leaves out 0. None if there is too little to say.
+
+    That interval is put together from the two that are given, as in Newcombe's method.
+    """
+    lower, higher = sorted((one, other), key=lambda estimate: estimate.value)
+    has_enough = one.has_enough_threads and other.has_enough_threads
+    if not (lower.interval and higher.interval and has_enough):
+        return None
+    doubt = math.hypot(lower.interval[1] - lower.value, higher.value - higher.interval[0])
+    return higher.value - lower.value > doubt and not math.isclose(lower.value, higher.value)
