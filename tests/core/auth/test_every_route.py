@@ -86,6 +86,7 @@ class Belongings:
         special = {
             "/threads": [{"thread_id": ids["thread_id"], "if_exists": "do_nothing"}],
             "/assistants": [run | {"graph_id": "asks", "if_exists": "do_nothing"}],
+            "/assistants/{assistant_id}/rollout": [{"version": 1, "percent": 0}],
             "/threads/prune": [{"thread_ids": [ids["thread_id"]]}],
             "/threads/search": [{}, {"ids": [ids["thread_id"]]}],
             "/runs/search": [{}, {"thread_id": ids["thread_id"]}],
