@@ -16,6 +16,8 @@ _FOR_AN_INTERVAL, _FOR_A_VERDICT = 3, 8
 # A bin of times is 4% wide.
 _BIN = math.log(1.04)
 _SHORTEST_SECONDS = 0.001
+# How much wider a 99% interval is than a 95% one.
+_TO_99 = 2.576 / 1.96
 
 
 class Estimate(NamedTuple):
@@ -146,13 +148,14 @@ class Sample:
 
 
 def really_differ(one: Estimate, other: Estimate) -> bool | None:
-    """Whether the 95% interval of the difference leaves out 0. None if there is too little to say.
+    """Whether the 99% interval of the difference leaves out 0. None if there is too little to say.
 
-    That interval is put together from the two that are given, as in Newcombe's method.
+    That interval is put together from the two that are given, as in Newcombe's method. At
+    95%, one page in four would show a difference between two equal versions.
     """
     lower, higher = sorted((one, other), key=lambda estimate: estimate.value)
     has_enough = one.has_enough_threads and other.has_enough_threads
     if not (lower.interval and higher.interval and has_enough):
         return None
     doubt = math.hypot(lower.interval[1] - lower.value, higher.value - higher.interval[0])
-    return higher.value - lower.value > doubt and not math.isclose(lower.value, higher.value)
+    return higher.value - lower.value > doubt * _TO_99 and not math.isclose(lower.value, higher.value)

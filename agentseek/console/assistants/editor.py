@@ -29,7 +29,7 @@ def form_for(base: Definition, schema: dict[str, Any] | None) -> dict[str, Any]:
     context, declared = redacted(base.context), (schema or {}).get("properties", {})
     unset = [name for name in declared if name not in context and _is_text(declared[name])]
     texts = [name for name, value in context.items() if isinstance(value, str)] + unset
-    about = {name: redacted({name: x.get("default")})[name] for name, x in declared.items()}
+    defaults = redacted({name: x["default"] for name, x in declared.items() if x.get("default")})
     return {
         "base": base,
         "texts": [
@@ -37,13 +37,14 @@ def form_for(base: Definition, schema: dict[str, Any] | None) -> dict[str, Any]:
                 "name": name,
                 "field": _TEXT + name,
                 "value": context.get(name, ""),
-                "default": about.get(name) or "",
+                "default": defaults.get(name, ""),
                 "help": declared.get(name, {}).get("description"),
-                "rows": _rows(context.get(name) or str(about.get(name) or "")),
+                "rows": _rows(context.get(name) or str(defaults.get(name, ""))),
             }
             for name in texts
         ],
         "context": _as_json({name: x for name, x in context.items() if name not in texts}),
+        "other_defaults": json.dumps({k: x for k, x in defaults.items() if k not in texts}),
         "config": _as_json(redacted(mirrored(base.config, {}))),
     }
 

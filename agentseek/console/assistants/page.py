@@ -1,5 +1,7 @@
 """The list of assistants, an assistant's page, and the page that edits one."""
 
+import json
+from functools import lru_cache
 from typing import Any
 
 from asgiref.sync import async_to_sync
@@ -17,7 +19,7 @@ from agentseek.console.shared.lists import GraphFilter, id_search, metadata_sear
 from agentseek.console.shared.markup import anchor, clip, code, tree, when
 from agentseek.console.shared.redaction import redacted
 from agentseek.core.auth.access import SERVER
-from agentseek.core.encoding import column_text
+from agentseek.core.encoding import column_text, dumps
 from agentseek.core.encryption.errors import CannotOpen
 from agentseek.core.errors import NotFound
 from assistants import describe
@@ -104,6 +106,12 @@ def _context_schema(assistant: Assistant) -> dict[str, Any] | None:
         return None
 
 
+@lru_cache(maxsize=32)
+def _schema_tree(schema: bytes) -> str:
+    """The schemas of a chat's messages are large, and took most of the page's time."""
+    return tree(json.loads(schema), 3)
+
+
 def _graph_of(assistant: Assistant) -> dict[str, Any]:
     try:
         drawing = async_to_sync(describe.drawing)(SERVER, assistant)
@@ -112,5 +120,5 @@ def _graph_of(assistant: Assistant) -> dict[str, Any]:
         # Drawing runs the project's reducers and edges on made-up values, which they may refuse.
         return {"notice": f"The graph cannot be drawn. {redacted(column_text(str(error)))}"}
     named = {x.title(): schemas[f"{x}_schema"] for x in ("input", "output", "state", "context")}
-    trees = {name: tree(schema, 3) for name, schema in named.items() if schema}
+    trees = {name: _schema_tree(dumps(schema)) for name, schema in named.items() if schema}
     return {"drawing": lay_out(drawing), "schemas": trees}

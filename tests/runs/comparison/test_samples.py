@@ -53,11 +53,11 @@ def alarms(one, other):
     ],
 )
 def test_equal_versions_seldom_seem_to_differ_even_with_long_threads(measure):
-    assert alarms(measure, measure) <= 0.07
+    assert alarms(measure, measure) <= 0.02
 
 
 def test_a_real_difference_is_found():
-    assert alarms(lambda x: thumbs(x, 0.85, 100), lambda x: thumbs(x, 0.55, 100)) > 0.95
+    assert alarms(lambda x: thumbs(x, 0.85, 100), lambda x: thumbs(x, 0.55, 100)) > 0.85
     assert alarms(lambda x: times(x, 0.5), lambda x: times(x, 0.5, slower=1.8)) > 0.95
 
 
