@@ -1,83 +1,101 @@
 """An attempt's spans in OpenTelemetry, under its GenAI conventions. This needs the extra `otel`."""
 
-from collections.abc import Mapping
+import logging
+from collections.abc import Callable, Mapping
 from typing import Any
 
+from langchain_core.messages import ToolMessage
 from langchain_core.runnables.config import var_child_runnable_config
 from opentelemetry import context, trace
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from agentseek.core.secrets import cleared, cleared_error
 from runs.models import Run
+from runs.tracing import otel_attributes, otel_content
 from runs.tracing.handler import TraceHandler
+from runs.tracing.otel_attributes import Attributes
+from runs.tracing.otel_setup import LINKED_PARENT, sends_content
+from runs.tracing.replies import part
 from runs.tracing.spans import Span
 
-_OPERATIONS = {"model": "chat", "tool": "execute_tool", "retriever": "retrieval"}
-# LangChain's names of providers, where the conventions have others.
-_PROVIDERS = {
-    "amazon_bedrock": "aws.bedrock",
-    "azure": "azure.ai.openai",
-    "google_genai": "gcp.gemini",
-    "google_vertexai": "gcp.vertex_ai",
-    "mistral": "mistral_ai",
-    "xai": "x_ai",
-}
+logger = logging.getLogger("agentseek.tracing")
 
 
 class AttemptExporter:
     """Queues an attempt's spans, and never waits. Make it in the task that runs the graph."""
 
     def __init__(self, run: Run, handler: TraceHandler) -> None:
-        self._tracer = trace.get_tracer("agentseek")
+        self._run, self._tracer = run, trace.get_tracer("agentseek")
+        self._sends_content = sends_content()
         headers = run.secrets.trace_context if run.secrets else {}
         self._root = self._tracer.start_span(
             f"invoke_agent {run.graph_id}",
             TraceContextTextMapPropagator().extract(headers),
-            attributes={
-                "gen_ai.operation.name": "invoke_agent",
-                "gen_ai.agent.name": run.graph_id,
-                "gen_ai.agent.id": str(run.assistant_id),
-                "gen_ai.conversation.id": str(run.thread_id),
-                "agentseek.run.id": str(run.pk),
-                "agentseek.run.attempt": run.attempt,
-            },
+            attributes=otel_attributes.of_attempt(run),
+            links=_links_to(headers.get(LINKED_PARENT, "")),
         )
         context.attach(trace.set_span_in_context(_InnermostSpan(handler, self._root)))
+        handler.watchers.append(self)
 
     def start(self, span: Span) -> None:
-        attributes: dict[str, Any] = {"agentseek.span.kind": span.kind}
-        if operation := _OPERATIONS.get(span.kind):
-            attributes["gen_ai.operation.name"] = operation
-        if span.kind == "tool":
-            attributes["gen_ai.tool.name"] = span.name
-        if call := span.call:
-            attributes["gen_ai.provider.name"] = _PROVIDERS.get(call.provider, call.provider)
-            attributes["gen_ai.request.model"] = call.model
         span.exported = self._tracer.start_span(
-            f"{operation} {span.name}" if operation else span.name,
+            otel_attributes.name_of(span),
             trace.set_span_in_context(span.parent.exported if span.parent else self._root),
-            kind=trace.SpanKind.CLIENT if call else trace.SpanKind.INTERNAL,
-            attributes=attributes,
+            kind=trace.SpanKind.CLIENT if span.call else trace.SpanKind.INTERNAL,
+            attributes=otel_attributes.at_start(span, self._run),
             start_time=int(span.start * 1e9),
         )
 
+    def began(self, span: Span, given: Any, started: dict[str, Any]) -> None:
+        if span.kind == "tool":
+            _describe(span, otel_attributes.of_tool_call, started)
+            self._add_content(span, otel_content.of_arguments, given)
+            return
+        if part(started, "metadata").get("ls_model_type") == "llm":
+            span.exported.update_name(otel_attributes.name_of(span, "text_completion"))
+            span.exported.set_attribute("gen_ai.operation.name", "text_completion")
+        _describe(span, otel_attributes.of_request, started)
+        self._add_content(span, otel_content.of_request, given, part(started, "invocation_params"))
+
+    def ended(self, span: Span, result: Any) -> None:
+        if result is None or not span.exported.is_recording():
+            return
+        if span.call:
+            _describe(span, otel_attributes.of_response, result)
+            self._add_content(span, otel_content.of_response, result)
+        elif isinstance(result, ToolMessage) and result.status == "error":
+            # The tool has handled its own error, and tells the model of it.
+            span.exported.set_attribute("error.type", "tool_error")
+            span.exported.set_status(trace.StatusCode.ERROR)
+        else:
+            self._add_content(span, otel_content.of_result, result)
+
     def end(self, span: Span) -> None:
-        if (call := span.call) and (report := call.report):
-            attributes = {
-                "gen_ai.response.model": report.model or None,
-                "gen_ai.response.time_to_first_chunk": call.first_token_seconds,
-                "gen_ai.usage.input_tokens": report.input_tokens,
-                "gen_ai.usage.output_tokens": report.output_tokens,
-                "gen_ai.usage.cache_read.input_tokens": report.cached_tokens,
-                "gen_ai.usage.cache_creation.input_tokens": report.cache_write_tokens,
-                "gen_ai.usage.reasoning.output_tokens": report.reasoning_tokens,
-                "agentseek.usage.estimated": report.is_estimated,
-            }
-            span.exported.set_attributes({k: v for k, v in attributes.items() if v is not None})
+        if span.call:
+            _describe(span, otel_attributes.at_end, span.call, span.status == "success")
         _end(span.exported, span.error)
 
     def close(self, error: Mapping[str, str] | None) -> None:
         _end(self._root, error)
+
+    def _add_content(self, span: Span, read: Callable[..., Attributes], *values: Any) -> None:
+        if self._sends_content:
+            _describe(span, read, *values)
+
+
+def _describe(span: Span, read: Callable[..., Attributes], *values: Any) -> None:
+    """A span that is not sampled costs nothing. An error here must not reach the next watcher."""
+    if span.exported.is_recording():
+        try:
+            span.exported.set_attributes(read(*values))
+        except Exception:
+            logger.exception("Some attributes of the span %r could not be exported", span.name)
+
+
+def _links_to(traceparent: str) -> list[trace.Link]:
+    extracted = TraceContextTextMapPropagator().extract({"traceparent": traceparent})
+    linked = trace.get_current_span(extracted).get_span_context()
+    return [trace.Link(linked)] if linked.is_valid else []
 
 
 class _InnermostSpan(trace.NonRecordingSpan):

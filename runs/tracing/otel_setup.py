@@ -1,4 +1,4 @@
-"""Whether a process sends spans to OpenTelemetry, and through which provider."""
+"""Whether a process sends spans to OpenTelemetry, through which provider, and with what."""
 
 import asyncio
 import logging
@@ -10,11 +10,15 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 from agentseek.core.config.project import project
+from agentseek.core.lifetime import per_runtime
 
 logger = logging.getLogger("agentseek.tracing")
 
 # How long a stopping process waits for a collector to take its last spans.
 _FLUSH_SECONDS = 2
+_CAPTURE_CONTENT = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
+# In a caller's `trace_context`: a `traceparent` that an attempt links to, beside its parent.
+LINKED_PARENT = "linked_traceparent"
 
 
 def has_provider() -> bool:
@@ -23,6 +27,24 @@ def has_provider() -> bool:
     return trace is not None and not isinstance(
         trace.get_tracer_provider(), trace.ProxyTracerProvider | trace.NoOpTracerProvider
     )
+
+
+@per_runtime
+def sends_content() -> bool:
+    """Whether spans carry prompts and replies. The values are those of the GenAI conventions."""
+    given = os.environ.get(_CAPTURE_CONTENT, "").strip()
+    mode = given.upper() or "NO_CONTENT"
+    is_on_spans = mode in ("SPAN_ONLY", "SPAN_AND_EVENT")
+    if mode not in ("NO_CONTENT", "SPAN_ONLY"):
+        is_known = mode in ("EVENT_ONLY", "SPAN_AND_EVENT")
+        logger.warning(
+            "%s is %r, %s. %s. Set it to SPAN_ONLY or NO_CONTENT.",
+            _CAPTURE_CONTENT,
+            given,
+            "but AgentSeek sends no events" if is_known else "which is none of its values",
+            "Content is sent on spans alone" if is_on_spans else "No content is sent",
+        )
+    return is_on_spans
 
 
 @asynccontextmanager
@@ -37,6 +59,9 @@ async def exporting() -> AsyncIterator[None]:
             logger.warning("An OTLP endpoint is set, and ignored. %s", advice)
         except Exception as error:
             logger.warning("An OTLP endpoint is set, and ignored: %s", error)
+    if project().agentseek.tracing and has_provider():
+        # Any warning then comes at the start, and not with the first run.
+        sends_content()
     try:
         yield
     finally:
@@ -67,12 +92,14 @@ def _install_provider() -> Any:
     from opentelemetry.sdk.trace import TracerProvider
 
     from runs.tracing.otel_clearing import ClearingProcessor
+    from runs.tracing.otel_requests import SplittingExporter
 
     resource = Resource.create()
     if str(resource.attributes["service.name"]).startswith("unknown_service"):
         resource = resource.merge(Resource({"service.name": "agentseek"}))
     provider = TracerProvider(resource=resource, shutdown_on_exit=False)
-    provider.add_span_processor(ClearingProcessor(OTLPSpanExporter()))
+    exporter = SplittingExporter() if sends_content() else OTLPSpanExporter()
+    provider.add_span_processor(ClearingProcessor(exporter))
     # For the whole process, so that the spans which nodes make themselves go out too.
     trace.set_tracer_provider(provider)
     return provider

@@ -18,6 +18,7 @@ from agentseek.core.http.schemas import Offset
 from agentseek.gateways import jsonrpc
 from agentseek.gateways.jsonrpc import METHOD_NOT_FOUND, Call, Notification, Params, RpcError
 from agentseek.gateways.mcp import tools as mcp_tools
+from agentseek.gateways.mcp.tracing import with_trace_context
 from agentseek.gateways.waiting import noting_waits
 from runs import service
 from runs.api.streams import closer
@@ -50,6 +51,9 @@ class Listing(Params):
 
 class Meta(Params):
     progress_token: StrictInt | StrictStr | None = None
+    # Of any type, since a trace context that is malformed must not fail its call.
+    traceparent: Any = None
+    tracestate: Any = None
 
 
 class ToolCall(Params):
@@ -93,7 +97,8 @@ async def _answer(request: Request, call: Call) -> HttpResponseBase:
 
 
 async def _call_tool(request: Request, call: Call, is_modern: bool) -> LiveResponse:
-    caller, asked = request.auth, call.read(ToolCall)
+    asked = call.read(ToolCall)
+    caller = with_trace_context(request.auth, asked.meta.traceparent, asked.meta.tracestate)
     tool = await mcp_tools.find(caller, asked.name)
     given = await tool.graph_input(caller, asked.arguments)
     body = RunCreate(assistant_id=str(tool.assistant.pk), input=given)
