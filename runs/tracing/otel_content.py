@@ -186,6 +186,8 @@ def _tools(excerpt: Excerpt, tools: list[Any]) -> list[Json]:
 def _declarations(tool: Any) -> Sequence[Mapping[str, Any]]:
     if not isinstance(tool, dict):
         return [{"name": getattr(tool, "name", None) or getattr(tool, "__name__", "tool")}]
+    if of_bedrock := replies.part(tool, "toolSpec"):
+        return [{**of_bedrock, "parameters": replies.part(of_bedrock, "inputSchema").get("json")}]
     # Gemini groups its functions.
     grouped = [x for x in messages.items_of(tool.get("function_declarations")) if type(x) is dict]
     return grouped or [replies.part(tool, "function") or tool]
