@@ -33,7 +33,8 @@ def has_provider() -> bool:
 def sends_content() -> bool:
     """Whether spans carry prompts and replies. The values are those of the GenAI conventions."""
     given = os.environ.get(_CAPTURE_CONTENT, "").strip()
-    mode = given.upper() or "NO_CONTENT"
+    # Many instrumentations that read this variable take a boolean.
+    mode = {"": "NO_CONTENT", "FALSE": "NO_CONTENT", "TRUE": "SPAN_ONLY"}.get(x := given.upper(), x)
     is_on_spans = mode in ("SPAN_ONLY", "SPAN_AND_EVENT")
     if mode not in ("NO_CONTENT", "SPAN_ONLY"):
         is_known = mode in ("EVENT_ONLY", "SPAN_AND_EVENT")

@@ -122,7 +122,8 @@ def test_content_goes_out_in_the_conventions_schemas_without_credentials_or_stat
     [
         ("", False, None),
         ("NO_CONTENT", False, None),
-        ("true", False, "none of its values. No content is sent"),
+        ("true", True, None),
+        ("yes", False, "none of its values. No content is sent"),
         ("EVENT_ONLY", False, "sends no events. No content is sent"),
         ("SPAN_AND_EVENT", True, "sends no events. Content is sent on spans alone"),
     ],
