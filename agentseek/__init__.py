@@ -18,14 +18,20 @@ if TYPE_CHECKING:
     from agentseek.core.errors import Suspended as Suspended
     from agentseek.host import APPS as APPS
     from agentseek.host.owners import user_namespace as user_namespace
+    from agentseek.host.python_api import agive_feedback as agive_feedback
+    from agentseek.host.python_api import alist_feedback as alist_feedback
+    from agentseek.host.python_api import awithdraw_feedback as awithdraw_feedback
     from agentseek.host.python_api import cancel_run as cancel_run
     from agentseek.host.python_api import delete_thread as delete_thread
     from agentseek.host.python_api import erase_user as erase_user
+    from agentseek.host.python_api import give_feedback as give_feedback
+    from agentseek.host.python_api import list_feedback as list_feedback
     from agentseek.host.python_api import resume_run as resume_run
     from agentseek.host.python_api import send_event as send_event
     from agentseek.host.python_api import set_limits as set_limits
     from agentseek.host.python_api import start_run as start_run
     from agentseek.host.python_api import suspend_tenant as suspend_tenant
+    from agentseek.host.python_api import withdraw_feedback as withdraw_feedback
     from agentseek.host.router import DatabaseRouter as DatabaseRouter
     from agentseek.host.sessions import session_auth as session_auth
     from agentseek.process.launch import run_server as run_server

@@ -21,6 +21,7 @@ from agentseek.core.errors import Conflict
 from checkpoints.models import Checkpoint
 from checkpoints.sizes import stored_bytes
 from runs.crons.models import Cron
+from runs.feedback.discarded import outlive
 from runs.lifecycle import deletion, large_threads, leftovers
 from runs.lifecycle.cancel import scrub_on_commit
 from runs.models import FAILED, Run, has_an_active_parent
@@ -112,6 +113,7 @@ def discard_threads(limit: int) -> int:
             locked = due.filter(pk__in=ids).exclude(discard_at=BEING_DELETED).lock()
             emptied = _keep_only_failures(locked, now)
             doomed = [key for key in locked if key not in emptied]
+            outlive(doomed)
             _with_ids(_delete(doomed)).update(discard_at=now + _REPRIEVE)
         if len(ids) == limit:
             give_way(started)

@@ -6,7 +6,6 @@ from typing import Any, Self
 from uuid import UUID, uuid4
 
 from django.db.models import Q
-from langsmith.utils import tracing_is_enabled
 
 from agentseek.core.auth.access import Caller
 from agentseek.core.auth.refusals import checked_json, rechecking
@@ -341,8 +340,6 @@ def _own_settings(spec: RunSpec) -> tuple[dict[str, Any], dict[str, Any]]:
 
 
 def _spec_of(body: RunCreate, temporary: bool) -> RunSpec:
-    if body.feedback_keys and not tracing_is_enabled():
-        raise Invalid("feedback_keys needs LangSmith tracing, which is off on this server.")
     config = replace_surrogates(body.config.given())
     modes = [body.stream_mode] if isinstance(body.stream_mode, str) else body.stream_mode
     if "tools" in modes:

@@ -8,6 +8,7 @@ from agentseek.console.overview import Overview, OverviewAdmin
 from agentseek.console.playground.page import Playground, PlaygroundAdmin
 from agentseek.console.runs.crons import CronAdmin
 from agentseek.console.runs.deliveries import DeliveryAdmin
+from agentseek.console.runs.feedback import FeedbackAdmin
 from agentseek.console.runs.page import RunAdmin
 from agentseek.console.runs.workers import WorkerAdmin
 from agentseek.console.shared.pages import Page
@@ -23,6 +24,7 @@ from assistants.models import Assistant
 from checkpoints.models import Checkpoint, Write
 from runs.api_keys.models import ApiKey
 from runs.crons.models import Cron
+from runs.feedback.models import Feedback
 from runs.limits.models import Tenant
 from runs.models import Run, Worker
 from runs.waits.models import Wait
@@ -36,6 +38,7 @@ PAGES: dict[type[Model], type[Page]] = {
     Wait: WaitAdmin,
     Thread: ThreadAdmin,
     Run: RunAdmin,
+    Feedback: FeedbackAdmin,
     UsagePage: UsageAdmin,
     Tenant: TenantAdmin,
     ApiKey: ApiKeyAdmin,

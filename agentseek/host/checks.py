@@ -71,7 +71,7 @@ def _database() -> Iterator[CheckMessage]:
 
 
 def _urls() -> Iterator[CheckMessage]:
-    from agentseek.web.routes import api_prefix
+    from agentseek.core.http.addresses import api_prefix
 
     try:
         prefix = api_prefix()

@@ -5,18 +5,22 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 from uuid import UUID, uuid4
 
+from asgiref.sync import sync_to_async
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from agentseek.core.auth.access import SERVER, Caller
 from agentseek.core.auth.makers import OWNER
 from agentseek.core.encryption.project import project_keyring
 from agentseek.core.encryption.waiting import current_customer
-from agentseek.core.errors import Conflict, Invalid
+from agentseek.core.errors import Conflict, Invalid, NotFound
 from agentseek.core.http.schemas import validated
 from agentseek.core.labels import label
 from agentseek.core.users import as_user
 from agentseek.privacy import erasure
 from agentseek.privacy.belongings import Belongings
+from runs.feedback import giving
+from runs.feedback.models import JUDGE, Feedback, Giver, Source
+from runs.feedback.schemas import FeedbackIn, Place
 from runs.idempotency.keys import RequestKey
 from runs.lifecycle import deletion
 from runs.lifecycle.cancel import cancel as cancel_runs
@@ -131,6 +135,50 @@ def erase_user(user: "AbstractBaseUser | str") -> dict[str, int]:
     return found.counts
 
 
+def give_feedback(
+    run: Run | UUID,
+    key: str,
+    score: float | None = None,
+    *,
+    comment: str = "",
+    message_id: str | None = None,
+    user: "AbstractBaseUser | str | None" = None,
+) -> dict[str, Any]:
+    """Rate a run as the project's judge, or for `user`. Returns the feedback.
+
+    It replaces the same giver's feedback with that key and message, and nobody else's.
+    """
+    fields = {"key": key, "score": score, "comment": comment, "message_id": message_id}
+    given = validated(FeedbackIn, fields)
+    return giving.give(_key(run), _giver(user), given.key, given).as_json_with_user()
+
+
+def list_feedback(run: Run | UUID) -> list[dict[str, Any]]:
+    """All the run's feedback, oldest first, whoever gave it."""
+    return [row.as_json_with_user() for row in Feedback.objects.of_run(_key(run)).oldest_first()]
+
+
+def withdraw_feedback(
+    run: Run | UUID,
+    key: str,
+    *,
+    message_id: str | None = None,
+    user: "AbstractBaseUser | str | None" = None,
+) -> bool:
+    """Take back the judge's feedback, or `user`'s. False means that there was none."""
+    place = validated(Place, {"key": key, "message_id": message_id})
+    try:
+        giving.withdraw(_key(run), _giver(user), place)
+    except NotFound:
+        return False
+    return True
+
+
+agive_feedback = sync_to_async(give_feedback)
+alist_feedback = sync_to_async(list_feedback)
+awithdraw_feedback = sync_to_async(withdraw_feedback)
+
+
 def set_limits(tenant: "AbstractBaseUser | str", **limits: float | None) -> None:
     """Override some of the project's limits for a user or a fairness group. None ends one."""
     tenants.set_limits(_tenant_name(tenant), limits)
@@ -143,6 +191,14 @@ def suspend_tenant(tenant: "AbstractBaseUser | str", suspended: bool = True) -> 
 
 def _tenant_name(tenant: "AbstractBaseUser | str") -> str:
     return label(str(getattr(tenant, "pk", tenant)))
+
+
+def _giver(user: "AbstractBaseUser | str | None") -> Giver:
+    if user is None:
+        return JUDGE
+    if (identity := getattr(user, "pk", user)) in (None, ""):
+        raise Invalid("An anonymous user cannot give feedback. Leave `user` out.")
+    return Giver(Source.USER, label(str(identity)))
 
 
 def _key(row: Thread | Run | UUID) -> UUID:

@@ -9,6 +9,7 @@ from agentseek.core.db.bridge import atomic
 from agentseek.core.db.sealed_fields import for_the_servers_words, update_row
 from agentseek.core.db.sweeps import paced
 from agentseek.core.labels import label
+from agentseek.privacy import feedback
 from agentseek.privacy.belongings import BATCH, Belongings, in_batches
 from agentseek.store.models import items
 from assistants.models import Assistant
@@ -44,6 +45,7 @@ def erase(found: Belongings) -> None:
             tenants.forget(name)
     names = {*map(label, found.users)}
     forget_users(names, found.tenants)
+    feedback.erase(found)
     for some in paced(in_batches(found.crons)):
         with atomic():
             Cron.objects.filter(some).delete()

@@ -7,6 +7,7 @@ from django.db.models import Q, QuerySet
 
 from agentseek.core.encoding import write_json
 from agentseek.core.labels import label
+from agentseek.privacy import feedback
 from agentseek.privacy.belongings import Belongings, in_batches
 from agentseek.store.models import items
 from assistants.models import Assistant
@@ -25,6 +26,7 @@ def export(found: Belongings, file: IO[bytes]) -> None:
         "assistants": map(_assistant_json, _rows(Assistant.objects.all(), found.assistants)),
         "crons": (cron.as_json() for cron in _rows(Cron.objects.all(), found.crons)),
         "store_items": stored,
+        "feedback": feedback.exported(found),
         "usage": _usage(found),
     }
     write_json(file, lists)

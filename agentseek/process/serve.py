@@ -25,13 +25,13 @@ from twisted.internet import asyncioreactor
 from agentseek.core.config.options import options
 from agentseek.core.config.project import is_standalone, project
 from agentseek.core.errors import ConfigError
+from agentseek.core.http.addresses import api_prefix
 from agentseek.core.open_files import raise_file_limit
 from agentseek.gateways.ui.routes import prepare_ui
 from agentseek.process.runtime import Runtime
 from agentseek.process.startup import tune_interpreter
 from agentseek.process.wrapper import RUNTIME_KEY, Wrapper
 from agentseek.web.application import Front
-from agentseek.web.routes import api_prefix
 from runs.worker.event_loop import GraphLoop
 
 logger = logging.getLogger("agentseek")

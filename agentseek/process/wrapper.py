@@ -11,12 +11,13 @@ from django.urls import NoReverseMatch, Resolver404, resolve
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from agentseek.core.errors import ConfigError, RequestError
+from agentseek.core.http.addresses import api_prefix
 from agentseek.core.http.responses import for_django
 from agentseek.gateways.ui.routes import prepare_ui
 from agentseek.process.runtime import Runtime
 from agentseek.web.application import custom_routes, from_outside
 from agentseek.web.bodies import BodyLimit
-from agentseek.web.routes import api_prefix, find_route, refuse
+from agentseek.web.routes import find_route, refuse
 
 logger = logging.getLogger("agentseek")
 

@@ -13,6 +13,7 @@ from ninja.errors import HttpError, ValidationError
 from ninja.parser import Parser
 
 import assistants.api
+import runs.api.feedback
 import runs.api.owners
 import runs.api.runs
 import runs.api.tracing
@@ -53,6 +54,7 @@ def routers() -> list[Router]:
         (threads.api.router, http.disable_threads),
         (assistants.api.router, http.disable_assistants),
         (runs.api.tracing.router, http.disable_runs),
+        (runs.api.feedback.router, http.disable_runs),
         (store_api.router, http.disable_store),
         (agent_protocol.run_router, http.disable_runs),
         (agent_protocol.agent_router, http.disable_assistants),

@@ -9,6 +9,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from agentseek.core.auth.authentication import chosen_headers
 from agentseek.core.config.custom_app import custom_app
 from agentseek.core.config.project import project
+from agentseek.core.http.addresses import api_prefix
 from agentseek.core.http.responses import for_django
 from agentseek.core.lifetime import per_runtime
 from agentseek.core.logs import log_context
@@ -16,7 +17,7 @@ from agentseek.web.bodies import BodyLimit
 from agentseek.web.browsers import BrowserGuard
 from agentseek.web.custom import CustomRoutes
 from agentseek.web.proxies import Proxies
-from agentseek.web.routes import api_prefix, serve_routes
+from agentseek.web.routes import serve_routes
 
 # Each request of the admin takes an operating-system thread and a database connection of its own.
 _ADMIN_REQUESTS = 8

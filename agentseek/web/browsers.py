@@ -14,8 +14,11 @@ from agentseek.core.config.custom_app import custom_app
 from agentseek.core.config.file import Cors
 from agentseek.core.config.project import project
 from agentseek.core.errors import Forbidden, RequestError
+from agentseek.core.http.addresses import api_prefix
 from agentseek.core.lifetime import per_runtime
-from agentseek.web.routes import refuse
+from agentseek.core.secrets import set_known
+from agentseek.web.routes import find_route, refuse
+from runs.feedback import tokens
 
 # The SDKs cannot find a run, reconnect or page without these.
 _EXPOSED = (
@@ -33,16 +36,23 @@ class BrowserGuard:
         given = {name: getattr(cors, name) for name in Cors.model_fields}
         given["expose_headers"] = list(dict.fromkeys([*cors.expose_headers, *_EXPOSED]))
         self._cors = PrivateNetworkCORS(app, **given)
+        self._for_any_page = PrivateNetworkCORS(app, ["*"], ["GET", "POST"], ["*"])
         self._app, self._allows_cookies = app, cors.allow_credentials
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = dict(scope["headers"])
         host, origin = (headers.get(name, b"").decode("latin-1") for name in (b"host", b"origin"))
+        if is_feedback_url := scope["path"].startswith(api_prefix() + tokens.PATH):
+            # This keeps the token out of the request's log lines, such as uvicorn's access log.
+            set_known({"token": scope["path"].removeprefix(api_prefix() + tokens.PATH)})
         if not _host_check()(host):
             unknown = RequestError(f"The host {host!r} is not in ALLOWED_HOSTS.")
             return await refuse(unknown, scope, send)
         if not origin:
             return await self._app(scope, receive, send)
+        if is_feedback_url and find_route(scope["path"]):
+            # The token is all the right that a page needs, and no cookie adds to it.
+            return await self._for_any_page(_without_cookies(scope), receive, send)
         # Behind a proxy that changes Host, only the browser can tell that the page is our own.
         if origin.partition("://")[2] != host and headers.get(b"sec-fetch-site") != b"same-origin":
             # CORS alone only hides the answer: a form's POST or a WebSocket would still get in.
@@ -50,8 +60,12 @@ class BrowserGuard:
                 foreign = f"Pages from {origin!r} may not call this server. See http.cors."
                 return await refuse(Forbidden(foreign), scope, send)
             if not self._allows_cookies:
-                scope = {**scope, "headers": [x for x in scope["headers"] if x[0] != b"cookie"]}
+                scope = _without_cookies(scope)
         return await self._cors(scope, receive, send)
+
+
+def _without_cookies(scope: Scope) -> Scope:
+    return {**scope, "headers": [x for x in scope["headers"] if x[0] != b"cookie"]}
 
 
 def _default_cors() -> Cors:

@@ -11,8 +11,9 @@ from agentseek.core.config.custom_app import lifespan_state
 from agentseek.core.config.project import project
 from agentseek.core.db.thread_pools import own_connections
 from agentseek.core.errors import RequestError
+from agentseek.core.http.addresses import SITE_ROOT_KEY, api_prefix
 from agentseek.core.scopes import setting
-from agentseek.web.routes import api_prefix, find_route, is_guarded, read_body, refuse, serve_routes
+from agentseek.web.routes import find_route, is_guarded, read_body, refuse, serve_routes
 
 
 class CustomRoutes:
@@ -72,7 +73,8 @@ class CustomRoutes:
 
 
 def _mounted(scope: Scope) -> Scope:
-    return {**scope, "root_path": api_prefix(), "state": lifespan_state | scope.get("state", {})}
+    roots = {SITE_ROOT_KEY: scope.get("root_path", ""), "root_path": api_prefix()}
+    return {**scope, **roots, "state": lifespan_state | scope.get("state", {})}
 
 
 async def _authenticated(app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:

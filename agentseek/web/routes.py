@@ -7,27 +7,20 @@ middleware, which together cost several times what a view does.
 import inspect
 from io import BytesIO
 from typing import Any
-from urllib.parse import unquote
 
 from django.core.handlers.asgi import ASGIRequest
 from django.http import HttpResponse
-from django.urls import Resolver404, ResolverMatch, URLResolver, get_script_prefix, reverse
+from django.urls import Resolver404, ResolverMatch, URLResolver
 from django.urls.resolvers import RoutePattern
 from starlette.types import Receive, Scope, Send
 
 from agentseek.core.errors import NotFound, RequestError
+from agentseek.core.http.addresses import api_prefix
 from agentseek.core.http.responses import LiveResponse, asgi_headers, for_django, reply, reply_error
 from agentseek.core.lifetime import per_runtime
 from agentseek.gateways.openai import errors as openai_errors
 from agentseek.gateways.thread_protocol.socket import serve_socket
 from runs.streaming.consumers import LiveConsumer
-
-
-@per_runtime
-def api_prefix() -> str:
-    """Where the URLconf includes the API, with no slash at the end."""
-    path = unquote(reverse("agentseek:ok")).removeprefix(get_script_prefix())
-    return f"/{path}".removesuffix("/ok")
 
 
 @per_runtime

@@ -19,6 +19,7 @@ from agentseek.core.http.responses import LiveResponse, Request, no_content, rep
 from agentseek.core.http.schemas import MAX_OFFSET, Page
 from runs import service
 from runs.api import streams
+from runs.feedback.urls import with_api_url
 from runs.idempotency.keys import RequestKey
 from runs.models import Run, RunQuerySet
 from runs.results import wait_for_result
@@ -175,7 +176,10 @@ async def create_runs(
     request: Request, body: list[BatchRun] = Body(min_length=1, max_length=1000)
 ) -> HttpResponse:
     """Start all of these runs, or none if one is refused. One without a thread is stateless."""
-    created = await service.create_batch(request.auth, body, RequestKey.sent_with(request))
+    caller = with_api_url(
+        request.auth, request, [x for run in body for x in run.feedback_keys or ()]
+    )
+    created = await service.create_batch(caller, body, RequestKey.sent_with(request))
     return reply([run.as_json() for run in created])
 
 
@@ -232,7 +236,9 @@ async def _submit(request: Request, thread_id: UUID | None, body: RunRequest) ->
     if thread_id and body.thread_id not in (None, thread_id):
         raise Invalid("The `thread_id` in the body is not the one in the path.")
     key = RequestKey.sent_with(request, thread_id)
-    return await service.submit(request.auth, thread_id or body.thread_id, body, key)
+    submission = await service.submit(request.auth, thread_id or body.thread_id, body, key)
+    submission.caller = with_api_url(submission.caller, request, submission.spec.feedback_keys)
+    return submission
 
 
 def _is_from_the_parent(request: Request, run: Run) -> bool:

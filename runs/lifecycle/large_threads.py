@@ -92,10 +92,18 @@ def _contents(ids: Sequence[UUID]) -> list[QuerySet[Any]]:
         *(_of_threads(model, ids) for model in ("Wait", "KeptEvent")),
         *(rows(alias).filter(thread_id__in=keys) for rows in saved),
         TracePage.objects.filter(run__in=runs.values("pk")),
+        *(
+            _rows(model).filter(run__in=runs.values("pk"))
+            for model in ("Feedback", "FeedbackToken")
+        ),
         runs,
     ]
 
 
 def _of_threads(model: str, ids: Sequence[UUID]) -> QuerySet[Any]:
+    return _rows(model).filter(thread_id__in=ids)
+
+
+def _rows(model: str) -> QuerySet[Any]:
     """By its name, since the packages of some of these models import this one."""
-    return apps.get_model(Run._meta.app_label, model).objects.filter(thread_id__in=ids)
+    return apps.get_model(Run._meta.app_label, model).objects.all()

@@ -1,6 +1,5 @@
 """Tracing an attempt, here and in LangSmith: the little that the worker needs to know."""
 
-import asyncio
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -49,10 +48,3 @@ def traced(run: Run) -> AbstractContextManager[Any]:
         chosen["updates"] = {"reference_example_id": tracer["example_id"]}
     others: Any = [{"project_name": usual}] if chosen["project_name"] != usual else []
     return langsmith.tracing_context(replicas=[chosen, *others])
-
-
-async def feedback_urls(run: Run) -> dict[str, str]:
-    """For each of the run's `feedback_keys`, a URL that lets a browser rate it in LangSmith."""
-    create = langsmith.run_trees.get_cached_client().create_presigned_feedback_token
-    keys = run.spec.feedback_keys or ()
-    return {key: (await asyncio.to_thread(create, run.pk, key)).url for key in keys}

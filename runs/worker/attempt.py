@@ -30,6 +30,7 @@ from assistants.graphs import Graph, fit_context, open_graph
 from checkpoints.saver import project_saver
 from runs.deploys.guard import AnswerGuard
 from runs.ending import Ending
+from runs.feedback.urls import feedback_urls
 from runs.lifecycle import retry_policy
 from runs.lifecycle.answers import UnknownInterruptError
 from runs.lifecycle.claim import Claimed
@@ -47,7 +48,7 @@ from runs.storage.rewinds import Rewind
 from runs.storage.saver import RunSaver
 from runs.streaming.modes import stream_modes
 from runs.streaming.protocol import stream_protocol
-from runs.tracing.attempts import feedback_urls, start_tracing, stop_tracing, traced
+from runs.tracing.attempts import start_tracing, stop_tracing, traced
 from runs.tracing.handler import TraceHandler
 from runs.tracing.trace import Trace
 from runs.values import Failure

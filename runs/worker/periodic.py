@@ -25,6 +25,7 @@ from agentseek.store.store import project_reindexer, sweep_expired
 from runs import retention
 from runs.crons import firing
 from runs.crons.models import Cron
+from runs.feedback import discarded, tokens
 from runs.idempotency.keys import expire_keys
 from runs.lifecycle.deletion import expire_logs
 from runs.lifecycle.enqueue import start_runs_from_the_future
@@ -190,6 +191,8 @@ class PeriodicTasks:
             PeriodicTask("Purging deleted runs", 60, partial(in_batches, history.purge)),
             PeriodicTask("Purging tenants' counts", 60, partial(in_batches, tenants.purge)),
             PeriodicTask("Erasing kept users", 60, partial(in_batches, expire_kept_users)),
+            PeriodicTask("Purging feedback URLs", 600, partial(in_batches, tokens.purge)),
+            PeriodicTask("Purging stateless feedback", 600, partial(in_batches, discarded.purge)),
             PeriodicTask("Expiring the cache", 600, partial(in_batches, sweep_cache)),
             PeriodicTask("Forgetting dead workers", 600, partial(db, forget_dead_workers)),
         ]

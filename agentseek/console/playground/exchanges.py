@@ -10,6 +10,7 @@ from agentseek.console.shared.chat import Turn
 from agentseek.console.shared.markup import clipped, duration, tree
 from agentseek.console.shared.money import cost_facts, shown_error, usage_facts
 from agentseek.core.secrets import cleared
+from runs.feedback.models import Feedback
 from runs.models import Run
 from runs.streaming.messages import MessageReader
 from runs.usage import Usage
@@ -22,6 +23,22 @@ _FRAMES = 20_000
 @dataclass
 class Bubble:
     turn: Turn
+    # The operator's own.
+    thumb: Feedback | None = None
+
+    @property
+    def id(self) -> str:
+        return str(self.turn.message.get("id") or "")
+
+    @property
+    def can_be_rated(self) -> bool:
+        return bool(self.id and self.turn.role == "assistant" and self.turn.text)
+
+    @property
+    def thumb_buttons(self) -> list[tuple[int, str, bool]]:
+        """Each score, with its label and whether it is the one given."""
+        given = self.thumb.score if self.thumb else None
+        return [(1, "Good reply", given == 1), (0, "Bad reply", given == 0)]
 
     @property
     def html(self) -> str:

@@ -1,16 +1,25 @@
 """The playground's addresses, and who may use them."""
 
 import json
+from collections.abc import Callable
 from typing import Any
 from uuid import UUID, uuid4
 
 from django.contrib import messages
 from django.core.exceptions import PermissionDenied
 from django.db.models import QuerySet
-from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect, JsonResponse
+from django.http import (
+    Http404,
+    HttpRequest,
+    HttpResponse,
+    HttpResponseRedirect,
+    JsonResponse,
+    QueryDict,
+)
 from django.urls import URLPattern, reverse
 from django.views.decorators.http import require_POST
 
+from agentseek.console.playground import thumbs
 from agentseek.console.playground.panels import news, render_panel
 from agentseek.console.playground.session import Session, operator_of, threads_of
 from agentseek.console.shared.lists import with_id
@@ -27,13 +36,15 @@ from threads.models import Thread
 
 Playground = menu_entry("Playground")
 
-_ACTIONS = {
+_ACTIONS: dict[str, Callable[[Session, QueryDict], str]] = {
     "send": Session.send,
     "edit": Session.edit,
     "stop": Session.stop,
     "answer": Session.answer,
     "continue": Session.go_on,
     "retry": Session.retry,
+    "thumb": thumbs.press,
+    "comment": thumbs.comment,
 }
 _ASSISTANTS_LISTED, _THREADS_LISTED = 200, 30
 

@@ -8,6 +8,7 @@ from django.template.loader import render_to_string
 from langgraph.constants import START
 
 from agentseek.console.approvals.questions import is_paused, questions_of
+from agentseek.console.playground import thumbs
 from agentseek.console.playground.exchanges import drafts_of, exchanges_of
 from agentseek.console.playground.session import Session
 from agentseek.console.runs.reruns import RETRYABLE
@@ -38,7 +39,7 @@ def news(session: Session, known_version: str, links: dict[str, Any]) -> dict[st
     thread = session.thread
     head = thread.runs.light().filter(is_head=True).first() if thread else None
     # Before the panels, so that a change in between is caught by the next poll.
-    version = _version(thread, head) if thread else "new"
+    version = f"{_version(thread, head)} {thumbs.version(session)}" if thread else "new"
     drafts = drafts_of(head) if head and head.status == RunStatus.RUNNING else []
     panels = {"arriving": render_panel("arriving", {"drafts": drafts})}
     update = {"version": version, "is_busy": bool(head), "panels": panels}
@@ -85,6 +86,9 @@ def _contents(session: Session, thread: Thread, head: Run | None) -> dict[str, A
     turns, rest = split_state(values := jsonable(state.values))
     runs = list(thread.runs.defer("secrets").order_by("-created_at")[:_MESSAGES_SHOWN])[::-1]
     exchanges = exchanges_of(turns[-_MESSAGES_SHOWN:], runs, (state.metadata or {}).get("run_id"))
+    given = thumbs.by_message(session)
+    for bubble in (x for exchange in exchanges for x in exchange.bubbles):
+        bubble.thumb = given.get(bubble.id)
     steps = [x for x in read_steps(str(thread.pk))[0] if x.is_current and x.source == "loop"]
     newest = exchanges[-1].runs if exchanges else []
     questions, pauses = questions_of(thread), pauses_of(thread)

@@ -88,6 +88,11 @@ class Session:
         inherited = run.spec.from_assistant.get("context", ())
         return {name: value for name, value in run.spec.context.items() if name not in inherited}
 
+    def begun_thread(self) -> Thread:
+        if self.thread is None:
+            raise Conflict("This conversation has not begun, or has been deleted.")
+        return self.thread
+
     def send(self, form: QueryDict) -> str:
         run_id = uuid4()
         match form.get("mode"):
@@ -102,7 +107,7 @@ class Session:
 
     def edit(self, form: QueryDict) -> str:
         """Run a turn again with another message. The old turn stays, as an earlier branch."""
-        earlier = with_id(self._thread().runs.light(), form.get("turn")).first()
+        earlier = with_id(self.begun_thread().runs.light(), form.get("turn")).first()
         saved = Checkpoint.objects.filter(thread_id=str(self.thread_id), checkpoint_ns="")
         saved = saved.filter(metadata__holds={"source": "input"})
         # The checkpoint that receives an input still has the state from before it.
@@ -114,15 +119,17 @@ class Session:
         return f"Edited a message, as run {short(run_id)}."
 
     def stop(self, form: QueryDict) -> str:
-        if not (stopped := async_to_sync(service.stop)(self._thread().runs.active(), "interrupt")):
+        if not (
+            stopped := async_to_sync(service.stop)(self.begun_thread().runs.active(), "interrupt")
+        ):
             raise Conflict("The run has ended already.")
         return f"Stopped run {short(stopped[0].pk)}."
 
     def answer(self, form: QueryDict) -> str:
-        return actions.answer(self._thread(), form).message
+        return actions.answer(self.begun_thread(), form).message
 
     def go_on(self, form: QueryDict) -> str:
-        return actions.go_on(self._thread(), form).message
+        return actions.go_on(self.begun_thread(), form).message
 
     def retry(self, form: QueryDict) -> str:
         if (run := self._newest_run()) is None:
@@ -153,11 +160,6 @@ class Session:
         if not isinstance(context := typed_json(text, "The context"), dict):
             raise Invalid("The context must be a JSON object.")
         return context
-
-    def _thread(self) -> Thread:
-        if self.thread is None:
-            raise Conflict("This conversation has not begun, or has been deleted.")
-        return self.thread
 
     def _newest_run(self) -> Run | None:
         return Run.objects.filter(thread_id=self.thread_id).order_by("created_at").last()

@@ -19,6 +19,7 @@ from django.utils.text import capfirst
 
 from agentseek.console.runs import reruns
 from agentseek.console.runs.family import family, total_facts
+from agentseek.console.runs.feedback import run_feedback
 from agentseek.console.runs.waterfall import step_view, waterfall
 from agentseek.console.shared import lists
 from agentseek.console.shared.actions import Action, Caution, Done
@@ -199,6 +200,7 @@ class RunAdmin(ConsoleAdmin):
         # The waterfall's open bars grow with the time.
         progress += f" {time.time() // 2:.0f}" if row.status == RunStatus.RUNNING else ""
         progress += f" {reruns.retry_of(row)} {row.children.active().count()}"
+        progress += f" {row.feedback.version()}"
         return f"{progress} {min(log.count_logged(row), _EVENTS_A_PAGE + 1)}"
 
     def describe(self, request: HttpRequest, row: Run) -> dict[str, Any]:
@@ -231,6 +233,7 @@ class RunAdmin(ConsoleAdmin):
             "retry_warning": reruns.may_retry(row) and retry_warning(row),
             "given": {k.title(): tree(v, 4) for k, v in given.items() if v not in (None, {})},
             "family": family(self, row),
+            "feedback": run_feedback(self, request, row),
             "attempts": _attempts(row),
             "waterfall": waterfall(self, request, row),
             "facts": facts,

@@ -58,6 +58,8 @@ class Caller:
     given_tenant: str = ""
     # What the request says of the run that has sent it. It is not stored with the caller.
     call: RunCall | None = None
+    # Only for a run with `feedback_keys`: the address at which the caller reaches the API.
+    api_url: str = ""
 
     @property
     def maker(self) -> str:
@@ -163,6 +165,7 @@ class Caller:
             "is_studio": self.is_studio,
             "tenant": self.given_tenant,
             "customer": self.customer.hex() if self.customer else None,
+            "api_url": self.api_url,
         }
         return {name: value for name, value in fields.items() if value}
 
@@ -171,8 +174,8 @@ class Caller:
         user = User(stored["user"]) if "user" in stored else None
         customer = bytes.fromhex(stored.get("customer", "")) or None
         headers, is_studio = stored.get("headers", {}), stored.get("is_studio", False)
-        tenant = stored.get("tenant", "")
-        return cls(user, headers, is_studio, customer=customer, given_tenant=tenant)
+        tenant, url = stored.get("tenant", ""), stored.get("api_url", "")
+        return cls(user, headers, is_studio, customer=customer, given_tenant=tenant, api_url=url)
 
 
 SERVER = Caller()

@@ -1,6 +1,7 @@
 """The `AGENTSEEK` setting. Our own settings module fills it from the environment."""
 
 import json
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -31,6 +32,12 @@ def _check_redis_url(url: str) -> str:
     if url:
         RedisUrl.parse(url)
     return url
+
+
+def _as_base_url(url: str) -> str:
+    if url and not re.fullmatch(r"https?://[^/?#\s]+[^?#\s]*", url):
+        raise ValueError("expected an address such as https://agents.example.com")
+    return url.rstrip("/")
 
 
 def _as_list(given: Any) -> Any:
@@ -67,6 +74,7 @@ class Options(BaseModel, frozen=True, extra="forbid", alias_generator=str.upper)
     langgraph_aes_key: _AesKey | None = Field(None, repr=False)
     langgraph_aes_fallback_keys: _AesKeys = Field([], repr=False)
     langgraph_aes_json_keys: Annotated[list[str], BeforeValidator(_as_list)] = []
+    feedback_base_url: Annotated[str, AfterValidator(_as_base_url)] = ""
     open_access: bool = False
     dev: bool = False
 

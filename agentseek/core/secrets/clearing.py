@@ -22,6 +22,8 @@ _TOKEN = re.compile(
         (?=[\w-]{0,60}\d)(?=[\w-]{0,60}[A-Za-z0-9]{12})[\w-]{20,}
       | (?:hf|npm)_[A-Za-z0-9]{34,}
       | (?:AKIA|ASIA)[A-Z0-9]{16}(?![\w+/])
+      # That of one of our own feedback URLs.
+      | (?<=/feedback/tokens/)[0-9a-f-]{36}
       | AIza[\w-]{35}(?![\w+/-])
       | eyJ[\w-]{10,}+\.eyJ[\w-]{10,}+\.[\w-]{10,}
       | -----BEGIN[ A-Z]{1,20}PRIVATE\ KEY-----[\s\\]*+[\w+/=]{20}[\w+/=\s\\]*+

@@ -52,7 +52,10 @@ function show(news) {
   const isAtEnd = scroll.scrollHeight - scroll.scrollTop - scroll.clientHeight < 60;
   // A step's end reaches the log a moment before its state does. Until then its tokens stay.
   if (news.version === version && news.is_busy && !news.panels.arriving.trim()) delete news.panels.arriving;
+  const focused = document.activeElement;
   for (const [name, html] of Object.entries(news.panels)) draw(byId(name), html);
+  // A thumb is drawn anew once it has been pressed.
+  if (focused?.id && !focused.isConnected) document.getElementById(focused.id)?.focus({ preventScroll: true });
   if (news.panels.chat) drafts.restore();
   const saved = [...page.querySelectorAll("[data-message]")].map((x) => x.dataset.message);
   for (const message of byId("arriving").children) message.hidden = saved.includes(message.dataset.arriving);
@@ -121,7 +124,9 @@ async function send(form, submitter) {
   drafts.forget(form);
   if (form === composer && body.get("mode") === "message") composer.elements.message.value = "";
   history.replaceState(null, "", page.dataset.here);
-  byId("scroll").scrollTop = byId("scroll").scrollHeight;
+  // A thumb may be far above the end.
+  if ("inPlace" in form.dataset) form.closest("details")?.removeAttribute("open");
+  else byId("scroll").scrollTop = byId("scroll").scrollHeight;
   wake();
 }
 

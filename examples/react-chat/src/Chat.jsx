@@ -1,5 +1,6 @@
 import { LoadExternalComponent } from "@langchain/langgraph-sdk/react-ui";
 import { Fragment, useEffect } from "react";
+import { Thumbs, useThumbs } from "./Thumbs.jsx";
 import { useCatchUp } from "./useCatchUp.js";
 
 function textOf({ content }) {
@@ -24,6 +25,8 @@ export function Chat({ stream, options, page, send, answer }) {
     page.restart(key);
   });
 
+  const thumbs = useThumbs(options);
+
   useEffect(() => {
     if (stream.error) page.setProblem(explain(stream.error));
   }, [stream.error]);
@@ -41,6 +44,7 @@ export function Chat({ stream, options, page, send, answer }) {
     answer(interrupt.id, value);
   }
 
+  const isArriving = (index) => stream.isLoading && index === stream.messages.length - 1;
   const problem = isOffline ? "The server cannot be reached. Trying again…" : page.problem;
   return (
     <>
@@ -50,6 +54,7 @@ export function Chat({ stream, options, page, send, answer }) {
           {stream.values.ui
             ?.filter((ui) => ui.metadata?.message_id === message.id)
             .map((ui) => <LoadExternalComponent key={ui.id} stream={stream} message={ui} />)}
+          {message.type === "ai" && message.id && !isArriving(index) && <Thumbs thumbs={thumbs} id={message.id} />}
         </Fragment>
       ))}
       {problem && <p role="alert">{problem}</p>}
