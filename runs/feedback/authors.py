@@ -1,8 +1,9 @@
 """Finding the run that wrote a message. A chat page that has been reloaded knows only the id."""
 
-from contextlib import suppress
 from typing import Any, NamedTuple
 from uuid import UUID
+
+from langchain_core.runnables import RunnableConfig
 
 from agentseek.core.auth.access import Caller
 from agentseek.core.db.bridge import db
@@ -29,16 +30,15 @@ async def run_that_wrote(caller: Caller, thread: Thread, message_id: str) -> UUI
     first = await _first_holding(caller, thread, steps, message_id) if steps else 0
     before = steps[first - 1] if first else None
     step = steps[first] if first < len(steps) else None
-    run_id = None
+    holders = {step.run_id} if step else set()
     if before and not (step and step.run_id == before.run_id):
-        run_id = await _writer_between(thread.pk, before, step, message_id)
+        holders |= await _holders_between(thread.pk, before, step, message_id)
+    started = await db(_started_runs, thread.pk)
     # If the history before the step has been pruned, any earlier run may have written the message.
-    if not run_id and step and (before or await db(_is_first_run, thread.pk, step.run_id)):
-        run_id = step.run_id
-    # The checkpoints of a copied or imported thread name other runs, or none.
-    with suppress(ValueError):
-        if await db(thread.runs.filter(pk=(found := UUID(run_id or ""))).exists):
-            return found
+    # A copied thread's checkpoints name the runs of its original, which are not among these.
+    for run_id in started if before else started[:1]:
+        if str(run_id) in holders:
+            return run_id
     raise NotFound(f"No run of this thread is known to have written the message {message_id!r}.")
 
 
@@ -70,33 +70,34 @@ async def _first_holding(
     return low
 
 
-async def _writer_between(
+async def _holders_between(
     thread_id: UUID, before: _Step, step: _Step | None, message_id: str
-) -> str | None:
-    """One step may span several runs: a subgraph or a node replies, and then the graph pauses."""
+) -> set[str]:
+    """The runs that saved the message on the way to the step.
+
+    One step may span several runs: a subgraph or a parallel node replies, and the graph pauses.
+    """
+    whole: RunnableConfig = {"configurable": {"thread_id": str(thread_id)}}
     end = at(thread_id, CheckpointRef(checkpoint_id=step.checkpoint_id)) if step else None
-    found = None
-    # Newest first, and with those of subgraphs.
-    async for saved in project_saver().alist(
-        {"configurable": {"thread_id": str(thread_id)}}, before=end
-    ):
+    found: set[str] = set()
+    # Newest first, and with the checkpoints of subgraphs.
+    async for saved in project_saver().alist(whole, before=end):
         checkpoint_id = saved.config["configurable"]["checkpoint_id"]
-        tasks = [task for task, _, x in saved.pending_writes or () if _holds(x, message_id)]
-        if tasks:
-            writes = Write.objects.filter(thread_id=str(thread_id), checkpoint_id=checkpoint_id)
-            writes = writes.filter(task_id__in=tasks, idx__gte=0).order_by("pk")
-            found = await db(writes.values_list("run_id", flat=True).first) or found
-        elif _holds(saved.checkpoint["channel_values"], message_id):
-            found = saved.metadata.get("run_id") or found
+        if _holds(saved.checkpoint["channel_values"], message_id):
+            found.add(str(saved.metadata.get("run_id")))
+        for task_id, channel, value in saved.pending_writes or ():
+            if _holds(value, message_id):
+                writes = Write.objects.filter(thread_id=str(thread_id), checkpoint_id=checkpoint_id)
+                writes = writes.filter(task_id=task_id, channel=channel)
+                found.update(await db(list, writes.values_list("run_id", flat=True)))
         if checkpoint_id <= before.checkpoint_id:
             break
     return found
 
 
-def _is_first_run(thread_id: UUID, run_id: str) -> bool:
-    """Whether no run that acted came before this one."""
-    acted = Run.objects.filter(thread_id=thread_id, attempt__gt=0).order_by("started_at")
-    return str(acted.values_list("pk", flat=True).first()) == run_id
+def _started_runs(thread_id: UUID) -> list[UUID]:
+    started = Run.objects.filter(thread_id=thread_id, attempt__gt=0).order_by("started_at")
+    return list(started.values_list("pk", flat=True))
 
 
 def _holds(value: Any, message_id: str) -> bool:

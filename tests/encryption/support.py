@@ -99,6 +99,9 @@ def use_every_feature(server, receiver, **headers):
     path = f"/threads/{thread}/runs/{run['run_id']}"
     assert MARKER in http.get(f"{path}/stream", headers={"Last-Event-ID": "-1"}).text
     assert MARKER in http.get(f"{path}/trace").text
+    http.post(f"{path}/feedback", json={"key": "k", "comment": MARKER, "correction": secret})
+    [rated] = http.get(f"{path}/feedback").json()
+    assert (rated["comment"], rated["correction"]) == (MARKER, secret)
     assert client.threads.get_state(thread)["metadata"]["note"] == MARKER
 
     chat(client, f"ask {MARKER}", thread)

@@ -52,6 +52,16 @@ def bob(host):
     return Member(host, f"bob.{uuid4().hex}@example.com")
 
 
+def test_a_feedback_url_has_the_hosts_prefix_and_needs_no_session(host, ann):
+    thread = ann.sdk.threads.create()["thread_id"]
+    parts = ann.sdk.runs.stream(thread, "notes", input={"text": "x"}, feedback_keys=["stars"])
+    [url] = [part.data["stars"] for part in parts if part.event == "feedback"]
+
+    assert url.startswith(f"{host.url}/api/agents/feedback/tokens/")
+    given = host.http().post(url, json={"score": 5}).json()
+    assert ann.sdk.http.get(f"/threads/{thread}/feedback") == [given]
+
+
 def test_the_hosts_pages_the_api_and_custom_routes_share_a_prefix(host):
     http = host.http()
     assert isinstance(http.get("/api/agents/notes").json(), list)

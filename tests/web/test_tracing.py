@@ -56,8 +56,8 @@ def test_nothing_is_sent_unless_tracing_is_turned_on(deploy, langsmith):
     http.post(
         "/runs/wait", json=run | {"langsmith_tracer": {"project_name": "x"}}
     ).raise_for_status()
-    refused = http.post("/runs/wait", json=run | {"feedback_keys": ["stars"]})
-    assert (refused.status_code, "tracing" in refused.json()["detail"]) == (422, True)
+    events = http.post("/runs/stream", json=run | {"feedback_keys": ["stars"]}).text
+    assert f"{project.url}/feedback/tokens/" in events
     project.server.stop()
     assert langsmith.heard == []
 

@@ -15,6 +15,9 @@ from tests.core.auth.support import bearer, new_user
 # A browser's script tag and a load balancer can send no credentials.
 OPEN = {"/", "/ok", "/info", "/metrics", "/docs", "/openapi.json", "/ui/{name}/{file}"}
 OPEN_ROUTES = {"HEAD /", "HEAD /ok", *(f"GET {path}" for path in OPEN)}
+# Its token stands in for credentials.
+BY_TOKEN = "/feedback/tokens/{token}"
+OPEN, OPEN_ROUTES = {*OPEN, BY_TOKEN}, {*OPEN_ROUTES, f"GET {BY_TOKEN}", f"POST {BY_TOKEN}"}
 # It names no row: only which script a page is to load.
 FOR_ANY_USER = {"/ui/{name}"}
 PRIVATE = "for-the-owner-only"
@@ -51,6 +54,7 @@ class Belongings:
         self.ids = {
             "thread_id": thread_id,
             "run_id": run["run_id"],
+            "token": run["run_id"],
             "cron_id": cron["cron_id"],
             "checkpoint_id": client.threads.get_state(thread_id)["checkpoint_id"],
             **dict.fromkeys(("assistant_id", "agent_id"), assistant["assistant_id"]),
@@ -105,6 +109,8 @@ class Belongings:
                 {"id": 1, "method": "input.respond", "params": answer},
             ],
             "/v1/chat/completions": [chat],
+            "/threads/{thread_id}/feedback": [{"key": "key", "score": 1, "message_id": "x"}],
+            "/threads/{thread_id}/runs/{run_id}/feedback": [{"key": "key", "score": 1}],
             "/mcp": mcp,
             "/mcp/": mcp,
             "/a2a/{assistant_id}": [
@@ -191,6 +197,8 @@ def test_staff_with_a_read_only_handler_read_everything_and_change_nothing(serve
     answers = list(owner.walk(server, bearer("staff"), OPEN | FOR_ANY_USER | waiting))
     assert {status for route, status, _ in answers if route.startswith("GET /threads")} == {200}
     changing = ("PUT", "PATCH", "DELETE")
+    # Whoever may read a run may give and withdraw feedback of their own.
+    answers = [x for x in answers if not x[0].endswith("/feedback")]
     assert {status for route, status, _ in answers if route.startswith(changing)} == {403}
 
 

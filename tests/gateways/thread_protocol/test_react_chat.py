@@ -232,6 +232,42 @@ def test_a_crash_leaves_one_whole_reply_and_loses_no_message(shop, page_url, pro
         expect(page.locator("p.human")).to_have_text([KETTLE, "a cup"])
 
 
+@pytest.mark.parametrize("hook", ["sdk", "react"])
+def test_a_thumb_rates_the_run_that_wrote_its_reply(shop, page_url, profile, hold, hook):
+    page = tab(profile(), f"{page_url}?hook={hook}")
+    send(page, KETTLE)
+    press(page, "Decline")
+    expect_replies([page], REPLY, "Nothing was ordered.")
+    up, down = (page.get_by_role("button", name=x) for x in ("Good reply", "Bad reply"))
+    expect(up).to_have_count(2)
+    up.last.click()
+    expect(up.last).to_have_attribute("aria-pressed", "true")
+
+    page.reload()
+    expect(up.last).to_have_attribute("aria-pressed", "true")
+    down.first.click()
+    expect(page.get_by_label("Comment")).to_have_count(2)
+    page.get_by_label("Comment").first.fill("<b>Long</b>")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("status")).to_have_text("Saved")
+    thread = re.search(r"thread=([\w-]+)", page.url)[1]
+    second, first = (run["run_id"] for run in shop.client().runs.list(thread))
+
+    def given():
+        found = shop.http().get(f"/threads/{thread}/feedback").json()
+        return [(x["run_id"], x["score"], x["comment"]) for x in found]
+
+    assert given() == [(second, 1, None), (first, 0, "<b>Long</b>")]
+    up.last.click()
+    expect(up.last).to_have_attribute("aria-pressed", "false")
+    assert given() == [(first, 0, "<b>Long</b>")]
+
+    page.route("**/feedback", lambda route: route.abort())
+    up.last.click()
+    expect(page.get_by_role("alert")).to_contain_text("Your feedback was not saved")
+    expect(up.last).to_have_attribute("aria-pressed", "false")
+
+
 def test_the_lock_file_names_no_registry():
     packages = json.loads((EXAMPLE / "package-lock.json").read_text())["packages"]
 
