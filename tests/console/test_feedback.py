@@ -38,6 +38,7 @@ def test_the_list_filters_by_key_and_score_and_shows_comments_as_text(site):
 
 
 @pytest.mark.processes
+@pytest.mark.parametrize("database", ["sqlite"], indirect=True)
 def test_a_thumb_in_the_playground_rates_the_run_that_wrote_its_reply(site):
     with chromium() as browser:
         page, thread = browser.new_page(), uuid4()

@@ -1,6 +1,7 @@
 import { useEffect, useState } from "react";
 
 const KEY = "thumbs";
+const THUMB = "M1.5 7h2.3v7H1.5zM6 7l2.6-5.2c1.1 0 1.8.8 1.6 1.9L9.8 6h3.4c.9 0 1.5.8 1.3 1.6l-1.2 5.3c-.1.6-.7 1.1-1.3 1.1H6z";
 
 // The SDKs have no call for feedback. With `auth`, send the headers that you give the hook.
 async function call(url, method = "GET", body) {
@@ -52,6 +53,7 @@ export function Thumbs({ thumbs, id }) {
   const given = thumbs.given[id];
   const [isSaving, setSaving] = useState(false);
   const [problem, setProblem] = useState("");
+  const [isEdited, setEdited] = useState(false);
 
   async function save(work) {
     if (isSaving) return;
@@ -61,12 +63,14 @@ export function Thumbs({ thumbs, id }) {
     setSaving(false);
   }
 
-  function thumb(score, label, sign) {
+  function thumb(score, label) {
     const isPressed = given?.score === score;
     const press = () => save(() => (isPressed ? thumbs.withdraw(id) : thumbs.give(id, score)));
     return (
       <button aria-label={label} aria-pressed={isPressed} onClick={press}>
-        {sign}
+        <svg viewBox="0 0 16 16" style={{ rotate: score ? "0deg" : "180deg" }} aria-hidden>
+          <path d={THUMB} />
+        </svg>
       </button>
     );
   }
@@ -74,18 +78,18 @@ export function Thumbs({ thumbs, id }) {
   function onComment(event) {
     event.preventDefault();
     const comment = new FormData(event.target).get("comment");
-    save(() => thumbs.give(id, given.score, comment));
+    save(() => thumbs.give(id, given.score, comment).then(() => setEdited(false)));
   }
 
   return (
     <div className="thumbs">
-      {thumb(1, "Good reply", "👍")}
-      {thumb(0, "Bad reply", "👎")}
+      {thumb(1, "Good reply")}
+      {thumb(0, "Bad reply")}
       {given && (
-        <form key={given.score} onSubmit={onComment}>
+        <form key={given.score} onSubmit={onComment} onChange={() => setEdited(true)}>
           <input name="comment" aria-label="Comment" placeholder="Why? (optional)" defaultValue={given.comment} />
           <button>Save</button>
-          {given.comment && <small role="status">Saved</small>}
+          {given.comment && !isEdited && <small role="status">Saved</small>}
         </form>
       )}
       {problem && <p role="alert">{problem}</p>}

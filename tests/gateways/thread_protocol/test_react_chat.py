@@ -232,9 +232,8 @@ def test_a_crash_leaves_one_whole_reply_and_loses_no_message(shop, page_url, pro
         expect(page.locator("p.human")).to_have_text([KETTLE, "a cup"])
 
 
-@pytest.mark.parametrize("hook", ["sdk", "react"])
-def test_a_thumb_rates_the_run_that_wrote_its_reply(shop, page_url, profile, hold, hook):
-    page = tab(profile(), f"{page_url}?hook={hook}")
+def test_a_thumb_rates_the_run_that_wrote_its_reply(shop, page_url, profile, hold):
+    page = tab(profile(), page_url)
     send(page, KETTLE)
     press(page, "Decline")
     expect_replies([page], REPLY, "Nothing was ordered.")

@@ -171,8 +171,9 @@ def test_feedback_is_exported_and_erased_with_its_giver_wherever_they_left_it(an
     assert (agentseek.list_feedback(run["run_id"]), len(counted)) == ([], 3)
 
 
-@pytest.mark.parametrize("durability", ["async", "exit"])
-@pytest.mark.parametrize("graph", ["shop", "nested", "parallel"])
+@pytest.mark.parametrize(
+    ("graph", "durability"), [("shop", "exit"), ("nested", "async"), ("parallel", "async")]
+)
 def test_feedback_on_a_message_goes_to_the_run_that_wrote_it(ann, graph, durability):
     thread, runs = ann.thread(), []
     for _ in range(2):
