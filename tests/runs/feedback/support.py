@@ -28,7 +28,8 @@ async def own_or_shared(ctx, value):
 
 
 def reply(state):
-    return {"messages": [AIMessage("Hello.")]}
+    # With an id, as a model gives it. Old releases of LangGraph save a write before they add one.
+    return {"messages": [AIMessage("Hello.", id=str(uuid4()))]}
 
 
 def order(state):
