@@ -143,7 +143,7 @@ def test_a_bulk_cancel_starts_none_of_the_runs_that_wait(site):
     thread = site.thread()
     runs = [site.api.runs.create(thread, "talker", input=say("never"))["run_id"] for _ in range(5)]
 
-    notice = site.act_in_bulk(f"{RUNS}?o=7", runs, "cancel", "cancel_run")
+    notice = site.act_in_bulk(f"{RUNS}?o=8", runs, "cancel", "cancel_run")
 
     site.settled(thread)
     assert "done for 5 runs" in notice

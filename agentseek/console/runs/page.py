@@ -17,7 +17,7 @@ from django.utils import timezone
 from django.utils.html import format_html
 from django.utils.text import capfirst
 
-from agentseek.console.runs import reruns
+from agentseek.console.runs import listing, reruns, search
 from agentseek.console.runs.family import family, total_facts
 from agentseek.console.runs.waterfall import step_view, waterfall
 from agentseek.console.shared import lists
@@ -43,6 +43,7 @@ from agentseek.core.errors import Conflict, RequestError
 from assistants.models import Assistant
 from runs import service
 from runs.crons.models import Cron
+from runs.datasets.selection import FILTERS
 from runs.limits.models import Tenant
 from runs.models import Run, RunQuerySet, RunStatus, Worker
 from runs.streaming import log
@@ -149,17 +150,21 @@ def retry_warning(run: Run) -> str:
 
 
 class RunAdmin(ConsoleAdmin):
-    list_display = ("run", "state", "graph", "in_thread", "problem", "duration", "created")
+    change_list_template = "agentseek/run_list.html"
+    list_display = (
+        *("run", "state", "graph", "at_version"),
+        *("in_thread", "problem", "duration", "created"),
+    )
     run = column("Run", "pk", short_id)
     state = column("Status", "status", badge)
     graph = column("Graph", "graph_id")
+    at_version = column("Version", "assistant_version", lambda x: NOTHING if x is None else x)
     created = column("Created", "created_at", when, is_sortable=True)
-    list_filter = ("status", lists.GraphFilter, lists.period_filter("created_at", "creation"))
-    lookups = (
-        *("status__exact", "status__in", "thread", "assistant", "worker", "tenant"),
-        "parent_run",
-        *("created_at__gte", "created_at__lt", "run_at__lte"),
+    list_filter = (
+        *(listing.ScoreLinks, lists.period_filter("created_at", "creation")),
+        *("status", lists.GraphFilter, listing.OrderLinks),
     )
+    lookups = tuple(FILTERS)
     search_help_text = "A run's or a thread's id or its start, or key=value from the metadata."
     large_columns = ("kwargs", "metadata", "answers", "earlier_attempts", "left_by")
     when_empty = "A run appears here when a client or a cron starts a graph."
@@ -184,15 +189,19 @@ class RunAdmin(ConsoleAdmin):
         discard_at = Subquery(Thread.objects.filter(pk=OuterRef("thread_id")).values("discard_at"))
         return super().get_queryset(request).defer("secrets").annotate(discard_at=discard_at)
 
+    def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[lists.QuickList]:
+        return listing.RunList
+
     def matching(self, term: str) -> Q:
-        return lists.id_search(term, "run_id", "thread__pk") or lists.metadata_search(term)
+        return search.matching(term)
 
     def buttons(self, row: Run) -> list[str]:
         return ["cancel"] if row.is_active else ["retry"] if reruns.may_retry(row) else []
 
     def routes(self) -> list[URLPattern]:
         step = self.route("<object_id>/step/", partial(step_view, self), "step")
-        return [step, *super().routes()]
+        export = self.route("export/", partial(listing.export_view, self), "export")
+        return [step, export, *super().routes()]
 
     def version(self, row: Run) -> str:
         progress = f"{row.status} {row.attempt} {row.is_head} {bool(row.cancel_requested_at)}"

@@ -26,6 +26,7 @@ from agentseek.core.encoding import parse_body, searchable
 from agentseek.core.encryption.errors import CannotOpen
 from agentseek.core.errors import Invalid
 from agentseek.core.secrets import is_credential
+from runs.datasets.selection import HOURS
 
 Rows = TypeVar("Rows", bound=QuerySet[Any])
 
@@ -58,12 +59,16 @@ class QuickList(ChangeList):
         rows = super().get_queryset(request, exclude_parameters)
         return rows.defer(*getattr(self.model_admin, "large_columns", ()))
 
+    def read_page(self, start: int, size: int) -> tuple[list[Any], int | None]:
+        """The rows, and the list's count if that came with them."""
+        return list(self.queryset[start : start + size]), None
+
     def get_results(self, request: HttpRequest) -> None:
         if not 1 <= self.page_num <= _LAST_PAGE:
             raise IncorrectLookupParameters
         size, start = self.list_per_page, (self.page_num - 1) * self.list_per_page
         try:
-            rows = list(self.queryset[start : start + size + 1])
+            rows, count = self.read_page(start, size + 1)
         except OverflowError:
             # A date that leaves the calendar when it is converted to the database's time zone.
             raise IncorrectLookupParameters from None
@@ -71,7 +76,9 @@ class QuickList(ChangeList):
         self.result_list = rows[:size]
         _blank_unreadable(request, self.result_list)
         self.multi_page = has_more or start > 0
-        self.result_count = capped_count(self.queryset) if self.multi_page else len(rows)
+        if count is None:
+            count = capped_count(self.queryset) if self.multi_page else len(rows)
+        self.result_count = count
         self.count_text = count_text(self.result_count)
         self.previous_url = self.get_query_string({PAGE_VAR: self.page_num - 1}) if start else ""
         self.next_url = self.get_query_string({PAGE_VAR: self.page_num + 1}) if has_more else ""
@@ -116,20 +123,18 @@ class GraphFilter(SimpleListFilter):
 
 
 def period_filter(column: str, heading: str) -> type[SimpleListFilter]:
-    hours = {"hour": 1, "day": 24, "week": 7 * 24, "month": 30 * 24}
-
     class PeriodFilter(SimpleListFilter):
         title, parameter_name = heading, "within"
 
         def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
-            return [(name, f"In the last {name}") for name in hours]
+            return [(name, f"In the last {name}") for name in HOURS]
 
         def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
             if not (period := self.value()):
                 return queryset
-            if period not in hours:
+            if period not in HOURS:
                 raise IncorrectLookupParameters
-            since = timezone.now() - timedelta(hours=hours[period])
+            since = timezone.now() - timedelta(hours=HOURS[period])
             return queryset.filter(**{f"{column}__gte": since})
 
     return PeriodFilter
