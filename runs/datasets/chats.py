@@ -40,6 +40,11 @@ def added(before: Chat, after: Chat) -> Chat:
 
 def after_input(given: Chat, made: Chat) -> Chat:
     """`made` without the input at its start, whose text a guardrail may have changed."""
+    wanted, said = list(map(_said, given)), list(map(_said, made))
+    # The start of the input may have been there before.
+    for size in range(len(wanted), 0, -1):
+        if said[:size] == wanted[-size:]:
+            return made[size:]
     matched, start = _ends_of_shared(given, made, _said)
     for message in given[matched:]:
         rest = [role_of(x) for x in made[start : start + 2]]

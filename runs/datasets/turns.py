@@ -71,6 +71,8 @@ class TurnReader:
     def __init__(self, run: Run, own: list[Outline]) -> None:
         self._run, self._own, self._saved = run, own, Saved(run)
         self._last = Step([], [])
+        # The length of the chat at each step that has been read.
+        self._lengths: list[int] = []
 
     def read(self) -> Turn:
         run, own = self._run, self._own
@@ -110,7 +112,11 @@ class TurnReader:
         messages = chats.after_input(new, made + unfinished)
         messages = chats.without(messages, inherited) if inherited else messages
         # A state without a reducer for its messages has only those of the input.
-        is_replaced = before and new and chats.place_of_input(new, left) == 0 and len(new) > 1
+        is_replaced = new and (
+            self._lengths[1:2] == [len(new)]
+            if run.spec.saves_each_step
+            else chats.place_of_input(new, left) == 0
+        )
         history = [x for x in before + inherited if chats.identity(x) not in resent]
         turn = Turn([] if is_replaced else history, messages)
         turn.ends_the_chat = messages[-1:] == (left + unfinished)[-1:]
@@ -138,6 +144,7 @@ class TurnReader:
     def _chats(self, checkpoint_ids: list[str]) -> Iterator[Chat]:
         for step in self._saved.steps(checkpoint_ids):
             self._last = step
+            self._lengths.append(len(step.chat))
             yield step.chat
 
     def _exists(self, checkpoint_id: str) -> bool:
