@@ -1,5 +1,6 @@
 """Which runs, and in what order. The admin's list and `exportruns` take the same filters."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -7,7 +8,7 @@ from typing import Any, Self
 
 from django import forms
 from django.core.exceptions import ValidationError
-from django.db.models import F, Min, Q, QuerySet
+from django.db.models import Exists, F, Min, OuterRef, Q, QuerySet
 from django.utils import timezone
 
 from agentseek.core import clock
@@ -24,9 +25,14 @@ ORDERS = {
     "rejections": "most rejections first",
     "score": "lowest score first",
 }
-_FIGURES = {"time": figures.TimeTaken, "cost": figures.cost, "rejections": figures.rejections}
+_FIGURES: dict[str, Callable[[], Any]] = {
+    "time": figures.TimeTaken,
+    "cost": figures.cost,
+    "rejections": figures.rejections,
+}
 _BOUNDS = {"score_below": "score__lt", "score_above": "score__gt"}
 _MOST_LISTED = 20
+_MANY_SCORES = 10_000
 
 _uuid, _score = forms.UUIDField().clean, forms.FloatField().clean
 _number = forms.IntegerField(min_value=0, max_value=2**31 - 1).clean
@@ -153,12 +159,31 @@ class Selection:
             runs = runs.filter(**self._of_feedback("feedback__"))
             runs = runs.annotate(figure=Min("feedback__score"))
             order = [F("figure").asc(nulls_last=True)]
+        elif "score" in self.values and self._has_many_scores():
+            # With IN, SQLite would read the run of every score, and not stop at the newest few.
+            runs = runs.filter(Exists(self.scores().filter(run=OuterRef("pk"))))
         elif "score" in self.values:
             runs = runs.filter(pk__in=self.scores().values("run_id"))
         if self.worst in _FIGURES:
             runs = runs.filter(rejections__gt=0) if self.worst == "rejections" else runs
-            order = [_FIGURES[self.worst]().desc(nulls_last=True)]  # type: ignore[operator]
+            order = [_FIGURES[self.worst]().desc(nulls_last=True)]
         return runs.order_by(*order, "-created_at", "-pk")
+
+    def tied_for_worst(self) -> Self | None:
+        """Thumbs have two scores, so the worst runs are just the newest with the lower one.
+
+        This selects those, and is far quicker than ordering all. None unless many are tied.
+        """
+        if self.worst != "score":
+            return None
+        if (lowest := self.scores().aggregate(lowest=Min("score"))["lowest"]) is None:
+            return None
+        others = {name: value for name, value in self.values.items() if name != "worst"}
+        tied = type(self)(others | {"score_below": math.nextafter(lowest, math.inf)})
+        return tied if tied._has_many_scores() else None
+
+    def _has_many_scores(self) -> bool:
+        return self.scores()[_MANY_SCORES:].exists()
 
     def _of_feedback(self, prefix: str) -> dict[str, Any]:
         lookups = {"score": "key", **_BOUNDS}

@@ -195,7 +195,9 @@ class TurnReader:
     def _interrupts(self, end: str) -> list[Any]:
         writes = self._saved.writes(self._saved.place(end))
         asked = self._saved.values_of(writes.filter(run_id=str(self._run.pk), channel=INTERRUPT))
-        return [one for some in asked for one in (some if isinstance(some, Sequence) else [some])]
+        each = [one for some in asked for one in (some if isinstance(some, Sequence) else [some])]
+        # A `@task` and its `@entrypoint` both record the question.
+        return list({one.id: one for one in each}.values())
 
 
 def _has_lost(new: Chat, made: Chat, before: Chat, left: Chat) -> bool:

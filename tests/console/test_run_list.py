@@ -17,6 +17,8 @@ from django.test import Client
 from django.utils import timezone
 
 from agentseek.console.runs.export import Export
+from agentseek.console.runs.page import RunAdmin
+from agentseek.console.shared import lists
 from runs.models import Run
 from tests.console.support import RUNS, plain, rows_of, say, text_of
 
@@ -76,6 +78,16 @@ def test_each_filter_and_order_gives_its_runs(site, runs):
         "worst=score&score=thumbs&score_below=1&q=name%3De": "e",
     }
     assert {query: listed(site, runs, query) for query in expected} == expected
+
+
+def test_the_ways_for_many_scores_give_the_same_order(site, runs):
+    with patch("runs.datasets.selection._MANY_SCORES", 0):
+        assert listed(site, runs, "score=thumbs&score_below=1") == "ce"
+        assert listed(site, runs, "score=thumbs&worst=score") == "ceba"
+        with patch.object(RunAdmin, "list_per_page", 1), patch.object(lists, "MOST_COUNTED", 1):
+            pages = [listed(site, runs, f"score=thumbs&worst=score&p={n}") for n in range(1, 5)]
+
+    assert pages == list("ceba")
 
 
 def test_the_list_says_what_it_shows_and_has_the_figure_of_its_order(site, runs):

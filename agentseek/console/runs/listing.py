@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from django.contrib import admin, messages
 from django.contrib.admin.models import CHANGE, LogEntry
@@ -43,7 +43,7 @@ def selection_in(request: HttpRequest) -> Selection:
             raise Invalid(f"There is no filter {name[:80]!r}.")
         if len(set(request.GET.getlist(name))) > 1:
             raise Invalid(f"{name} is given twice.")
-    selection = Selection.parse(request.GET.dict())  # type: ignore[arg-type]
+    selection = Selection.parse(request.GET.dict())
     if selection.worst == "cost" and not sees_costs(request):
         raise PermissionDenied
     return selection
@@ -69,12 +69,12 @@ class RunList(lists.QuickList):
             runs = runs.none()
         self.has_active_filters = bool(self.selection.values)
         self.clear_all_filters_qs = self.get_query_string(dict.fromkeys(FILTERS))
-        runs = self.selection.apply(runs)
+        self._searched = self.model_admin.get_search_results(request, runs, self.query)[0]
+        runs = self.selection.apply(self._searched)
         if self.selection.worst:
             self.sortable_by = ()
         else:
             runs = runs.order_by(*self.get_ordering(request, runs.order_by()))
-        runs = self.model_admin.get_search_results(request, runs, self.query)[0]
         return runs.defer(*self.model_admin.large_columns)
 
     def get_ordering_field_columns(self) -> dict[int, Any]:
@@ -85,7 +85,11 @@ class RunList(lists.QuickList):
         enough = max(start + size, lists.MOST_COUNTED + 1)
         if not (self.selection.values and enough < 10 * lists.MOST_COUNTED):
             return super().read_page(start, size)
-        keys = list(self.queryset.values_list("pk", flat=True)[:enough])
+        keys = []
+        if tied := self.selection.tied_for_worst():
+            keys = list(tied.apply(self._searched).values_list("pk", flat=True)[:enough])
+        if len(keys) < enough:
+            keys = list(self.queryset.values_list("pk", flat=True)[:enough])
         shown = keys[start : start + size]
         found = self.root_queryset.defer(*self.model_admin.large_columns).in_bulk(shown)
         return [found[key] for key in shown if key in found], len(keys)
@@ -215,7 +219,7 @@ def _log(request: HttpRequest, count: int, selection: Selection, is_searched: bo
     what = f"{count:,} run{'' if count == 1 else 's'}"
     text = f"Exported {what} {', '.join(phrases)}".strip() + "."
     LogEntry.objects.create(
-        user_id=request.user.pk,
+        user_id=cast(Any, request.user.pk),
         content_type=get_content_type_for_model(Run),
         object_repr=f"Export of {what}",
         action_flag=CHANGE,
