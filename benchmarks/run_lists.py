@@ -25,6 +25,8 @@ QUERIES = {
     "Its failures": OF_A_VERSION + "&status__in=error,timeout",
     "Its Stops": OF_A_VERSION + "&status__exact=interrupted&cancel_reason__in=requested",
     "Thumbs down this week": "score=thumbs&score_below=1&within=week",
+    "The same, worst first": "score=thumbs&score_below=1&within=week&worst=score",
+    "A rare score, worst first": THIS_WEEK + "&score=thumbs&score_below=0&worst=score",
     "With thumbs": OF_A_VERSION + "&score=thumbs",
     "With a key that none has": "score=tone",
     **{

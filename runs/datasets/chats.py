@@ -4,9 +4,8 @@ from collections.abc import Callable, Hashable, Iterable
 from difflib import SequenceMatcher
 from typing import Any
 
-from langchain_core.messages import BaseMessage
-
 from agentseek.core.encoding import dumps, jsonable
+from runs.datasets.shared_messages import Fields
 from threads.messages import Message, messages_in, role_of, text_of, tool_calls_of
 
 Chat = list[Message]
@@ -16,9 +15,8 @@ def chat_in(value: Any) -> Chat:
     """The messages of a state, an output, or a write to `messages`. Empty if it is no chat."""
     if isinstance(value, dict) and "messages" in value:
         value = value["messages"]
-    if isinstance(value, list) and all(isinstance(x, BaseMessage) for x in value):
-        # Their fields are their JSON form, and a long chat is read at each of its steps.
-        return messages_in([vars(x) for x in value]) or []
+    if isinstance(value, list) and set(map(type, value)) == {Fields}:
+        return value
     return messages_in(jsonable(value)) or []
 
 
@@ -69,10 +67,14 @@ def follow(start: Chat, steps: Iterable[Chat]) -> tuple[Chat, Chat]:
     """
     made: Chat = []
     for chat in steps:
-        now = {identity(x): x for x in chat} if made else {}
-        withdrawn = _withdrawn(start, now) if made else ()
-        made = [now.get(identity(x), x) for x in made if identity(x) not in withdrawn]
-        made, start = made + added(start, chat), chat
+        if chat[: len(start)] == start:
+            made += chat[len(start) :]
+        else:
+            now = {identity(x): x for x in chat}
+            withdrawn = _withdrawn(start, now)
+            made = [now.get(identity(x), x) for x in made if identity(x) not in withdrawn]
+            made += added(start, chat)
+        start = chat
     return made, start
 
 

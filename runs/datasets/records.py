@@ -6,15 +6,17 @@ from contextlib import contextmanager
 from typing import Any
 from uuid import UUID
 
-from cachetools import LRUCache
+from cachetools import FIFOCache
 from django.db import Error as DatabaseError
 
 from agentseek.core.db.writer import group_by
 from agentseek.core.encoding import describe_error, dumps
 from agentseek.core.errors import ConfigError, RequestError
+from checkpoints.serde import project_serde
 from runs.datasets.chats import Chat, chat_in, is_reply
 from runs.datasets.openai_shape import Mask, openai_messages
 from runs.datasets.saved import MESSAGES, Saved
+from runs.datasets.shared_messages import SharedMessages
 from runs.datasets.turns import Outline, Turn, TurnReader, given_by, outlines_of
 from runs.feedback.models import Feedback
 from runs.models import Run
@@ -50,9 +52,9 @@ class Records:
     """Serves one export. Whatever a user wrote or a graph made goes through `mask`."""
 
     def __init__(self, mask: Mask) -> None:
-        self._mask = mask
+        self._mask, self._serde = mask, SharedMessages(project_serde())
         # Each turn of a thread repeats the turns before it, and masking is most of their cost.
-        self._converted = LRUCache[bytes, tuple[Chat, int]](_REMEMBERED_BYTES, lambda x: x[1])
+        self._converted = FIFOCache[bytes, tuple[Chat, int]](_REMEMBERED_BYTES, lambda x: x[1])
 
     def of(self, run_ids: Sequence[UUID]) -> Iterator[Record]:
         """In this order. A run that has been deleted since it was chosen is left out."""
@@ -74,16 +76,16 @@ class Records:
             **dict.fromkeys(_IF_READABLE),
             "scores": [self._score(x, gaps) for x in scores],
         }
-        turn = Turn()
+        turn, saved = Turn(), Saved(run, self._serde)
         with _noting(gaps, "The run"):
             run.refresh_from_db(fields=["kwargs", "metadata", "failure"])
             record |= self._asked(run)
             with _noting(gaps, "Its conversation"):
-                turn = TurnReader(run, own).read()
+                turn = TurnReader(run, own, saved).read()
                 record |= self._made(turn)
         if turn.output_at:
             with _noting(gaps, "Its output"):
-                record["output"] = self._mask(_without_chat(Saved(run).output(turn.output_at)))
+                record["output"] = self._mask(_without_chat(saved.output(turn.output_at)))
         return record | {"gaps": turn.gaps + self._mask(gaps)}
 
     def _asked(self, run: Run) -> Record:

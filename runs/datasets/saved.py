@@ -8,6 +8,7 @@ from asgiref.sync import async_to_sync
 from django.db.models import QuerySet
 from langchain_core.utils.iter import batch_iterate
 from langgraph.checkpoint.base import CheckpointTuple
+from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.constants import END
 
 from agentseek.core.auth.access import SERVER
@@ -20,7 +21,6 @@ from checkpoints.codec import Codec
 from checkpoints.models import Checkpoint, Write
 from checkpoints.reader import Reader, Selection, retry_if_deleted
 from checkpoints.recent import Recent
-from checkpoints.serde import project_serde
 from checkpoints.tables import Place
 from runs.datasets.chats import Chat, chat_in
 from runs.models import Run
@@ -42,8 +42,8 @@ class Step(NamedTuple):
 
 
 class Saved:
-    def __init__(self, run: Run) -> None:
-        self._run, self._thread_id = run, str(run.thread_id)
+    def __init__(self, run: Run, serde: SerializerProtocol) -> None:
+        self._run, self._thread_id, self._serde = run, str(run.thread_id), serde
 
     def checkpoints(self) -> QuerySet[Checkpoint]:
         return Checkpoint.objects.filter(thread_id=self._thread_id)
@@ -90,7 +90,7 @@ class Saved:
 
     def _reader(self) -> Reader:
         alias = options().database
-        return Reader(alias, Codec(project_serde(), alias), Recent())
+        return Reader(alias, Codec(self._serde, alias), Recent())
 
     async def _replay(self, checkpoints: list[CheckpointTuple]) -> dict[str, Chat]:
         async with self._graph() as graph:

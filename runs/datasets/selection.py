@@ -9,6 +9,7 @@ from typing import Any, Self
 from django import forms
 from django.core.exceptions import ValidationError
 from django.db.models import Exists, F, Min, OuterRef, Q, QuerySet
+from django.db.models.lookups import GreaterThan, LessThan
 from django.utils import timezone
 
 from agentseek.core import clock
@@ -30,7 +31,7 @@ _FIGURES: dict[str, Callable[[], Any]] = {
     "cost": figures.cost,
     "rejections": figures.rejections,
 }
-_BOUNDS = {"score_below": "score__lt", "score_above": "score__gt"}
+_BOUNDS = {"score_below": LessThan, "score_above": GreaterThan}
 _MOST_LISTED = 20
 _MANY_SCORES = 10_000
 
@@ -147,7 +148,7 @@ class Selection:
 
     def scores(self) -> QuerySet[Feedback]:
         """The feedback that the filters ask for, of any run."""
-        return Feedback.objects.filter(**self._of_feedback(""))
+        return Feedback.objects.filter(self._of_feedback(""))
 
     def apply(self, runs: QuerySet[Run]) -> QuerySet[Run]:
         """The worst first, or else the newest. A run with several scores counts as its lowest."""
@@ -156,7 +157,7 @@ class Selection:
             runs = runs.filter(matching(value) if matching else Q((name, value)))
         order = []
         if self.worst == "score":
-            runs = runs.filter(**self._of_feedback("feedback__"))
+            runs = runs.filter(self._of_feedback("feedback__"))
             runs = runs.annotate(figure=Min("feedback__score"))
             order = [F("figure").asc(nulls_last=True)]
         elif "score" in self.values and self._has_many_scores():
@@ -185,9 +186,11 @@ class Selection:
     def _has_many_scores(self) -> bool:
         return self.scores()[_MANY_SCORES:].exists()
 
-    def _of_feedback(self, prefix: str) -> dict[str, Any]:
-        lookups = {"score": "key", **_BOUNDS}
-        return {prefix + x: self.values[name] for name, x in lookups.items() if name in self.values}
+    def _of_feedback(self, prefix: str) -> Q:
+        # Without the sum, SQLite would look for each run's score in an index of all the scores.
+        score = F(f"{prefix}score") + 0.0
+        bounds = [x(score, self.values[name]) for name, x in _BOUNDS.items() if name in self.values]
+        return Q((f"{prefix}key", self.values["score"]), *bounds)
 
 
 def _text(value: Any) -> str:

@@ -68,8 +68,8 @@ def given_by(run: Run) -> Chat:
 
 
 class TurnReader:
-    def __init__(self, run: Run, own: list[Outline]) -> None:
-        self._run, self._own, self._saved = run, own, Saved(run)
+    def __init__(self, run: Run, own: list[Outline], saved: Saved) -> None:
+        self._run, self._own, self._saved = run, own, saved
         self._last = Step([], [])
         # The length of the chat at each step that has been read.
         self._lengths: list[int] = []
@@ -107,7 +107,7 @@ class TurnReader:
         made, left = chats.follow(before, steps)
         unfinished = self._unfinished(end, left) if self._was_cut_short else []
         resent = {str(x["id"]) for x in given if x.get("id")}
-        known = resent & set(map(chats.identity, before))
+        known = resent & set(map(chats.identity, before)) if resent else set()
         new = [x for x in given if str(x.get("id")) not in known]
         messages = chats.after_input(new, made + unfinished)
         messages = chats.without(messages, inherited) if inherited else messages
@@ -117,7 +117,7 @@ class TurnReader:
             if run.spec.saves_each_step
             else chats.place_of_input(new, left) == 0
         )
-        history = [x for x in before + inherited if chats.identity(x) not in resent]
+        history = [x for x in before + inherited if not known or x.get("id") not in known]
         turn = Turn([] if is_replaced else history, messages)
         turn.ends_the_chat = messages[-1:] == (left + unfinished)[-1:]
         if not run.spec.saves_each_step and new and left and _has_lost(new, made, before, left):
@@ -176,12 +176,12 @@ class TurnReader:
 
     def _written(self, place: Place, chat: Chat, by_then: Q) -> Chat:
         writes = self._saved.writes(place).filter(by_then, channel=MESSAGES)
-        known, made = {x["id"] for x in chat if x.get("id")}, []
+        known, made = {str(x["id"]) for x in chat if x.get("id")}, []
         for written in map(chats.chat_in, self._saved.values_of(writes)):
             # Without a reducer, and from a subgraph, a write is the whole chat.
             is_whole = chat and written and chats.identity(written[0]) == chats.identity(chat[0])
             new = chats.added(chat, written) if is_whole else written
-            made += [x for x in new if x.get("id") not in known and x.get("type") != "remove"]
+            made += [x for x in new if str(x.get("id")) not in known and x.get("type") != "remove"]
         return made
 
     def _subgraphs(self, checkpoint_id: str, by_then: Q) -> list[Place]:

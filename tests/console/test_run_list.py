@@ -75,6 +75,7 @@ def test_each_filter_and_order_gives_its_runs(site, runs):
         "worst=cost": "cedab",
         "worst=rejections&o=8": "db",
         "worst=score&score=thumbs": "ceba",
+        "worst=score&score=thumbs&score_above=0": "bc",
         "worst=score&score=thumbs&score_below=1&q=name%3De": "e",
     }
     assert {query: listed(site, runs, query) for query in expected} == expected
