@@ -61,9 +61,6 @@ def _several(parse: Callable[[str], str]) -> Callable[[str], list[str]]:
 def _moment(text: str) -> datetime:
     try:
         moment = datetime.fromisoformat(text)
-        # In a project without USE_TZ, the columns hold local times.
-        if timezone.is_naive(clock.now()):
-            return timezone.make_naive(moment) if timezone.is_aware(moment) else moment
         return (moment if moment.tzinfo else timezone.make_aware(moment)).astimezone(UTC)
     except (ValueError, OverflowError):
         raise ValidationError("Give a time such as 2030-01-31 or 2030-01-31T09:00Z.") from None
@@ -197,5 +194,5 @@ def _text(value: Any) -> str:
     if isinstance(value, list):
         return " or ".join(map(_text, value))
     if isinstance(value, datetime):
-        return f"{value:%Y-%m-%d %H:%M:%S %Z}".strip()
+        return f"{value:%Y-%m-%d %H:%M:%S %Z}"
     return str(value).removesuffix(".0") if isinstance(value, float) else str(value) or '""'

@@ -115,7 +115,7 @@ class TurnReader:
         is_replaced = new and (
             self._lengths[1:2] == [len(new)]
             if run.spec.saves_each_step
-            else chats.place_of_input(new, left) == 0
+            else len(new) > 1 and chats.place_of_input(new, left) == 0
         )
         history = [x for x in before + inherited if not known or x.get("id") not in known]
         turn = Turn([] if is_replaced else history, messages)

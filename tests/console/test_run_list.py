@@ -155,6 +155,14 @@ def test_costs_and_conversations_need_their_own_permissions(site):
     assert operator("view_run", "export_run").post(address).status_code == 403
 
 
+def test_a_download_can_open_a_graph_for_its_output(site):
+    thread, _ = site.ran("report", {"topic": "tea", "log": []})
+
+    line = site.request("POST", f"{RUNS}export/?thread={thread}").json()
+
+    assert (line["output"], line["gaps"]) == (site.api.threads.get(thread)["values"], [])
+
+
 def test_a_download_is_sent_as_it_is_made_and_a_failure_cuts_it_off(site):
     def failing(_):
         yield b"{}\n"

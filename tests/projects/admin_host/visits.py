@@ -44,6 +44,9 @@ for site in ("backoffice", "operations"):
     assert f'href="{run_page}change/"' in visit(f"{thread_page}change/")
     assert "Cancelled the run" in visit(f"{run_page}do/cancel/", {})
     assert "Retried as run" in visit(f"{run_page}do/retry/", {})
+    chosen = f"/{site}/agentseek_runs/run/%s?thread={run.thread_id}&worst=time"
+    assert "Export 2 runs" in visit(chosen % "")
+    assert len(client.post(chosen % "export/").getvalue().splitlines()) == 2
     assert "Copied to thread" in visit(f"{thread_page}do/copy/", {})
     assert "operator" in visit(f"{thread_page}history/").partition("change-history")[2]
 
