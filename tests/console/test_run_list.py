@@ -22,6 +22,8 @@ from agentseek.console.shared import lists
 from runs.models import Run
 from tests.console.support import RUNS, plain, rows_of, say, text_of
 
+CUT_OFF = httpx.ReadError, httpx.RemoteProtocolError
+
 
 @pytest.fixture(scope="module")
 def runs(site):
@@ -168,5 +170,5 @@ def test_a_download_is_sent_as_it_is_made_and_a_failure_cuts_it_off(site):
         yield b"{}\n"
         raise OperationalError("It has gone.")
 
-    with patch.object(Export, "__iter__", failing), pytest.raises(httpx.TransportError):
+    with patch.object(Export, "__iter__", failing), pytest.raises(CUT_OFF):
         site.request("POST", f"{RUNS}export/")

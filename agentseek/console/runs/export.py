@@ -70,5 +70,10 @@ class Download(StreamingHttpResponse):
         # Under ASGI, Django would make the whole file before it sent any. Each piece is made on
         # the request's operating-system thread, and so holds up no graph.
         make = sync_to_async(partial(next, iter(self), None))
-        while (piece := await make()) is not None:
-            yield piece
+        try:
+            while (piece := await make()) is not None:
+                yield piece
+        except Exception:
+            # Django closes a response, and so the request's connection, only if it was sent.
+            await sync_to_async(self.close)()
+            raise

@@ -113,6 +113,13 @@ class Request(WebRequest):
         self.process()
         self.drop_body()
 
+    def handle_exception(self, exception: BaseException) -> None:
+        """Daphne would begin a second response, fail, and never tidy up a connection again."""
+        if not self._response_started:
+            super().handle_exception(exception)
+        elif not self.finished and self.channel is not None:
+            self.channel.transport.abortConnection()
+
     def connectionLost(self, reason: Failure) -> None:
         self.drop_body()
         super().connectionLost(reason)
