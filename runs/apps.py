@@ -1,7 +1,6 @@
 from importlib import import_module
 
 from django.apps import AppConfig
-from django.db.models.signals import post_migrate
 
 from agentseek.core.compat.cascades import rows_deleting
 
@@ -25,7 +24,6 @@ class RunsConfig(AppConfig):
 
     def ready(self) -> None:
         # These need the models.
-        from runs.datasets.permission import create_permission
         from runs.lifecycle import leftovers
         from runs.storage import order
         from runs.waits import edits
@@ -37,5 +35,4 @@ class RunsConfig(AppConfig):
         edit_wanted.connect(edits.check_an_edit)
         summary_saved.connect(edits.follow_an_edit)
         thread_copied.connect(edits.copy_waits)
-        post_migrate.connect(create_permission, sender=self)
         order.register()

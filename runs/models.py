@@ -293,7 +293,11 @@ class Run(KeepsUser):
                 name="agentseek_run_next_child",
             ),
         ]
-        permissions = [("cancel_run", "Can cancel a run"), ("retry_run", "Can retry a run")]
+        permissions = [
+            ("cancel_run", "Can cancel a run"),
+            ("retry_run", "Can retry a run"),
+            ("export_run", "Can export runs"),
+        ]
 
     def __str__(self) -> str:
         return str(self.pk)

@@ -17,8 +17,8 @@ from agentseek.core.http.schemas import MAX_OFFSET, Page, validated
 from runs import service
 from runs.feedback import giving, tokens
 from runs.feedback.authors import run_that_wrote
-from runs.feedback.models import Feedback, FeedbackQuerySet, Giver
-from runs.feedback.schemas import FeedbackIn, FeedbackOut, MessageFeedbackIn, Place, Rating
+from runs.feedback.models import Feedback, FeedbackQuerySet, Giver, is_a_customer
+from runs.feedback.schemas import DETAILS, FeedbackIn, FeedbackOut, MessageFeedbackIn, Place, Rating
 from threads import service as threads
 
 router = Router(tags=["Feedback"])
@@ -45,7 +45,7 @@ async def list_feedback(
     limit: int = Query(1000, ge=1, le=1000),
     offset: int = Query(0, ge=0, le=MAX_OFFSET),
 ) -> HttpResponseBase:
-    """Oldest first. With `auth`, the caller's own alone."""
+    """Oldest first. With `auth`, without judges' feedback and other people's words."""
     await service.get(request.auth, thread_id, run_id)
     return await _listed(request.auth, Feedback.objects.of_run(run_id), limit, offset)
 
@@ -78,7 +78,7 @@ async def list_thread_feedback(
     limit: int = Query(1000, ge=1, le=1000),
     offset: int = Query(0, ge=0, le=MAX_OFFSET),
 ) -> HttpResponseBase:
-    """The feedback of all the thread's runs, oldest first. With `auth`, the caller's own alone."""
+    """The feedback of all the thread's runs, as for one run."""
     await threads.get(request.auth, thread_id)
     return await _listed(request.auth, Feedback.objects.of_thread(thread_id), limit, offset)
 
@@ -117,8 +117,14 @@ def _shown(to: Giver, row: Feedback) -> dict[str, Any]:
     return row.as_json() | {"is_own": row.giver == to}
 
 
+def _listed_for(caller: Caller, row: Feedback) -> dict[str, Any]:
+    shown = _shown(Giver.of(caller), row)
+    hides_words = is_a_customer(caller) and not shown["is_own"]
+    return shown | dict.fromkeys(("comment", *DETAILS)) if hides_words else shown
+
+
 async def _listed(
     caller: Caller, rows: FeedbackQuerySet, limit: int, offset: int
 ) -> HttpResponseBase:
-    page, show = Page(limit=limit, offset=offset), partial(_shown, Giver.of(caller))
+    page, show = Page(limit=limit, offset=offset), partial(_listed_for, caller)
     return await reply_rows(rows.shown_to(caller).oldest_first(), page, show)

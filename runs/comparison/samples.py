@@ -16,6 +16,7 @@ _FOR_AN_INTERVAL, _FOR_A_VERDICT = 3, 8
 # A bin of times is 4% wide.
 _BIN = math.log(1.04)
 _SHORTEST_SECONDS = 0.001
+_UNITS = 10**9
 # How much wider a 99% interval is than a 95% one.
 _TO_99 = 2.576 / 1.96
 
@@ -30,8 +31,9 @@ class Estimate(NamedTuple):
 @dataclass
 class Sample:
     counts: list[int] = field(default_factory=lambda: [0] * BUCKETS)
-    sums: list[float] = field(default_factory=lambda: [0] * BUCKETS)
-    squares: float = 0
+    # In billionths. With floats, a huge score that is taken back would wipe out all the others.
+    sums: list[int] = field(default_factory=lambda: [0] * BUCKETS)
+    squares: int = 0
     # How many values are neither 0 nor 1, and how many are below 0.
     others: int = 0
     negatives: int = 0
@@ -39,9 +41,10 @@ class Sample:
     bins: Counter[int] = field(default_factory=Counter)
 
     def add(self, bucket: int, value: float, times: int = 1) -> None:
+        units = round(value * _UNITS)
         self.counts[bucket] += times
-        self.sums[bucket] += times * value
-        self.squares += times * value**2
+        self.sums[bucket] += times * units
+        self.squares += times * units**2
         self.others += times * (value not in (0, 1))
         self.negatives += times * (value < 0)
 
@@ -78,7 +81,7 @@ class Sample:
 
     @property
     def total(self) -> float:
-        return math.fsum(self.sums)
+        return sum(self.sums) / _UNITS
 
     @property
     def is_yes_or_no(self) -> bool:
@@ -132,9 +135,8 @@ class Sample:
 
     @property
     def _variance(self) -> float:
-        spread = self.squares - self.total**2 / self.count
-        # What is left of equal values is an error of rounding.
-        return spread / (self.count - 1) if spread > 1e-9 * self.squares else 0
+        n = self.count
+        return max(n * self.squares - sum(self.sums) ** 2, 0) / (n * (n - 1) * _UNITS**2)
 
     def _independent_count(self) -> float:
         """How many independent values would tell as much as these do."""
@@ -143,8 +145,8 @@ class Sample:
             # Equal values do not show how alike a thread's are, so each thread counts once.
             return min(n, -BUCKETS * math.log(1 - used / BUCKETS)) if used < BUCKETS else n
         pairs = zip(self.counts, self.sums, strict=True)
-        between = sum((total - count * mean) ** 2 for count, total in pairs) * used / (used - 1)
-        return min(n, self._variance * n**2 / between) if between else n
+        between = sum((total / _UNITS - count * mean) ** 2 for count, total in pairs)
+        return min(n, self._variance * n**2 / between * (used - 1) / used) if between else n
 
 
 def really_differ(one: Estimate, other: Estimate) -> bool | None:
@@ -158,4 +160,6 @@ def really_differ(one: Estimate, other: Estimate) -> bool | None:
     if not (lower.interval and higher.interval and has_enough):
         return None
     doubt = math.hypot(lower.interval[1] - lower.value, higher.value - higher.interval[0])
-    return higher.value - lower.value > doubt * _TO_99 and not math.isclose(lower.value, higher.value)
+    return higher.value - lower.value > doubt * _TO_99 and not math.isclose(
+        lower.value, higher.value
+    )

@@ -36,6 +36,11 @@ class Giver:
 JUDGE = Giver(Source.JUDGE)
 
 
+def is_a_customer(caller: Caller) -> bool:
+    """Such a caller sees no judge's feedback, and of other people's only the scores."""
+    return caller.user is not None and not caller.is_studio
+
+
 class DiscardedRun(models.Model):
     """What stands in for a stateless run that the server has discarded, if it can be rated."""
 
@@ -88,8 +93,7 @@ class FeedbackQuerySet(models.QuerySet["Feedback"]):
         return self.filter(**asdict(giver))
 
     def shown_to(self, caller: Caller) -> Self:
-        """A user sees neither other people's feedback nor a judge's. Studio is no customer."""
-        return self.given_by(Giver.of(caller)) if caller.user and not caller.is_studio else self
+        return self.filter(source=Source.USER) if is_a_customer(caller) else self
 
     def oldest_first(self) -> Self:
         return self.order_by("created_at", "pk")

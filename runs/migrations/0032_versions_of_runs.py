@@ -9,6 +9,16 @@ class Migration(migrations.Migration):
     ]
 
     operations = [
+        migrations.AlterModelOptions(
+            name="run",
+            options={
+                "permissions": [
+                    ("cancel_run", "Can cancel a run"),
+                    ("retry_run", "Can retry a run"),
+                    ("export_run", "Can export runs"),
+                ]
+            },
+        ),
         migrations.CreateModel(
             name="Observation",
             fields=[

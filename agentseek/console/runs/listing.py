@@ -22,7 +22,6 @@ from agentseek.console.shared.pages import Page
 from agentseek.core import clock as server_clock
 from agentseek.core.errors import Invalid
 from assistants.models import Assistant
-from runs.datasets.permission import EXPORT
 from runs.datasets.selection import FILTERS, ORDERS, Selection
 from runs.models import Run
 from threads.models import Thread
@@ -52,7 +51,7 @@ def selection_in(request: HttpRequest) -> Selection:
 def may_export(page: Page, request: HttpRequest) -> bool:
     """A line also has its thread's earlier messages."""
     may_read = page.has_view_permission(request) and page.sees(request, Thread)
-    return may_read and request.user.has_perm(f"{page.opts.app_label}.{EXPORT}")
+    return may_read and request.user.has_perm(f"{page.opts.app_label}.export_run")
 
 
 class RunList(lists.QuickList):

@@ -225,6 +225,8 @@ class RunAdmin(ConsoleAdmin):
             "Graph": row.graph_id,
             "Graph version": row.graph_version and code(row.graph_version),
             "Assistant": self.link(Assistant, row.assistant_id, name) if name else "Deleted",
+            "Assistant version": row.assistant_version and str(row.assistant_version),
+            "Rejected approvals": row.rejections and str(row.rejections),
             "Retry of": origin_id and self.link(Run, origin_id),
             **self._links(row),
             "Created": clock(row.created_at),

@@ -89,7 +89,7 @@ def test_times_are_within_two_percent_after_being_stored_in_parts():
 def test_a_value_that_is_taken_back_leaves_no_trace():
     sample = sample_of([[1], [0], [1], [1], [0]], Random(5))
     before = sample.mean()
-    sample.add(7, -3.5)
+    sample.add(7, -999_999_999.9)
     assert not sample.is_yes_or_no
-    sample.add(7, -3.5, times=-1)
+    sample.add(7, -999_999_999.9, times=-1)
     assert sample.mean() == before

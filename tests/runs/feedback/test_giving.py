@@ -56,7 +56,7 @@ def test_scores_that_race_leave_one_row_and_true_counts(ann, counted):
     assert (olds, news[-1]) == ([None, *news[:-1]], left["score"])
 
 
-def test_whoever_may_read_a_run_rates_it_and_sees_only_their_own(ann, bob):
+def test_whoever_may_read_a_run_rates_it_and_reads_only_their_own_words(ann, bob):
     private, shared = ann.run(), ann.run(ann.thread(shared=True))
     assert bob.give(private, score=1).status_code == 404
     assert bob.http.get(path_of(private)).status_code == 404
@@ -65,9 +65,11 @@ def test_whoever_may_read_a_run_rates_it_and_sees_only_their_own(ann, bob):
     agentseek.give_feedback(shared["run_id"], "thumbs", 0.5, comment="The judge's")
     ann.give(shared, score=1, comment="Ann's")
     assert bob.http.delete(path_of(shared), params={"key": "thumbs"}).status_code == 404
-    bob.give(shared, score=0, comment="Bob's", source="judge", made_by=ann.name)
+    bob.give(shared, score=0, comment="Bob's", value="His", source="judge", made_by=ann.name)
 
-    assert [x["comment"] for x in ann.given(shared)] == ["Ann's"]
+    seen = [(x["score"], x["is_own"], x["comment"], x["value"]) for x in ann.given(shared)]
+    assert seen == [(1, True, "Ann's", None), (0, False, None, None)]
+    assert bob.name not in str(ann.given(shared))
     assert bob.http.get(f"/threads/{shared['thread_id']}/feedback").json() == bob.given(shared)
     everyones = [
         (x["source"], x["user"], x["score"]) for x in agentseek.list_feedback(shared["run_id"])
