@@ -8,6 +8,7 @@ from agentseek.core.compat.cascades import rows_deleting
 _PARTS = (
     *("api_keys", "crons", "idempotency", "limits", "tracing"),
     *("once", "deploys", "waits", "webhooks", "comparison", "feedback"),
+    "prompts",
 )
 
 

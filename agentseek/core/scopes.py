@@ -62,6 +62,8 @@ class Scope:
     # The function and the arguments of a call, which last even where the call's path does not.
     describe: Callable[[], tuple[str, Any]] | None = None
 
+    # The tool, in the scope of a tool call.
+    tool: Any = None
     # Whether a tool has returned its error as a result.
     has_failed: bool = False
     # Whether this try has failed, and the next try has begun.

@@ -11,6 +11,7 @@ from agentseek.privacy.belongings import Belongings, in_batches
 from agentseek.store.models import items
 from assistants.models import Assistant
 from runs.crons.models import Cron
+from runs.prompts.reading import exported_calls
 from runs.tracing import ledger
 from runs.tracing.models import DailyUsage
 from threads.exports import checkpoints_with_writes
@@ -44,6 +45,7 @@ def _thread_json(thread: Thread) -> dict[str, Any]:
         "waits": (wait.as_json() for wait in thread.waits.with_wake_ups().order_by("pk")),
         "events": ({"name": x.name, "data": x.data} for x in thread.kept_events.order_by("pk")),
         "checkpoints": checkpoints_with_writes(thread.pk),
+        "calls": exported_calls(thread.pk),
     }
 
 

@@ -91,6 +91,7 @@ def _contents(ids: Sequence[UUID]) -> list[QuerySet[Any]]:
         *(_of_threads(model, ids) for model in ("Event", "SavedResult", "FinishedTask")),
         *(_of_threads(model, ids) for model in ("Wait", "KeptEvent")),
         *(rows(alias).filter(thread_id__in=keys) for rows in saved),
+        _of_threads("PromptPage", ids),
         TracePage.objects.filter(run__in=runs.values("pk")),
         runs,
     ]

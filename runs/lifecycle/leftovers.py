@@ -18,6 +18,7 @@ from checkpoints.deletion import delete_threads
 from checkpoints.tables import chunks
 from runs.lifecycle.cancel import cancel, scrub_on_commit
 from runs.models import Event, Run
+from runs.prompts import deletion as prompts
 from runs.streaming import copies, log
 from runs.streaming.hub import Notification, Topic, hub
 from runs.tracing import history
@@ -95,6 +96,7 @@ def _clear_runs(ids: Sequence[UUID]) -> None:
     history.remember(runs)
     log.delete(list(runs.values_list("thread_id", "pk")))
     Delivery.objects.filter(run_id__in=ids).delete()
+    prompts.delete_for_runs(ids)
     # A copy of the state is kept for as long as its run has a log.
     runs.update(log_expires_at=None)
     copies.erase_unused(set(runs.filter(attempt__gt=0).values_list("thread_id", flat=True)))

@@ -14,6 +14,7 @@ from runs.lifecycle.claim import Claim
 from runs.lifecycle.requeue import ClearSuspect, Requeue
 from runs.limits.tenants import CountRefusal
 from runs.once.counting import SaveFinishedTask
+from runs.prompts.recorder import SavePrompts
 from runs.storage.events import Record
 from runs.storage.rewinds import Reopen, Rewind, UndoStop
 from runs.tracing.metrics import record_outcomes
@@ -36,6 +37,8 @@ OPERATIONS = (
     # Spans with the usage of the run and of its ancestors, and the ledger's model calls.
     SaveTrace,
     SaveCall,
+    # What models and tools were sent, and what they gave back.
+    SavePrompts,
     # Large copies of the state, and events. Then, for each run that ends: a Stop's checkpoint, the
     # run's status, its thread's summary, the next head of the thread's queue, `ENDING_HOOKS`, and
     # the emptying of the answer that the run has used.

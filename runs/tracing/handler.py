@@ -17,6 +17,7 @@ from langgraph.constants import START
 from langgraph.errors import GraphBubbleUp, GraphInterrupt, ParentCommand
 
 from agentseek.core.compat.chunks import Listener, follow_chunks
+from agentseek.core.compat.tool_calls import without_injected
 from agentseek.core.encoding import describe_error
 from agentseek.core.halting import Halted
 from agentseek.core.labels import label
@@ -144,7 +145,7 @@ class TraceHandler(BaseCallbackHandler):
     @_harmless
     def on_tool_start(self, serialized: Any, input_str: Any, **kwargs: Any) -> None:
         tool = self._start("tool", _name(serialized, kwargs), kwargs)
-        arguments = kwargs.get("inputs")
+        arguments = without_injected(kwargs.get("inputs"))
         self._tell_start(tool, input_str if arguments is None else arguments, kwargs)
 
     @_harmless

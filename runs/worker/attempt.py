@@ -40,6 +40,8 @@ from runs.lifecycle.unreadable import open_thread_metadata
 from runs.limits.budget import Budget, refresh
 from runs.models import RunStatus
 from runs.once.naming import CallNames
+from runs.prompts.models import lifetime
+from runs.prompts.recorder import PromptRecorder
 from runs.results import failed, output_of, unsaved_outputs
 from runs.storage.events import Record
 from runs.storage.recorder import Recorder
@@ -85,6 +87,9 @@ class Attempt:
         trace = Trace(run, self.lease, self.caller.maker)
         self.budget = Budget(trace, self.halt)
         self._handler = TraceHandler(trace, self.budget)
+        self._prompts = PromptRecorder(run, self.lease)
+        if lifetime():
+            self._handler.watchers.append(self._prompts)
         self._parent = Parent(self.lease, self.halt, self.budget, slots)
 
     def stop(self) -> None:
@@ -122,6 +127,7 @@ class Attempt:
     async def _end_after_refusal(self, error: Exception) -> None:
         self.lease = self.lease.after_error()
         self._handler.trace.save_again(self.lease)
+        self._prompts.save_again(self.lease)
         ending = self._completed(await self._ending(RunStatus.ERROR, error))
         try:
             await writer().write(Record(self.lease, ending))
@@ -157,6 +163,7 @@ class Attempt:
         opening = open_graph(run.graph_id, "threads.create_run", self.config, self._saver, context)
         try:
             await start_tracing(self._handler)
+            self._prompts.begin()
             await self._start_budget()
             async with own_connections(), opening as graph:
                 self._saver.progress.triggers = graph.trigger_to_nodes
@@ -213,6 +220,7 @@ class Attempt:
     async def _conclusion(self, outcome: Summary | BaseException | None) -> Ending | Requeue:
         run, lease = self.run, self.lease
         stop_tracing(self._handler, outcome)
+        await self._prompts.close()
         if lease.error is not None:
             raise lease.error
         self._recorder.release_questions()

@@ -32,6 +32,7 @@ from runs.lifecycle.kept_users import expire_kept_users
 from runs.lifecycle.orphans import finish_orphans
 from runs.limits import tenants
 from runs.models import Run, Worker
+from runs.prompts import deletion as prompts
 from runs.streaming import log
 from runs.streaming.hub import Topic, hub
 from runs.tracing import history, ledger
@@ -187,6 +188,7 @@ class PeriodicTasks:
             PeriodicTask("Expiring idempotency keys", 600, partial(in_batches, expire_keys)),
             PeriodicTask("Adding up usage", tick * 10, partial(db, ledger.add_up_in_passing)),
             PeriodicTask("Purging model calls", 60, partial(in_batches, ledger.purge)),
+            PeriodicTask("Expiring prompts", prompts.sweep_seconds(), prompts.sweep),
             PeriodicTask("Purging deleted runs", 60, partial(in_batches, history.purge)),
             PeriodicTask("Purging tenants' counts", 60, partial(in_batches, tenants.purge)),
             PeriodicTask("Erasing kept users", 60, partial(in_batches, expire_kept_users)),

@@ -18,6 +18,7 @@ from django.utils.html import format_html
 from django.utils.text import capfirst
 
 from agentseek.console.runs import reruns
+from agentseek.console.runs.calls import call_view
 from agentseek.console.runs.family import family, total_facts
 from agentseek.console.runs.waterfall import step_view, waterfall
 from agentseek.console.shared import lists
@@ -192,7 +193,8 @@ class RunAdmin(ConsoleAdmin):
 
     def routes(self) -> list[URLPattern]:
         step = self.route("<object_id>/step/", partial(step_view, self), "step")
-        return [step, *super().routes()]
+        call = self.route("<object_id>/call/<span_id>/", partial(call_view, self), "call")
+        return [step, call, *super().routes()]
 
     def version(self, row: Run) -> str:
         progress = f"{row.status} {row.attempt} {row.is_head} {bool(row.cancel_requested_at)}"

@@ -39,6 +39,8 @@ class Row:
     # The row's place in the whole waterfall.
     number: int = 0
     shows_cost: bool = False
+    # The page of a model's or a tool's call, for whoever may see that.
+    call_url: str = ""
 
     @property
     def length(self) -> timedelta:
@@ -79,6 +81,10 @@ class Row:
         return f"?span={self.number - self.number % _ROWS_A_PAGE}#as-span-{self.number}"
 
 
+def sees_prompts(request: HttpRequest) -> bool:
+    return request.user.has_perm("agentseek_runs.view_prompt")
+
+
 def waterfall(page: ConsoleAdmin, request: HttpRequest, run: Run) -> dict[str, Any] | None:
     """The context of waterfall.html, or None before the run has started."""
     if run.started_at is None:
@@ -89,6 +95,9 @@ def waterfall(page: ConsoleAdmin, request: HttpRequest, run: Run) -> dict[str, A
         row.number, row.shows_cost = number, shows_costs
     first = min(number_in(request, "span", 0), len(rows) - 1)
     shown = rows[first : first + _ROWS_A_PAGE]
+    for row in shown if sees_prompts(request) else ():
+        if row.kind in ("model", "tool"):
+            row.call_url = page.address(Run, "call", run.pk, row.span["span_id"])
     # A page of a long run is drawn to its own scale, or each of its bars would be a sliver.
     scaled = rows if len(rows) <= _ROWS_A_PAGE else _innermost(shown)
     start, end = min(row.start for row in scaled), max(row.end for row in scaled)
@@ -111,7 +120,7 @@ def waterfall(page: ConsoleAdmin, request: HttpRequest, run: Run) -> dict[str, A
 
 
 def step_view(page: ConsoleAdmin, request: HttpRequest, object_id: str) -> HttpResponse:
-    """Leads to a span's step in the timeline, which has the prompts and the outputs."""
+    """Leads to a span's step in the timeline, which has what the step wrote."""
     if (run := page.visible(request, object_id)) is None:
         return page.gone(request, object_id)
     timeline, step = page.address(Thread, "timeline", run.thread_id), number_in(request, "step", 0)

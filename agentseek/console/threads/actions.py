@@ -29,6 +29,7 @@ from agentseek.core.errors import Conflict, RequestError
 from checkpoints.models import Checkpoint, Write
 from checkpoints.saver import project_saver
 from runs import service as runs
+from runs.prompts.models import PromptPage
 from runs.tracing.models import TracePage
 from threads import service as threads
 from threads.edits import branch_state
@@ -162,6 +163,7 @@ def _cascade(ids: Sequence[UUID]) -> dict[type[Model], set[Any]]:
         found[rows.model].update(rows.values_list("pk", flat=True))
     # To a reader, a trace is part of its run.
     found.pop(TracePage, None)
+    found.pop(PromptPage, None)
     return found
 
 

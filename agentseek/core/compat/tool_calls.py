@@ -122,6 +122,7 @@ def _tool_scope(
     # Numbered too, since some models use an id again.
     kind = None if tool_call_id is None else f"tool {tool_call_id}"
     inner = scope.next(kind) if kind else scope.below()
+    inner.tool = tool
     if not (kind and scope.is_tool_node):
         inner.retries_an_equal_call(describe)
     if not (kind and scope.has_saved_calls):
@@ -143,6 +144,18 @@ def _description(tool: BaseTool, given: Any) -> tuple[str, Any]:
     if isinstance(given, dict):
         given = {name: given[name] for name in given.keys() & tool.args}
     return f"The tool {tool.name}", given
+
+
+def without_injected(arguments: Any) -> Any:
+    """For the arguments that a callback is told of, in the scope of their tool call.
+
+    LangChain leaves out the state, the store and the like only if the tool has an `args_schema`.
+    """
+    tool = getattr(current_scope.get(), "tool", None)
+    if tool is None or tool.args_schema is not None or not isinstance(arguments, dict):
+        return arguments
+    injected = tool.get_input_schema().model_fields.keys() - tool.args.keys()
+    return {name: value for name, value in arguments.items() if name not in injected}
 
 
 def _update_of(result: Any) -> Iterator[tuple[str, Any]]:

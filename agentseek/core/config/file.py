@@ -241,6 +241,8 @@ class OwnKeys(BaseModel, extra="forbid", strict=True):
     approvals: Approvals = Approvals()
     webhook: ProjectWebhook | None = None
     tracing: bool = True
+    # For how long what models and tools were sent is kept. With 0, it is not recorded.
+    prompt_days: Annotated[float, Field(ge=0, le=36500, allow_inf_nan=False)] = 14
     prices: dict[str, Price] = {}
     limits: Limits = Limits()
 

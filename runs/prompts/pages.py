@@ -1,0 +1,98 @@
+"""What a page holds: entries, and the pieces that no earlier page of its volume has.
+
+A piece is a message, a call's tools, its settings or the like. It is named by the digest of its
+bytes, so a volume holds it once, however many calls were sent it. A call's list of messages is a
+piece too. A piece that resembles an earlier one is stored as its difference from that.
+"""
+
+import hashlib
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import NamedTuple
+
+import ormsgpack
+from cachetools import LRUCache
+
+from agentseek.core.db.packing import pack, unpack
+from checkpoints.deltas import patch
+
+DIGEST_BYTES = 12
+# An item of a list of messages is a digest, and then a mark that tells equal messages apart.
+MARK_BYTES = 2
+_ITEM_BYTES = DIGEST_BYTES + MARK_BYTES
+_REMEMBERED_BYTES = 4 * 1024 * 1024
+
+# The name of an entry's list of messages. Each of its other pieces is JSON.
+MESSAGES = "messages"
+
+
+class Piece(NamedTuple):
+    digest: bytes
+    # The piece's bytes or, if it has a base, their difference from the base's.
+    data: bytes
+    base: bytes = b""
+    # Pieces of one series are likely to resemble each other. Zero is no series.
+    series: int = 0
+
+
+class Entry(NamedTuple):
+    """The start or the end of a call."""
+
+    span: int
+    is_end: bool
+    # Stands for where in the graph a model was called, and by which agent. Zero for a tool.
+    line: int
+    # The bytes of all that the entry refers to.
+    size: int
+    digests: dict[str, bytes]
+
+
+class Contents(NamedTuple):
+    entries: list[Entry]
+    pieces: list[Piece]
+
+    def packed(self) -> bytes:
+        return pack(ormsgpack.packb([[tuple(row) for row in rows] for rows in self]))
+
+    @classmethod
+    def of(cls, packed: bytes) -> "Contents":
+        entries, pieces = ormsgpack.unpackb(unpack(packed))
+        return cls([*map(Entry._make, entries)], [*map(Piece._make, pieces)])
+
+
+def digest_of(data: bytes) -> bytes:
+    return hashlib.sha256(data).digest()[:DIGEST_BYTES]
+
+
+def items_in(listed: bytes) -> list[bytes]:
+    return [listed[n : n + _ITEM_BYTES] for n in range(0, len(listed), _ITEM_BYTES)]
+
+
+class Pieces:
+    """Those of a volume."""
+
+    def __init__(self, pages: Iterable[Contents]) -> None:
+        self.stored = {piece.digest: piece for page in pages for piece in page.pieces}
+        self._rebuilt = LRUCache[bytes, bytes](_REMEMBERED_BYTES, len)
+
+    def whole(self, digest: bytes) -> bytes:
+        """Quickest when asked in the order in which the pieces were stored."""
+        chain, piece = [], self.stored[digest]
+        while piece.base and piece.digest not in self._rebuilt:
+            chain.append(piece)
+            piece = self.stored[piece.base]
+        data = self._rebuilt[piece.digest] if piece.base else piece.data
+        for link in reversed(chain):
+            data = patch(data, link.data)
+        if chain:
+            # The cache refuses a value that is larger than its budget.
+            with suppress(ValueError):
+                self._rebuilt[digest] = data
+        return data
+
+    def items_of(self, entry: Entry) -> list[bytes]:
+        listed = entry.digests.get(MESSAGES)
+        return items_in(self.whole(listed)) if listed else []
+
+    def needed_by(self, entry: Entry) -> list[bytes]:
+        return [*(item[:DIGEST_BYTES] for item in self.items_of(entry)), *entry.digests.values()]
