@@ -46,9 +46,9 @@ def stored_bytes(deployment: Deployment) -> int:
     return query(deployment, f"SELECT sum(pgsize) FROM dbstat WHERE name IN ({names})")[0][0]
 
 
-async def turns(api: Api, thread: str, count: int, *modes: str) -> None:
+async def turns(api: Api, thread: str, count: int) -> None:
     for _ in range(count):
-        await api.stream(thread, "librarian", *modes, messages=[QUESTION])
+        await api.stream(thread, "librarian", "messages-tuple", "values", messages=[QUESTION])
 
 
 async def milliseconds(deployment: Deployment, api: Api, threads: list[str], count: int) -> float:
@@ -56,7 +56,7 @@ async def milliseconds(deployment: Deployment, api: Api, threads: list[str], cou
     ours = deployment.processes[: 2 if deployment.services else 1]
     pids = [*(process.pid for process in ours), *deployment.services.values()]
     before = sum(map(cpu_seconds, pids))
-    await asyncio.gather(*(turns(api, x, count, "messages-tuple", "values") for x in threads))
+    await asyncio.gather(*(turns(api, x, count) for x in threads))
     # For what is written late.
     await asyncio.sleep(1)
     return (sum(map(cpu_seconds, pids)) - before) * 1000 / (len(threads) * count)
@@ -74,7 +74,7 @@ async def measure(both: list[Deployment], length: int, rounds: int) -> None:
         sides = [(x, await stack.enter_async_context(connected(x.url))) for x in both]
         long = [await api.thread() for _, api in sides]
         pairs = list(zip(sides, long, strict=True))
-        await asyncio.gather(*(turns(api, x, length, "updates") for (_, api), x in pairs))
+        await asyncio.gather(*(turns(api, x, length) for (_, api), x in pairs))
         off, on = map(stored_bytes, both)
         print(f"A chat of {length} turns takes {(on - off) / 1e6:.2f} MB more")
 

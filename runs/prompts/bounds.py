@@ -65,7 +65,7 @@ class _Cutter:
         return f"{kept} [{len(text) - len(kept):,} characters left out]"
 
     def _list(self, items: Any, parents: tuple[int, ...]) -> list[Any]:
-        kept = []
+        kept: list[Any] = []
         for item in items:
             if self._room <= 0:
                 return [*kept, f"[{len(items) - len(kept):,} items left out]"]

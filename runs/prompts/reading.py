@@ -122,18 +122,20 @@ def _records(volume: QuerySet[PromptPage]) -> list[Record]:
 def _call_before(call: Record, earlier: list[Record]) -> Record | None:
     """One node may hold several conversations, such as subagents' or a middleware's own.
 
-    So of its calls, this is the latest of those that have the most in common with this one.
+    So of its calls, this is the one that shares the most messages. Among equals it is the one that
+    begins the most alike and has the same tools and settings, and then the latest.
     """
     items = set(call.items)
     digests = {digest for name, digest in call.entry.digests.items() if name != MESSAGES}
+    digests.update(item[:DIGEST_BYTES] for item in call.items[:2])
     # A prompt that has changed back must not make an older call look like the one before.
     is_prompt = bool(call.items) and call.message(call.items[0]).get("type") == "system"
     prompt = set(call.items[:1] if is_prompt else ())
 
     def likeness(other: Record) -> tuple[int, int]:
         shared = items.intersection(other.items)
-        rest = digests.intersection(other.entry.digests.values())
-        return len(shared - prompt), len(shared & prompt) + len(rest)
+        theirs = {*other.entry.digests.values(), *(x[:DIGEST_BYTES] for x in other.items[:2])}
+        return len(shared - prompt), len(digests & theirs)
 
     candidates = [x for x in earlier if x.entry.line == call.entry.line][-_CANDIDATES:]
     scored = [(likeness(other), number) for number, other in enumerate(candidates)]

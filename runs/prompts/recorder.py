@@ -65,7 +65,8 @@ class PromptRecorder:
             # A graph's factory adds to the credentials that are known.
             self.context = copy_context()
         if span.kind == "model":
-            self._add(snapshots.of_model_start(span.number, given, started), is_urgent=True)
+            line = snapshots.line_of(span, started)
+            self._add(snapshots.of_model_start(span.number, line, given, started), is_urgent=True)
         else:
             self._add(snapshots.of_tool_start(span.number, given))
 

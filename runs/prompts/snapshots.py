@@ -18,6 +18,7 @@ from agentseek.core.secrets import MASK, cleared, holds_credential, masked_setti
 from runs.prompts.bounds import LARGEST_VALUE, bounded_json
 from runs.prompts.pages import MARK_BYTES, digest_of
 from runs.tracing.replies import Reply
+from runs.tracing.spans import Span
 
 # The most bytes of one call's messages.
 LARGEST_CALL = 32_000_000
@@ -57,9 +58,20 @@ class Snapshot:
         self.values[digest] = data
 
 
-def of_model_start(span: int, given: Sequence[Any] | str, started: Mapping[str, Any]) -> Snapshot:
+def line_of(span: Span, started: Mapping[str, Any]) -> int:
+    """Stands for a model call's agent, and for the nodes, subgraphs and tools around it."""
+    names, around = [(started.get("metadata") or {}).get("lc_agent_name")], span.parent
+    while around:
+        names.append(around.name)
+        around = around.parent
+    return _checksum(repr(names)) or 1
+
+
+def of_model_start(
+    span: int, line: int, given: Sequence[Any] | str, started: Mapping[str, Any]
+) -> Snapshot:
     about = started.get("metadata") or {}
-    snapshot = Snapshot(span, False, _line(about))
+    snapshot = Snapshot(span, False, line)
     messages = [{"content": given, "type": "prompt"}] if isinstance(given, str) else given
     snapshot.messages = _listed(messages, snapshot.values)
     settings = dict(started.get("invocation_params") or {})
@@ -149,13 +161,6 @@ def _mark(message_id: object) -> bytes:
 
 def _checksum(text: str) -> int:
     return zlib.crc32(text.encode(errors="replace"))
-
-
-def _line(about: Mapping[str, Any]) -> int:
-    """The nodes around the call, without their tasks' ids and the numbers of their subgraphs."""
-    parts = str(about.get("langgraph_checkpoint_ns") or "").split("|")
-    nodes = [part.partition(":")[0] for part in parts if not part.isdigit()]
-    return _checksum(repr((nodes, about.get("lc_agent_name")))) or 1
 
 
 def _described(value: Any) -> Any:
