@@ -96,11 +96,12 @@ def _make_independent(volume: QuerySet[PromptPage], doomed: set[int]) -> None:
     pages = [(page, Contents.of(bytes(page.data))) for page in volume.order_by("number")]
     pieces = Pieces(contents for _, contents in pages)
     kept: set[bytes] = set()
+    seen: set[bytes] = set()
     for page, contents in pages:
         if page.number in doomed:
             continue
         own: list[Piece] = []
-        needed = (digest for entry in contents.entries for digest in pieces.needed_by(entry))
+        needed = (digest for entry in contents.entries for digest in pieces.needed_by(entry, seen))
         for piece in (pieces.stored[digest] for digest in needed if digest not in kept):
             if piece.base and piece.base not in kept:
                 piece = piece._replace(data=pieces.whole(piece.digest), base=b"")

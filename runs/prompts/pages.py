@@ -6,7 +6,7 @@ piece too. A piece that resembles an earlier one is stored as its difference fro
 """
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -20,6 +20,7 @@ DIGEST_BYTES = 12
 # An item of a list of messages is a digest, and then a mark that tells equal messages apart.
 MARK_BYTES = 2
 _ITEM_BYTES = DIGEST_BYTES + MARK_BYTES
+_STRETCH_BYTES = 32 * _ITEM_BYTES
 _REMEMBERED_BYTES = 4 * 1024 * 1024
 
 # The name of an entry's list of messages. Each of its other pieces is JSON.
@@ -64,8 +65,8 @@ def digest_of(data: bytes) -> bytes:
     return hashlib.sha256(data).digest()[:DIGEST_BYTES]
 
 
-def items_in(listed: bytes) -> list[bytes]:
-    return [listed[n : n + _ITEM_BYTES] for n in range(0, len(listed), _ITEM_BYTES)]
+def _split(data: bytes, size: int) -> list[bytes]:
+    return [data[n : n + size] for n in range(0, len(data), size)]
 
 
 class Pieces:
@@ -92,7 +93,13 @@ class Pieces:
 
     def items_of(self, entry: Entry) -> list[bytes]:
         listed = entry.digests.get(MESSAGES)
-        return items_in(self.whole(listed)) if listed else []
+        return _split(self.whole(listed), _ITEM_BYTES) if listed else []
 
-    def needed_by(self, entry: Entry) -> list[bytes]:
-        return [*(item[:DIGEST_BYTES] for item in self.items_of(entry)), *entry.digests.values()]
+    def needed_by(self, entry: Entry, seen: set[bytes]) -> Iterator[bytes]:
+        """A chat's lists are much alike, so their stretches go into `seen`, and are read once."""
+        listed = self.whole(entry.digests[MESSAGES]) if MESSAGES in entry.digests else b""
+        for stretch in _split(listed, _STRETCH_BYTES):
+            if stretch not in seen:
+                seen.add(stretch)
+                yield from (item[:DIGEST_BYTES] for item in _split(stretch, _ITEM_BYTES))
+        yield from entry.digests.values()
