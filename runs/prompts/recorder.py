@@ -26,8 +26,9 @@ from runs.tracing.spans import Span
 
 logger = logging.getLogger("agentseek.tracing")
 
-# A model's start is saved at once. Anything else waits this long for the next, to share its page.
-_SAVE_SECONDS = 0.5
+# An attempt's first call is saved at once. Any other waits this long for more to share its page,
+# since both databases waste room on rows of a few KB, and each costs the writer two statements.
+_SAVE_SECONDS = 1
 # How long an ending waits to learn what its thread has stored, before it stores all of it again.
 _LOADING_SECONDS = 2
 # While this much waits for the database, further calls are not kept.
@@ -49,6 +50,7 @@ class PromptRecorder:
         # None until it has been read. From then on, only the writer changes it.
         self.volume: Volume | None = None
         self._loading: asyncio.Task[None] | None = None
+        self._timer: asyncio.TimerHandle | None = None
         # The operation that still takes snapshots, and all that have not been committed.
         self._next: SavePrompts | None = None
         self._unsaved: list[SavePrompts] = []
@@ -66,7 +68,7 @@ class PromptRecorder:
             self.context = copy_context()
         if span.kind == "model":
             line = snapshots.line_of(span, started)
-            self._add(snapshots.of_model_start(span.number, line, given, started), is_urgent=True)
+            self._add(snapshots.of_model_start(span.number, line, given, started))
         else:
             self._add(snapshots.of_tool_start(span.number, given))
 
@@ -81,6 +83,8 @@ class PromptRecorder:
     async def close(self) -> None:
         """Before the attempt's last write, so that all calls are committed with it."""
         self._is_closed = True
+        if self._timer:
+            self._timer.cancel()
         if self._has_calls and self.volume is None:
             self._begin_loading()
             assert self._loading is not None
@@ -106,7 +110,7 @@ class PromptRecorder:
         with self._lock:
             self._unsaved = [x for x in self._unsaved if x is not operation]
 
-    def _add(self, snapshot: Snapshot, is_urgent: bool = False) -> None:
+    def _add(self, snapshot: Snapshot) -> None:
         with self._lock:
             if sum(x.held_bytes for x in self._unsaved) > _MOST_UNSAVED_BYTES:
                 logger.warning("A call is not kept, since too much waits for the database")
@@ -119,12 +123,15 @@ class PromptRecorder:
         if is_first and self.run.seq_base == 0 and self.run.attempt == 1:
             # The thread has had no run.
             self.volume = Volume()
+            self._save()
         elif is_first:
             self._loop.call_soon_threadsafe(self._begin_loading, context=self.context.copy())
-        if is_urgent:
-            self._save()
         elif is_new:
-            self._loop.call_soon_threadsafe(self._loop.call_later, _SAVE_SECONDS, self._save)
+            self._loop.call_soon_threadsafe(self._save_later)
+
+    def _save_later(self) -> None:
+        if not self._is_closed:
+            self._timer = self._loop.call_later(_SAVE_SECONDS, self._save)
 
     def _begin_loading(self) -> None:
         self._loading = self._loading or self._loop.create_task(self._load())

@@ -33,6 +33,11 @@ def expire(*runs):
         assert deletion.expire(set())
 
 
+def wait_for_its_page(client, run):
+    """Another run's commit takes a lingering page along."""
+    eventually(lambda: turn(client, "by_hand", "hello") and run.prompt_pages.exists())
+
+
 WAYS = {
     "expiry": lambda client, run: expire(run),
     "api": lambda client, run: client.runs.delete(str(run.thread_id), str(run.pk)),
@@ -77,8 +82,7 @@ def test_later_calls_stay_whole_and_what_only_the_deleted_held_is_gone(client, w
 def test_a_run_goes_on_whole_while_the_calls_that_it_builds_on_expire(client):
     earlier = turn(client, "agent", "use read")
     run = held(client, "agent", "use read wait", earlier)
-    # A write that somebody waits for takes the lingering page along.
-    turn(client, "by_hand", "hello")
+    wait_for_its_page(client, run)
 
     expire(earlier)
     going_on.set()
@@ -93,8 +97,8 @@ def test_a_run_goes_on_whole_while_the_calls_that_it_builds_on_expire(client):
 def test_a_rollback_leaves_nothing_of_its_run(client):
     earlier = turn(client, "agent", "first")
     doomed = held(client, "agent", "regretted wait", earlier)
-    turn(client, "by_hand", "hello")
-    eventually(lambda: "regretted" in stored_text(doomed))
+    wait_for_its_page(client, doomed)
+    assert "regretted" in stored_text(doomed)
 
     run = turn(client, "agent", "second", earlier, multitask_strategy="rollback")
 
