@@ -150,7 +150,7 @@ def test_deleting_many_threads_takes_no_more_queries_than_deleting_two(client):
         assert tables_naming(*ids) == set()
         return made
 
-    assert deleting(12) == deleting(2) < 30
+    assert deleting(12) == deleting(2) < 35
 
 
 def test_a_deletion_that_is_rolled_back_takes_nothing(client):

@@ -149,7 +149,7 @@ def _description(tool: BaseTool, given: Any) -> tuple[str, Any]:
 def without_injected(arguments: Any) -> Any:
     """For the arguments that a callback is told of, in the scope of their tool call.
 
-    LangChain leaves out the state, the store and the like only if the tool has an `args_schema`.
+    langchain-core 1.3 leaves out the state and the like only if the tool has an `args_schema`.
     """
     tool = getattr(current_scope.get(), "tool", None)
     if tool is None or tool.args_schema is not None or not isinstance(arguments, dict):

@@ -6,9 +6,11 @@ import pytest
 from django.db.models import F
 
 from agentseek.core.db.bridge import atomic
+from agentseek.core.db.sealed_fields import own_customer
 from runs.models import Run
 from runs.prompts import deletion, volumes
 from runs.prompts.models import PromptPage
+from tests.encryption.support import MARKER, WITH_HANDLERS, clinic, columns_with_marker
 from tests.runs.prompts.support import (
     GRAPHS,
     calls_of,
@@ -148,3 +150,17 @@ def test_a_fraction_of_a_day_is_obeyed(serve):
     run = turn(client, "agent", "first")
 
     eventually(pages_of(run).exists, False)
+
+
+@pytest.mark.slow
+def test_a_page_that_a_deletion_rewrites_keeps_its_customers_key(tmp_path):
+    with clinic(tmp_path, f"sqlite:///{tmp_path}/kept.sqlite3", WITH_HANDLERS) as server:
+        client = server.client(**{"X-Encryption-Context": '{"tenant": "a"}'})
+        first = turn(client, "clinic", MARKER)
+        second = turn(client, "clinic", MARKER, first)
+
+        expire(first)
+
+        assert texts(calls_of(second)[0]) == [MARKER]
+        assert {own_customer(page) for page in pages_of(second)} == {own_customer(second)} != {None}
+        assert columns_with_marker() == set()
