@@ -24,7 +24,7 @@ _FEW = 4
 _IMMUTABLE = frozenset((str, int, float, bool, bytes, type(None)))
 _STOCK = (JsonPlusSerializer.dumps_typed, TolerantSerializer.dumps_typed)
 # With these, whatever is not plain data is refused, where it would look the same as a plain value.
-_ONLY_PLAIN = (
+ONLY_PLAIN = (
     ormsgpack.OPT_PASSTHROUGH_SUBCLASS
     | ormsgpack.OPT_PASSTHROUGH_DATACLASS
     | ormsgpack.OPT_PASSTHROUGH_DATETIME
@@ -102,7 +102,7 @@ def _contents_of(item: Any) -> tuple[type, bytes] | None:
     if not _is_usual(item):
         return None
     try:
-        return type(item), ormsgpack.packb([vars(item), item.model_extra], option=_ONLY_PLAIN)
+        return type(item), ormsgpack.packb([vars(item), item.model_extra], option=ONLY_PLAIN)
     except TypeError:
         return None
 

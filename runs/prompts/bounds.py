@@ -1,4 +1,4 @@
-"""Cutting a value short before it becomes JSON, since a tool may return anything."""
+"""Cutting a value short before it is encoded, since a tool may return anything."""
 
 import re
 from collections import deque
@@ -8,7 +8,7 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage
 
-from agentseek.core.encoding import MAX_DEPTH, Public, dumps, jsonable
+from agentseek.core.encoding import MAX_DEPTH, Public, jsonable
 
 # About the most characters of one message, or of a tool's arguments or result.
 LARGEST_VALUE = 4_000_000
@@ -21,8 +21,8 @@ _LONGEST_WORD = 4096
 _WORD = re.compile(r"[\w.+/=~%-]*", re.ASCII)
 
 
-def bounded_json(value: Any) -> bytes:
-    return dumps(_Cutter().cut(value, ()))
+def bounded(value: Any) -> Any:
+    return _Cutter().cut(value, ())
 
 
 class _Cutter:

@@ -6,15 +6,18 @@ piece too. A piece that resembles an earlier one is stored as its difference fro
 """
 
 import hashlib
+import json
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import ormsgpack
 from cachetools import LRUCache
 
 from agentseek.core.db.packing import pack, unpack
+from agentseek.core.encoding import dumps
 from checkpoints.deltas import patch
+from checkpoints.message_lists import ONLY_PLAIN
 
 DIGEST_BYTES = 12
 # An item of a list of messages is a digest, and then a mark that tells equal messages apart.
@@ -23,7 +26,7 @@ _ITEM_BYTES = DIGEST_BYTES + MARK_BYTES
 _STRETCH_BYTES = 32 * _ITEM_BYTES
 _REMEMBERED_BYTES = 4 * 1024 * 1024
 
-# The name of an entry's list of messages. Each of its other pieces is JSON.
+# The name of an entry's list of messages. Each of its other pieces is an `encoded` value.
 MESSAGES = "messages"
 
 
@@ -59,6 +62,23 @@ class Contents(NamedTuple):
     def of(cls, packed: bytes) -> "Contents":
         entries, pieces = ormsgpack.unpackb(unpack(packed))
         return cls([*map(Entry._make, entries)], [*map(Piece._make, pieces)])
+
+
+def encoded(value: Any) -> bytes:
+    """As msgpack, which is five times as quick as JSON: each call encodes its whole chat."""
+    try:
+        return ormsgpack.packb(value, option=ONLY_PLAIN)
+    except TypeError:
+        return ormsgpack.packb(json.loads(dumps(value), parse_int=_integer))
+
+
+def decoded(data: bytes) -> Any:
+    return ormsgpack.unpackb(data)
+
+
+def _integer(digits: str) -> int | str:
+    """Msgpack has only 64 bits."""
+    return int(digits) if len(digits) <= 20 and -(2**63) <= int(digits) < 2**64 else digits
 
 
 def digest_of(data: bytes) -> bytes:

@@ -1,6 +1,5 @@
 """Opening the calls that were kept. All of this is synchronous, and checks no access."""
 
-import json
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ from django.db.models import QuerySet
 
 from runs.models import Run
 from runs.prompts.models import PromptPage, cutoff
-from runs.prompts.pages import DIGEST_BYTES, MESSAGES, Contents, Entry, Pieces
+from runs.prompts.pages import DIGEST_BYTES, MESSAGES, Contents, Entry, Pieces, decoded
 
 # Among how many of a line's latest calls the call before is looked for.
 _CANDIDATES = 100
@@ -40,13 +39,13 @@ class Record:
         return self.pieces.items_of(self.entry)
 
     def message(self, item: bytes) -> Any:
-        return json.loads(self.pieces.whole(item[:DIGEST_BYTES]))
+        return decoded(self.pieces.whole(item[:DIGEST_BYTES]))
 
     @cached_property
     def values(self) -> dict[str, Any]:
         """All but the messages, by the names that `snapshots` gives."""
         digests = self.entry.digests.items()
-        return {k: json.loads(self.pieces.whole(x)) for k, x in digests if k != MESSAGES}
+        return {k: decoded(self.pieces.whole(x)) for k, x in digests if k != MESSAGES}
 
     def new_since(self, before: "Record | None") -> list[bool]:
         """For each message, whether the other call was not sent it."""

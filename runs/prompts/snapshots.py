@@ -1,6 +1,5 @@
 """A call's start or end as bytes, taken at once, since the graph may change its objects later."""
 
-import json
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,10 +12,9 @@ from langchain_core.tools import BaseTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import BaseModel
 
-from agentseek.core.encoding import dumps
 from agentseek.core.secrets import MASK, cleared, holds_credential, masked_settings
-from runs.prompts.bounds import LARGEST_VALUE, bounded_json
-from runs.prompts.pages import MARK_BYTES, digest_of
+from runs.prompts.bounds import LARGEST_VALUE, bounded
+from runs.prompts.pages import MARK_BYTES, decoded, digest_of, encoded
 from runs.tracing.replies import Reply
 from runs.tracing.spans import Span
 
@@ -50,7 +48,7 @@ class Snapshot:
     # For a model's start: each message's digest and mark.
     messages: list[tuple[bytes, bytes]] | None = None
     digests: dict[str, bytes] = field(default_factory=dict)
-    # The JSON of each digest above.
+    # The bytes of each digest above.
     values: dict[bytes, bytes] = field(default_factory=dict)
 
     def add(self, name: str, data: bytes) -> None:
@@ -77,12 +75,12 @@ def of_model_start(
     settings = dict(started.get("invocation_params") or {})
     if tools := settings.pop("tools", None):
         tools = tools if isinstance(tools, list | tuple) else [tools]
-        snapshot.add("tools", _json([_described(tool) for tool in tools]))
+        snapshot.add("tools", _quickly_encoded([_described(tool) for tool in tools]))
     for theirs, name in _REPORTED.items():
         if about.get(theirs) is not None:
             settings.setdefault(name, about[theirs])
     given_settings = {name: _described(x) for name, x in settings.items() if x is not None}
-    snapshot.add("settings", _json(given_settings))
+    snapshot.add("settings", _quickly_encoded(given_settings))
     return snapshot
 
 
@@ -90,35 +88,35 @@ def of_model_end(span: int, result: LLMResult) -> Snapshot:
     snapshot, reply = Snapshot(span, True), Reply.of(result)
     details = {name: reply.metadata[name] for name in _ABOUT_A_REPLY if reply.metadata.get(name)}
     if reply.messages:
-        snapshot.add("message", _json(_as_sent(reply.messages[0])))
+        snapshot.add("message", _quickly_encoded(_as_sent(reply.messages[0])))
     if others := reply.messages[1:]:
-        snapshot.add("choices", _json([*map(_as_sent, others)]))
-    snapshot.add("details", _json(details))
+        snapshot.add("choices", _quickly_encoded([*map(_as_sent, others)]))
+    snapshot.add("details", _quickly_encoded(details))
     return snapshot
 
 
 def of_tool_start(span: int, arguments: Any) -> Snapshot:
     snapshot = Snapshot(span, False)
-    snapshot.add("arguments", bounded_json(arguments))
+    snapshot.add("arguments", encoded(bounded(arguments)))
     return snapshot
 
 
 def of_tool_end(span: int, output: Any) -> Snapshot:
     snapshot = Snapshot(span, True)
     if not isinstance(output, ToolMessage):
-        snapshot.add("result", bounded_json(output))
+        snapshot.add("result", encoded(bounded(output)))
         return snapshot
-    snapshot.add("message", bounded_json(_as_sent(output)))
+    snapshot.add("message", encoded(bounded(_as_sent(output))))
     if output.artifact is not None:
-        snapshot.add("artifact", bounded_json(output.artifact))
+        snapshot.add("artifact", encoded(bounded(output.artifact)))
     return snapshot
 
 
 def without_credentials(name: str, data: bytes) -> bytes:
     """For a snapshot's value of this name. Call it in the run's context, which knows its own."""
-    value = json.loads(data)
+    value = decoded(data)
     shown = cleared(_masked(value) if name in ("settings", "tools") else value)
-    return data if shown == value else dumps(shown)
+    return data if shown == value else encoded(shown)
 
 
 def _listed(messages: Sequence[Any], values: dict[bytes, bytes]) -> list[tuple[bytes, bytes]]:
@@ -129,7 +127,7 @@ def _listed(messages: Sequence[Any], values: dict[bytes, bytes]) -> list[tuple[b
         if is_full := room < 0:
             left_out = f"[{len(messages) - len(listed):,} messages left out]"
             message = {"content": left_out, "type": "note"}
-        data = _json(_as_sent(message))
+        data = _quickly_encoded(_as_sent(message))
         values[digest := digest_of(data)] = data
         listed.append((digest, _mark(getattr(message, "id", None))))
         room -= len(data)
@@ -149,10 +147,10 @@ def _as_sent(message: Any) -> Any:
     return sent
 
 
-def _json(value: Any) -> bytes:
+def _quickly_encoded(value: Any) -> bytes:
     """For what is on its way to a model or from one, and so is hardly ever enormous."""
-    data = dumps(value)
-    return data if len(data) <= LARGEST_VALUE else bounded_json(value)
+    data = encoded(value)
+    return data if len(data) <= LARGEST_VALUE else encoded(bounded(value))
 
 
 def _mark(message_id: object) -> bytes:

@@ -18,6 +18,9 @@ from tests.runs.prompts.support import (
     turn,
 )
 
+# Both databases hold the same bytes. `test_storage.py` has what depends on the database.
+pytestmark = pytest.mark.parametrize("database", ["sqlite"], indirect=True)
+
 
 def test_a_call_keeps_its_dynamic_prompt_its_tools_and_its_reply(client):
     run = turn(client, "agent", "use read")
@@ -114,7 +117,7 @@ def test_an_enormous_result_is_cut_short_and_its_generator_is_not_consumed(clien
 
 
 def test_an_enormous_call_keeps_its_first_and_its_last_messages(client, monkeypatch):
-    monkeypatch.setattr(snapshots, "LARGEST_CALL", 100)
+    monkeypatch.setattr(snapshots, "LARGEST_CALL", 80)
 
     [call] = calls_of(turn(client, "by_hand", "long"))
 
