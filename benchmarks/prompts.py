@@ -77,6 +77,8 @@ async def measure(both: list[Deployment], length: int, rounds: int) -> None:
         await asyncio.gather(*(turns(api, x, length) for (_, api), x in pairs))
         off, on = map(stored_bytes, both)
         print(f"A chat of {length} turns takes {(on - off) / 1e6:.2f} MB more")
+        if not rounds:
+            return
 
         async def new_chats(deployment: Deployment, api: Api) -> float:
             threads = [await api.thread() for _ in range(USERS)]

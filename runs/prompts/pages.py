@@ -55,6 +55,11 @@ class Contents(NamedTuple):
     entries: list[Entry]
     pieces: list[Piece]
 
+    @property
+    def weight(self) -> int:
+        """About how many bytes the page has, before it is compressed."""
+        return sum(len(piece.data) for piece in self.pieces) + 100 * len(self.entries)
+
     def packed(self) -> bytes:
         return pack(ormsgpack.packb([[tuple(row) for row in rows] for rows in self]))
 

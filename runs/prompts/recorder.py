@@ -96,9 +96,11 @@ class PromptRecorder:
     def save_again(self, fence: Fence) -> None:
         """After the database refused one of the run's writes, and with it all the later ones."""
         with self._lock:
+            # The volume counts on pieces that were never saved.
+            self.volume = Volume()
             again = [SavePrompts(self, x.snapshots) for x in self._unsaved]
             self._unsaved, self._next = [], None
-        for operation in again if self.volume else ():
+        for operation in again:
             writer().post(operation.behind(fence))
 
     def finish_taking(self, operation: "SavePrompts") -> None:
@@ -187,7 +189,7 @@ class SavePrompts(Operation[None]):
             if operation._volume is None:
                 operation._write(alias)
         written = [x for x in batch if x._row]
-        here = {x._key(x._row[1]) for x in written if x._row}
+        here = {x._key(x._row[1]) for x in written if x._row and x._row[1] != x._follows}
         missing = _missing(alias, {x._key(x._follows) for x in written if x._follows} - here)
         # A deletion has changed these volumes, so they may lack what the pages build on.
         broken = {volume_id for _, _, volume_id in missing}
@@ -196,7 +198,8 @@ class SavePrompts(Operation[None]):
                 if operation.recorder.volume is operation._volume:
                     operation.recorder.volume = Volume()
                 operation._write(alias)
-        sql.insert(alias, PromptPage._meta.db_table, _COLUMNS, [x._row for x in batch if x._row])
+        rows = {x._row[:2]: x._row for x in batch if x._row}
+        sql.insert(alias, PromptPage._meta.db_table, _COLUMNS, [*rows.values()], _COLUMNS[:2])
 
     @classmethod
     def committed(cls, batch: list[Self]) -> None:
@@ -216,15 +219,18 @@ class SavePrompts(Operation[None]):
             recorder.volume = Volume()
         self._volume = volume = recorder.volume
         self._follows, volume.customer = volume.last, own_customer(run)
+        # With a row for each commit, half of SQLite's blocks can stay empty. Postgres would keep
+        # each version of a row until its next vacuum.
+        may_extend = connections[alias].vendor == "sqlite"
         try:
-            page = recorder.context.copy().run(volume.write, self.snapshots)
+            page = recorder.context.copy().run(volume.write, self.snapshots, may_extend)
             data = seal_for(run, PromptPage.data.field.purpose, page.packed())
         except Exception:
             # An error here would fail the run.
             logger.exception("What a model or a tool was sent could not be kept")
             recorder.volume, self._row = Volume(), None
             return
-        spans = [snapshot.span for snapshot in self.snapshots]
+        spans = [entry.span for entry in page.entries]
         now = connections[alias].ops.adapt_datetimefield_value(clock.now())
         place = run.thread_id.hex, volume.last, volume.id, run.pk.hex, run.attempt
         self._row = (*place, min(spans), max(spans), now, data)

@@ -6,6 +6,7 @@ process that takes a thread over. So a new one is begun when most of the old is 
 
 import secrets
 import threading
+import time
 import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -28,6 +29,8 @@ _DIFFERENCES = range(256, 1024 * 1024)
 # How many pieces of a series may be a base. Several conversations may take turns in one.
 _BASES = 4
 _REMEMBERED_BYTES = 16 * 1024 * 1024
+# A page may be extended until it is this large or this old.
+_PAGE_BYTES, _PAGE_SECONDS = 32 * 1024, 60
 _MOST_NEW_PAGES = 200
 _BYTES_A_DIGEST = 100
 
@@ -51,6 +54,9 @@ class Volume:
     _bases: dict[int, dict[bytes, bytes]] = field(default_factory=dict)
     # For a value that held a credential, the digest of what is stored in its place.
     _cleared: dict[bytes, bytes] = field(default_factory=dict)
+    # The last page, if this attempt may extend it, and until when.
+    _open_page: Contents | None = None
+    _open_until: float = 0
 
     @property
     def is_full(self) -> bool:
@@ -62,7 +68,9 @@ class Volume:
     def copy(self) -> "Volume":
         """For another attempt, which may know other credentials."""
         bases = {series: dict(some) for series, some in self._bases.items()}
-        return replace(self, _digests=set(self._digests), _bases=bases, _cleared={})
+        return replace(
+            self, _digests=set(self._digests), _bases=bases, _cleared={}, _open_page=None
+        )
 
     def memory(self) -> int:
         held = sum(len(data) for some in self._bases.values() for data in some.values())
@@ -76,13 +84,22 @@ class Volume:
         self._weigh(contents)
         self.id, self.last, self.customer = page.volume, page.number, own_customer(page)
 
-    def write(self, snapshots: Iterable[Snapshot]) -> Contents:
-        """The next page, whose number is then `last`. Call it in the run's context."""
+    def write(self, snapshots: Iterable[Snapshot], may_extend: bool = False) -> Contents:
+        """A new page, or the last with more in it. Its number is then `last`.
+
+        Call it in the run's context.
+        """
         page = Contents([], [])
         for snapshot in snapshots:
             page.entries.append(self._entry(snapshot, page.pieces))
         self._weigh(page)
-        self.last = max(self.last + 1, round(clock.now().timestamp() * 1e6))
+        if self._open_page and time.monotonic() < self._open_until:
+            entries, pieces = self._open_page
+            page = Contents(entries + page.entries, pieces + page.pieces)
+        else:
+            self.last = max(self.last + 1, round(clock.now().timestamp() * 1e6))
+            self._open_until = time.monotonic() + _PAGE_SECONDS
+        self._open_page = page if may_extend and page.weight < _PAGE_BYTES else None
         return page
 
     def _entry(self, snapshot: Snapshot, new: list[Piece]) -> Entry:
@@ -139,7 +156,7 @@ class Volume:
                 del bases[next(iter(bases))]
 
     def _weigh(self, page: Contents) -> None:
-        self._weight += sum(len(x.data) for x in page.pieces) + 100 * len(page.entries)
+        self._weight += page.weight
         self._largest = max([self._largest, *(entry.size for entry in page.entries)])
 
 
