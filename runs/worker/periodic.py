@@ -34,6 +34,7 @@ from runs.lifecycle.kept_users import expire_kept_users
 from runs.lifecycle.orphans import finish_orphans
 from runs.limits import tenants
 from runs.models import Run, Worker
+from runs.prompts import deletion as prompts
 from runs.streaming import log
 from runs.streaming.hub import Topic, hub
 from runs.tracing import history, ledger
@@ -190,6 +191,7 @@ class PeriodicTasks:
             PeriodicTask("Adding up usage", tick * 10, partial(db, _add_up)),
             PeriodicTask("Purging days of versions", 600, partial(in_batches, totals.purge)),
             PeriodicTask("Purging model calls", 60, partial(in_batches, ledger.purge)),
+            PeriodicTask("Expiring prompts", prompts.sweep_seconds(), prompts.sweep),
             PeriodicTask("Purging deleted runs", 60, partial(in_batches, history.purge)),
             PeriodicTask("Purging tenants' counts", 60, partial(in_batches, tenants.purge)),
             PeriodicTask("Erasing kept users", 60, partial(in_batches, expire_kept_users)),

@@ -18,6 +18,7 @@ from django.utils.html import format_html
 from django.utils.text import capfirst
 
 from agentseek.console.runs import listing, reruns, search
+from agentseek.console.runs.calls import call_view
 from agentseek.console.runs.family import family, total_facts
 from agentseek.console.runs.feedback import run_feedback
 from agentseek.console.runs.waterfall import step_view, waterfall
@@ -202,7 +203,8 @@ class RunAdmin(ConsoleAdmin):
     def routes(self) -> list[URLPattern]:
         step = self.route("<object_id>/step/", partial(step_view, self), "step")
         export = self.route("export/", partial(listing.export_view, self), "export")
-        return [step, export, *super().routes()]
+        call = self.route("<object_id>/call/<span_id>/", partial(call_view, self), "call")
+        return [step, export, call, *super().routes()]
 
     def version(self, row: Run) -> str:
         progress = f"{row.status} {row.attempt} {row.is_head} {bool(row.cancel_requested_at)}"
