@@ -20,7 +20,7 @@ from runs import makers
 from runs.lifecycle.dispatch import celery_dispatcher
 from runs.lifecycle.enqueue import enqueue_writer
 from runs.streaming.hub import hub
-from runs.tracing.otel_setup import exporting
+from runs.tracing.otel.setup import exporting
 from runs.worker.executor import Executor
 from runs.worker.link import SupervisorLink
 from runs.worker.periodic import PeriodicTasks

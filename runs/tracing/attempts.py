@@ -10,7 +10,7 @@ from agentseek.core.config.project import project
 from agentseek.core.db.bridge import db
 from runs.models import Run
 from runs.tracing.handler import TraceHandler, current_handler, ending_of
-from runs.tracing.otel_setup import has_provider
+from runs.tracing.otel.setup import has_provider
 from runs.tracing.trace import room_for_spans
 
 
@@ -23,7 +23,7 @@ async def start_tracing(handler: TraceHandler) -> None:
         trace.room = await db(room_for_spans, trace.run)
     current_handler.set(handler)
     if has_provider():
-        from runs.tracing.otel import AttemptExporter
+        from runs.tracing.otel.spans import AttemptExporter
 
         trace.exporter = AttemptExporter(trace.run, handler)
 

@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from agentseek.core.auth.access import Caller
-from runs.tracing.otel_setup import LINKED_PARENT
+from runs.tracing.otel.setup import LINKED_PARENT
 
 # OpenTelemetry may not be installed, and a malformed parent must not displace the header's.
 # An id of zeros is invalid, and only a version after 00 may add fields.

@@ -92,8 +92,8 @@ def _install_provider() -> Any:
     from opentelemetry.sdk.resources import Resource
     from opentelemetry.sdk.trace import TracerProvider
 
-    from runs.tracing.otel_clearing import ClearingProcessor
-    from runs.tracing.otel_requests import SplittingExporter
+    from runs.tracing.otel.clearing import ClearingProcessor
+    from runs.tracing.otel.requests import SplittingExporter
 
     resource = Resource.create()
     if str(resource.attributes["service.name"]).startswith("unknown_service"):

@@ -11,8 +11,8 @@ from langgraph.types import Command
 from agentseek.core.compat.opentelemetry import takes_structured_attributes
 from agentseek.core.encoding import dumps, jsonable
 from runs.tracing import replies
-from runs.tracing.otel_attributes import Attributes
-from runs.tracing.otel_excerpts import Excerpt
+from runs.tracing.otel.attributes import Attributes
+from runs.tracing.otel.excerpts import Excerpt
 from threads import messages
 
 Json = dict[str, Any]

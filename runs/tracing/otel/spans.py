@@ -13,8 +13,8 @@ from agentseek.core.secrets import cleared, cleared_error
 from runs.models import Run
 from runs.tracing import otel_attributes, otel_content
 from runs.tracing.handler import TraceHandler
-from runs.tracing.otel_attributes import Attributes
-from runs.tracing.otel_setup import LINKED_PARENT, sends_content
+from runs.tracing.otel.attributes import Attributes
+from runs.tracing.otel.setup import LINKED_PARENT, sends_content
 from runs.tracing.replies import part
 from runs.tracing.spans import Span
 
