@@ -178,7 +178,8 @@ def test_a_version_is_compared_with_the_one_that_was_edited(site):
     )
 
     assert "Only hidden values changed" in fourth
-    assert third.strip() == 'edited from version 1 Use this version name "Untitled" "Renamed"'
+    buttons = "% Roll out Use this version Edit"
+    assert third.strip() == f'edited from version 1 {buttons} name "Untitled" "Renamed"'
 
 
 def test_a_rollback_outlasts_a_restart_until_the_declared_config_changes(site, monkeypatch):

@@ -11,8 +11,8 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from agentseek.core.secrets import cleared, cleared_error
 from runs.models import Run
-from runs.tracing import otel_attributes, otel_content
 from runs.tracing.handler import TraceHandler
+from runs.tracing.otel import attributes, content
 from runs.tracing.otel.attributes import Attributes
 from runs.tracing.otel.setup import LINKED_PARENT, sends_content
 from runs.tracing.replies import part
@@ -31,7 +31,7 @@ class AttemptExporter:
         self._root = self._tracer.start_span(
             f"invoke_agent {run.graph_id}",
             TraceContextTextMapPropagator().extract(headers),
-            attributes=otel_attributes.of_attempt(run),
+            attributes=attributes.of_attempt(run),
             links=_links_to(headers.get(LINKED_PARENT, "")),
         )
         context.attach(trace.set_span_in_context(_InnermostSpan(handler, self._root)))
@@ -39,40 +39,40 @@ class AttemptExporter:
 
     def start(self, span: Span) -> None:
         span.exported = self._tracer.start_span(
-            otel_attributes.name_of(span),
+            attributes.name_of(span),
             trace.set_span_in_context(span.parent.exported if span.parent else self._root),
             kind=trace.SpanKind.CLIENT if span.call else trace.SpanKind.INTERNAL,
-            attributes=otel_attributes.at_start(span, self._run),
+            attributes=attributes.at_start(span, self._run),
             start_time=int(span.start * 1e9),
         )
 
     def began(self, span: Span, given: Any, started: dict[str, Any]) -> None:
         if span.kind == "tool":
-            _describe(span, otel_attributes.of_tool_call, started)
-            self._add_content(span, otel_content.of_arguments, given)
+            _describe(span, attributes.of_tool_call, started)
+            self._add_content(span, content.of_arguments, given)
             return
         if part(started, "metadata").get("ls_model_type") == "llm":
-            span.exported.update_name(otel_attributes.name_of(span, "text_completion"))
+            span.exported.update_name(attributes.name_of(span, "text_completion"))
             span.exported.set_attribute("gen_ai.operation.name", "text_completion")
-        _describe(span, otel_attributes.of_request, started)
-        self._add_content(span, otel_content.of_request, given, part(started, "invocation_params"))
+        _describe(span, attributes.of_request, started)
+        self._add_content(span, content.of_request, given, part(started, "invocation_params"))
 
     def ended(self, span: Span, result: Any) -> None:
         if result is None or not span.exported.is_recording():
             return
         if span.call:
-            _describe(span, otel_attributes.of_response, result)
-            self._add_content(span, otel_content.of_response, result)
+            _describe(span, attributes.of_response, result)
+            self._add_content(span, content.of_response, result)
         elif isinstance(result, ToolMessage) and result.status == "error":
             # The tool has handled its own error, and tells the model of it.
             span.exported.set_attribute("error.type", "tool_error")
             span.exported.set_status(trace.StatusCode.ERROR)
         else:
-            self._add_content(span, otel_content.of_result, result)
+            self._add_content(span, content.of_result, result)
 
     def end(self, span: Span) -> None:
         if span.call:
-            _describe(span, otel_attributes.at_end, span.call, span.status == "success")
+            _describe(span, attributes.at_end, span.call, span.status == "success")
         _end(span.exported, span.error)
 
     def close(self, error: Mapping[str, str] | None) -> None:

@@ -18,7 +18,7 @@ from langgraph.types import Command
 from opentelemetry import trace
 from opentelemetry.util._once import Once
 
-from runs.tracing import otel_content
+from runs.tracing.otel import content as otel_content
 from tests.runs.tracing import test_providers
 from tests.runs.tracing.collector import collecting
 from tests.runs.tracing.support import Model, answering, ask, finished_run, graph_of
