@@ -152,6 +152,7 @@ class PromptRecorder:
     def _save(self) -> None:
         with self._lock:
             if self.volume and self._next and self._next.fence is None:
+                self._next.weigh(self.volume)
                 writer().post(self._next.behind(self._fence))
 
 
@@ -180,8 +181,13 @@ class SavePrompts(Operation[None]):
                 continue
             self._values[digest] = data
             self.held_bytes += len(data)
-            self.size += 0 if volume and digest in volume else len(data)
+            if volume and self.fence and digest not in volume:
+                self.size += len(data)
         self.snapshots.append(snapshot)
+
+    def weigh(self, volume: Volume) -> None:
+        """Only what is new counts, or the writer would set each turn of a long chat aside."""
+        self.size = sum(len(data) for digest, data in self._values.items() if digest not in volume)
 
     @classmethod
     def apply(cls, alias: str, batch: list[Self]) -> None:

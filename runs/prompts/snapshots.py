@@ -45,8 +45,8 @@ class Snapshot:
     span: int
     is_end: bool
     line: int = 0
-    # For a model's start: each message's digest and mark.
-    messages: list[tuple[bytes, bytes]] | None = None
+    # For a model's start: an item for each message, which is its digest and its mark.
+    messages: list[bytes] | None = None
     digests: dict[str, bytes] = field(default_factory=dict)
     # The bytes of each digest above.
     values: dict[bytes, bytes] = field(default_factory=dict)
@@ -119,9 +119,9 @@ def without_credentials(name: str, data: bytes) -> bytes:
     return data if shown == value else encoded(shown)
 
 
-def _listed(messages: Sequence[Any], values: dict[bytes, bytes]) -> list[tuple[bytes, bytes]]:
+def _listed(messages: Sequence[Any], values: dict[bytes, bytes]) -> list[bytes]:
     """If the messages are too large, the first stays, and then as many of the last as fit."""
-    listed: list[tuple[bytes, bytes]] = []
+    listed: list[bytes] = []
     room = LARGEST_CALL
     for message in [*messages[:1], *messages[:0:-1]]:
         if is_full := room < 0:
@@ -129,7 +129,7 @@ def _listed(messages: Sequence[Any], values: dict[bytes, bytes]) -> list[tuple[b
             message = {"content": left_out, "type": "note"}
         data = _quickly_encoded(_as_sent(message))
         values[digest := digest_of(data)] = data
-        listed.append((digest, _mark(getattr(message, "id", None))))
+        listed.append(digest + _mark(getattr(message, "id", None)))
         room -= len(data)
         if is_full:
             break

@@ -19,7 +19,7 @@ from agentseek.core.db.sealed_fields import own_customer
 from agentseek.core.lifetime import per_runtime
 from checkpoints.deltas import diff, patch
 from runs.prompts.models import PromptPage
-from runs.prompts.pages import MESSAGES, Contents, Entry, Piece, digest_of
+from runs.prompts.pages import DIGEST_BYTES, MESSAGES, Contents, Entry, Piece, digest_of
 from runs.prompts.snapshots import Snapshot, without_credentials
 
 # A volume is full at this many bytes, and this many times the size of its largest call.
@@ -115,8 +115,10 @@ class Volume:
         if snapshot.messages is not None:
             known = self._digests
             listed = b"".join(
-                (digest if digest in known else stored("message", digest)) + mark
-                for digest, mark in snapshot.messages
+                item
+                if (digest := item[:DIGEST_BYTES]) in known
+                else stored("message", digest) + item[DIGEST_BYTES:]
+                for item in snapshot.messages
             )
             digests[MESSAGES] = self._add(listed, snapshot.line, MESSAGES, new)
         size = sum(map(len, snapshot.values.values()))
