@@ -107,23 +107,29 @@ def _contents_of(item: Any) -> tuple[type, bytes] | None:
         return None
 
 
+def plain_size(item: Any) -> int:
+    """The bytes of one of LangChain's own messages that holds only plain data, and otherwise 0."""
+    contents = _contents_of(item)
+    return len(contents[1]) if contents else 0
+
+
 def _clone(message: BaseMessage) -> BaseMessage:
     """What `model_copy(deep=True)` gives, which is slower than validating again."""
     clone, assign = object.__new__(type(message)), object.__setattr__
-    assign(clone, "__dict__", _copy(message.__dict__))
-    assign(clone, "__pydantic_extra__", _copy(message.__pydantic_extra__))
+    assign(clone, "__dict__", copy_of(message.__dict__))
+    assign(clone, "__pydantic_extra__", copy_of(message.__pydantic_extra__))
     assign(clone, "__pydantic_fields_set__", message.__pydantic_fields_set__.copy())
     assign(clone, "__pydantic_private__", None)
     return clone
 
 
-def _copy(value: Any) -> Any:
+def copy_of(value: Any) -> Any:
     if type(value) is dict:
         if not value:
             return {}
-        return {k: v if type(v) in _IMMUTABLE else _copy(v) for k, v in value.items()}
+        return {k: v if type(v) in _IMMUTABLE else copy_of(v) for k, v in value.items()}
     if type(value) is list:
-        return [_copy(item) for item in value] if value else []
+        return [copy_of(item) for item in value] if value else []
     return value if type(value) in _IMMUTABLE else copy.deepcopy(value)
 
 

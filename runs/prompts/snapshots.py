@@ -15,11 +15,14 @@ from pydantic import BaseModel
 from agentseek.core.secrets import MASK, cleared, holds_credential, masked_settings
 from runs.prompts.bounds import LARGEST_VALUE, bounded
 from runs.prompts.pages import MARK_BYTES, decoded, digest_of, encoded
+from runs.prompts.recent import Encoded, RecentMessages
 from runs.tracing.replies import Reply
 from runs.tracing.spans import Span
 
 # The most bytes of one call's messages.
 LARGEST_CALL = 32_000_000
+# A call with no more messages than this is not worth remembering them for.
+_FEW = 8
 
 # A model is not sent these. Without them, a reply or a tool's result is the same piece as the
 # message that the next call has of it.
@@ -122,18 +125,26 @@ def without_credentials(name: str, data: bytes) -> bytes:
 def _listed(messages: Sequence[Any], values: dict[bytes, bytes]) -> list[bytes]:
     """If the messages are too large, the first stays, and then as many of the last as fit."""
     listed: list[bytes] = []
-    room = LARGEST_CALL
+    room, encode = LARGEST_CALL, _recent.encoded if len(messages) > _FEW else _encoded_message
     for message in [*messages[:1], *messages[:0:-1]]:
         if is_full := room < 0:
             left_out = f"[{len(messages) - len(listed):,} messages left out]"
             message = {"content": left_out, "type": "note"}
-        data = _quickly_encoded(_as_sent(message))
-        values[digest := digest_of(data)] = data
-        listed.append(digest + _mark(getattr(message, "id", None)))
+        data, digest, item = encode(message)
+        values[digest] = data
+        listed.append(item)
         room -= len(data)
         if is_full:
             break
     return listed[:1] + listed[:0:-1]
+
+
+def _encoded_message(message: Any) -> Encoded:
+    digest = digest_of(data := _quickly_encoded(_as_sent(message)))
+    return Encoded(data, digest, digest + _mark(getattr(message, "id", None)))
+
+
+_recent = RecentMessages(_encoded_message)
 
 
 def _as_sent(message: Any) -> Any:

@@ -29,6 +29,7 @@ from agentseek.core.errors import Conflict, RequestError
 from checkpoints.models import Checkpoint, Write
 from checkpoints.saver import project_saver
 from runs import service as runs
+from runs.feedback.models import FeedbackToken
 from runs.prompts.models import PromptPage
 from runs.tracing.models import TracePage
 from threads import service as threads
@@ -164,6 +165,7 @@ def _cascade(ids: Sequence[UUID]) -> dict[type[Model], set[Any]]:
     # To a reader, a trace is part of its run.
     found.pop(TracePage, None)
     found.pop(PromptPage, None)
+    found.pop(FeedbackToken, None)
     return found
 
 
