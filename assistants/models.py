@@ -8,6 +8,7 @@ from uuid import UUID, uuid5
 from django.db import models
 from django.utils import timezone
 
+from agentseek.core import clock
 from agentseek.core.auth.makers import Made
 from agentseek.core.config.project import project
 from agentseek.core.db.bridge import atomic
@@ -80,7 +81,9 @@ class AssistantQuerySet(models.QuerySet["Assistant"]):
 
     def add(self, assistant_id: UUID, **definition: Any) -> tuple["Assistant", bool]:
         """The assistant with this id, and whether this call made it."""
-        now = timezone.now()
+        # By the clock of runs, which `runs.comparison` holds against it.
+        clock.synchronize()
+        now = clock.now()
         with atomic():
             assistant, is_new = self.get_or_create(
                 pk=assistant_id, defaults={**definition, "created_at": now, "updated_at": now}
@@ -116,18 +119,18 @@ class AssistantQuerySet(models.QuerySet["Assistant"]):
         with atomic():
             assistant = self.select_for_update().find(assistant_id)
             chosen = assistant.saved_version(rollout.version)
-            is_same = assistant.rollout_version == rollout.version
             if not rollout.percent:
-                if assistant.rollout and not is_same:
+                if assistant.rollout_version not in (None, rollout.version):
                     raise Conflict(f"Version {assistant.rollout_version} is being rolled out.")
                 assistant.rollout_version = assistant.rollout_percent = None
             elif chosen.version == assistant.version:
                 raise Invalid(f"Version {chosen.version} is the latest, so every thread has it.")
             else:
                 assistant.check_graph_of(chosen)
+                if rollout != assistant.rollout and rollout.percent < 100:
+                    assistant.rollouts = (assistant.rollouts or 0) + 1
                 assistant.rollout_version, assistant.rollout_percent = rollout
-                assistant.rollouts = (assistant.rollouts or 0) + (not is_same)
-            assistant.updated_at = timezone.now()
+            assistant.updated_at = clock.now()
             assistant.save()
         return assistant
 
@@ -168,7 +171,8 @@ class Assistant(Definition, Made):
     # While a share of the threads gets another version than the latest. See `rollout`.
     rollout_version = models.IntegerField(null=True, blank=True)
     rollout_percent = models.FloatField(null=True, blank=True)
-    # How many rollouts have begun, which is also the number of the last one. Null before any.
+    # The number of the last rollout that split the threads. A new share counts as another, or
+    # whatever else changed meanwhile would be put down to the version that has grown.
     rollouts = models.IntegerField(null=True, blank=True)
 
     objects = AssistantQuerySet.as_manager()
@@ -197,6 +201,11 @@ class Assistant(Definition, Made):
     def rollout(self) -> Rollout | None:
         version, percent = self.rollout_version, self.rollout_percent
         return Rollout(version, percent) if version and percent else None
+
+    @property
+    def is_split(self) -> bool:
+        """Whether some threads get one version, and some another."""
+        return self.rollout is not None and self.rollout.percent < 100
 
     def version_for(self, thread_id: UUID) -> int:
         rollout = self.rollout
@@ -231,7 +240,7 @@ class Assistant(Definition, Made):
         for name, value in version.definition().items():
             setattr(self, name, value)
         self.rollout_version = self.rollout_percent = None
-        self.version, self.updated_at = version.version, timezone.now()
+        self.version, self.updated_at = version.version, clock.now()
         self.save()
         return self
 

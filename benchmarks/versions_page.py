@@ -20,14 +20,16 @@ from tests.support.services import new_database
 
 FILL = """
 import random, time, uuid
+from assistants.models import Assistant
 from runs.comparison import totals
 from runs.comparison.models import Observation
 assistant, days, spent = uuid.UUID("{assistant}").hex, totals.day_periods(30), 0
+Assistant.objects.filter(pk=assistant).update(created_at="2000-01-01T00:00Z")
 for start in range(0, {runs}, 10_000):
     rows = []
     for n in range(start, start + 10_000):
         versions = random.randint(1, 4), f"code-{{random.randrange(4)}}", 1
-        group = [assistant, *versions, days[30 * n // {runs}], random.randrange(32)]
+        group = [assistant, *versions, days[30 * n // {runs}] + "T00:00Z", random.randrange(32)]
         added = {{
             "failure": [int(random.random() < 0.02)], "stop": [int(random.random() < 0.05)],
             "time": [random.lognormvariate(1, 1.2)], "cost": [random.expovariate(100)],

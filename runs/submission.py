@@ -202,9 +202,8 @@ class Submission:
 
     def as_run(self, assistant: Assistant) -> tuple[Run, dict[str, Any]]:
         """The unsaved run, with its settings laid over the assistant's, and the thread's config."""
-        named, rollout = self.spec.assistant_version, assistant.rollout
+        named = self.spec.assistant_version
         version = assistant.at(named or assistant.version_for(self.thread_id))
-        is_drawn = not named and rollout and rollout.percent < 100
         check_graph_id(version.graph_id)
         check_nodes(version.graph_id, self._named_nodes())
         own_config, caller = self.spec.config, self.caller
@@ -240,7 +239,7 @@ class Submission:
             thread_id=self.thread_id,
             assistant_id=assistant.pk,
             assistant_version=version.version,
-            rollout=assistant.rollouts if is_drawn else None,
+            rollout=assistant.rollouts if assistant.is_split and not named else None,
             graph_id=version.graph_id,
             tenant=self.tenant,
             priority=self.priority.run_priority if self.priority else 0,

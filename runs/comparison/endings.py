@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any
 
-from django.db.models import F, Value
+from django.db.models import F
 from django.db.models.functions import Coalesce
 
 from agentseek.core.config.options import options
@@ -15,7 +15,7 @@ from runs.comparison.groups import Group
 from runs.comparison.measures import COST, ESTIMATED, FAILURE, REJECTION, STOP, TIME, UNPRICED
 from runs.comparison.models import Observation
 from runs.ending import Ending
-from runs.models import FAILED, Run, RunStatus
+from runs.models import FAILED, Run, RunQuerySet, RunStatus
 from runs.spec import is_by_id
 from runs.waits.models import Wait
 
@@ -32,8 +32,10 @@ def record_measures(endings: Sequence[Ending], now: datetime) -> None:
         group = Group.of(ending.run)._replace(graph_version=ending.graph_version)
         measured.append((group, _measures(ending, now)))
         if decisions := _decisions_of(ending):
-            asker = _note_rejections(ending.run, sum(decisions))
-            measured.append((Group.of(asker) if asker else group, {REJECTION: decisions}))
+            asker = _asker_of(ending.run)
+            if asker is None or not _was_answered_before(ending.run, asker):
+                _note_rejections(asker or ending.run, int(sum(decisions)))
+                measured.append((Group.of(asker) if asker else group, {REJECTION: decisions}))
     rows = [(dumps(list(group)).decode(), "", dumps(added).decode()) for group, added in measured]
     columns = "group", "score_key", "added"
     sql.insert(options().database, Observation._meta.db_table, columns, rows)
@@ -83,11 +85,22 @@ def _rejections_in(answer: Any) -> Iterator[bool]:
             yield _DECISIONS[kind]
 
 
-def _note_rejections(answer: Run, count: float) -> Run | None:
-    """Returns the run that asked, since its version chose what was to be approved."""
-    earlier = Run.objects.light().filter(thread=answer.thread_id, created_at__lt=answer.created_at)
-    asker = earlier.filter(has_paused=True).order_by("created_at").last()
+def _asker_of(answer: Run) -> Run | None:
+    """The run whose version chose what was to be approved."""
+    return _earlier_runs(answer).filter(has_paused=True).order_by("created_at").last()
+
+
+def _was_answered_before(answer: Run, asker: Run) -> bool:
+    """An answer is sent again if its node has failed or was stopped, and counts only once."""
+    between = _earlier_runs(answer).filter(created_at__gt=asker.created_at, attempt__gt=0)
+    ids = set(answer.answers.ids if answer.answers else ())
+    return any(run.answers and ids & set(run.answers.ids) for run in between)
+
+
+def _earlier_runs(run: Run) -> RunQuerySet:
+    return Run.objects.light().filter(thread=run.thread_id, created_at__lt=run.created_at)
+
+
+def _note_rejections(run: Run, count: int) -> None:
     if count:
-        rejections = Coalesce(F("rejections"), 0) + Value(int(count))
-        Run.objects.filter(pk=(asker or answer).pk).update(rejections=rejections)
-    return asker
+        Run.objects.filter(pk=run.pk).update(rejections=Coalesce(F("rejections"), 0) + count)

@@ -1,7 +1,9 @@
 """Where a run is counted, and counting its scores there."""
 
+from collections.abc import Collection
 from datetime import UTC
 from typing import NamedTuple, Self
+from uuid import UUID
 from zlib import crc32
 
 from runs.comparison.measures import SCORE
@@ -11,7 +13,7 @@ from runs.models import Run
 
 
 class Group(NamedTuple):
-    """Plain JSON values, so that a signed URL can carry them past the deletion of the run."""
+    """Plain JSON values, so that they can be kept past the deletion of the run."""
 
     assistant_id: str
     # None for a run of a release that did not record it.
@@ -19,16 +21,20 @@ class Group(NamedTuple):
     # Empty until the run has ended.
     graph_version: str
     rollout: int
-    # The day on which the run was created.
-    day: str
+    # The run's, in UTC.
+    created_at: str
     # Its thread's. See `runs.comparison.samples`.
     bucket: int
 
     @classmethod
     def of(cls, run: Run) -> Self:
         versions = run.assistant_version, run.graph_version, run.rollout or 0
-        day = run.created_at.astimezone(UTC).date().isoformat()
-        return cls(run.assistant_id.hex, *versions, day, crc32(run.thread_id.bytes) % BUCKETS)
+        created_at, bucket = run.created_at.astimezone(UTC), crc32(run.thread_id.bytes) % BUCKETS
+        return cls(run.assistant_id.hex, *versions, created_at.isoformat(), bucket)
+
+    @property
+    def day(self) -> str:
+        return self.created_at[:10]
 
 
 def count_score(of: Run | Group, key: str, old: float | None, new: float | None) -> None:
@@ -41,3 +47,11 @@ def count_score(of: Run | Group, key: str, old: float | None, new: float | None)
             removed={SCORE: [] if old is None else [old]},
             waits_for=of.pk if isinstance(of, Run) and of.is_active else None,
         )
+
+
+def stop_waiting_for(runs: Collection[Run]) -> None:
+    """Before ended runs are discarded, or their scores would be taken for a rolled-back run's."""
+    by_id: dict[UUID | None, Run] = {run.pk: run for run in runs}
+    waiting = Observation.objects.filter(waits_for__in=by_id)
+    for (key,) in set(waiting.values_list("waits_for")):
+        waiting.filter(waits_for=key).update(group=Group.of(by_id[key]), waits_for=None)

@@ -88,22 +88,27 @@ class Sample:
         return not self.others
 
     def mean(self) -> Estimate:
-        """For a share, with Wilson's interval. Needs at least one value."""
+        """Needs at least one value, as do the other estimates."""
         mean = self.total / self.count
         if self._buckets < _FOR_AN_INTERVAL:
             return Estimate(mean, None, False)
+        half = self._t * math.sqrt(self._variance / self._independent_count())
+        low = mean - half if self.negatives else max(mean - half, 0)
+        return Estimate(mean, (low, mean + half), self._buckets >= _FOR_A_VERDICT)
+
+    def share(self) -> Estimate:
+        """Of the ones among ones and zeros, with Wilson's interval."""
+        share = min(max(self.total / self.count, 0), 1)
+        if self._buckets < _FOR_AN_INTERVAL:
+            return Estimate(share, None, False)
         n, t = self._independent_count(), self._t
-        if self.is_yes_or_no:
-            mean = min(max(mean, 0), 1)
-            middle = (mean + t**2 / (2 * n)) / (1 + t**2 / n)
-            half = t * math.sqrt(mean * (1 - mean) / n + (t / (2 * n)) ** 2) / (1 + t**2 / n)
-        else:
-            middle, half = mean, t * math.sqrt(self._variance / n)
-        low = middle - half if self.negatives else max(middle - half, 0)
-        return Estimate(mean, (low, middle + half), self._buckets >= _FOR_A_VERDICT)
+        middle = (share + t**2 / (2 * n)) / (1 + t**2 / n)
+        half = t * math.sqrt(share * (1 - share) / n + (t / (2 * n)) ** 2) / (1 + t**2 / n)
+        interval = max(round(middle - half, 9), 0), min(middle + half, 1)
+        return Estimate(share, interval, self._buckets >= _FOR_A_VERDICT)
 
     def time_at(self, share: float) -> Estimate:
-        """The time that this share of the times stays below. Needs at least one."""
+        """The time that this share of the times stays below."""
         value = self._time_at(share, None)
         if self._buckets < _FOR_AN_INTERVAL:
             return Estimate(value, None, False)

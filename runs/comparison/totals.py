@@ -3,11 +3,11 @@
 import json
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from datetime import date, timedelta
+from datetime import date, datetime, timedelta
 from typing import Any, NamedTuple
 from uuid import UUID, uuid5
 
-from django.db.models import Exists, Max, Min, OuterRef, Q, QuerySet, Sum
+from django.db.models import Case, Exists, Max, Min, OuterRef, Q, QuerySet, Sum, When
 
 from agentseek.core import clock
 from agentseek.core.db.bridge import atomic_unless_busy
@@ -25,6 +25,7 @@ DIMENSIONS = ("assistant_version", "graph_version")
 ALL_TIME = "all"
 DAYS_KEPT = 30
 _BATCH = 500
+_CLOCKS_DIFFER = timedelta(milliseconds=100)
 
 # By measure.
 Samples = defaultdict[str, Sample]
@@ -81,13 +82,9 @@ def _add_up(waits: bool, patience: float) -> None:
 
 
 def _summed(observations: Sequence[Any]) -> dict[_Key, Samples]:
-    ended = Run.objects.filter(pk__in={x["waits_for"] for x in observations} - {None})
-    code_versions = dict(ended.values_list("pk", "graph_version"))
     alike: defaultdict[tuple[Group, str], Samples] = defaultdict(lambda: defaultdict(Sample))
-    for one in observations:
-        group = Group(*one["group"])
-        code_version = code_versions.get(one["waits_for"], group.graph_version)
-        samples = alike[group._replace(graph_version=code_version, bucket=0), one["score_key"]]
+    for group, one in _still_counting(observations):
+        samples = alike[group._replace(created_at=group.day, bucket=0), one["score_key"]]
         for times, measures in ((1, one["added"]), (-1, one["removed"] or {})):
             for measure, value in ((name, x) for name in measures for x in measures[name]):
                 if measure == TIME:
@@ -102,6 +99,24 @@ def _summed(observations: Sequence[Any]) -> dict[_Key, Samples]:
     return totals
 
 
+def _still_counting(observations: Sequence[Any]) -> Iterator[tuple[Group, Any]]:
+    """Not those of a run that was rolled back, or of an assistant that has been deleted."""
+    groups = [Group(*one["group"]) for one in observations]
+    ended = Run.objects.filter(pk__in={x["waits_for"] for x in observations} - {None})
+    code_versions = dict(ended.values_list("pk", "graph_version"))
+    assistants = Assistant.objects.filter(pk__in={group.assistant_id for group in groups})
+    made_at = {key.hex: at for key, at in assistants.values_list("pk", "created_at")}
+    for group, one in zip(groups, observations, strict=True):
+        made = made_at.get(group.assistant_id)
+        # A later assistant may have the same id.
+        if made is None or datetime.fromisoformat(group.created_at) < made - _CLOCKS_DIFFER:
+            continue
+        if one["waits_for"] is None:
+            yield group, one
+        elif one["waits_for"] in code_versions:
+            yield group._replace(graph_version=code_versions[one["waits_for"]]), one
+
+
 def _keys_of(group: Group, score_key: str) -> Iterator[_Key]:
     periods = [ALL_TIME, *([rollout_period(group.rollout)] if group.rollout else [])]
     periods += [group.day] if group.day >= first_day(DAYS_KEPT).isoformat() else []
@@ -112,9 +127,7 @@ def _keys_of(group: Group, score_key: str) -> Iterator[_Key]:
 
 
 def _add(totals: dict[_Key, Samples]) -> None:
-    assistants = Assistant.objects.filter(pk__in={key.assistant_id for key in totals})
-    known, now = set(assistants.values_list("pk", flat=True)), clock.now()
-    keys = {key.pk: key for key in totals if key.assistant_id in known}
+    keys, now = {key.pk: key for key in totals}, clock.now()
     rows = VersionTotal.objects.in_bulk(list(keys))
     for pk, key in keys.items():
         row = rows[pk] = rows.get(pk) or VersionTotal(pk=pk, **key._asdict(), created_at=now)
@@ -154,10 +167,11 @@ class Totals:
         runs = self._rows.filter(score_key="").values("version")
         return runs.annotate(first=Min("created_at"), last=Max("updated_at"))
 
-    def score_keys(self, versions: Collection[str]) -> QuerySet[Any]:
-        """Those with the most scores come first."""
+    def score_keys(self, versions: Collection[str], first: str) -> QuerySet[Any]:
+        """After the `first`, those with the most scores."""
         scores = self._rows.filter(version__in=versions).exclude(score_key="").values("score_key")
-        counted = scores.annotate(scores=Sum("count")).order_by("-scores", "score_key")
+        is_later = Case(When(score_key=first, then=0), default=1)
+        counted = scores.annotate(scores=Sum("count")).order_by(is_later, "-scores", "score_key")
         return counted.values_list("score_key", flat=True)
 
     def samples(

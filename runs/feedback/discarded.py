@@ -11,7 +11,7 @@ from agentseek.core.auth.makers import OWNER
 from agentseek.core.db.sealed_fields import own_customer, unless_unreadable
 from agentseek.core.db.sweeps import delete_some
 from agentseek.core.labels import label
-from runs.comparison.groups import Group
+from runs.comparison.groups import Group, stop_waiting_for
 from runs.feedback.models import DiscardedRun, Feedback, FeedbackToken
 from runs.models import Run
 
@@ -24,6 +24,7 @@ def outlive(thread_ids: Sequence[UUID]) -> None:
     rated = Run.objects.filter(Exists(given) | Exists(allowed), thread_id__in=thread_ids)
     if runs := list(rated.defer("secrets")):
         DiscardedRun.objects.bulk_create(map(_stand_in, runs), ignore_conflicts=True)
+        stop_waiting_for(runs)
         for model in (Feedback, FeedbackToken):
             model.objects.filter(run__in=runs).update(discarded_run=F("run"), run=None)
 

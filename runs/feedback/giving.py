@@ -1,5 +1,7 @@
 """Giving, replacing and withdrawing feedback. All of this is synchronous, and checks no access."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from typing import Any, NamedTuple
 from uuid import UUID
@@ -10,7 +12,7 @@ from agentseek.core.db.sealed_fields import own_customer, set_customer
 from agentseek.core.errors import Conflict, NotFound
 from runs.comparison.groups import Group, count_score
 from runs.feedback.models import DiscardedRun, Feedback, FeedbackQuerySet, Giver
-from runs.feedback.schemas import Place, Rating
+from runs.feedback.schemas import THUMBS, Place, Rating
 from runs.models import Run
 from threads.models import Thread
 
@@ -44,8 +46,7 @@ def lock(run_id: UUID) -> Rated:
 
 def give(run_id: UUID, giver: Giver, key: str, rating: Rating) -> Feedback:
     """Replaces the giver's feedback with that key and message. Without a score, the old stays."""
-    with atomic():
-        rated = lock(run_id)
+    with _changing(run_id, giver, key) as rated:
         own, place = rated.feedback_by(giver), {"key": key, "message_id": rating.message_id}
         # Without the earlier words, so that they can be replaced even if they no longer open.
         earlier = own.filter(**place).select_for_update().values_list("pk", "score").first()
@@ -57,15 +58,29 @@ def give(run_id: UUID, giver: Giver, key: str, rating: Rating) -> Feedback:
         row.comment, row.details = rating.comment, rating.details
         set_customer(row, rated.customer)
         row.save(force_insert=earlier is None, force_update=earlier is not None)
-        count_score(rated.counted_as, key, old_score, row.score)
     return row
 
 
 def withdraw(run_id: UUID, giver: Giver, place: Place) -> None:
+    with _changing(run_id, giver, place.key) as rated:
+        found = rated.feedback_by(giver).filter(key=place.key, message_id=place.message_id)
+        if not found.delete()[0]:
+            raise NotFound("You have given this run no feedback with that key and message.")
+
+
+@contextmanager
+def _changing(run_id: UUID, giver: Giver, key: str) -> Iterator[Rated]:
+    """A transaction, which ends by counting what has changed."""
     with atomic():
         rated = lock(run_id)
-        found = rated.feedback_by(giver).filter(key=place.key, message_id=place.message_id)
-        if not (scores := list(found.select_for_update().values_list("score", flat=True))):
-            raise NotFound("You have given this run no feedback with that key and message.")
-        found.delete()
-        count_score(rated.counted_as, place.key, scores[0], None)
+        own = rated.feedback_by(giver).filter(key=key)
+        before = _counted(own, key)
+        yield rated
+        count_score(rated.counted_as, key, before, _counted(own, key))
+
+
+def _counted(own: FeedbackQuerySet, key: str) -> float | None:
+    """So that no user outweighs the rest, each counts once for a run, and a thumb as one thumb."""
+    scores = own.select_for_update().values_list("score", flat=True)
+    lowest = min((score for score in scores if score is not None), default=None)
+    return min(max(lowest, 0), 1) if key == THUMBS and lowest is not None else lowest

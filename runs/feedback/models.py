@@ -119,7 +119,7 @@ class Feedback(AboutRun):
 
     class Meta:
         verbose_name_plural = "feedback"
-        default_permissions = ("view",)
+        default_permissions = ("view", "delete")
         constraints = [
             # It is also the index of a run's feedback, and of its feedback with one key.
             models.UniqueConstraint(

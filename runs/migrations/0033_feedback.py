@@ -70,7 +70,7 @@ class Migration(migrations.Migration):
             ],
             options={
                 "verbose_name_plural": "feedback",
-                "default_permissions": ("view",),
+                "default_permissions": ("view", "delete"),
                 "indexes": [
                     models.Index(fields=["created_at"], name="agentseek_feedback_created"),
                     models.Index(fields=["key", "created_at"], name="agentseek_feedback_key"),

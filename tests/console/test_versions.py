@@ -7,6 +7,7 @@ from uuid import UUID
 import pytest
 from django.contrib.auth.models import User
 
+import agentseek
 from assistants.models import Assistant
 from runs.comparison.groups import count_score
 from runs.models import Run
@@ -47,7 +48,8 @@ def editor(site, key, version=1):
     """The form's fields, as a browser would send them."""
     page = site.get(f"{ASSISTANTS}{key}/edit/?version={version}").text
     areas = re.findall(r'<textarea name="([^"]*)"[^>]*>\n?(.*?)</textarea>', page, re.DOTALL)
-    fields = {name: html.unescape(text).replace("\n", "\r\n") for name, text in areas}
+    areas += re.findall(r'<input type="hidden" name="(default-[^"]*)" value="([^"]*)"', page)
+    fields = {name: re.sub("\r?\n", "\r\n", html.unescape(text)) for name, text in areas}
     return fields | {"version": version}
 
 
@@ -142,3 +144,27 @@ def test_an_edit_changes_only_what_was_edited(site):
     _, version = saved(**{"text-prompt": ""})
     assert version["context"] == {"api_key": "sk-hidden", "limit": 3, "note": ""}
     assert Assistant.objects.get(pk=key).version == 1
+
+
+def test_the_graphs_default_prompt_is_there_to_edit_and_stays_the_graphs_until_then(site):
+    form = editor(site, key := site.api.assistants.create("desk")["assistant_id"])
+    assert form["text-prompt"] == "Be kind."
+    for changes in ({"name": "Renamed"}, {"text-prompt": "Be kind. Be brief.\r\n"}):
+        site.request("POST", f"{ASSISTANTS}{key}/do/save/", data=form | changes)
+
+    contexts = [version["context"] for version in site.api.assistants.get_versions(key)]
+    assert contexts == [{"prompt": "Be kind. Be brief.\n"}, {}, {}]
+
+
+def test_junk_keys_do_not_hide_thumbs_and_an_operator_deletes_a_wild_score(site):
+    key = site.api.assistants.create("desk")["assistant_id"]
+    _, run = site.ran(key, say("Hi"))
+    for name in (*(f"junk-{n}" for n in range(20)), "thumbs"):
+        agentseek.give_feedback(run, name, 1)
+    wild = agentseek.give_feedback(run, "junk-0", 10**9, user="mallory")["feedback_id"]
+    page = site.page(ASSISTANTS, key)
+    assert texts(page, "Score thumbs") == ["100% 1 of 1"]
+    assert "junk-9" in text_of(site.get(f"{ASSISTANTS}{key}/change/?scores_from=20"))
+
+    site.act("agentseek_runs/feedback/", wild, "delete", "delete_feedback", post="yes")
+    assert texts(site.page(ASSISTANTS, key), "Score junk-0") == ["100% 1 of 1"]

@@ -17,6 +17,7 @@ from assistants.models import Assistant
 from runs.comparison import totals
 from runs.comparison.measures import FAILURE, SCORE
 from runs.comparison.totals import Totals
+from runs.feedback.schemas import THUMBS
 from runs.models import Run
 
 _COLUMNS, _SCORES = 4, 20
@@ -36,8 +37,7 @@ def comparison(page: Page, request: HttpRequest, assistant: Assistant) -> dict[s
         return None
     bridge().call(totals.add_up_before_reading)
     periods = _periods(assistant)
-    is_drawing = assistant.rollout and assistant.rollout.percent < 100
-    usual = "rollout" if is_drawing else "all"
+    usual = "rollout" if assistant.is_split else "all"
     name = asked if (asked := request.GET.get("period", "")) in periods else usual
     tables = [Table(page, request, assistant, periods[name], x) for x in totals.DIMENSIONS]
     return {
@@ -50,7 +50,7 @@ def comparison(page: Page, request: HttpRequest, assistant: Assistant) -> dict[s
 def _periods(assistant: Assistant) -> dict[str, Period]:
     periods = {}
     if number := assistant.rollouts:
-        label = "This rollout" if assistant.rollout else "The last rollout"
+        label = "This rollout" if assistant.is_split else "The last rollout"
         periods["rollout"] = Period(label, [totals.rollout_period(number)], {"rollout": number})
     for name, days in _DAYS.items():
         since = datetime.combine(totals.first_day(days), time(), UTC)
@@ -80,6 +80,7 @@ class Table:
         others = [version for version in known if version != base]
         shown = {base, *others[skipped : skipped + _COLUMNS - 1]}
         versions = [version for version in reversed(known) if version in shown]
+        versions = versions if self.is_code else sorted(versions, key=int)
         return {
             "id": self.dimension,
             "is_code": self.is_code,
@@ -120,7 +121,8 @@ class Table:
         }
 
     def _rows(self, found: Totals, versions: list[str], base: str | None) -> dict[str, Any]:
-        keys = list(found.score_keys(versions)[: _SCORES + 1])
+        skipped = number_in(self.request, "scores_from", 0)
+        keys = list(found.score_keys(versions, first=THUMBS)[skipped : skipped + _SCORES + 1])
         samples = found.samples(versions, keys[:_SCORES])
         figures = list(figures_of_runs(sees_costs(self.request)))
         for key in sorted(keys[:_SCORES]):
@@ -138,7 +140,8 @@ class Table:
                 link = {"url": self._runs(version, figure.query)}
                 cells.append(figure.cell(samples[version, key], against) | link)
             rows.append({"label": figure.label, "is_score": bool(key), "cells": cells})
-        return {"rows": rows, "has_more_scores": len(keys) > _SCORES}
+        more = len(keys) > _SCORES and self._address(scores_from=str(skipped + _SCORES))
+        return {"rows": rows, "more_scores": more}
 
     def _runs(self, version: str, query: dict[str, str]) -> str:
         own = {"assistant": self.assistant.pk, self.dimension: version}

@@ -20,8 +20,9 @@ from assistants import service
 from assistants.models import Assistant, Definition, mirrored
 from assistants.schemas import AssistantPatch
 
-# Before a setting's name, in the name of its field.
-_TEXT = "text-"
+# Before a setting's name, in the name of its field, and in that of the default that it showed.
+_TEXT, _DEFAULT = "text-", "default-"
+_LINE_BREAK = re.compile("\r\n?")
 
 
 def form_for(base: Definition, schema: dict[str, Any] | None) -> dict[str, Any]:
@@ -35,9 +36,8 @@ def form_for(base: Definition, schema: dict[str, Any] | None) -> dict[str, Any]:
         "texts": [
             {
                 "name": name,
-                "field": _TEXT + name,
-                "value": context.get(name, ""),
-                "default": defaults.get(name, ""),
+                "value": context.get(name, defaults.get(name, "")),
+                "is_default": name in unset and name in defaults,
                 "help": declared.get(name, {}).get("description"),
                 "rows": _rows(context.get(name) or str(defaults.get(name, ""))),
             }
@@ -56,7 +56,7 @@ def save(assistant: Assistant, form: QueryDict) -> Done:
     was = {"name": base.name, "description": description, "context": base.context, "config": config}
     fields: dict[str, Any] = {
         "description": _text(form, "description", description),
-        "name": _text(form, "name", base.name) or base.name,
+        "name": _text(form, "name", base.name).strip() or base.name,
         "context": restored(_context(form, redacted(base.context)), base.context),
         "config": restored(_object(form, "config", "The config"), config),
     }
@@ -75,6 +75,9 @@ def _context(form: QueryDict, shown: dict[str, Any]) -> dict[str, Any]:
     context = _object(form, "context", "The rest of the context")
     for name in (key.removeprefix(_TEXT) for key in form if key.startswith(_TEXT)):
         text = _text(form, _TEXT + name, shown.get(name))
+        # The graph's default was shown, so that it can be edited. Unedited, it stays the graph's.
+        if _DEFAULT + name in form and text == _text(form, _DEFAULT + name, None):
+            text = ""
         if text and name in context:
             raise Invalid(f"{name} is given twice: in its own field, and in the JSON.")
         if name not in context and (text or shown.get(name) == ""):
@@ -84,9 +87,10 @@ def _context(form: QueryDict, shown: dict[str, Any]) -> dict[str, Any]:
 
 def _text(form: QueryDict, field: str, shown: Any) -> str:
     """A field that was left alone keeps its exact text, whose line breaks a browser rewrites."""
-    typed = typed_text(form, field)
-    is_same = isinstance(shown, str) and typed == re.sub("\r\n?", "\n", shown).strip()
-    return shown if is_same else typed
+    typed = _LINE_BREAK.sub("\n", form.get(field, ""))
+    if isinstance(shown, str) and typed == _LINE_BREAK.sub("\n", shown):
+        return shown
+    return typed if typed.strip() else ""
 
 
 def _object(form: QueryDict, field: str, what: str) -> dict[str, Any]:

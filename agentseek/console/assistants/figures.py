@@ -42,7 +42,7 @@ class Figure:
     # What the list of runs is asked for.
     query: dict[str, str]
     text: Callable[[float], str] = _percent
-    estimate: Callable[[Sample], Estimate] = Sample.mean
+    estimate: Callable[[Sample], Estimate] = Sample.share
     score_key: str = ""
 
     def cell(self, samples: Samples, base: Samples | None) -> dict[str, Any]:
@@ -93,9 +93,11 @@ def figures_of_runs(with_cost: bool) -> Iterator[Figure]:
     yield Figure("Median time", measures.TIME, _SLOWEST, _time, lambda times: times.time_at(0.5))
     yield Figure("p95 time", measures.TIME, _SLOWEST, _time, lambda times: times.time_at(0.95))
     if with_cost:
-        yield Figure("Cost for a run", measures.COST, {"worst": "cost"}, dollars)
+        yield Figure("Cost for a run", measures.COST, {"worst": "cost"}, dollars, Sample.mean)
 
 
 def figure_of_score(key: str, is_yes_or_no: bool) -> Figure:
-    query, text = {"score": key, "worst": "score"}, _percent if is_yes_or_no else _number
-    return Figure(key, measures.SCORE, query, text, score_key=key)
+    query = {"score": key, "worst": "score"}
+    if is_yes_or_no:
+        return Figure(key, measures.SCORE, query, score_key=key)
+    return Figure(key, measures.SCORE, query, _number, Sample.mean, key)

@@ -21,7 +21,7 @@ from agentseek.core.errors import Conflict, Invalid
 from agentseek.core.http.schemas import validated
 from agentseek.core.users import User, as_user
 from assistants import describe
-from assistants.models import Assistant
+from assistants.models import Assistant, Definition
 from checkpoints.models import Checkpoint
 from runs import service
 from runs.lifecycle.enqueue import enqueue
@@ -78,7 +78,12 @@ class Session:
     @property
     def context_fields(self) -> list[Field]:
         schema = self.schemas.get("context_schema")
-        return fields_of(schema, "context", self.last_context, self.assistant.context)
+        return fields_of(schema, "context", self.last_context, self.version.context)
+
+    @cached_property
+    def version(self) -> Definition:
+        """The version of the assistant that the conversation's next run gets."""
+        return self.assistant.at(self.assistant.version_for(self.thread_id))
 
     @cached_property
     def last_context(self) -> dict[str, Any]:

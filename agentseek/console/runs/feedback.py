@@ -5,9 +5,10 @@ from typing import Any
 from django.contrib import admin
 from django.contrib.admin.options import IncorrectLookupParameters
 from django.db.models import Q, QuerySet
-from django.http import HttpRequest
+from django.http import HttpRequest, QueryDict
 from django.utils.html import format_html
 
+from agentseek.console.shared.actions import DELETE, Action, Caution, Done
 from agentseek.console.shared.base import ConsoleAdmin, column
 from agentseek.console.shared.lists import id_search, period_filter
 from agentseek.console.shared.markup import NOTHING, clip, clock, code, short_id, tree, when
@@ -17,13 +18,15 @@ from agentseek.core.encryption.errors import CannotOpen
 from agentseek.core.errors import Invalid
 from agentseek.core.http.schemas import validated
 from agentseek.core.secrets import cleared
+from runs.feedback import giving
 from runs.feedback.models import Feedback, Source
-from runs.feedback.schemas import THUMBS, Rating
+from runs.feedback.schemas import THUMBS, Place, Rating
 from runs.models import Run
 
 # A filter's choices come from this many of the newest rows, since DISTINCT would read them all.
 _SAMPLED, _MOST_CHOICES = 1000, 20
 _SHOWN_ON_A_RUN = 50
+_BEFORE_DELETING = Caution("A deleted score also leaves the comparison of versions.")
 
 
 def score_text(key: str, score: float | None) -> str:
@@ -115,6 +118,11 @@ class CommentFilter(admin.SimpleListFilter):
         return queryset.exclude(comment="") if self.value() else queryset
 
 
+def delete(row: Feedback, form: QueryDict) -> Done:
+    giving.withdraw(row.rated_run_id, row.giver, Place(key=row.key, message_id=row.message_id))
+    return Done("Deleted the feedback.")
+
+
 class FeedbackAdmin(ConsoleAdmin):
     list_display = ("feedback", "named", "scored", "said", "giver", "rated", "given")
     feedback = column("Feedback", "pk", short_id)
@@ -122,12 +130,13 @@ class FeedbackAdmin(ConsoleAdmin):
     given = column("Given", "created_at", when, is_sortable=True)
     list_filter = (KeyFilter, ScoreFilter, CommentFilter, period_filter("created_at", "time"))
     lookups = ("key", "score", "commented", "run")
-    sortable_by = ("given",)
+    sortable_by = ("given", "scored")
     large_columns = ("details",)
     search_help_text = "A run's id or its start, or a user's identity."
     when_empty = "It appears here when a user or a judge rates a run."
+    offers = {DELETE: Action("Delete", "delete_feedback", delete, True, _BEFORE_DELETING)}
 
-    @admin.display(description="Score")
+    @admin.display(description="Score", ordering="score")
     def scored(self, row: Feedback) -> str:
         return score_text(row.key, row.score)
 

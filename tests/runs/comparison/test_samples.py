@@ -22,7 +22,7 @@ def sample_of(threads, random, is_time=False):
 
 def thumbs(random, share, threads, turns=1):
     """Each user gives the same thumb at every turn."""
-    return sample_of(([random.random() < share] * turns for _ in range(threads)), random).mean()
+    return sample_of(([random.random() < share] * turns for _ in range(threads)), random).share()
 
 
 def costs(random, threads=60):
@@ -93,3 +93,7 @@ def test_a_value_that_is_taken_back_leaves_no_trace():
     assert not sample.is_yes_or_no
     sample.add(7, -999_999_999.9, times=-1)
     assert sample.mean() == before
+
+
+def test_runs_that_cost_nothing_get_no_interval_above_that():
+    assert sample_of([[0]] * 20, Random(6)).mean().interval == (0, 0)

@@ -16,12 +16,14 @@ from runs.waits.models import Wait
 from tests.console.support import say
 from tests.runs.comparison.support import desk
 from tests.runs.tracing.support import graph_of
+from tests.support.api import finish
 from tests.support.in_process import InProcess
 from tests.support.services import eventually
 
 
 def asks(state):
-    interrupt("May I?")
+    if interrupt("May I?") is False and state["messages"][-1].text == "Now fail":
+        raise RuntimeError("It has failed.")
 
 
 @pytest.fixture(scope="module")
@@ -81,12 +83,12 @@ def test_a_rollouts_period_has_only_the_runs_that_it_drew(client, http, thread, 
 
     run()
     http.patch(f"/assistants/{assistant}", json={"name": "Second", "set_latest": False})
-    for percent in (20, 60, 100, 0, 50):
+    for percent in (20, 20, 60, 100, 0, 60):
         http.post(f"/assistants/{assistant}/rollout", json={"version": 2, "percent": percent})
         run()
     run(assistant_version=2)
 
-    assert (in_rollout(1), in_rollout(2)) == (2, 1)
+    assert [in_rollout(number) for number in (1, 2, 3, 4)] == [2, 1, 1, 0]
 
 
 def test_a_rejection_counts_for_the_version_that_asked(client, thread, assistant):
@@ -111,6 +113,16 @@ def test_the_usual_shapes_of_an_approval_are_counted_and_other_answers_are_not(c
     assert counted(assistant)["rejection"] == (4, 2)
 
 
+def test_an_answer_that_is_sent_again_counts_once(client, thread):
+    assistant = client.assistants.create("asks")["assistant_id"]
+    client.runs.wait(thread, assistant, input=say("Now fail"))
+    for _ in range(2):
+        client.runs.wait(thread, assistant, command={"resume": False}, raise_error=False)
+
+    found = counted(assistant)
+    assert (found["failure"], found["rejection"]) == ((3, 2), (1, 1))
+
+
 def test_an_approval_that_lapses_is_no_rejection(client, thread, assistant):
     client.runs.wait(thread, assistant, input=say("A refund"))
     Wait.objects.filter(thread=thread).update(due_at=clock.now(), check_at=clock.now())
@@ -132,6 +144,26 @@ def test_a_score_is_replaced_and_one_given_mid_run_finds_its_code(client, thread
 
     assert counted(assistant, score_key="stars") == {"score": (2, 9)}
     assert counted(assistant, run.graph_version, "stars", "graph_version") == {"score": (2, 9)}
+
+
+def test_a_user_counts_once_for_a_run_and_a_thumb_is_within_bounds(client, http, thread, assistant):
+    path = f"/threads/{thread}/runs/{finish(client, thread, assistant, input=say('Hi'))}/feedback"
+    for message, score in enumerate((100, 7, -1, 100)):
+        http.post(path, json={"key": "thumbs", "score": score, "message_id": str(message)})
+    assert counted(assistant, score_key="thumbs") == {"score": (1, 0)}
+
+    http.delete(path, params={"key": "thumbs", "message_id": "2"}).raise_for_status()
+    assert counted(assistant, score_key="thumbs") == {"score": (1, 1)}
+
+
+def test_no_score_counts_of_a_rolled_back_run_or_of_an_earlier_assistant(client, thread, assistant):
+    run = Run.objects.get(pk=started(client, thread, assistant, "Now hang"))
+    count_score(run, "stars", None, 2)
+    client.runs.cancel(thread, str(run.pk), wait=True, action="rollback")
+    run.created_at -= timedelta(hours=1)
+    count_score(Group.of(run), "stars", 1, 5)
+
+    assert counted(assistant, score_key="stars") == {}
 
 
 def test_old_days_are_purged_and_the_other_totals_stay(client, assistant):

@@ -41,14 +41,14 @@ def test_a_second_score_replaces_the_first_and_can_be_withdrawn(ann, counted):
 
     statuses = [ann.http.delete(path_of(run), params={"key": "thumbs"}).status_code for _ in "12"]
     assert (statuses, ann.given(run)) == ([204, 404], [on_a_message])
-    scores = [(None, 1), (1, 0), (None, 1), (0, 0), (0, None)]
+    scores = [(None, 1), (1, 0), (0, 0), (0, 0), (0, 1)]
     assert changes(counted) == [("thumbs", *pair) for pair in scores]
 
 
 def test_scores_that_race_leave_one_row_and_true_counts(ann, counted):
     run = ann.run()
     with ThreadPoolExecutor(8) as pool:
-        answers = list(pool.map(lambda n: ann.give(run, score=n).status_code, range(16)))
+        answers = list(pool.map(lambda n: ann.give(run, key="n", score=n).status_code, range(16)))
 
     [left] = ann.given(run)
     assert answers == [200] * 16

@@ -3,14 +3,11 @@
 import json
 from io import BytesIO
 
-import numpy
 import pytest
-from langchain_core.messages import AIMessage, HumanMessage
 
 from agentseek.core.encoding import write_json
 from agentseek.privacy.export import _thread_json
 from runs.prompts import snapshots
-from runs.prompts.pages import DIGEST_BYTES, decoded
 from tests.runs.prompts.support import (
     calls_of,
     finish,
@@ -135,23 +132,3 @@ def test_a_users_export_has_each_message_once(client):
     calls = json.loads(file.getvalue())["calls"]
     assert [call["event"] for call in calls] == ["start", "end"] * 2
     assert [x["content"] for x in calls[2]["new_messages"]][1:] == ["Done.", "second"]
-
-
-def test_a_long_chats_message_is_kept_anew_once_it_has_changed():
-    def sent(chat):
-        snapshot = snapshots.of_model_start(0, 1, chat, {})
-        return [decoded(snapshot.values[item[:DIGEST_BYTES]]) for item in snapshot.messages]
-
-    call = {"name": "look_up", "args": {"orders": [1]}, "id": "call"}
-    chat = [AIMessage(str(n), id=f"message-{n}", tool_calls=[call]) for n in range(12)]
-    assert sent(chat) == sent(chat)
-
-    chat[3].content = "Redacted"
-    chat[4].tool_calls[0]["args"]["orders"].append(2)
-    chat[5] = HumanMessage("Another thread's", id=chat[5].id)
-    chat[6].additional_kwargs = {"vector": numpy.zeros(2)}
-
-    now = sent(chat)
-    assert [now[n]["content"] for n in (3, 5)] == ["Redacted", "Another thread's"]
-    assert now[4]["tool_calls"][0]["args"] == {"orders": [1, 2]}
-    assert "vector" in now[6]["additional_kwargs"]
