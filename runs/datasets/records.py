@@ -19,7 +19,7 @@ from runs.datasets.saved import MESSAGES, Saved
 from runs.datasets.shared_messages import SharedMessages
 from runs.datasets.turns import Outline, Turn, TurnReader, given_by, outlines_of
 from runs.feedback.models import Feedback
-from runs.models import Run
+from runs.models import Run, RunStatus
 from threads.messages import Message, parsed_json, text_of
 
 logger = logging.getLogger("agentseek.runs")
@@ -82,7 +82,7 @@ class Records:
             record |= self._asked(run)
             with _noting(gaps, "Its conversation"):
                 turn = TurnReader(run, own, saved).read()
-                record |= self._made(turn)
+                record |= self._made(run, turn)
         if turn.output_at:
             with _noting(gaps, "Its output"):
                 record["output"] = self._mask(_without_chat(saved.output(turn.output_at)))
@@ -98,11 +98,12 @@ class Records:
         others = {"error": run.error, "metadata": run.metadata, "context": spec.context}
         return self._mask(others | {"command": spec.command or None}) | {"input": given}
 
-    def _made(self, turn: Turn) -> Record:
+    def _made(self, run: Run, turn: Turn) -> Record:
         if turn.history is None or turn.messages is None:
             return {}
         messages = self._shown(turn.messages)
-        has_reply = messages and turn.ends_the_chat and is_reply(messages[-1])
+        is_whole = turn.ends_the_chat and run.status == RunStatus.SUCCESS
+        has_reply = messages and is_whole and is_reply(messages[-1])
         return {
             "history": self._shown(turn.history),
             "messages": messages,

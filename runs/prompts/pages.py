@@ -20,10 +20,7 @@ from checkpoints.deltas import patch
 from checkpoints.message_lists import ONLY_PLAIN
 
 DIGEST_BYTES = 12
-# An item of a list of messages is a digest, and then a mark that tells equal messages apart.
-MARK_BYTES = 2
-_ITEM_BYTES = DIGEST_BYTES + MARK_BYTES
-_STRETCH_BYTES = 32 * _ITEM_BYTES
+_STRETCH_BYTES = 32 * DIGEST_BYTES
 _REMEMBERED_BYTES = 4 * 1024 * 1024
 
 # The name of an entry's list of messages. Each of its other pieces is an `encoded` value.
@@ -118,7 +115,7 @@ class Pieces:
 
     def items_of(self, entry: Entry) -> list[bytes]:
         listed = entry.digests.get(MESSAGES)
-        return _split(self.whole(listed), _ITEM_BYTES) if listed else []
+        return _split(self.whole(listed), DIGEST_BYTES) if listed else []
 
     def needed_by(self, entry: Entry, seen: set[bytes]) -> Iterator[bytes]:
         """A chat's lists are much alike, so their stretches go into `seen`, and are read once."""
@@ -126,5 +123,5 @@ class Pieces:
         for stretch in _split(listed, _STRETCH_BYTES):
             if stretch not in seen:
                 seen.add(stretch)
-                yield from (item[:DIGEST_BYTES] for item in _split(stretch, _ITEM_BYTES))
+                yield from _split(stretch, DIGEST_BYTES)
         yield from entry.digests.values()

@@ -11,7 +11,7 @@ from django.db.models import QuerySet
 
 from runs.models import Run
 from runs.prompts.models import PromptPage, cutoff
-from runs.prompts.pages import DIGEST_BYTES, MESSAGES, Contents, Entry, Pieces, decoded
+from runs.prompts.pages import MESSAGES, Contents, Entry, Pieces, decoded
 
 # Among how many of a line's latest calls the call before is looked for.
 _CANDIDATES = 100
@@ -35,11 +35,11 @@ class Record:
 
     @cached_property
     def items(self) -> list[bytes]:
-        """What stands for each message. Two calls have the same item for the same message."""
+        """Each message's digest. Ids are no help, since a prompt gets a new one at each call."""
         return self.pieces.items_of(self.entry)
 
     def message(self, item: bytes) -> Any:
-        return decoded(self.pieces.whole(item[:DIGEST_BYTES]))
+        return decoded(self.pieces.whole(item))
 
     @cached_property
     def values(self) -> dict[str, Any]:
@@ -122,20 +122,27 @@ def _call_before(call: Record, earlier: list[Record]) -> Record | None:
     """One node may hold several conversations, such as subagents' or a middleware's own.
 
     So of its calls, this is the one that shares the most messages. Among equals it is the one that
-    begins the most alike and has the same tools and settings, and then the latest.
+    begins the most alike and has the same tools and settings, and then the latest. A call
+    that shares nothing and is still going belongs to another conversation.
     """
     items = set(call.items)
     digests = {digest for name, digest in call.entry.digests.items() if name != MESSAGES}
-    digests.update(item[:DIGEST_BYTES] for item in call.items[:2])
+    digests.update(call.items[:2])
     # A prompt that has changed back must not make an older call look like the one before.
     is_prompt = bool(call.items) and call.message(call.items[0]).get("type") == "system"
     prompt = set(call.items[:1] if is_prompt else ())
 
     def likeness(other: Record) -> tuple[int, int]:
         shared = items.intersection(other.items)
-        theirs = {*other.entry.digests.values(), *(x[:DIGEST_BYTES] for x in other.items[:2])}
+        theirs = {*other.entry.digests.values(), *other.items[:2]}
         return len(shared - prompt), len(digests & theirs)
 
     candidates = [x for x in earlier if x.entry.line == call.entry.line][-_CANDIDATES:]
     scored = [(likeness(other), number) for number, other in enumerate(candidates)]
-    return candidates[max(scored)[1]] if scored else None
+    ended = {x.call for x in earlier if x.entry.is_end}
+    for (shared, _), number in sorted(scored, reverse=True):
+        other = candidates[number]
+        is_beside_it = other.call[:2] == call.call[:2] and other.call not in ended
+        if shared or not is_beside_it:
+            return other
+    return None

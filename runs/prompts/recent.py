@@ -21,8 +21,6 @@ _BYTES_A_MESSAGE = 1000
 class Encoded(NamedTuple):
     data: bytes
     digest: bytes
-    # The message's item in a call's list: its digest and its mark.
-    item: bytes
 
 
 class RecentMessages:

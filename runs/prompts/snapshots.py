@@ -2,19 +2,20 @@
 
 import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
-from langchain_core.messages import BaseMessage, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from langchain_core.outputs import LLMResult
 from langchain_core.tools import BaseTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
+from langgraph.types import Command
 from pydantic import BaseModel
 
 from agentseek.core.secrets import MASK, cleared, holds_credential, masked_settings
 from runs.prompts.bounds import LARGEST_VALUE, bounded
-from runs.prompts.pages import MARK_BYTES, decoded, digest_of, encoded
+from runs.prompts.pages import decoded, digest_of, encoded
 from runs.prompts.recent import Encoded, RecentMessages
 from runs.tracing.replies import Reply
 from runs.tracing.spans import Span
@@ -48,7 +49,7 @@ class Snapshot:
     span: int
     is_end: bool
     line: int = 0
-    # For a model's start: an item for each message, which is its digest and its mark.
+    # For a model's start: the digest of each message.
     messages: list[bytes] | None = None
     digests: dict[str, bytes] = field(default_factory=dict)
     # The bytes of each digest above.
@@ -65,7 +66,7 @@ def line_of(span: Span, started: Mapping[str, Any]) -> int:
     while around:
         names.append(around.name)
         around = around.parent
-    return _checksum(repr(names)) or 1
+    return zlib.crc32(repr(names).encode(errors="replace")) or 1
 
 
 def of_model_start(
@@ -107,12 +108,24 @@ def of_tool_start(span: int, arguments: Any) -> Snapshot:
 def of_tool_end(span: int, output: Any) -> Snapshot:
     snapshot = Snapshot(span, True)
     if not isinstance(output, ToolMessage):
-        snapshot.add("result", encoded(bounded(output)))
+        snapshot.add("result", encoded(bounded(_without_the_chat(output))))
         return snapshot
     snapshot.add("message", encoded(bounded(_as_sent(output))))
     if output.artifact is not None:
         snapshot.add("artifact", encoded(bounded(output.artifact)))
     return snapshot
+
+
+def _without_the_chat(output: Any) -> Any:
+    """A handoff's command passes on the whole chat, which the models' calls have already."""
+    if isinstance(output, list) and any(isinstance(item, Command) for item in output):
+        return [*map(_without_the_chat, output)]
+    update = output.update if isinstance(output, Command) else None
+    if not (isinstance(update, dict) and isinstance(chat := update.get("messages"), list)):
+        return output
+    if last_reply := max((n for n, x in enumerate(chat) if isinstance(x, AIMessage)), default=0):
+        chat = [f"[{last_reply:,} earlier messages left out]", *chat[last_reply:]]
+    return replace(output, update=update | {"messages": chat})
 
 
 def without_credentials(name: str, data: bytes) -> bytes:
@@ -130,9 +143,9 @@ def _listed(messages: Sequence[Any], values: dict[bytes, bytes]) -> list[bytes]:
         if is_full := room < 0:
             left_out = f"[{len(messages) - len(listed):,} messages left out]"
             message = {"content": left_out, "type": "note"}
-        data, digest, item = encode(message)
+        data, digest = encode(message)
         values[digest] = data
-        listed.append(item)
+        listed.append(digest)
         room -= len(data)
         if is_full:
             break
@@ -140,8 +153,8 @@ def _listed(messages: Sequence[Any], values: dict[bytes, bytes]) -> list[bytes]:
 
 
 def _encoded_message(message: Any) -> Encoded:
-    digest = digest_of(data := _quickly_encoded(_as_sent(message)))
-    return Encoded(data, digest, digest + _mark(getattr(message, "id", None)))
+    data = _quickly_encoded(_as_sent(message))
+    return Encoded(data, digest_of(data))
 
 
 _recent = RecentMessages(_encoded_message)
@@ -162,14 +175,6 @@ def _quickly_encoded(value: Any) -> bytes:
     """For what is on its way to a model or from one, and so is hardly ever enormous."""
     data = encoded(value)
     return data if len(data) <= LARGEST_VALUE else encoded(bounded(value))
-
-
-def _mark(message_id: object) -> bytes:
-    return _checksum(str(message_id)).to_bytes(4)[:MARK_BYTES]
-
-
-def _checksum(text: str) -> int:
-    return zlib.crc32(text.encode(errors="replace"))
 
 
 def _described(value: Any) -> Any:

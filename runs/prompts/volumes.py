@@ -19,7 +19,7 @@ from agentseek.core.db.sealed_fields import own_customer
 from agentseek.core.lifetime import per_runtime
 from checkpoints.deltas import diff, patch
 from runs.prompts.models import PromptPage
-from runs.prompts.pages import DIGEST_BYTES, MESSAGES, Contents, Entry, Piece, digest_of
+from runs.prompts.pages import MESSAGES, Contents, Entry, Piece, decoded, digest_of
 from runs.prompts.snapshots import Snapshot, without_credentials
 
 # A volume is full at this many bytes, and this many times the size of its largest call.
@@ -52,8 +52,6 @@ class Volume:
     _digests: set[bytes] = field(default_factory=set)
     # For each series its latest pieces' bytes by their digests, the newest last.
     _bases: dict[int, dict[bytes, bytes]] = field(default_factory=dict)
-    # For a value that held a credential, the digest of what is stored in its place.
-    _cleared: dict[bytes, bytes] = field(default_factory=dict)
     # The last page, if this attempt may extend it, and until when.
     _open_page: Contents | None = None
     _open_until: float = 0
@@ -63,14 +61,12 @@ class Volume:
         return self._weight > _FULL_BYTES + _FULL_CALLS * self._largest
 
     def __contains__(self, digest: bytes) -> bool:
-        return self._cleared.get(digest, digest) in self._digests
+        return digest in self._digests
 
     def copy(self) -> "Volume":
-        """For another attempt, which may know other credentials."""
+        """For another attempt."""
         bases = {series: dict(some) for series, some in self._bases.items()}
-        return replace(
-            self, _digests=set(self._digests), _bases=bases, _cleared={}, _open_page=None
-        )
+        return replace(self, _digests=set(self._digests), _bases=bases, _open_page=None)
 
     def memory(self) -> int:
         held = sum(len(data) for some in self._bases.values() for data in some.values())
@@ -104,31 +100,31 @@ class Volume:
 
     def _entry(self, snapshot: Snapshot, new: list[Piece]) -> Entry:
         def stored(name: str, digest: bytes) -> bytes:
-            if digest in self:
-                return self._cleared.get(digest, digest)
-            data = without_credentials(name, snapshot.values[digest])
-            if data is not snapshot.values[digest]:
-                self._cleared[digest] = digest_of(data)
-            return self._add(data, snapshot.line, name, new)
+            if digest in self._digests:
+                return digest
+            given = snapshot.values[digest]
+            data = without_credentials(name, given)
+            # A later run is sent the chat again, and may not know this run's credentials. So what
+            # was said keeps its digest. Any other digest could be used to test guesses.
+            if data is not given and (name != "message" or decoded(data).get("type") == "system"):
+                digest = digest_of(data)
+            return self._add(Piece(digest, data), snapshot.line, name, new)
 
         digests = {name: stored(name, digest) for name, digest in snapshot.digests.items()}
         if snapshot.messages is not None:
             known = self._digests
-            listed = b"".join(
-                item
-                if (digest := item[:DIGEST_BYTES]) in known
-                else stored("message", digest) + item[DIGEST_BYTES:]
-                for item in snapshot.messages
-            )
-            digests[MESSAGES] = self._add(listed, snapshot.line, MESSAGES, new)
+            listed = b"".join(x if x in known else stored("message", x) for x in snapshot.messages)
+            piece = Piece(digest_of(listed), listed)
+            digests[MESSAGES] = self._add(piece, snapshot.line, MESSAGES, new)
         size = sum(map(len, snapshot.values.values()))
         return Entry(snapshot.span, snapshot.is_end, snapshot.line, size, digests)
 
-    def _add(self, data: bytes, line: int, name: str, new: list[Piece]) -> bytes:
-        piece = Piece(digest_of(data), data)
+    def _add(self, piece: Piece, line: int, name: str, new: list[Piece]) -> bytes:
+        data = piece.data
         if piece.digest in self._digests:
             return piece.digest
-        if line and len(data) in _DIFFERENCES:
+        # A tool's command may hold most of the state.
+        if (line or name == "result") and len(data) in _DIFFERENCES:
             # By size too, so that short conversations do not displace a long one.
             series = zlib.crc32(f"{name} {len(data).bit_length() // 2}".encode(), line)
             piece = self._as_difference(piece._replace(series=series))

@@ -16,6 +16,7 @@ from django.db import OperationalError
 from django.test import Client
 from django.utils import timezone
 
+import agentseek
 from agentseek.console.runs.export import Export
 from agentseek.console.runs.page import RunAdmin
 from agentseek.console.shared import lists
@@ -144,7 +145,8 @@ def test_the_export_has_every_run_of_the_list_and_is_logged(site, runs):
 
 
 def test_costs_and_conversations_need_their_own_permissions(site):
-    thread, _ = site.ran("support", say("Hello"))
+    thread, run = site.ran("support", say("Hello"))
+    agentseek.give_feedback(run, "thumbs", 0, comment="Private", user="ada")
     address = f"/admin/{RUNS}export/?q={thread}"
     browser = operator("view_run", "view_thread", "export_run")
 
@@ -152,6 +154,9 @@ def test_costs_and_conversations_need_their_own_permissions(site):
 
     assert (line["reply"][:5], line["usage"]["calls"]) == ("Happy", 1)
     assert "cost_usd" not in line["usage"]
+    assert [set(score) for score in line["scores"]] == [
+        {"key", "score", "message_id", "created_at"}
+    ]
     assert browser.get(f"/admin/{RUNS}?worst=cost").status_code == 403
     assert browser.post(f"{address}&worst=cost").status_code == 403
     assert operator("view_run", "export_run").post(address).status_code == 403

@@ -54,7 +54,7 @@ def call_view(
     if call is None:
         return page.render(request, "sent/page", context | {"absence": _absence(span)})
     if request.GET.get("format") == "json":
-        return JsonResponse(redacted(_whole(call)), json_dumps_params={"indent": 2})
+        return JsonResponse(_whole(call), json_dumps_params={"indent": 2})
     if span["kind"] == "model":
         context |= _model_call(page, request, run, call)
     else:
@@ -115,7 +115,8 @@ def _absence(span: Span) -> str:
 def _whole(call: KeptCall) -> dict[str, Any]:
     messages = {"messages": [*map(call.start.message, call.start.items)]}
     sent = (messages if call.start.entry.line else {}) | call.start.values
-    return {"sent": sent, "received": call.end and call.end.values}
+    masked = {name: sent[name] for name in ("tools", "settings") if name in sent}
+    return {"sent": redacted(sent) | masked, "received": redacted(call.end and call.end.values)}
 
 
 def _model_call(

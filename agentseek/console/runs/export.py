@@ -22,8 +22,8 @@ _PIECE_BYTES = 128 * 1024
 class Export:
     """The runs are chosen at once, so that no query stays open while a slow client reads."""
 
-    def __init__(self, runs: QuerySet[Run], with_costs: bool) -> None:
-        self._with_costs = with_costs
+    def __init__(self, runs: QuerySet[Run], with_costs: bool, with_comments: bool) -> None:
+        self._with_costs, self._with_comments = with_costs, with_comments
         self._keys = SpooledTemporaryFile(1024 * 1024)  # noqa: SIM115 (`close` does it)
         for key in runs.values_list("pk", flat=True).iterator():
             self._keys.write(key.bytes)
@@ -52,6 +52,8 @@ class Export:
                 record["error"] = without_amounts(record["error"])
                 if record["usage"] and not self._with_costs:
                     del record["usage"]["cost_usd"]
+                for score in () if self._with_comments else record["scores"]:
+                    del score["comment"], score["made_by"]
                 self.written += 1
                 self.with_gaps += bool(record["gaps"])
                 yield as_line(record)

@@ -23,6 +23,7 @@ from agentseek.core import clock as server_clock
 from agentseek.core.errors import Invalid
 from assistants.models import Assistant
 from runs.datasets.selection import FILTERS, ORDERS, Selection
+from runs.feedback.models import Feedback
 from runs.models import Run
 from threads.models import Thread
 
@@ -201,7 +202,8 @@ def export_view(page: Page, request: HttpRequest) -> HttpResponseBase:
     term = request.GET.get(SEARCH_VAR, "").strip()
     try:
         selection = selection_in(request)
-        export = Export(selection.apply(Run.objects.filter(matching(term))), sees_costs(request))
+        runs = selection.apply(Run.objects.filter(matching(term)))
+        export = Export(runs, sees_costs(request), page.sees(request, Feedback))
     except Invalid as refusal:
         messages.error(request, f"Nothing was exported. {refusal}")
         return HttpResponseRedirect(page.list_url(Run))

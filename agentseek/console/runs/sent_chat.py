@@ -9,7 +9,7 @@ from typing import Any
 from django.template.defaultfilters import pluralize
 
 from agentseek.console.shared.chat import Call, Turn
-from agentseek.console.shared.markup import clipped, tree
+from agentseek.console.shared.markup import clipped, masked_tree
 from agentseek.console.shared.redaction import redacted
 from runs.prompts.reading import Record
 from threads.messages import items_of, standard_messages, text_of
@@ -91,12 +91,13 @@ def changes(call: Record, before: Record | None) -> dict[str, Any]:
     old_tools = before.values.get("tools", []) if before else []
     shown = {
         "tools": [
-            (_name_of(tool), tool not in old_tools, tree(tool, 1, 300))
+            (_name_of(tool), tool not in old_tools, masked_tree(tool, 1, 300))
             for tool in tools[:_MOST_TOOLS]
         ],
         "tool_count": len(tools),
         "more_tools": max(len(tools) - _MOST_TOOLS, 0),
-        "settings": tree(settings),
+        # These were masked when they were kept, by rules that spare the names in a schema.
+        "settings": masked_tree(settings),
     }
     if before is None:
         return shown

@@ -97,6 +97,11 @@ def one_line(value: Any, length: int = 120) -> str:
 
 def tree(value: Any, open_levels: int = 2, entries: int = 2000) -> SafeString:
     """Folding JSON, without credentials, and cut short after about this many entries."""
+    return masked_tree(redacted(value), open_levels, entries)
+
+
+def masked_tree(value: Any, open_levels: int = 2, entries: int = 2000) -> SafeString:
+    """For JSON whose credentials have been masked already."""
 
     def node(value: Any, label: str, open_levels: int, is_root: bool = False) -> SafeString:
         nonlocal entries
@@ -121,5 +126,5 @@ def tree(value: Any, open_levels: int = 2, entries: int = 2000) -> SafeString:
         html = "<details{}><summary>{}<i>{}</i></summary>{}</details>"
         return format_html(html, " open" if open_levels > 0 else "", label, size, inner)
 
-    root = node(redacted(value), "", open_levels, is_root=True)
+    root = node(value, "", open_levels, is_root=True)
     return format_html('<div class="as-json">{}</div>', root)

@@ -45,7 +45,7 @@ class Command(DataCommand):
         with whole as file, redirect_stdout(sys.stderr):
             # A checkpoint may name the project's classes.
             graphs()
-            with closing(Export(runs[:limit], with_costs=True)) as export:
+            with closing(Export(runs[:limit], with_costs=True, with_comments=True)) as export:
                 file.writelines(export)
         self.stderr.write(_summary(export, selection), style_func=str)
 

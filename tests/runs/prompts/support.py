@@ -113,6 +113,11 @@ def counting_prompt(request):
     return f"Be brief.\nThere are {len(request.messages)} messages.\n{noise(4000, 1)}"
 
 
+@dynamic_prompt
+def steady_prompt(request):
+    return "Be steady."
+
+
 @wrap_model_call
 async def last_two(request, handler):
     tools = [] if request.messages[-1].text == "no tools" else request.tools
@@ -147,6 +152,12 @@ async def by_hand(state, config):
     elif said == "endless":
         result = endless.invoke({"size": 900_000})
         return {"messages": [AIMessage(str(list(result["lazy"])))]}
+    elif said == "both":
+        first = asyncio.create_task(Obedient().ainvoke("Owls, and wait"))
+        await asyncio.to_thread(waiting.wait, 60)
+        await Obedient().ainvoke("Bats")
+        going_on.set()
+        await first
     elif said == "long":
         await Obedient().ainvoke([("system", "Rules"), *(f"Line {n}." for n in range(1, 2000))])
     else:
@@ -158,6 +169,7 @@ TOOLS = [read, note, Peek(), subagent("ann"), subagent("bob")]
 GRAPHS = {
     "agent": create_agent(Obedient(), TOOLS, middleware=[counting_prompt]),
     "trimming": create_agent(Obedient(), [read], middleware=[last_two]),
+    "steady": create_agent(Obedient(), middleware=[steady_prompt]),
     "by_hand": graph_of(by_hand),
 }
 

@@ -108,3 +108,10 @@ def test_an_operator_reads_a_prompt_in_a_browser_without_javascript(server, clie
         expect(page.locator("#as-arguments")).to_contain_text('topic: "owls"')
         expect(page.locator("#as-result")).to_contain_text("owls ")
         browser.close()
+
+
+def test_a_schema_keeps_an_argument_that_has_a_credentials_name(client, reader):
+    run = turn(client, "by_hand", "leak", context={"api_key": "open-sesame-1"})
+    sent = reader.get(f"{address(run)}?format=json").json()["sent"]["settings"]
+    assert sent["response_format"]["properties"]["password"]["type"] == "string"
+    assert sent["api_key"] == "[hidden]"

@@ -11,11 +11,13 @@ from runs.prompts import snapshots
 from tests.runs.prompts.support import (
     calls_of,
     finish,
+    going_on,
     held,
     new_texts,
     stored_text,
     texts,
     turn,
+    waiting,
 )
 
 # Both databases hold the same bytes. `test_storage.py` has what depends on the database.
@@ -60,13 +62,31 @@ def test_the_call_before_is_of_the_same_conversation_also_in_an_earlier_run(clie
     assert ann_again.before.call == ann.start.call
 
 
-def test_trimmed_messages_are_kept_as_trimmed_and_a_repeated_text_is_still_new(client):
+def test_trimmed_messages_are_kept_as_trimmed(client):
     run = None
-    for _ in range(3):
-        run = turn(client, "trimming", "again", run)
+    for text in ("one", "two", "three"):
+        run = turn(client, "trimming", text, run)
 
     [call] = calls_of(run)
-    assert texts(call) == new_texts(call) == ["Done.", "again"]
+    assert (texts(call), new_texts(call)) == (["Done.", "three"], ["three"])
+
+
+def test_a_prompt_that_is_made_anew_is_not_new_and_a_repeated_text_is(client):
+    [call] = calls_of(turn(client, "steady", "again", turn(client, "steady", "again")))
+    assert (texts(call)[0], new_texts(call)) == ("Be steady.", ["Done.", "again"])
+
+
+def test_a_call_is_not_compared_with_one_beside_it(client):
+    waiting.clear(), going_on.clear()
+    calls = calls_of(turn(client, "by_hand", "both"))
+    assert [call.before for call in calls] == [None, None]
+
+
+def test_a_credential_stays_hidden_in_a_later_run_that_lacks_it(client):
+    first = turn(client, "steady", "It is open-sesame-1", context={"api_key": "open-sesame-1"})
+    [call] = calls_of(turn(client, "steady", "And now?", first))
+    assert texts(call)[1] == "It is [hidden]"
+    assert "sesame" not in stored_text(first)
 
 
 def test_what_a_node_changes_later_is_kept_as_it_was(client):
