@@ -67,7 +67,7 @@ asyncio.run(measure())
 SAVING = ["SELECT thread", "INSERT checkpoint", "INSERT write", "INSERT event"]
 
 
-def test_a_first_streamed_run_takes_fifteen_statements_and_each_further_step_four(
+def test_a_first_streamed_run_takes_sixteen_statements_and_each_further_step_four(
     deploy, mode, services_for
 ):
     database = {name: x for name, x in services_for(mode).items() if name == "DATABASE_URL"}
@@ -80,7 +80,7 @@ def test_a_first_streamed_run_takes_fifteen_statements_and_each_further_step_fou
         *["SELECT thread", "SELECT tenant", "SELECT assistant", "INSERT run", "UPDATE thread"],
         "WITH run" if database else "UPDATE run",
         *[*SAVING[:3], "INSERT tracepage", *SAVING[3:]],
-        *["UPDATE run", "UPDATE thread", "UPDATE run", "INSERT runoutcome"],
+        *["UPDATE run", "UPDATE thread", "UPDATE run", "INSERT runoutcome", "INSERT observation"],
     ]
     # How many steps also save the trace depends on how long they take.
     one, eleven = ([x for x in counts[n] if x != "INSERT tracepage"] for n in ("1", "11"))
@@ -98,7 +98,7 @@ def test_the_projects_webhook_costs_a_run_one_statement_and_no_round_trip(deploy
 
     counts = json.loads(project.shell("import counting").splitlines()[-1])
 
-    assert counts["1"][15:] == ["INSERT delivery"]
+    assert counts["1"][16:] == ["INSERT delivery"]
     assert counts["trips 1"] == 4
 
 
