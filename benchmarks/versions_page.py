@@ -18,6 +18,8 @@ from tests.runs.comparison import support
 from tests.support.server import Deployment
 from tests.support.services import new_database
 
+# So that each command ends in good time.
+_AT_ONCE = 250_000
 FILL = """
 import random, time, uuid
 from assistants.models import Assistant
@@ -25,7 +27,7 @@ from runs.comparison import totals
 from runs.comparison.models import Observation
 assistant, days, spent = uuid.UUID("{assistant}").hex, totals.day_periods(30), 0
 Assistant.objects.filter(pk=assistant).update(created_at="2000-01-01T00:00Z")
-for start in range(0, {runs}, 10_000):
+for start in range({first}, {end}, 10_000):
     rows = []
     for n in range(start, start + 10_000):
         versions = random.randint(1, 4), f"code-{{random.randrange(4)}}", 1
@@ -39,11 +41,12 @@ for start in range(0, {runs}, 10_000):
         for key in ("thumbs", "stars", "grounded") if n % 5 == 0 else ():
             score = random.randint(1, 5) if key == "stars" else random.randint(0, 1)
             rows.append(Observation(group=group, score_key=key, added={{"score": [score]}}))
-    Observation.objects.bulk_create(rows)
+    # A server adds up runs of one or two versions at a time.
+    Observation.objects.bulk_create(sorted(rows, key=lambda row: row.group[1:3]))
     before = time.process_time()
     totals.add_up_before_reading()
     spent += time.process_time() - before
-print(round(spent / {runs} * 1e6))
+print(spent)
 """
 
 
@@ -64,12 +67,17 @@ def main() -> int:
         for number in (2, 3, 4):
             client.assistants.update(key, context={"prompt": f"Prompt {number}"})
         client.http.post(f"/assistants/{key}/rollout", json={"version": 3, "percent": 50})
-        spent = server.shell(FILL.format(assistant=key, runs=arguments.runs)).splitlines()[-1]
+        runs, spent = arguments.runs, 0.0
+        for first in range(0, runs, _AT_ONCE):
+            code = FILL.format(
+                assistant=key, runs=runs, first=first, end=min(first + _AT_ONCE, runs)
+            )
+            spent += float(server.shell(code).splitlines()[-1])
         http = server.http(cookie=f"agentseek_session={server.shell(SIGN_IN).splitlines()[-1]}")
         page = f"agentseek_assistants/assistant/{key}/change/?period="
         times = {x: median_ms(http, page + x) for x in ("rollout", "all", "week", "month")}
     print("\n".join(f"{name}: {ms:.0f} ms" for name, ms in times.items()))
-    print(f"Adding up: {spent} microseconds of CPU for a run")
+    print(f"Adding up: {spent / runs * 1e6:.0f} microseconds of CPU for a run")
     return int(max(times.values()) > LIMIT_MS)
 
 

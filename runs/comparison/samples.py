@@ -6,9 +6,9 @@ differ. It is never narrower than if all values were independent.
 """
 
 import math
-from collections import Counter
+from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 BUCKETS = 32
 # With fewer buckets in use there is no interval, and no verdict.
@@ -38,7 +38,7 @@ class Sample:
     others: int = 0
     negatives: int = 0
     # For times: how many fall into each bin. The sums are then those of their logarithms.
-    bins: Counter[int] = field(default_factory=Counter)
+    bins: defaultdict[int, int] = field(default_factory=lambda: defaultdict(int))
 
     def add(self, bucket: int, value: float, times: int = 1) -> None:
         units = round(value * _UNITS)
@@ -53,27 +53,24 @@ class Sample:
         self.add(bucket, logarithm)
         self.bins[math.floor(logarithm / _BIN)] += 1
 
-    def merge(self, other: "Sample") -> None:
-        self.counts = [a + b for a, b in zip(self.counts, other.counts, strict=True)]
-        self.sums = [a + b for a, b in zip(self.sums, other.sums, strict=True)]
-        self.squares += other.squares
-        self.others += other.others
-        self.negatives += other.negatives
-        self.bins.update(other.bins)
-
     def stored(self) -> list[Any]:
         buckets = [
             x for x in zip(range(BUCKETS), self.counts, self.sums, strict=True) if any(x[1:])
         ]
         return [buckets, self.squares, self.others, self.negatives, list(self.bins.items())]
 
-    @classmethod
-    def restore(cls, stored: list[Any]) -> Self:
+    def merge(self, stored: list[Any]) -> None:
+        """Add the values of another sample, in its stored form."""
         buckets, squares, others, negatives, bins = stored
-        sample = cls(squares=squares, others=others, negatives=negatives, bins=Counter(dict(bins)))
+        counts, sums, own_bins = self.counts, self.sums, self.bins
         for bucket, count, total in buckets:
-            sample.counts[bucket], sample.sums[bucket] = count, total
-        return sample
+            counts[bucket] += count
+            sums[bucket] += total
+        for number, count in bins:
+            own_bins[number] += count
+        self.squares += squares
+        self.others += others
+        self.negatives += negatives
 
     @property
     def count(self) -> int:

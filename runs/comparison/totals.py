@@ -93,9 +93,9 @@ def _summed(observations: Sequence[Any]) -> dict[_Key, Samples]:
                     samples[measure].add(group.bucket, value, times)
     totals: defaultdict[_Key, Samples] = defaultdict(lambda: defaultdict(Sample))
     for (group, score_key), samples in alike.items():
+        stored = _stored(samples)
         for key in _keys_of(group, score_key):
-            for measure, sample in samples.items():
-                totals[key][measure].merge(sample)
+            _merge_into(totals[key], stored)
     return totals
 
 
@@ -135,7 +135,7 @@ def _add(totals: dict[_Key, Samples]) -> None:
         if FAILURE in samples or row.updated_at is None:
             row.updated_at = now
         _merge_into(samples, row.samples)
-        row.samples = {measure: sample.stored() for measure, sample in samples.items()}
+        row.samples = _stored(samples)
         row.count = samples[SCORE if key.score_key else FAILURE].count
     changing = ["count", "samples", "updated_at"]
     VersionTotal.objects.bulk_create(
@@ -143,9 +143,13 @@ def _add(totals: dict[_Key, Samples]) -> None:
     )
 
 
+def _stored(samples: Samples) -> dict[str, Any]:
+    return {measure: sample.stored() for measure, sample in samples.items()}
+
+
 def _merge_into(samples: Samples, stored: dict[str, Any]) -> None:
     for measure, one in stored.items():
-        samples[measure].merge(Sample.restore(one))
+        samples[measure].merge(one)
 
 
 def purge(limit: int) -> int:

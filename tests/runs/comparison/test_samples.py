@@ -79,7 +79,7 @@ def test_times_are_within_two_percent_after_being_stored_in_parts():
     seconds = [random.lognormvariate(1, 1.5) for _ in range(5000)]
     for start in range(0, 5000, 500):
         part = sample_of(([x] for x in seconds[start : start + 500]), random, is_time=True)
-        whole.merge(Sample.restore(json.loads(json.dumps(part.stored()))))
+        whole.merge(json.loads(json.dumps(part.stored())))
 
     exact = quantiles(seconds, n=20)
     assert whole.time_at(0.5).value == pytest.approx(exact[9], rel=0.02)
