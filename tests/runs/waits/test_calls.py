@@ -83,7 +83,9 @@ def test_a_loop_takes_each_event_once_and_in_order(new):
 @needs_newer_interrupts
 def test_parallel_waits_end_one_by_one_and_keep_their_times(start):
     thread = start("parallel")
-    before = [one for one in thread.asked if one != "Refund?"], thread.waits[1:]
+    # Parallel nodes open their waits in any order.
+    others = [wait for wait in thread.waits if wait["kind"] != "question"]
+    before = [one for one in thread.asked if one != "Refund?"], others
     [question] = [one["id"] for one in thread.state["interrupts"] if one["value"] == "Refund?"]
 
     thread.answer({question: "yes"})
