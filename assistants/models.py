@@ -104,7 +104,9 @@ class AssistantQuerySet(models.QuerySet["Assistant"]):
         """As `revise`, but the latest version stays. By default the new one is based on that."""
         with atomic():
             assistant = self.select_for_update().find(assistant_id)
-            return assistant.add_version(assistant.at(based_on or assistant.version), changes)
+            version = assistant.add_version(assistant.at(based_on or assistant.version), changes)
+            assistant.check_graph_of(version)
+        return version
 
     def set_latest(self, assistant_id: UUID, version: int, stamp: dict[str, Any]) -> "Assistant":
         """The metadata does not go back with the rest, since it says who has access."""
@@ -226,9 +228,7 @@ class Assistant(Definition, Made):
         definition["metadata"] = self.metadata | changes.get("metadata", {})
         definition["config"] = mirrored(definition["config"], definition["context"])
         newest = self.versions.aggregate(newest=models.Max("version"))["newest"]
-        version = self.versions.create(version=newest + 1, based_on=base.version, **definition)
-        self.check_graph_of(version)
-        return version
+        return self.versions.create(version=newest + 1, based_on=base.version, **definition)
 
     def check_graph_of(self, version: Definition) -> None:
         if (own := graph_of_default(self.pk)) not in (None, version.graph_id):

@@ -67,7 +67,7 @@ class Contents(NamedTuple):
 
 
 def encoded(value: Any) -> bytes:
-    """As msgpack, which is five times as quick as JSON: each call encodes its whole chat."""
+    """As msgpack, which is five times as quick as JSON."""
     try:
         return ormsgpack.packb(value, option=ONLY_PLAIN)
     except TypeError:

@@ -24,6 +24,7 @@ from agentseek.core.errors import Invalid
 from assistants.models import Assistant
 from runs.datasets.selection import FILTERS, ORDERS, Selection
 from runs.feedback.models import Feedback
+from runs.feedback.schemas import THUMBS
 from runs.models import Run
 from threads.models import Thread
 
@@ -31,8 +32,8 @@ logger = logging.getLogger("agentseek.admin")
 
 _SCORE = ("score", "score_below", "score_above")
 _THUMBS = {
-    "Thumbs down": {"score": "thumbs", "score_below": "1"},
-    "Thumbs up": {"score": "thumbs", "score_above": "0"},
+    "Thumbs down": {"score": THUMBS, "score_below": "1"},
+    "Thumbs up": {"score": THUMBS, "score_above": "0"},
 }
 
 
